@@ -1,0 +1,3 @@
+"""Agents that solve tasks by talking and running code."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,175 @@
+"""The two drivers of the engine's coroutines.
+
+Each piece of logic is one coroutine, which awaits only what this module offers. Under `run_async` those awaits
+suspend as usual. Under `run_sync` they block and never suspend, so one `send(None)` runs the coroutine to its end: a
+sync chat needs no event loop, stays on the caller's thread, and works in a notebook.
+
+asyncio is imported inside functions, so that a sync program does not pay for it.
+"""
+
+import contextvars
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+_CLEAN_UP_SECONDS = 5.0
+
+_blocking = contextvars.ContextVar("convo_blocking", default=False)
+_cancel_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("convo_cancel", default=None)
+
+
+def is_sync() -> bool:
+    return _blocking.get()
+
+
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    token = _blocking.set(True)
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    except RuntimeError as error:
+        # Python wraps a StopIteration that leaves a coroutine. A sync caller expects the one that their code raised.
+        if isinstance(error.__cause__, StopIteration) and "coroutine raised" in str(error):
+            raise error.__cause__ from None
+        raise
+    finally:
+        _blocking.reset(token)
+    coroutine.close()
+    raise RuntimeError("A sync chat tried to wait for an event loop. Use the a_ form of this call instead.")
+
+
+async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
+    if not _blocking.get():
+        return await coroutine
+    token = _blocking.set(False)
+    try:
+        return await coroutine
+    finally:
+        _blocking.reset(token)
+
+
+async def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the public `name` or `a_name`, whichever suits the driver, so that a subclass's override runs."""
+    if _blocking.get():
+        return getattr(target, name)(*args, **kwargs)
+    return await settle(getattr(target, f"a_{name}")(*args, **kwargs))
+
+
+async def settle(result: Awaitable[T] | T) -> T:
+    """The value of what a user's callback returned, whether that callback was sync or async."""
+    if not inspect.isawaitable(result):
+        return result
+    if _blocking.get():
+        return _await_blocking(result)
+    return await result
+
+
+async def sleep(seconds: float) -> None:
+    if _blocking.get():
+        time.sleep(seconds)
+    else:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+
+async def blocking(function: Callable[[], T], *, cancellable: bool = False) -> T:
+    """Call a function that blocks: directly in a sync chat, and in a thread of its own in an async one.
+
+    A `cancellable` function polls `cancelled()`, and a cancelled chat waits for it to clean up.
+    """
+    if _blocking.get():
+        return function()
+    import asyncio
+
+    signal = threading.Event()
+    future = asyncio.wrap_future(start_thread(function, signal))
+    try:
+        return await (asyncio.shield(future) if cancellable else future)
+    except asyncio.CancelledError:
+        signal.set()
+        if cancellable:
+            future.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([future], timeout=_CLEAN_UP_SECONDS)
+        raise
+
+
+def cancelled() -> bool:
+    """Whether the chat that started this thread has given up on it."""
+    signal = _cancel_signal.get()
+    return signal is not None and signal.is_set()
+
+
+async def gather(jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]:
+    """Run jobs side by side, as tasks or as threads. Results come in order, and a failure cancels the rest."""
+    if len(jobs) == 1:
+        return [await jobs[0]()]
+    if _blocking.get():
+        signal = threading.Event()
+        futures = [start_thread(partial(_run_job, job), signal) for job in jobs]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            signal.set()
+    import asyncio
+
+    tasks = [asyncio.ensure_future(job()) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
+
+
+def start_thread(function: Callable[[], T], signal: threading.Event | None = None) -> "Future[T]":
+    """Run a function in the current context on a new daemon thread.
+
+    No pool: a few slow tools would starve every other chat, and a pending `input()` would block the exit.
+    """
+    from concurrent.futures import Future
+
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        if signal is not None:
+            _cancel_signal.set(signal)
+        try:
+            future.set_result(function())
+        except StopIteration as error:  # an asyncio future cannot carry this one
+            future.set_exception(RuntimeError(f"{function!r} raised {error!r}"))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True).start()
+    return future
+
+
+def _run_job(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    return run_sync(job())
+
+
+def _await_blocking(awaitable: Awaitable[T]) -> T:
+    import asyncio
+
+    async def wait() -> T:
+        _blocking.set(False)
+        return await awaitable
+
+    if asyncio._get_running_loop() is None:
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # leaves the thread's own loop in place
+            return runner.run(wait())
+    # This thread's loop is waiting for us, as in a notebook, so another thread has to run the awaitable.
+    return start_thread(lambda: asyncio.run(wait())).result()

@@ -1,0 +1,25 @@
+"""The errors that convo raises on purpose. Each says what to change, and is also the built-in a caller would expect."""
+
+
+class ConvoError(Exception):
+    """The base of every deliberate error. The command line shows these as one line, with no traceback."""
+
+
+class ConfigError(ConvoError, ValueError):
+    """A config list, an `llm_config`, a `code_execution_config` or a team file is wrong."""
+
+
+class LimitError(ConvoError, ValueError):
+    """An input is past one of `convo.limits`."""
+
+
+class MissingExtraError(ConvoError, ImportError):
+    """A feature needs an optional dependency. The message has the install command."""
+
+
+class ModelError(ConvoError):
+    """No model gave a usable reply."""
+
+
+class ExecutorError(ConvoError, RuntimeError):
+    """An executor cannot run code at all. Code that runs and fails is a result, not an error."""

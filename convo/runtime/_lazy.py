@@ -1,0 +1,54 @@
+"""Imports put off until first use, which keeps start-up quick and heavy packages optional."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from convo.runtime._errors import MissingExtraError
+
+
+def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A module `__getattr__` that finds each name in its home module, and any other name as a submodule."""
+
+    def load(name: str) -> Any:
+        if name in homes:
+            value = getattr(importlib.import_module(homes[name]), name)
+            setattr(sys.modules[package], name, value)
+            return value
+        if not name.startswith("_"):
+            try:
+                return importlib.import_module(f"{package}.{name}")
+            except ModuleNotFoundError as error:
+                if error.name != f"{package}.{name}":
+                    raise
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return load
+
+
+def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{purpose} needs the '{extra}' extra ({error.name} is missing). Install it: {install_command(extra)}"
+        ) from None
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra to this very installation, which came from a clone, a wheel or a git URL."""
+    import json
+    from importlib import metadata
+
+    pip = f'"{sys.executable}" -m pip install'
+    try:
+        origin = json.loads(metadata.distribution("convo-agents").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    if origin:
+        # pip takes an installed distribution as satisfying its name, and adds only what the extra lacks.
+        return f'{pip} "convo-agents[{extra}]"'
+    return f'{pip} ".[{extra}]" (from a clone of convo)'

@@ -1,0 +1,45 @@
+"""Limits on input. Set one on `convo.limits`, or as `CONVO_LIMIT_<NAME>` in the environment."""
+
+import os
+from dataclasses import dataclass, fields
+
+from convo.runtime._errors import ConfigError, LimitError
+
+KB = 1024
+MB = 1024 * KB
+
+
+@dataclass(slots=True)
+class Limits:
+    config_bytes: int = MB
+    config_depth: int = 50
+    reply_bytes: int = 32 * MB
+    output_bytes: int = 32 * KB
+    chat_depth: int = 32
+
+
+def _variable(name: str) -> str:
+    return f"CONVO_LIMIT_{name.upper()}"
+
+
+def _from_environment() -> Limits:
+    chosen = Limits()
+    for field in fields(Limits):
+        if text := os.environ.get(_variable(field.name)):
+            if not text.isdecimal():
+                raise ConfigError(f"{_variable(field.name)} must be a whole number, not {text!r}.")
+            setattr(chosen, field.name, int(text))
+    return chosen
+
+
+limits = _from_environment()
+
+
+def past_limit(subject: str, name: str) -> LimitError:
+    """The refusal for `subject`, which names the limit and how to raise it."""
+    value = getattr(limits, name)
+    if not name.endswith("_bytes"):
+        amount = f"{value} levels of nesting"
+    else:
+        amount = f"{value // MB} MB" if value and value % MB == 0 else f"{value:,} bytes"
+    return LimitError(f"{subject} is past the limit of {amount}. Raise convo.limits.{name} or set {_variable(name)}.")

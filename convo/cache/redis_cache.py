@@ -1,0 +1,44 @@
+"""A cache in Redis, which machines can share."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from convo.cache._format import decode, encode
+from convo.cache.abstract_cache_base import AbstractCache
+from convo.runtime._lazy import require
+
+__all__ = ["RedisCache"]
+
+_TIMEOUT_SECONDS = 5
+
+
+class RedisCache(AbstractCache):
+    """A server that is down costs model calls, never the chat."""
+
+    def __init__(self, seed: str | int, redis_url: str) -> None:
+        self._redis = require("redis", extra="redis", purpose="Cache.redis")
+        self._client = self._redis.Redis.from_url(
+            redis_url, socket_timeout=_TIMEOUT_SECONDS, socket_connect_timeout=_TIMEOUT_SECONDS
+        )
+        self._prefix = f"convo:cache:{seed}:"
+        self._warned = False
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return decode(self._use(lambda: self._client.get(f"{self._prefix}{key}")), default)
+
+    def set(self, key: str, value: Any) -> None:
+        stored = encode(value)
+        self._use(lambda: self._client.set(f"{self._prefix}{key}", stored))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _use(self, operation: Callable[[], object]) -> object:
+        try:
+            return operation()
+        except self._redis.RedisError as error:
+            if not self._warned:
+                logging.getLogger("convo").warning("Going on without the Redis cache: %s", error)
+            self._warned = True
+            return None

@@ -1,0 +1,72 @@
+"""The chat in progress: what it has spent, why it stopped, and the settings that its nested chats inherit."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from convo.runtime._limits import limits, past_limit
+from convo.runtime._usage import Ledger, Usage
+
+StopReason = Literal[
+    "terminated",
+    "max_turns",
+    "max_auto_replies",
+    "max_round",
+    "idle",
+    "human_exit",
+    "no_human",
+    "no_reply",
+    "no_speaker",
+]
+
+_ids = itertools.count(1)
+
+
+class Chat:
+    __slots__ = ("cache", "depth", "id", "ledger", "parent", "silent", "stop_reason")
+
+    def __init__(self, parent: "Chat | None", *, silent: bool, cache: Any) -> None:
+        self.id = next(_ids)
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.cache: Any = parent.cache if parent and cache is None else cache
+        self.silent = silent
+        self.ledger = Ledger()
+        self.stop_reason: StopReason | None = None
+
+
+_current: ContextVar[Chat | None] = ContextVar("convo_chat", default=None)
+current_chat = _current.get
+
+
+@contextmanager
+def open_chat(*, silent: bool, cache: Any) -> Iterator[Chat]:
+    chat = Chat(_current.get(), silent=silent, cache=cache)
+    if chat.depth > limits.chat_depth:
+        raise past_limit("This nested chat (does a trigger match its own chat's replies?)", "chat_depth")
+    token = _current.set(chat)
+    try:
+        yield chat
+    finally:
+        _current.reset(token)
+
+
+def note_stop(reason: StopReason | None) -> None:
+    """Say why no reply will follow. Each message that is sent after all takes it back, with None."""
+    if chat := _current.get():
+        chat.stop_reason = reason
+
+
+def noted_stop() -> StopReason | None:
+    chat = _current.get()
+    return chat.stop_reason if chat else None
+
+
+def charge(usage: Usage) -> None:
+    """Count a model call towards the current chat and every chat around it."""
+    chat = _current.get()
+    while chat:
+        chat.ledger.add(usage)
+        chat = chat.parent

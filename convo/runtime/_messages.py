@@ -1,0 +1,114 @@
+"""A message: one record, shared by everyone who heard it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+MessageDict = dict[str, Any]
+Reply = str | MessageDict | None
+
+# What a provider added to its own reply (reasoning, signatures), to be returned to that provider only.
+PROVIDER_FIELDS = "provider_fields"
+
+_CALL_KEYS = ("function_call", "tool_calls")
+_KEYS = ("content", *_CALL_KEYS, "tool_responses", "tool_call_id", "name", "context", PROVIDER_FIELDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """How a message came about, which its text cannot tell."""
+
+    from_model: bool = False
+    already_shown: bool = False
+    ends_chat: bool = False
+    next_speaker: str | None = None
+    provider_fields: Mapping[str, Any] | None = None
+
+
+UNKNOWN_ORIGIN = Origin()
+
+
+class Message:
+    __slots__ = ("fields", "fixed_role", "origin")
+
+    def __init__(self, raw: str | Mapping[str, Any], speaker: str, origin: Origin = UNKNOWN_ORIGIN) -> None:
+        self.origin = origin
+        self.fixed_role: str | None = None
+        if isinstance(raw, str):
+            self.fields: MessageDict = {"content": raw, "name": speaker}
+            return
+        given = as_dict(raw)
+        self.fields = {key: given[key] for key in _KEYS if given.get(key) is not None}
+        if self.fields.get("tool_calls") == []:
+            del self.fields["tool_calls"]
+        if has_calls(self.fields):
+            self.fields.setdefault("content", None)
+            self.fixed_role = "assistant"
+        elif "content" in self.fields:
+            self.fields.setdefault("name", speaker)
+            role = given.get("role")
+            self.fixed_role = role if role in ("function", "tool") else given.get("override_role")
+        else:
+            raise ValueError(f"A message needs 'content', 'tool_calls' or 'function_call'; this has {list(given)}.")
+
+    def view(self, *, own: bool) -> MessageDict:
+        """The plain dict that goes in a history. The role depends on who is looking."""
+        seen = self.fields.copy()
+        seen["role"] = self.fixed_role or ("assistant" if own else "user")
+        if own and self.origin.provider_fields:
+            seen[PROVIDER_FIELDS] = self.origin.provider_fields
+        return seen
+
+
+def as_dict(message: Any) -> MessageDict:
+    if isinstance(message, dict):
+        return message
+    if isinstance(message, str):
+        return {"content": message}
+    try:
+        return dict(message)
+    except (TypeError, ValueError):
+        raise ValueError(f"A message is a string or a dict, not {type(message).__name__}.") from None
+
+
+def has_calls(message: Mapping[str, Any]) -> bool:
+    return bool(message.get("tool_calls") or message.get("function_call"))
+
+
+def is_call_result(message: Mapping[str, Any]) -> bool:
+    return message.get("role") in ("tool", "function") or bool(message.get("tool_responses"))
+
+
+def called_functions(message: Mapping[str, Any]) -> list[MessageDict]:
+    """The name and arguments of each call in a message, under either protocol."""
+    calls = [call.get("function") or {} for call in message.get("tool_calls") or ()]
+    return [*calls, message["function_call"]] if message.get("function_call") else calls
+
+
+def content_text(content: Any) -> str:
+    """The text of a message's content, with `<image>` standing for each picture."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        return str(content)
+    return "".join(map(_part_text, content))
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, Mapping):
+        return str(part)
+    kind = part.get("type")
+    return part.get("text", "") if kind == "text" else "<image>" if kind == "image_url" else f"<{kind}>"
+
+
+def copy_plain(value: T) -> T:
+    """Copy nested dicts and lists, and share whatever else they hold (clients, images, functions)."""
+    copied: Any = value
+    if isinstance(value, dict):
+        copied = {key: item if type(item) is str else copy_plain(item) for key, item in value.items()}
+    elif isinstance(value, list):
+        copied = [copy_plain(item) for item in value]
+    result: T = copied
+    return result

@@ -1,0 +1,145 @@
+"""AutoGen's function-style helpers for finding and running code. New programs are better served by `convo.coding`."""
+
+import os
+import re
+import shutil
+import sys
+import venv
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from convo.coding._command_line import TIMEOUT_MESSAGE
+from convo.coding._config import DEFAULT_TIMEOUT, DEFAULT_WORK_DIR, docker_switch, executor_from_settings
+from convo.coding._fences import scan_fences
+from convo.coding._languages import LANGUAGES, canonical, guess_language, parse_python
+from convo.coding._scripts import Script
+from convo.coding.base import CodeBlock
+from convo.runtime._messages import content_text
+
+__all__ = [
+    "CODE_BLOCK_PATTERN",
+    "DEFAULT_MODEL",
+    "DEFAULT_TIMEOUT",
+    "FAST_MODEL",
+    "PATH_SEPARATOR",
+    "PYTHON_VARIANTS",
+    "TIMEOUT_MSG",
+    "UNKNOWN",
+    "WIN32",
+    "WORKING_DIR",
+    "content_str",
+    "create_virtual_env",
+    "decide_use_docker",
+    "execute_code",
+    "extract_code",
+    "get_powershell_command",
+    "in_docker_container",
+    "infer_lang",
+]
+
+CODE_BLOCK_PATTERN = r"```[ \t]*(\w*)[^\n`]*\n([\s\S]*?)\r?\n[ \t]*```"
+DEFAULT_MODEL = "gpt-4"
+FAST_MODEL = "gpt-3.5-turbo"
+PATH_SEPARATOR = os.sep
+PYTHON_VARIANTS = ["python", "Python", "py"]
+TIMEOUT_MSG = TIMEOUT_MESSAGE
+UNKNOWN = "unknown"
+WIN32 = sys.platform == "win32"
+WORKING_DIR = DEFAULT_WORK_DIR
+
+_FENCED_OR_INLINE = re.compile(r"(?<!`)(`++)(.+?)(?<!`)\1(?!`)", re.DOTALL)
+
+
+def content_str(content: str | list[Any] | None) -> str:
+    """A message's content as text, with "<image>" for each image. Unlike a chat, this rejects what it cannot show."""
+    if not isinstance(content, str | list | None):
+        raise TypeError(f"Content must be a string, a list of parts or None, not {type(content).__name__}.")
+    for part in content if isinstance(content, list) else ():
+        if not isinstance(part, dict):
+            raise TypeError(f"Each part of the content must be a dictionary, not {type(part).__name__}.")
+        if part.get("type") not in ("text", "image_url"):
+            raise ValueError(f"A part's type must be 'text' or 'image_url', not {part.get('type')!r}.")
+    return content_text(content)
+
+
+def infer_lang(code: str) -> str:
+    """Guess "python", "sh" or `UNKNOWN`."""
+    if guess_language(code) in ("sh", "bash"):
+        return "sh"
+    return "python" if parse_python(code) else UNKNOWN
+
+
+def extract_code(
+    text: str | list[Any] | None, pattern: str = CODE_BLOCK_PATTERN, detect_single_line_code: bool = False
+) -> list[tuple[str, str]]:
+    """The (language, code) of each block, or `[(UNKNOWN, text)]` if there is none.
+
+    A `pattern` of your own, with those two groups, replaces the usual search. `detect_single_line_code` adds code in
+    backticks within a sentence, and gives `[]` if there is no code at all.
+    """
+    text = content_str(text)
+    if detect_single_line_code:
+        blocks: list[tuple[str, str]] = []
+        for span in _FENCED_OR_INLINE.finditer(text):
+            blocks += _fenced_blocks(span[0]) or [("", span[2].strip())]
+        return blocks
+    blocks = _fenced_blocks(text) if pattern == CODE_BLOCK_PATTERN else re.findall(pattern, text, re.DOTALL)
+    return blocks or [(UNKNOWN, text)]
+
+
+def execute_code(
+    code: str | None = None,
+    timeout: float | None = None,
+    filename: str | None = None,
+    work_dir: str | Path | None = None,
+    use_docker: list[str] | str | bool | None = None,
+    lang: str = "python",
+) -> tuple[int, str, str | None]:
+    """Run code, or else the file `filename` in `work_dir`. Returns the exit code, the output and the image used."""
+    language = canonical(lang)
+    if language not in LANGUAGES or not LANGUAGES[language].command:
+        raise NotImplementedError(f"Cannot run {lang!r}. Use python, sh, bash, powershell or javascript.")
+    executor = executor_from_settings({"work_dir": work_dir, "timeout": timeout, "use_docker": use_docker})
+    executor.execution_policies[language] = True
+    if code is not None:
+        script = Script.from_block(CodeBlock(code, language))
+        script = replace(script, filename=filename or script.filename)
+    elif filename is not None:
+        script = Script(language, (executor.work_dir / filename).read_bytes().decode(), filename)
+    else:
+        raise AssertionError("Give execute_code some code, or the filename of some.")  # the type that AutoGen raises
+    result = executor._execute([script])
+    output = result.output
+    if result.exit_code and result.code_file:  # tracebacks name the file as the caller did, if at all
+        output = output.replace(result.code_file, script.filename or "")
+    return result.exit_code, output, None
+
+
+def create_virtual_env(dir_path: str | Path, **env_args: Any) -> SimpleNamespace:
+    """Make a virtual environment, by default with pip, for an executor's `virtual_env_context`."""
+    builder = venv.EnvBuilder(**{"with_pip": True, **env_args})
+    builder.create(dir_path)
+    builder.clear = False  # or asking for the paths would empty it again
+    return builder.ensure_directories(dir_path)
+
+
+def decide_use_docker(use_docker: bool | None) -> bool | None:
+    """`use_docker`, or else what AUTOGEN_USE_DOCKER says. None means that nobody chose."""
+    return docker_switch() if use_docker is None else use_docker
+
+
+def in_docker_container() -> bool:
+    return Path("/.dockerenv").exists()
+
+
+def get_powershell_command() -> str:
+    for command in ("pwsh", "powershell"):
+        if shutil.which(command):
+            return command
+    raise FileNotFoundError("PowerShell is not installed: neither pwsh nor powershell is on the PATH.")
+
+
+def _fenced_blocks(text: str) -> list[tuple[str, str]]:
+    return [(tag, code) for tag, code in scan_fences(text).closed]

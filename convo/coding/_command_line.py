@@ -1,0 +1,201 @@
+"""Everything that command-line executors share. A subclass only starts and stops the process."""
+
+import threading
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from string import Template
+from typing import ClassVar
+
+from convo.coding._languages import LANGUAGES, canonical
+from convo.coding._scripts import BlockRefusedError, Script, reserved, save
+from convo.coding._user_functions import UserFunction, loader_source, module_source
+from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
+from convo.coding.func_with_reqs import to_stub
+from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
+from convo.runtime._clip import ClippedBuffer
+from convo.runtime._drive import cancelled
+from convo.runtime._errors import ConfigError
+
+TIMEOUT_MESSAGE = "Timeout"
+
+_TIMEOUT_EXIT_CODE = 124
+_CANCELLED_EXIT_CODE = 130
+
+
+class RunCancelledError(Exception):
+    """The chat gave up on a run."""
+
+
+class CommandLineExecutor(CodeExecutor):
+    """Saves each block as a file in the work folder, and runs it as a process of its own."""
+
+    SUPPORTED_LANGUAGES: ClassVar[list[str]] = list(LANGUAGES)
+    DEFAULT_EXECUTION_POLICY: ClassVar[dict[str, bool]] = {
+        name: name not in ("javascript", "html", "css") for name in LANGUAGES
+    }
+    FUNCTION_PROMPT_TEMPLATE: ClassVar[str] = (
+        "The module `$module_name` is ready for your Python code. Import what you need from it, as in "
+        "`from $module_name import some_function`. It defines:\n\n$functions"
+    )
+
+    isolated: ClassVar[bool]
+    """Whether the code is kept away from the rest of the machine."""
+
+    def __init__(
+        self,
+        *,
+        timeout: float,
+        work_dir: Path | str,
+        functions: Sequence[UserFunction],
+        functions_module: str,
+        execution_policies: Mapping[str, bool] | None,
+        env: Mapping[str, str] | None,
+    ) -> None:
+        if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 1:
+            raise ConfigError(f"timeout must be a number of seconds, 1 or more, not {timeout!r}.")
+        if not functions_module.isidentifier():
+            raise ConfigError(f"functions_module must be a name that Python can import, not {functions_module!r}.")
+        self._timeout = timeout
+        self._work_dir = Path(work_dir)
+        self._env = _checked_env(env)
+        self._functions = list(functions)
+        self._functions_module = functions_module
+        self._functions_ready = not functions
+        self._functions_lock = threading.Lock()
+        chosen = {canonical(language): allowed for language, allowed in (execution_policies or {}).items()}
+        self.execution_policies = self.DEFAULT_EXECUTION_POLICY | chosen
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that each block may take."""
+        return self._timeout
+
+    @property
+    def work_dir(self) -> Path:
+        return self._work_dir
+
+    @property
+    def functions(self) -> list[UserFunction]:
+        return self._functions
+
+    @property
+    def functions_module(self) -> str:
+        return self._functions_module
+
+    @property
+    def code_extractor(self) -> CodeExtractor:
+        return MarkdownCodeExtractor()
+
+    def format_functions_for_prompt(self, prompt_template: str = FUNCTION_PROMPT_TEMPLATE) -> str:
+        """Describe `functions` for a system message. The template may use `$module_name` and `$functions`."""
+        stubs = "\n\n".join(map(to_stub, self._functions))
+        return Template(prompt_template).substitute(module_name=self._functions_module, functions=stubs)
+
+    def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CommandLineCodeResult:
+        """Run the blocks in order, up to the first that fails."""
+        return self._execute([Script.from_block(block) for block in code_blocks])
+
+    def restart(self) -> None:
+        warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
+
+    @abstractmethod
+    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+        """Run a command in the work folder, write both of its streams to `output`, and return its exit code.
+
+        The program "python" means this executor's Python. Raises `TimeoutError` or `RunCancelledError` when it
+        stops the command early, and leaves none of its processes behind if it raises anything.
+        """
+
+    def _check(self, script: Script) -> None:
+        """Raise `BlockRefusedError` for a script that should not even be saved."""
+        if script.language not in LANGUAGES and script.filename is None:
+            runnable = ", ".join(filter(self._runs, LANGUAGES)) or "none"
+            raise BlockRefusedError(f"unknown language {script.language or '(no tag)'}. These can run: {runnable}.")
+
+    def _runs(self, language: str) -> bool:
+        return language in LANGUAGES and bool(LANGUAGES[language].command and self.execution_policies.get(language))
+
+    def _make_work_dir(self) -> Path:
+        work_dir = self._work_dir.resolve()
+        if not work_dir.is_dir():
+            # A path of which not even the top folder exists is a typing mistake, or belongs to another machine.
+            work_dir.mkdir(parents=any(parent.exists() for parent in work_dir.parents[:-1]), exist_ok=True)
+        return work_dir
+
+    def _execute(self, scripts: list[Script]) -> CommandLineCodeResult:
+        work_dir = self._make_work_dir()
+        with self._functions_lock:
+            if not self._functions_ready:
+                self._set_up_functions(work_dir)
+        return self._run_scripts(scripts, work_dir)
+
+    def _set_up_functions(self, work_dir: Path) -> None:
+        save(module_source(self._functions), work_dir / f"{self._functions_module}.py")
+        output = ClippedBuffer()
+        try:
+            command = ["python", "-c", loader_source(self._functions, self._functions_module)]
+            self._functions_ready = self._run(command, work_dir, output) == 0
+        except TimeoutError:
+            output.write_on_new_line(f"This took more than the timeout of {self._timeout} seconds.")
+        except RunCancelledError:
+            return
+        if not self._functions_ready:
+            raise ConfigError(f"The executor's functions could not be installed and imported:\n{output.text()}")
+
+    def _run_scripts(self, scripts: list[Script], work_dir: Path) -> CommandLineCodeResult:
+        output = ClippedBuffer()
+        saved: list[Path] = []
+        exit_code = 0
+        try:
+            with reserved(script.path_in(work_dir) for script in scripts if script.filename):
+                for script in scripts:
+                    saved.append(self._save(script, work_dir))
+                    if exit_code := self._run_saved(script, saved[-1], work_dir, output):
+                        break
+        except BlockRefusedError as refusal:
+            exit_code = 1
+            output.write_on_new_line(str(refusal))
+        except TimeoutError:
+            exit_code = _TIMEOUT_EXIT_CODE
+            output.write_on_new_line(TIMEOUT_MESSAGE)
+        except RunCancelledError:
+            exit_code = _CANCELLED_EXIT_CODE
+            output.write_on_new_line("Cancelled")
+        except KeyboardInterrupt as interrupt:
+            if text := output.text():
+                interrupt.add_note(f"The code's output so far:\n{text}")
+            raise
+        return CommandLineCodeResult(exit_code, output.text(), str(saved[0]) if saved else None)
+
+    def _save(self, script: Script, work_dir: Path) -> Path:
+        if cancelled():
+            raise RunCancelledError
+        self._check(script)
+        path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
+        try:
+            save(script.code, path)
+        except OSError as error:
+            raise BlockRefusedError(f"Could not save {path.relative_to(work_dir)}: {error.strerror}.") from error
+        return path
+
+    def _run_saved(self, script: Script, path: Path, work_dir: Path, output: ClippedBuffer) -> int:
+        if not self._runs(script.language):
+            output.write_on_new_line(f"Code saved to {path}\n")
+            return 0
+        # A relative path is right wherever the work folder is mounted, and "./" keeps it from reading as an option.
+        relative = path.relative_to(work_dir).as_posix()
+        argument = f"./{relative}" if relative.startswith(("-", "+")) else relative
+        return self._run([*script.interpreter, argument], work_dir, output)
+
+
+def _checked_env(env: Mapping[str, str] | None) -> dict[str, str]:
+    if env is None:
+        return {}
+    if not isinstance(env, Mapping):
+        raise ConfigError(f"env must be a dictionary of names and values, not a {type(env).__name__}.")
+    for name, value in env.items():
+        if not (isinstance(name, str) and isinstance(value, str)):
+            raise ConfigError(f"env must map strings to strings, but {name!r} is set to a {type(value).__name__}.")
+    return dict(env)

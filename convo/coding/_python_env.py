@@ -1,0 +1,38 @@
+"""Makes `python` and `pip` in a shell block mean the environment that Python blocks run in."""
+
+import atexit
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+_COMMANDS = {"python": "", "python3": "", "pip": "-m pip", "pip3": "-m pip"}
+
+
+def activation(python: str, search_path: str) -> dict[str, str]:
+    """The variables that put this interpreter's environment first."""
+    variables = {"PATH": os.pathsep.join([*_command_folders(python), search_path])}
+    prefix = Path(python).parent.parent
+    if (prefix / "pyvenv.cfg").exists():
+        variables["VIRTUAL_ENV"] = str(prefix)
+    return variables
+
+
+@cache
+def _command_folders(python: str) -> list[str]:
+    folder = Path(python).parent
+    if sys.platform == "win32":
+        return [str(folder), str(folder / "Scripts")]
+    if all((folder / name).exists() for name in _COMMANDS) and (folder / "python").samefile(python):
+        return [str(folder)]
+    # A system Python may have no `python`, and uv's environments have no `pip`. The shell would find someone else's.
+    shims = tempfile.mkdtemp(prefix="convo-bin-")
+    atexit.register(shutil.rmtree, shims, ignore_errors=True)
+    for name, arguments in _COMMANDS.items():
+        shim = Path(shims, name)
+        shim.write_text(f'#!/bin/sh\nexec {shlex.quote(python)} {arguments} "$@"\n')
+        shim.chmod(0o700)
+    return [shims, str(folder)]

@@ -1,0 +1,126 @@
+"""A block as a file in the work folder: its name, its content and the command that runs it."""
+
+import hashlib
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from convo.coding._languages import LANGUAGES, SHELLS, canonical, guess_language, is_data_tag
+from convo.coding.base import CodeBlock
+from convo.runtime._drive import cancelled
+
+_FILENAME = re.compile(
+    r"\s*+(?:#!.*+\n)?(?P<comment>[ \t]*+(?:#|//|--|/\*|<!--)[ \t]*+filename:(?P<name>.*+)\n?)", re.IGNORECASE
+)
+_SHEBANG = re.compile(r"\s*+(?P<line>#![ \t]*+(?P<command>\S.*+)\n?)")
+_PIP_INSTALL = re.compile(r"^[ \t]*+(?:python3? -m )?pip3? install(?= )", re.MULTILINE)
+_LOCK_POLL_SECONDS = 0.02
+
+
+class BlockRefusedError(Exception):
+    """A block cannot be saved or run. The message goes back to the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    language: str
+    code: str
+    filename: str | None
+
+    @classmethod
+    def from_block(cls, block: CodeBlock) -> "Script":
+        language = canonical(block.language) or guess_language(block.code)
+        code = block.code.replace("\r\n", "\n")
+        if header := _FILENAME.match(code):
+            rest = code[header.end() :]
+            if not language or is_data_tag(language):  # JSON and CSV have no comments
+                code = rest + "\n"
+            elif shebang := _SHEBANG.match(rest):  # the system only sees one on the first line
+                code = shebang["line"] + header["comment"] + rest[shebang.end() :]
+        elif language in SHELLS and "<<" not in code:  # a here-document is text to keep as it is
+            code = _PIP_INSTALL.sub(r"\g<0> -qq", code)  # progress reports would fill the model's context
+        return cls(language, code, declared_filename(block.code))
+
+    @property
+    def interpreter(self) -> list[str]:
+        """The program that runs this script, with its options. Any Python is plain "python": the executor's own."""
+        shebang = _SHEBANG.match(self.code)
+        if shebang is None:
+            return list(LANGUAGES[self.language].command)
+        words = shebang["command"].split()
+        if PurePosixPath(words[0]).name == "env" and len(words) > 1 and "=" not in words[1]:
+            words = words[2:] if words[1] == "-S" and len(words) > 2 else words[1:]
+        if re.fullmatch(r"python[\d.]*", PurePosixPath(words[0]).name):
+            words[0] = "python"
+        return words
+
+    def path_in(self, work_dir: Path) -> Path:
+        """Where this script belongs in a resolved work folder."""
+        if self.filename is None:
+            digest = hashlib.md5(_encode(self.code), usedforsecurity=False).hexdigest()
+            return work_dir / f"tmp_code_{digest}.{LANGUAGES[self.language].suffix}"
+        with suppress(ValueError, OSError):  # not a path at all
+            path = Path(os.path.realpath(work_dir / self.filename))
+            if work_dir in path.parents:
+                return path
+        raise BlockRefusedError(f"The filename {self.filename!r} is not in the workspace. Give a path inside it.")
+
+
+def declared_filename(code: str) -> str | None:
+    header = _FILENAME.match(code)
+    if header is None:
+        return None
+    return header["name"].strip().removesuffix("-->").removesuffix("*/").strip(" \t\"'`") or None
+
+
+def save(code: str, path: Path) -> None:
+    """Write a file in one step, so that no other chat reads half of it."""
+    data = _encode(code)
+    previous = path.stat() if path.is_file() else None
+    if previous and previous.st_size == len(data) and path.read_bytes() == data:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(0o777 if code.startswith("#!") else 0o666, exist_ok=False)
+        draft.write_bytes(data)
+        if previous:
+            draft.chmod(previous.st_mode & 0o777 | draft.stat().st_mode & 0o111)
+            # Python trusts cached bytecode if the source has the same size and the same time, in whole seconds.
+            modified = max(draft.stat().st_mtime, int(previous.st_mtime) + 1)
+            os.utime(draft, (modified, modified))
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+@contextmanager
+def reserved(paths: Iterable[Path]) -> Iterator[None]:
+    """Keep other chats, in any of this user's processes, from saving over these files."""
+    with ExitStack() as held:
+        for path in sorted(set(paths)):  # one order for everyone, so that nobody deadlocks
+            _lock(path, held)
+        yield
+
+
+def _lock(path: Path, held: ExitStack) -> None:
+    import filelock
+
+    # Locks live outside the work folder, where code could delete them. The user is in the name because /tmp is shared.
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    digest = hashlib.sha256(_encode(f"{user}:{path}")).hexdigest()[:32]
+    lock = filelock.FileLock(Path(tempfile.gettempdir(), f"convo-{digest}.lock"))
+    while not cancelled():
+        with suppress(filelock.Timeout):
+            held.enter_context(lock.acquire(timeout=_LOCK_POLL_SECONDS, poll_interval=_LOCK_POLL_SECONDS))
+            return
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # JSON from a model can hold half a surrogate pair

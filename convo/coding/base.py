@@ -1,0 +1,74 @@
+"""What an executor takes and returns, and the protocols to implement for one of your own."""
+
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from pydantic import BaseModel
+
+__all__ = ["CodeBlock", "CodeExecutor", "CodeExtractor", "CodeResult", "CommandLineCodeResult"]
+
+
+class _Record(BaseModel):
+    """A model whose fields may also be given by position."""
+
+    def __init__(self, /, *values: Any, **named: Any) -> None:
+        if values:
+            fields = list(type(self).model_fields)
+            if len(values) > len(fields) or not named.keys().isdisjoint(fields[: len(values)]):
+                raise TypeError(f"{type(self).__name__} takes each of these once: {', '.join(fields)}.")
+            named.update(zip(fields, values, strict=False))
+        super().__init__(**named)
+
+
+class CodeBlock(_Record):
+    """A piece of code and its language, which is empty if unknown."""
+
+    code: str
+    language: str
+
+    if TYPE_CHECKING:
+
+        def __init__(self, code: str, language: str) -> None: ...
+
+
+class CodeResult(_Record):
+    """How a run ended. An exit code of zero is success."""
+
+    exit_code: int
+    output: str
+
+    if TYPE_CHECKING:
+
+        def __init__(self, exit_code: int, output: str) -> None: ...
+
+
+class CommandLineCodeResult(CodeResult):
+    """A result with the path that the first block was saved to."""
+
+    code_file: str | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(self, exit_code: int, output: str, code_file: str | None = None) -> None: ...
+
+
+@runtime_checkable
+class CodeExtractor(Protocol):
+    """Finds the code in a message."""
+
+    def extract_code_blocks(self, message: str | list[Any] | None) -> list[CodeBlock]:
+        """The blocks in a message's content, in order."""
+
+
+@runtime_checkable
+class CodeExecutor(Protocol):
+    """Runs code for an agent."""
+
+    @property
+    def code_extractor(self) -> CodeExtractor:
+        """How the agent finds code for this executor."""
+
+    def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CodeResult:
+        """Run the blocks in order. Code that fails is a result, not an exception."""
+
+    def restart(self) -> None:
+        """Forget any state kept between runs."""

@@ -1,0 +1,109 @@
+"""The executor that runs code directly on this machine."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import ClassVar
+
+from convo.coding._command_line import CommandLineExecutor
+from convo.coding._languages import SHELLS, canonical
+from convo.coding._process import run_process
+from convo.coding._python_env import activation
+from convo.coding._scripts import BlockRefusedError, Script
+from convo.coding._secrets import environment_without_secrets
+from convo.coding._user_functions import UserFunction
+from convo.runtime._clip import ClippedBuffer
+
+__all__ = ["LocalCommandLineCodeExecutor"]
+
+# Unbuffered, so that the two streams stay in order and a killed program's output is not lost.
+_PYTHON_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+_SUBSTITUTES = {"pwsh": "powershell"}  # Windows comes with the older one only
+
+_DESTRUCTIVE_COMMANDS = {
+    "rm -rf": r"\brm[ \t]++(?:-(?=\w*[rR])(?=\w*f)|-[rR] -f|-f -[rR])",
+    "mv to /dev/null": r"\bmv[ \t][^\n;&|>]{1,500}[ \t]/dev/null",
+    "dd": r"\bdd[ \t][^\n;&|]{0,500}\b[io]f=",
+    "writing to a disk device": r">[ \t]*+/dev/(?:[shv]d[a-z]|nvme|disk)",
+    "a fork bomb": r":\(\)\s*+\{\s*+:\s*+\|\s*+:\s*+&",
+}
+
+
+class LocalCommandLineCodeExecutor(CommandLineExecutor):
+    """Runs code on this machine, with your rights. It guards against accidents, but it is not a sandbox.
+
+    Args:
+        timeout: The seconds that each block may take.
+        virtual_env_context: What `code_utils.create_virtual_env` returns. By default, code uses this program's Python.
+        work_dir: Where code is saved and run. It is made if missing.
+        functions: Functions that the code can import from `functions_module`.
+        functions_module: The name of the module that holds them.
+        execution_policies: For each language, whether to run it (True) or only save it (False).
+        env: Variables to give the code. This is the way to pass it a secret.
+    """
+
+    isolated: ClassVar[bool] = False
+    _makes_work_dir_at_once: ClassVar[bool] = True  # programs put their data there before the chat starts
+
+    def __init__(
+        self,
+        timeout: float = 60,
+        virtual_env_context: SimpleNamespace | None = None,
+        work_dir: Path | str = Path(),
+        functions: Sequence[UserFunction] = (),
+        functions_module: str = "functions",
+        execution_policies: Mapping[str, bool] | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(
+            timeout=timeout,
+            work_dir=work_dir,
+            functions=functions,
+            functions_module=functions_module,
+            execution_policies=execution_policies,
+            env=env,
+        )
+        # Not resolved: a virtual environment's Python is a link out of it.
+        self._python = str(Path(virtual_env_context.env_exe).absolute()) if virtual_env_context else sys.executable
+        if self._makes_work_dir_at_once:
+            self._make_work_dir()
+
+    @staticmethod
+    def sanitize_command(lang: str, code: str) -> None:
+        """Raise `ValueError` if shell code has one of a few well-known destructive commands. It is easy to evade."""
+        if canonical(lang) in SHELLS:
+            for command, pattern in _DESTRUCTIVE_COMMANDS.items():
+                if re.search(pattern, code):
+                    raise ValueError(f"This block was not run, because {command} is not allowed on this machine.")
+
+    def _check(self, script: Script) -> None:
+        super()._check(script)
+        try:
+            self.sanitize_command(script.language, script.code)
+        except ValueError as error:
+            raise BlockRefusedError(str(error)) from error
+
+    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+        env = environment_without_secrets() | _PYTHON_SETTINGS | self._env
+        env |= activation(self._python, env.get("PATH", os.defpath))
+        command = [self._locate(command[0], env["PATH"]), *command[1:]]
+        try:
+            return run_process(command, cwd=work_dir, env=env, timeout=self._timeout, output=output)
+        except TimeoutError:
+            raise
+        except (OSError, ValueError) as error:
+            raise BlockRefusedError(f"Could not start {command[0]}: {error}") from error
+
+    def _locate(self, program: str, search_path: str) -> str:
+        if program == "python":
+            return self._python
+        name = Path(program).name  # a shebang's /bin/bash may be elsewhere on this system
+        for candidate in (program, name, _SUBSTITUTES.get(name, name)):
+            if found := shutil.which(candidate, path=search_path):
+                return found
+        raise BlockRefusedError(f"{name} is not installed here. Use another language.")

@@ -1,0 +1,19 @@
+"""The extractor that the built-in executors use."""
+
+from typing import Any
+
+from convo.coding._fences import scan_fences
+from convo.coding._languages import guess_language
+from convo.coding.base import CodeBlock, CodeExtractor
+from convo.runtime._messages import content_text
+
+__all__ = ["MarkdownCodeExtractor"]
+
+
+class MarkdownCodeExtractor(CodeExtractor):
+    """Finds fenced code in Markdown as models really write it."""
+
+    def extract_code_blocks(self, message: str | list[Any] | None) -> list[CodeBlock]:
+        """The closed blocks outside the model's reasoning. Tags are lower-cased, and a missing one is guessed."""
+        blocks = scan_fences(content_text(message)).closed
+        return [CodeBlock(code=code, language=tag or guess_language(code)) for tag, code in blocks]

@@ -122,7 +122,7 @@ def create_virtual_env(dir_path: str | Path, **env_args: Any) -> SimpleNamespace
     builder = venv.EnvBuilder(**{"with_pip": True, **env_args})
     builder.create(dir_path)
     builder.clear = False  # or asking for the paths would empty it again
-    return builder.ensure_directories(dir_path)
+    return builder.ensure_directories(os.fspath(dir_path))
 
 
 def decide_use_docker(use_docker: bool | None) -> bool | None:

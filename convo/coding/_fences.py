@@ -19,7 +19,7 @@ _REASONING_TAG = rf"(?P<enter><{_THOUGHT}>|\[THINK\])|(?P<leave></{_THOUGHT}>|\[
 _FENCE = r"(?P<fence>`{3,}|~{3,})"
 
 # A fence inside one of these is part of the program.
-_QUOTED = r"""\\.|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_QUOTED = r"""\\.|"(?:[^"\\\n]|\\.)*+(?:"|\Z)|'(?:[^'\\\n]|\\.)*+(?:'|\Z)"""  # a reply may be cut off in one
 _COMMENT = r"(?<!\S)#(?:[^\n`]|`(?!``+[ \t]*$)`*+)*+"  # stops short of a fence that ends the line
 _TRIPLE_QUOTED = r"""(?P<quotes>"{3}|'{3})(?s:[^"'\\]++|\\.|(?!(?P=quotes)).)*+(?P=quotes)"""
 _ARITHMETIC = r"\(\([^()\n]*+"  # where << is a shift

@@ -21,16 +21,20 @@ class InputStream(Protocol):
         """Read a line. Raise `EOFError` if there is nobody to ask."""
 
 
+class _Stream(InputStream, OutputStream, Protocol):
+    """All that a stream needs."""
+
+
 @runtime_checkable
-class IOStream(InputStream, OutputStream, Protocol):
+class IOStream(_Stream, Protocol):
     @staticmethod
-    def get_default() -> "IOStream | IOConsole":
+    def get_default() -> _Stream:
         stream = _in_context.get()
         return _global if stream is None else stream
 
     @staticmethod
     @contextmanager
-    def set_default(stream: "IOStream | IOConsole | None") -> Iterator[None]:
+    def set_default(stream: _Stream | None) -> Iterator[None]:
         """Use `stream` inside the `with` block, and in the tasks and tools that it starts."""
         token = _in_context.set(stream)
         try:
@@ -39,14 +43,14 @@ class IOStream(InputStream, OutputStream, Protocol):
             _in_context.reset(token)
 
     @staticmethod
-    def get_global_default() -> "IOStream | IOConsole":
+    def get_global_default() -> _Stream:
         return _global
 
     @staticmethod
-    def set_global_default(stream: "IOStream | IOConsole") -> None:
+    def set_global_default(stream: _Stream) -> None:
         global _global
         _global = stream
 
 
-_global: IOStream | IOConsole = IOConsole()
-_in_context: ContextVar[IOStream | IOConsole | None] = ContextVar("convo_iostream", default=None)
+_global: _Stream = IOConsole()
+_in_context: ContextVar[_Stream | None] = ContextVar("convo_iostream", default=None)

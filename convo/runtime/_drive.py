@@ -65,6 +65,13 @@ async def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -
     return await settle(getattr(target, f"a_{name}")(*args, **kwargs))
 
 
+def is_replaced(target: object, owner: type, name: str) -> bool:
+    """Whether a subclass or a patch stands in for the method that `owner` was defined with."""
+    method = getattr(getattr(target, name, None), "__func__", None)
+    code = getattr(method, "__code__", None)  # unlike the function's own name, functools.wraps does not copy this
+    return code is None or code.co_qualname != f"{owner.__qualname__}.{name}" or method.__module__ != owner.__module__
+
+
 async def settle(result: Awaitable[T] | T) -> T:
     """The value of what a user's callback returned, whether that callback was sync or async."""
     if not inspect.isawaitable(result):
@@ -102,6 +109,19 @@ async def blocking(function: Callable[[], T], *, cancellable: bool = False) -> T
             future.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([future], timeout=_CLEAN_UP_SECONDS)
         raise
+
+
+async def within(seconds: float, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Raise `TimeoutError` if the job is not done in time. A thread cannot be stopped, so it is left to finish."""
+    if _blocking.get():
+        signal = threading.Event()
+        try:
+            return start_thread(partial(_run_job, job), signal).result(seconds)
+        finally:
+            signal.set()
+    import asyncio
+
+    return await asyncio.wait_for(job(), seconds)
 
 
 def cancelled() -> bool:

@@ -70,7 +70,7 @@ class CodeRun(Effect[CodeOutcome]):
         return events.CodeRunStarted(languages=self.languages, code=self.code, **common)
 
     def finished(self, result: CodeOutcome | None, **common: Any) -> events.StepFinished:
-        return events.CodeRunFinished(**(result or {}), **common)
+        return events.CodeRunFinished(**common) if result is None else events.CodeRunFinished(**result, **common)
 
 
 class ToolOutcome(TypedDict):

@@ -23,3 +23,15 @@ class ModelError(ConvoError):
 
 class ExecutorError(ConvoError, RuntimeError):
     """An executor cannot run code at all. Code that runs and fails is a result, not an error."""
+
+
+class MisuseError(ConvoError, ValueError, AssertionError):
+    """A call that cannot work as written. AutoGen asserts in these places, and programs may catch that."""
+
+
+class MissingFileError(ConvoError, FileNotFoundError):
+    """A config list or team file is not where it was said to be."""
+
+
+class Halt(ConvoError):
+    """Stops the run as a whole, so it passes through a tool that would report any other error to the model."""

@@ -40,9 +40,6 @@ class Histories:
         self._exposed = True
         return self._views
 
-    def latest(self, peer: Any) -> Message | None:
-        return self._latest.get(peer)
-
     def origin_of(self, message: MessageDict, peer: Any) -> Origin:
         """The origin of `message`, if it is still the last thing that passed between this agent and `peer`."""
         latest = self._latest.get(peer)

@@ -21,6 +21,7 @@ class Origin:
     """How a message came about, which its text cannot tell."""
 
     from_model: bool = False
+    relayed: bool = False
     already_shown: bool = False
     ends_chat: bool = False
     next_speaker: str | None = None
@@ -112,3 +113,14 @@ def copy_plain(value: T) -> T:
         copied = [copy_plain(item) for item in value]
     result: T = copied
     return result
+
+
+def as_prose(messages: list[MessageDict]) -> list[MessageDict]:
+    """The messages with calls and results told in words, for a reader who has no tools."""
+    return [_told(message) if has_calls(message) or is_call_result(message) else message for message in messages]
+
+
+def _told(message: MessageDict) -> MessageDict:
+    calls = [f"[calls {call.get('name')} with {call.get('arguments')}]" for call in called_functions(message)]
+    told = {"role": "user", "content": "\n".join(filter(None, [content_text(message.get("content")), *calls]))}
+    return told | {"name": message["name"]} if "name" in message else told

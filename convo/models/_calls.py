@@ -1,0 +1,100 @@
+"""One model call from end to end: gate, cache, fallback, provider, and the account of what it cost."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from convo.models import _caching as caching
+from convo.models._caching import first_message
+from convo.models._fallback import Request, Route, first_answer
+from convo.models._prices import own_price, warn_unpriced
+from convo.models._provider import Answer
+from convo.models._structured import bare_json, problems_with, schema_class
+from convo.runtime._chat import charge
+from convo.runtime._effects import Completion, ModelCall
+from convo.runtime._errors import ModelError
+from convo.runtime._gate import perform
+from convo.runtime._messages import has_calls
+from convo.runtime._usage import Ledger, Usage
+
+
+class Call:
+    def __init__(self, routes: Sequence[Route], cache: Any, ledger: Ledger) -> None:
+        self._routes = routes
+        self._cache = cache
+        self._ledger = ledger
+        self.native: Any = None  # what a custom client returned, unless the reply came from elsewhere
+
+    async def make(self, request: Request) -> Completion:
+        """A reply that does not fit `response_format` goes back to the model, a bounded number of times."""
+        attempt = 0
+        while True:
+            completion = await self._through_gate(request)
+            if not (problems := self._problems(completion)):
+                return completion
+            entry = self._route(completion).provider.entry
+            if (attempt := attempt + 1) > entry.response_format_retries:
+                raise ModelError(
+                    f"{entry.model} gave no reply that fits response_format in {attempt} tries: {problems}. "
+                    "Simplify the schema, raise max_tokens or response_format_retries, or use a stronger model."
+                )
+            correction = f"That does not fit the schema: {problems}. Reply again, with only the corrected JSON."
+            exchange = [first_message(completion), {"role": "user", "content": correction}]
+            request = replace(request, messages=request.messages + exchange)
+
+    async def _through_gate(self, request: Request) -> Completion:
+        first = self._routes[0].provider
+        effect = ModelCall(request.agent, first.entry.model, first.name, request.messages)
+        completion = await perform(effect, lambda: self._cached_or_fresh(request))
+        self._ledger.add(completion["usage"])
+        charge(completion["usage"])
+        return completion
+
+    async def _cached_or_fresh(self, request: Request) -> Completion:
+        places = {}
+        for route in self._routes:
+            if (cache := caching.cache_for(route.provider.entry, self._cache)) is not None:
+                places[route.index] = cache, caching.request_digest(route.provider.entry, request.messages)
+                if hit := await caching.look_up(*places[route.index], route.index):
+                    return hit
+        route, answer = await first_answer(self._routes, request)
+        self.native = answer.native
+        completion = _completion(route, answer)
+        if answer.response["choices"][0].get("finish_reason") == "content_filter":
+            logging.getLogger("convo").warning("A content filter cut short the reply of %s.", route.provider.label)
+        elif route.index in places and _says_something(completion) and not self._problems(completion):
+            await caching.store(*places[route.index], completion)
+        return completion
+
+    def _problems(self, completion: Completion) -> str | None:
+        kind = schema_class(self._route(completion).provider.entry.response_format)
+        message = first_message(completion)
+        return problems_with(kind, message["content"] or "") if kind and not has_calls(message) else None
+
+    def _route(self, completion: Completion) -> Route:
+        return next((route for route in self._routes if route.index == completion["entry"]), self._routes[0])
+
+
+def _says_something(completion: Completion) -> bool:
+    return bool(first_message(completion)["content"]) or has_calls(first_message(completion))
+
+
+def _completion(route: Route, answer: Answer) -> Completion:
+    entry, response = route.provider.entry, answer.response
+    counts = response["usage"]
+    cost = own_price(entry.price, counts) if entry.price is not None else answer.cost
+    if cost is None:
+        warn_unpriced(response["model"])
+    message = response["choices"][0]["message"]
+    if schema_class(entry.response_format) and message["content"]:
+        message["content"] = bare_json(message["content"])
+    usage = Usage(
+        model=response["model"],
+        prompt_tokens=counts["prompt_tokens"],
+        completion_tokens=counts["completion_tokens"],
+        total_tokens=counts["total_tokens"],
+        cost=cost or 0,
+        cached=False,
+    )
+    return Completion(response=response, provider=route.provider.name, entry=route.index, usage=usage)

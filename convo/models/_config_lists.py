@@ -1,0 +1,153 @@
+"""Finding, loading and filtering config lists."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from convo.models._config_text import expand_variables, parse_json, read_text
+from convo.runtime._errors import ConfigError, MissingFileError
+from convo.runtime._secrets import remember_secret
+
+ConfigList = list[dict[str, Any]]
+
+DEFAULT_LIST = "OAI_CONFIG_LIST"
+DEFAULT_HOSTED_MODEL = "gpt-5.4-mini"
+
+_RENAMED_SINCE_0_1 = {
+    "api_base": "base_url",
+    "request_timeout": "timeout",
+    "engine": "model",
+    "deployment_id": "model",
+}
+_DROPPED_SINCE_0_1 = ("use_cache", "retry_wait_time", "max_retry_period")
+_SAFE_TO_SHOW = ("model", "tags", "api_type", "api_version")
+
+
+class NoMatches(list[dict[str, Any]]):
+    """An empty list that knows why it is empty, for the error of whoever goes on to use it."""
+
+    reason = ""
+
+
+class ModelChoice(NamedTuple):
+    llm_config: dict[str, Any]
+    source: str
+
+
+def config_list_from_json(
+    env_or_file: str | os.PathLike[str],
+    file_location: str | os.PathLike[str] | None = "",
+    filter_dict: Mapping[str, Any] | None = None,
+) -> ConfigList:
+    """Load a config list from a file, or from an environment variable that holds a path or the JSON itself."""
+    name = os.fspath(env_or_file)
+    if _looks_like_json(name):
+        raise ConfigError("env_or_file takes the name of a file or an environment variable, not the JSON itself.")
+    value = os.environ.get(name)
+    if not value:
+        source = str(path := _existing(Path(file_location or "", name)))
+        text = read_text(path)
+    elif os.path.isfile(value):  # noqa: PTH113 - Path.is_file raises for text too long to be a path
+        source, text = value, read_text(Path(value))
+    elif _looks_like_json(value) or "{" in value:
+        source, text = f"The environment variable {name}", value
+    else:
+        raise MissingFileError(f"The environment variable {name} holds neither JSON nor the path of a file.")
+    entries = _entries(parse_json(text, source), source)
+    if (chosen := filter_config(entries, filter_dict)) or not filter_dict:
+        return chosen
+    nothing = NoMatches()
+    nothing.reason = _explain_no_match(entries, filter_dict, source)
+    warnings.warn(nothing.reason, stacklevel=2)
+    return nothing
+
+
+def filter_config(
+    config_list: Iterable[dict[str, Any]], filter_dict: Mapping[str, Any] | None, exclude: bool = False
+) -> ConfigList:
+    """The entries that match every key of the filter, each by any of its values; with `exclude`, the others."""
+    if not filter_dict:
+        return list(config_list)
+    return [entry for entry in config_list if _matches(entry, filter_dict) != exclude]
+
+
+def default_config() -> dict[str, Any]:
+    """The `llm_config` that `convo run` would use: OAI_CONFIG_LIST, else OPENAI_API_KEY, else the embedded model."""
+    return choose_model().llm_config
+
+
+def choose_model(config_file: str | os.PathLike[str] | None = None) -> ModelChoice:
+    if config_file is not None or has_default_list():
+        source = os.fspath(config_file or DEFAULT_LIST)
+        entries = config_list_from_json(source)
+        if not entries:
+            raise ConfigError(f'{source} lists no model. Add an entry such as {{"model": "..."}}.')
+        return ModelChoice({"config_list": entries}, f"from {source}")
+    if os.environ.get("OPENAI_API_KEY"):
+        entry = {"model": os.environ.get("OPENAI_MODEL") or DEFAULT_HOSTED_MODEL}
+        return ModelChoice({"config_list": [entry]}, "with OPENAI_API_KEY")
+    from convo.models._embedded import MODEL
+
+    entry = {"model": MODEL, "api_type": "local"}
+    return ModelChoice({"config_list": [entry]}, f"embedded, as there is no {DEFAULT_LIST} or OPENAI_API_KEY")
+
+
+def has_default_list() -> bool:
+    return bool(os.environ.get(DEFAULT_LIST)) or _find(Path(DEFAULT_LIST)) is not None
+
+
+def modernise(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry with AutoGen 0.1's keys under their present names."""
+    current = {key: value for key, value in entry.items() if key not in _DROPPED_SINCE_0_1}
+    for old, new in _RENAMED_SINCE_0_1.items():
+        if old in current:
+            current.setdefault(new, current.pop(old))
+    return current
+
+
+def _looks_like_json(text: str) -> bool:
+    return text.lstrip().startswith(("[", "{")) and ('"' in text or text.strip() == "[]")
+
+
+def _find(path: Path) -> Path | None:
+    candidates = (path.expanduser(), Path(f"{path.expanduser()}.json"))
+    return next((each for each in candidates if each.exists() and not each.is_dir()), None)
+
+
+def _existing(path: Path) -> Path:
+    if found := _find(path):
+        return found
+    raise MissingFileError(
+        f"There is no config list at {path.absolute()}, and no environment variable of that name. "
+        'Create the file, as in [{"model": "gpt-4o", "api_key": "${OPENAI_API_KEY}"}].'
+    )
+
+
+def _entries(data: Any, source: str) -> ConfigList:
+    if isinstance(data, dict) and isinstance(data.get("config_list"), list):  # a whole llm_config
+        shared = {key: value for key, value in data.items() if key != "config_list"}
+        data = [shared | entry if isinstance(entry, dict) else entry for entry in data["config_list"]]
+    entries = []
+    for number, entry in enumerate(data if isinstance(data, list) else [data], 1):
+        if not isinstance(entry, dict):
+            raise ConfigError(f'{source}: entry {number} must be an object, such as {{"model": "gpt-4o"}}.')
+        entries.append(expand_variables(modernise(entry)))
+        remember_secret(entries[-1].get("api_key"))
+    return entries
+
+
+def _matches(entry: Mapping[str, Any], filter_dict: Mapping[str, Any]) -> bool:
+    for key, wanted in filter_dict.items():
+        accepted = list(wanted) if isinstance(wanted, list | tuple | set | frozenset | dict) else [wanted]
+        held = entry.get(key)
+        if not any(value in accepted for value in (held if isinstance(held, list) else [held])):
+            return False
+    return True
+
+
+def _explain_no_match(entries: ConfigList, filter_dict: Mapping[str, Any], source: str) -> str:
+    wanted = {key: values if key in _SAFE_TO_SHOW else "..." for key, values in filter_dict.items()}
+    held = [{key: entry[key] for key in _SAFE_TO_SHOW if key in entry} for entry in entries]
+    return f"{source} has no entry that matches the filter {wanted}. It holds {held}."

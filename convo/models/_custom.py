@@ -1,0 +1,93 @@
+"""The provider for a user's own model client."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, Protocol
+
+from convo.models._entry import Entry
+from convo.models._faults import BadReply
+from convo.models._provider import Answer, TextSink
+from convo.models._replies import offered_names, regular_response
+from convo.models._wire import Dialect, to_wire
+from convo.runtime._drive import blocking, settle
+from convo.runtime._messages import MessageDict
+
+
+class ModelClient(Protocol):
+    """A model of your own. It is built as `cls(config_entry, **kwargs)` by `register_model_client`."""
+
+    RESPONSE_USAGE_KEYS: ClassVar[tuple[str, ...]] = ("prompt_tokens", "completion_tokens", "total_tokens", "cost", "model")
+
+    class ModelClientResponseProtocol(Protocol):
+        choices: list[Any]
+        model: str
+
+    def create(self, params: dict[str, Any]) -> Any:
+        """Answer `params["messages"]`. This may be a coroutine function."""
+
+    def message_retrieval(self, response: Any) -> list[Any]:
+        """A string or a message for each choice in the response."""
+
+    def cost(self, response: Any) -> float: ...
+
+    @staticmethod
+    def get_usage(response: Any) -> dict[str, Any]:
+        """Any of `RESPONSE_USAGE_KEYS`."""
+
+
+class CustomProvider:
+    name = "custom"
+
+    def __init__(self, entry: Entry, client: Any) -> None:
+        self.entry = entry
+        self.client = client
+
+    @property
+    def label(self) -> str:
+        return f"{self.entry.model or 'an entry'} from {type(self.client).__name__}"
+
+    @property
+    def identity(self) -> Hashable:
+        return self
+
+    async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        entry, options = self.entry, self.entry.request_options()
+        dialect = Dialect("", entry.send_names is not False, entry.system_role, entry.alternate_roles)
+        params = options | {"messages": [dict(message) for message in to_wire(messages, dialect)]}
+        given = {"model": entry.model, "model_client_cls": entry.model_client_cls, "stream": entry.stream}
+        params |= {key: value for key, value in given.items() if value}
+        native = await settle(await blocking(lambda: self.client.create(params)))
+        cost = self.client.cost(native)
+        if not hasattr(native, "cost") and hasattr(native, "__dict__"):
+            vars(native)["cost"] = cost  # clients written for AutoGen read it back in get_usage
+        usage = dict(self.client.get_usage(native) or {})
+        model = usage.get("model") or getattr(native, "model", None)
+        counts = {key: usage.get(key) for key in ModelClient.RESPONSE_USAGE_KEYS[:3]}
+        choices = [_choice(reply) for reply in self.client.message_retrieval(native)]
+        if not choices:
+            raise BadReply("message_retrieval returned no message")
+        response = {"model": model, "choices": choices, "usage": counts}
+        return Answer(regular_response(response, entry.model, messages, offered_names(options)), cost or 0, native)
+
+
+def plain_message(reply: Any) -> MessageDict:
+    """A reply of any usual kind as a dict: text, a dict, an SDK message or some other object."""
+    if reply is None or isinstance(reply, str):
+        return {"content": reply}
+    message: MessageDict = _plain(reply)
+    return message
+
+
+def _choice(reply: Any) -> dict[str, Any]:
+    message = plain_message(reply)
+    usual = "tool_calls" if message.get("tool_calls") else "stop"
+    return {"finish_reason": message.pop("finish_reason", usual), "message": message}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict) or hasattr(value, "__dict__"):
+        return {key: _plain(item) for key, item in (value if isinstance(value, dict) else vars(value)).items()}
+    return value

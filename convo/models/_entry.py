@@ -1,0 +1,141 @@
+"""One entry of a config list, validated. Keys that are not named here go into the request as they are."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from convo.models._config_lists import modernise
+from convo.models._vendors import vendor_named
+from convo.runtime._errors import ConfigError
+from convo.runtime._secrets import remember_secret
+
+# Settings of AutoGen's own vendor clients, which mean nothing to an OpenAI-compatible endpoint.
+_IGNORED = frozenset({
+    "agent", "hide_tools", "native_tool_calls", "num_ctx", "safety_settings", "client_name", "project_id", "location",
+    "google_application_credentials", "aws_access_key", "aws_secret_key", "aws_session_token", "aws_profile_name",
+    "gcp_project_id", "gcp_region", "gcp_auth_token", "credentials", "supports_system_prompts",
+})  # fmt: skip
+_EASILY_MISSPELT = ("api_key", "base_url", "api_type", "api_version", "config_list", "cache_seed", "temperature")
+_REQUEST_FIELDS = ("temperature", "max_tokens", "tools", "functions", "response_format")
+
+Amount = Annotated[float, Field(ge=0)]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="allow", protected_namespaces=(), coerce_numbers_to_str=True)
+
+    model: str = ""
+    api_type: str | None = None
+    api_key: str | Callable[[], Any] | None = Field(default=None, repr=False)
+    base_url: str | None = Field(default=None, repr=False)
+    api_version: str | None = None
+    tags: Any = None
+    price: tuple[Amount, Amount] | None = None
+    model_client_cls: str | None = None
+    model_client: Any = None
+
+    timeout: Any = None
+    max_retries: Annotated[int, Field(ge=0)] | None = None
+    api_rate_limit: Annotated[float, Field(gt=0)] | None = None
+    stream: bool | None = None
+    cache_seed: int | str | None = None
+    cache: Any = None
+    filter_func: Callable[..., Any] | None = None
+    context: Any = None
+    allow_format_str_template: bool = False
+
+    send_names: bool | None = None
+    system_role: bool = True
+    alternate_roles: bool = False
+    compact_prompt: bool | None = None
+    response_format_retries: Annotated[int, Field(ge=0)] = 2
+
+    http_client: Any = None
+    organization: str | None = None
+    project: str | None = None
+    default_headers: dict[str, str] | None = Field(default=None, repr=False)
+    default_query: dict[str, Any] | None = Field(default=None, repr=False)
+    extra_headers: dict[str, str] | None = Field(default=None, repr=False)
+    extra_query: dict[str, Any] | None = Field(default=None, repr=False)
+    azure_endpoint: str | None = None
+    azure_deployment: str | None = None
+    azure_ad_token: str | None = Field(default=None, repr=False)
+    azure_ad_token_provider: str | Callable[[], Any] | None = None
+    client_host: str | None = None
+    aws_region: str | None = None
+
+    temperature: Amount | None = None
+    max_tokens: int | None = None
+    tools: list[dict[str, Any]] | None = None
+    functions: list[dict[str, Any]] | None = None
+    response_format: dict[str, Any] | type[BaseModel] | None = None
+
+    @field_validator("price", mode="before")
+    @classmethod
+    def _one_price_for_both(cls, price: Any) -> Any:
+        return (price, price) if isinstance(price, int | float) else price
+
+    @field_validator("base_url", mode="before")
+    @classmethod
+    def _url_as_text(cls, url: Any) -> Any:
+        text = str(url or "").strip()
+        if text and "${" not in text and not re.match(r"(?i)https?://[^\s/]", text):
+            raise ValueError("it must start with http:// or https://")
+        return text or None
+
+    @field_validator("timeout")
+    @classmethod
+    def _seconds_or_timeout_object(cls, timeout: Any) -> Any:
+        if timeout is None or hasattr(timeout, "connect"):
+            return timeout
+        if not re.fullmatch(r"\d+(\.\d*)?(e[+-]?\d+)?", str(timeout)) or not float(timeout):
+            raise ValueError("it must be a number of seconds above 0")
+        return float(timeout)
+
+    @property
+    def is_custom(self) -> bool:
+        return self.model_client_cls is not None or self.model_client is not None
+
+    def request_options(self) -> dict[str, Any]:
+        """What the entry adds to the body of a request."""
+        options = {name: getattr(self, name) for name in _REQUEST_FIELDS} | (self.model_extra or {})
+        return {key: value for key, value in options.items() if value not in (None, []) and key not in _IGNORED}
+
+
+def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
+    try:
+        entry = Entry.model_validate(modernise(settings))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        problem = f"{where}: '{first['loc'][0]}' is wrong: {first['msg'].removeprefix('Value error, ')}."
+    else:
+        problem = _other_problem(entry, where)
+        if not problem:
+            remember_secret(entry.api_key)
+            return entry
+    raise ConfigError(problem)  # outside the handler, since pydantic's error carries the input
+
+
+def _other_problem(entry: Entry, where: str) -> str:
+    if entry.is_custom:
+        return ""
+    for key in entry.model_extra or ():
+        if meant := _misspelling_of(key):
+            return f"{where}: '{key}' is not a setting. Did you mean '{meant}'?"
+    try:
+        vendor_named(entry.api_type, has_url=entry.base_url is not None)
+    except ConfigError as error:
+        return f"{where}: {error}"
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _misspelling_of(key: str) -> str | None:
+    """An unknown key goes into the request body, which is no place for a misspelt API key."""
+    if key.lower() in ("key", "openai_api_key"):
+        return "api_key"
+    return next(iter(difflib.get_close_matches(key.lower(), _EASILY_MISSPELT, n=1, cutoff=0.85)), None)

@@ -1,0 +1,134 @@
+"""Asks the entries of a config list in turn until one answers."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from convo.io._transcript import notice
+from convo.models._endpoint import secrets_of
+from convo.models._faults import Failure, Kind, final_error
+from convo.models._fitting import shortened, size_of
+from convo.models._health import Health, health_of
+from convo.models._provider import Answer, Provider, TextSink
+from convo.runtime._drive import sleep
+from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit
+from convo.runtime._messages import MessageDict
+
+DEFAULT_RETRIES = 2
+FIRST_WAIT_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 8.0
+LONGEST_RETRY_AFTER_SECONDS = 120.0
+
+_SHRINK = 0.6
+_jitter = random.Random()  # not the shared generator, which a user's program may have seeded
+
+
+@dataclass(slots=True)
+class Route:
+    """A provider, and what its owner has learned of it."""
+
+    index: int
+    provider: Provider
+    smallest_overflow: int | None = None
+    _health: Health | None = field(default=None, repr=False)
+
+    @property
+    def health(self) -> Health:
+        self._health = self._health or health_of(self.provider.identity)
+        return self._health
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: list[MessageDict]
+    agent: Any
+    sink: TextSink | None
+
+
+async def first_answer(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
+    """An entry with a larger context gets its turn before any request is shortened."""
+    failures: dict[int, Failure] = {}
+    too_small = []
+    for route in _healthy_first(routes):
+        if route.smallest_overflow is not None and size_of(request.messages) >= route.smallest_overflow:
+            too_small.append(route)
+            continue
+        outcome = await _with_retries(route, request)
+        if isinstance(outcome, Answer):
+            return route, outcome
+        if outcome.kind is Kind.FILTERED:  # another model is no way around a content filter
+            raise final_error([*failures.values(), outcome])
+        if outcome.kind is Kind.OVERFLOW:
+            too_small.append(route)
+        failures[route.index] = outcome
+    for route in too_small:
+        outcome = await _shortening(route, request, failures.get(route.index))
+        if isinstance(outcome, Answer):
+            return route, outcome
+        failures[route.index] = outcome
+    raise final_error([failures[index] for index in sorted(failures)])
+
+
+def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
+    resting = []
+    for route in routes:
+        if route.health.admits():
+            yield route
+        else:
+            resting.append(route)
+    yield from resting
+
+
+async def _with_retries(route: Route, request: Request) -> Answer | Failure:
+    provider, entry = route.provider, route.provider.entry
+    retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
+    sink = request.sink if entry.stream else None
+    attempt = 0
+    while True:
+        if entry.api_rate_limit:
+            await sleep(route.health.wait_for_slot(entry.api_rate_limit))
+        try:
+            answer = await provider.complete(request.messages, sink)
+        except Exception as error:
+            failure = Failure(provider.label, error, secrets_of(entry))
+        else:
+            route.health.succeeded()
+            return answer
+        if sink:
+            sink.abandon()
+        emit(ModelAttemptFailed(agent=request.agent, model=entry.model, cause=failure.cause))
+        if failure.kind in (Kind.TRANSIENT, Kind.UNAVAILABLE):
+            route.health.failed()
+        wait = _backoff(attempt) if failure.retry_after is None else failure.retry_after
+        if failure.kind is not Kind.TRANSIENT or attempt >= retries or wait > LONGEST_RETRY_AFTER_SECONDS:
+            return failure
+        await sleep(wait)
+        attempt += 1
+
+
+def _backoff(attempt: int) -> float:
+    return min(FIRST_WAIT_SECONDS * 2.0**attempt, LONGEST_BACKOFF_SECONDS) * _jitter.uniform(0.75, 1)
+
+
+async def _shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
+    """`failure` is None if the whole request was held back, as a smaller one had overflowed before."""
+    whole = request.messages
+    refused = size_of(whole)
+    while True:
+        messages = shortened(whole, int(min(refused, route.smallest_overflow or refused) * _SHRINK))
+        if size_of(messages) >= refused:
+            return failure or await _with_retries(route, request)
+        route.smallest_overflow = min(refused, route.smallest_overflow or refused)
+        refused = size_of(messages)
+        emit(ContextShortened(agent=request.agent, messages_before=len(whole), messages_after=len(messages)))
+        notice(
+            f"TOO LONG FOR THE CONTEXT OF {route.provider.entry.model}. Sending a shortened request, "
+            f"{len(messages)} of {len(whole)} messages; the history stays whole.",
+            request.agent,
+            "yellow",
+        )
+        outcome = await _with_retries(route, replace(request, messages=messages))
+        if isinstance(outcome, Answer) or outcome.kind is not Kind.OVERFLOW:
+            return outcome
+        failure = outcome

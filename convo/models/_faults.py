@@ -1,0 +1,151 @@
+"""What kind of fault a failed model call is, and the error for when every entry has failed."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from typing import Any
+
+from convo.runtime._errors import ConvoError, ModelError
+from convo.runtime._secrets import redact
+
+_EMPTY_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit_reached"
+    r"|organization_usage_limit_exceeded|spend_limit_exceeded"
+)
+_OVERFLOW = re.compile(
+    r"context[ _]length[ _]exceeded|maximum context length|prompt is too long|exceed_context_size"
+    r"|exceeds the (maximum number of tokens|available context size|context window)",
+    re.IGNORECASE,
+)
+_LONGEST_CAUSE = 300
+
+
+class Kind(Enum):
+    TRANSIENT = auto()  # worth another try at the same endpoint
+    UNAVAILABLE = auto()  # the endpoint will refuse the next request too
+    REJECTED = auto()  # only this request is at fault
+    OVERFLOW = auto()
+    FILTERED = auto()
+
+
+class BadReply(ModelError):
+    """A 200 that holds no completion."""
+
+    body: object = None
+
+
+def error_in_reply(body: object) -> BadReply:
+    error = BadReply(f"the server sent an error in place of a completion: {_message_in(body) or body}")
+    error.body = body
+    return error
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    label: str
+    error: Exception
+    secrets: Sequence[str]
+
+    @property
+    def kind(self) -> Kind:
+        error, status = self.error, getattr(self.error, "status_code", None)
+        codes = f"{getattr(error, 'code', '')} {getattr(error, 'type', '')}"
+        if status != 429 and _OVERFLOW.search(f"{codes} {error}"):
+            return Kind.OVERFLOW
+        if "content_filter" in codes:
+            return Kind.FILTERED
+        if not _is_sdk_error(error):
+            return Kind.TRANSIENT if isinstance(error, BadReply) else Kind.REJECTED
+        if _EMPTY_QUOTA.search(codes) or status in (401, 402, 403, 404):
+            return Kind.UNAVAILABLE
+        if status is None or status in (408, 409, 429) or status >= 500:
+            return Kind.UNAVAILABLE if self._header("x-should-retry") == "false" else Kind.TRANSIENT
+        return Kind.REJECTED
+
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that the server asked us to wait."""
+        for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            if re.fullmatch(r"\d+(\.\d+)?", value := self._header(header)):
+                return float(value) * unit
+        from email.utils import mktime_tz, parsedate_tz
+
+        date = parsedate_tz(self._header("retry-after"))
+        return max(0.0, mktime_tz(date) - time.time()) if date else None
+
+    @property
+    def cause(self) -> str:
+        error = self.error
+        if status := getattr(error, "status_code", None):
+            body, code = getattr(error, "body", None), getattr(error, "code", None)
+            message = _message_in(body) or str(body or "")
+            text = f"HTTP {status}" + (f" {code}" if code and code != message else "") + f": {message}"
+        elif _is_sdk_error(error) or isinstance(error, ConvoError):
+            text = f"{error} {error.__cause__ or ''}"
+        else:
+            text = f"{type(error).__name__}: {error}"
+        return " ".join(redact(text, self.secrets).split())[:_LONGEST_CAUSE].rstrip(".: ")
+
+    def _header(self, name: str) -> str:
+        headers = getattr(getattr(self.error, "response", None), "headers", None)
+        return str(headers.get(name, "")).strip() if headers else ""
+
+
+def final_error(failures: Sequence[Failure]) -> Exception:
+    """An error that names every entry and its cause, and that can be caught as the last entry's own error."""
+    last = failures[-1]
+    causes = "; ".join(f"{failure.label}: {failure.cause}" for failure in failures)
+    message = f"No model answered. {causes}."
+    if not _is_sdk_error(last.error) and not isinstance(last.error, ConvoError):
+        last.error.add_note(message)  # from the user's own client, whose traceback they will want
+        return last.error
+    kind: type = type(last.error)
+    error = _also_model_error(kind)(message)
+    vars(error).update(_without_secrets(last), message=message)
+    return error
+
+
+@cache
+def _also_model_error(kind: type) -> type[Exception]:
+    bases: tuple[type, ...] = (kind,) if issubclass(kind, ModelError) else (kind, ModelError)
+    if kind.__name__ == "APITimeoutError":
+        bases += (TimeoutError,)  # which is what AutoGen raises
+    members = {
+        "__init__": Exception.__init__,
+        "__module__": kind.__module__,
+        "__reduce__": lambda self: (ModelError, self.args),  # a class made at run time cannot be pickled
+    }
+    return type(kind.__name__, bases, members)
+
+
+def _without_secrets(failure: Failure) -> dict[str, Any]:
+    """The error's attributes. Some gateways quote the rejected key in the body."""
+    attributes = dict(vars(failure.error))
+    if attributes.get("body") is not None:
+        attributes["body"] = json.loads(redact(json.dumps(attributes["body"]), failure.secrets))
+    if "status_code" in attributes:
+        response = attributes["response"]
+        headers = {name: value for name, value in response.headers.items() if not name.startswith("content-")}
+        text = redact(response.text, failure.secrets)
+        attributes["response"] = type(response)(
+            response.status_code, headers=headers, text=text, request=response.request
+        )
+    return attributes
+
+
+def _is_sdk_error(error: Exception) -> bool:
+    openai = sys.modules.get("openai")  # the embedded model and custom clients never import it
+    return openai is not None and isinstance(error, openai.APIError)
+
+
+def _message_in(body: object) -> str:
+    if isinstance(body, list) and body:
+        return _message_in(body[0])
+    if isinstance(body, dict):
+        return str(body.get("message") or _message_in(body.get("error")) or "")
+    return body if isinstance(body, str) else ""

@@ -1,0 +1,53 @@
+"""Shortens a request that overflowed the model's context. The system message and the task always stay."""
+
+import itertools
+
+from convo.runtime._messages import MessageDict, content_text, is_call_result
+
+_SHORTEST_CUT = 400
+
+
+def size_of(messages: list[MessageDict]) -> int:
+    """Characters, as a stand-in for tokens: only the server knows its tokenizer."""
+    return sum(len(content_text(each.get("content"))) + len(str(each.get("tool_calls") or "")) for each in messages)
+
+
+def turns_of(messages: list[MessageDict]) -> list[list[MessageDict]]:
+    """The messages in runs that must stay together: a call with its results."""
+    turns: list[list[MessageDict]] = []
+    for message in messages:
+        if turns and is_call_result(message):
+            turns[-1].append(message)
+        else:
+            turns.append([message])
+    return turns
+
+
+def shortened(messages: list[MessageDict], target: int) -> list[MessageDict]:
+    """About `target` characters of `messages`: the opening, then as many of the latest turns as fit."""
+    system = list(itertools.takewhile(lambda message: message.get("role") == "system", messages))
+    turns = turns_of(messages[len(system) :])
+    if len(turns) < 2:
+        return messages
+    opening = system + turns[0]
+    room = target - size_of(opening)
+    longest = max(room // 2, _SHORTEST_CUT)
+    kept: list[list[MessageDict]] = []
+    for turn in reversed(turns[1:]):
+        if size_of(turn) > room and len(kept) < 2:  # the latest turns matter most, so cut rather than drop them
+            turn = [_cut(message, longest // len(turn)) for message in turn]
+        room -= size_of(turn)
+        if kept and room < 0:
+            break
+        kept.append(turn)
+    return opening + [message for turn in reversed(kept) for message in turn]
+
+
+def _cut(message: MessageDict, length: int) -> MessageDict:
+    if responses := message.get("tool_responses"):
+        message = message | {"tool_responses": [_cut(each, length // len(responses)) for each in responses]}
+    text = message.get("content")
+    if not isinstance(text, str) or len(text) <= length + _SHORTEST_CUT // 4:
+        return message
+    half = max(length // 2, 1)
+    return message | {"content": f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[-half:]}"}

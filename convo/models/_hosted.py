@@ -1,0 +1,108 @@
+"""The provider for any server that speaks one of OpenAI's two APIs."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+from convo.models import _vendors as vendors
+from convo.models._config_text import expand_variables
+from convo.models._endpoint import Endpoint, host_of, resolve
+from convo.models._entry import Entry
+from convo.models._prices import list_price
+from convo.models._provider import Answer, TextSink
+from convo.models._replies import offered_names, regular_response
+from convo.models._structured import with_schema
+from convo.models._wire import Dialect, to_wire
+from convo.runtime._errors import ConfigError
+from convo.runtime._messages import MessageDict
+
+_ONLY_ON_RESPONSES = re.compile(r"-pro\b|codex|deep-research|computer-use")
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+
+
+class HostedProvider:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self._endpoint: Endpoint | None = None
+        self._use_responses = (entry.api_type or "").lower() == "responses"
+        self._model: str = expand_variables(entry.model)
+
+    @property
+    def name(self) -> str:
+        endpoint = self._endpoint_or_none()
+        return endpoint.vendor.name if endpoint else self.entry.api_type or "openai"
+
+    @property
+    def label(self) -> str:
+        endpoint = self._endpoint_or_none()
+        place = endpoint.host if endpoint else host_of(self.entry.base_url or "") or self.name
+        return f"{self._model or 'an entry'} at {place}"
+
+    @property
+    def identity(self) -> Hashable:
+        return self._endpoint_or_none(), self._model
+
+    async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        endpoint = self._endpoint = self._endpoint or resolve(self.entry)
+        if not (self._model or self.entry.azure_deployment):
+            raise ConfigError("no model is named; add 'model' to the entry")
+        try:
+            response = await self._ask(endpoint, messages, sink)
+        except Exception as error:
+            if not self._learn_from(error, endpoint):
+                raise
+            response = await self._ask(endpoint, messages, sink)
+        if self.entry.price is not None:
+            return Answer(response)
+        return Answer(response, list_price((response["model"], self.entry.model), endpoint.base_url, response["usage"]))
+
+    async def _ask(self, endpoint: Endpoint, messages: list[MessageDict], sink: TextSink | None) -> dict[str, Any]:
+        from convo.models import _chat_completions, _responses
+
+        vendor, entry = endpoint.vendor, self.entry
+        options, messages = with_schema(entry.request_options(), messages, vendor)
+        options["model"] = self._deployment() if vendor is vendors.AZURE else self._model
+        responses = self._use_responses or (vendor is vendors.OPENAI and needs_responses_api(options))
+        dialect = Dialect(
+            provider=f"{endpoint.host}/responses" if responses else endpoint.host,
+            names=not responses and (vendor.reads_names if entry.send_names is None else entry.send_names),
+            system_role=entry.system_role,
+            alternate_roles=entry.alternate_roles,
+            empty_text=vendor.takes_empty_text,
+        )
+        api = _responses if responses else _chat_completions
+        response: dict[str, Any] = await api.ask(endpoint, entry, options, to_wire(messages, dialect), sink)
+        return regular_response(response, self._model, messages, offered_names(options), dialect.provider)
+
+    def _deployment(self) -> str:
+        # Azure has always called this one family without its dot.
+        return self.entry.azure_deployment or self._model.replace("gpt-3.5", "gpt-35")
+
+    def _learn_from(self, error: Exception, endpoint: Endpoint) -> bool:
+        """Whether the refusal showed how to ask instead."""
+        status = getattr(error, "status_code", None)
+        if status in (400, 404) and not self._use_responses and "v1/responses" in str(error):
+            self._use_responses = True
+            return True
+        if endpoint.vendor is vendors.AZURE and getattr(error, "code", None) == "DeploymentNotFound":
+            # AutoGen strips dots, so its users named their deployments without them.
+            dotted, self._model = self._model, self._model.replace(".", "")
+            return dotted != self._model
+        return False
+
+    def _endpoint_or_none(self) -> Endpoint | None:
+        try:
+            self._endpoint = self._endpoint or resolve(self.entry)
+        except ConfigError:
+            return None
+        return self._endpoint
+
+
+def needs_responses_api(options: dict[str, Any]) -> bool:
+    """From GPT-5.4 on, Chat Completions refuses tools while the model reasons; from 5.6 it reasons by default."""
+    if _ONLY_ON_RESPONSES.search(options["model"]):
+        return True
+    found, effort = _GPT_VERSION.match(options["model"]), options.get("reasoning_effort")
+    if not found or effort == "none" or not (options.get("tools") or options.get("functions")):
+        return False
+    return (int(found[1]), int(found[2] or 0)) >= ((5, 4) if effort else (5, 6))

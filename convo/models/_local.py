@@ -1,0 +1,56 @@
+"""The provider for the embedded model."""
+
+from collections.abc import Hashable
+from functools import partial
+
+from convo.models import _embedded
+from convo.models._entry import Entry
+from convo.models._provider import Answer, TextSink
+from convo.models._structured import schema_class, with_schema_in_prompt
+from convo.models._wire import Dialect, to_wire
+from convo.runtime._drive import blocking
+from convo.runtime._messages import MessageDict, content_text
+
+_DIALECT = Dialect(names=False)
+
+
+class LocalProvider:
+    """The model is too small to call tools, so it is not offered any."""
+
+    name = "local"
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.label = entry.model or _embedded.MODEL
+
+    @property
+    def identity(self) -> Hashable:
+        return self.name, self.label
+
+    async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        options = self.entry.request_options()
+        if kind := schema_class(options.get("response_format")):
+            messages = with_schema_in_prompt(kind, messages)
+        stop = options.get("stop", ())
+        generate = partial(
+            _embedded.generate,
+            self.label,
+            [_turn(message) for message in to_wire(messages, _DIALECT)],
+            max_tokens=options.get("max_tokens") or options.get("max_completion_tokens"),
+            temperature=options.get("temperature", 0),
+            top_p=options.get("top_p"),
+            seed=options.get("seed"),
+            stop=[stop] if isinstance(stop, str) else stop,
+            on_text=sink.write if sink else None,
+        )
+        made = await blocking(generate, cancellable=True)
+        message = {"role": "assistant", "content": made.text}
+        usage = {"prompt_tokens": made.prompt_tokens, "completion_tokens": made.completion_tokens}
+        usage["total_tokens"] = sum(usage.values())
+        choices = [{"index": 0, "message": message, "finish_reason": made.finish_reason}]
+        return Answer({"model": self.label, "choices": choices, "usage": usage}, cost=0)
+
+
+def _turn(message: MessageDict) -> dict[str, str]:
+    role = message["role"] if message["role"] in ("system", "assistant") else "user"
+    return {"role": role, "content": content_text(message["content"])}

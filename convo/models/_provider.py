@@ -1,0 +1,41 @@
+"""What the fallback loop asks of anything that can answer."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from convo.models._entry import Entry
+from convo.runtime._messages import MessageDict
+
+
+class TextSink(Protocol):
+    def write(self, text: str) -> None: ...
+
+    def abandon(self) -> None:
+        """What was written so far belongs to an attempt that failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    response: dict[str, Any]  # in the shape of a Chat Completions response
+    cost: float | None = None  # None leaves it to the price list
+    native: Any = None  # the object that a custom client returned
+
+
+class Provider(Protocol):
+    entry: Entry
+
+    @property
+    def name(self) -> str:
+        """The vendor, as events report it."""
+
+    @property
+    def label(self) -> str:
+        """How an error names this entry."""
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for providers that fail and recover together."""
+
+    async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        """Ask once. Text goes to `sink`, if there is one, as it arrives."""

@@ -1,0 +1,257 @@
+"""`OpenAIWrapper`: a config list that can be called."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from convo.io._transcript import LiveReply, is_silent, say
+from convo.models import _vendors as vendors
+from convo.models._caching import first_message
+from convo.models._calls import Call
+from convo.models._config_lists import NoMatches
+from convo.models._custom import CustomProvider, plain_message
+from convo.models._entry import Entry, parse_entry
+from convo.models._fallback import Request, Route
+from convo.models._hosted import HostedProvider
+from convo.models._provider import Provider
+from convo.models._wire import Dialect, to_wire
+from convo.runtime._chat import current_chat
+from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
+from convo.runtime._effects import Completion
+from convo.runtime._errors import ConfigError, MisuseError
+from convo.runtime._events import TokenDelta, anyone_listening, emit
+from convo.runtime._messages import MessageDict, as_dict, has_calls
+from convo.runtime._usage import Ledger, UsageSummary
+
+
+class OpenAIWrapper:
+    """Calls the first entry of a config list that answers. Other keywords apply to every entry that lacks them."""
+
+    def __init__(self, *, config_list: Sequence[Mapping[str, Any]] | None = None, **base_config: Any) -> None:
+        self._ledger = Ledger()
+        self._model_clients: dict[int, Any] = {}
+        self._registrations: dict[str, int] = {}
+        self._configure({"config_list": config_list, **base_config})
+
+    @property
+    def total_usage_summary(self) -> UsageSummary | None:
+        return self._ledger.total
+
+    @property
+    def actual_usage_summary(self) -> UsageSummary | None:
+        """Usage without the replies that came from a cache."""
+        return self._ledger.actual
+
+    def register_model_client(self, model_client_cls: type[Any], **kwargs: Any) -> None:
+        """Build the client of each entry whose `model_client_cls` is this class's name."""
+        name = model_client_cls.__name__
+        named = [index for index, entry in enumerate(self._entries) if entry.model_client_cls == name]
+        if not named:
+            raise ConfigError(f'No config entry asks for {name}. Add "model_client_cls": "{name}" to one.')
+        # A program may register once for each such entry, in order, to give each its own kwargs.
+        earlier = self._registrations.get(name, 0)
+        for index in named[earlier:] or named:
+            self._model_clients[index] = model_client_cls(dict(self._config_list[index]), **kwargs)
+        self._registrations[name] = earlier + 1
+        self._routes.clear()
+
+    def create(self, **config: Any) -> Any:
+        """Ask a model. The response has `choices`, `usage`, `cost` and `config_id`, the entry that answered."""
+        return run_sync(self._create(config))
+
+    async def a_create(self, **config: Any) -> Any:
+        return await run_async(self._create(config))
+
+    @classmethod
+    def extract_text_or_completion_object(cls, response: Any) -> list[Any]:
+        """For each choice, its text, or the whole message if it calls a tool."""
+        return list(getattr(response, "message_retrieval_function", _retrieve)(response))
+
+    @classmethod
+    def instantiate(
+        cls,
+        template: str | Callable[[Any], str] | None,
+        context: Mapping[str, Any] | None = None,
+        allow_format_str_template: bool | None = False,
+    ) -> str | None:
+        if callable(template):
+            return template(context)
+        return template.format(**context) if template and context and allow_format_str_template else template
+
+    def print_usage_summary(self, mode: str | Sequence[str] = ("actual", "total")) -> None:
+        modes = [mode] if isinstance(mode, str) else list(mode)
+        summaries = {"actual": ("excluding", self._ledger.actual), "total": ("including", self._ledger.total)}
+        if not modes or not set(modes) <= summaries.keys():
+            raise ValueError(f"mode is 'actual', 'total' or a list of both, not {mode!r}.")
+        for cached, summary in (summaries[each] for each in modes):
+            rows: UsageSummary = dict(summary or {"total_cost": 0})
+            say(f"Usage {cached} cached replies. Total cost: {round(rows.pop('total_cost'), 5)}")
+            for model, row in rows.items():
+                say(f"* {model}: " + ", ".join(f"{column}: {round(value, 5)}" for column, value in row.items()))
+
+    def clear_usage_summary(self) -> None:
+        self._ledger.total = self._ledger.actual = None
+
+    def _configure(self, llm_config: Mapping[str, Any]) -> None:
+        """Take new settings, and keep the usage and the custom clients."""
+        shared = dict(llm_config)
+        listed = shared.pop("config_list", None)
+        if isinstance(listed, NoMatches):
+            raise ConfigError(listed.reason)
+        listed = [listed] if isinstance(listed, Mapping) else listed
+        if not isinstance(listed, list | tuple | None) or not all(isinstance(each, Mapping) for each in listed or ()):
+            raise ConfigError(
+                "config_list must be a list of dicts. To load one from a file, use config_list_from_json."
+            )
+        self._config_list = [{**shared, **entry} for entry in listed or [{}]]
+        self._entries = self._parse({}, {})
+        self._routes: dict[str, list[Route]] = {}
+
+    def _parse(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Entry]:
+        several = len(self._config_list) > 1
+        return [
+            parse_entry(
+                {**defaults, **settings, **overrides}, f"config_list entry {number}" if several else "llm_config"
+            )
+            for number, settings in enumerate(self._config_list, 1)
+        ]
+
+    def _routes_for(self, entries: Sequence[Entry]) -> list[Route]:
+        return [Route(index, self._provider(index, entry)) for index, entry in enumerate(entries)]
+
+    def _routes_with(self, **overrides: Any) -> list[Route]:
+        """Routes are kept, since they remember what each server refuses."""
+        key = repr(overrides) if overrides else ""
+        if key not in self._routes:
+            self._routes[key] = self._routes_for(self._parse({}, overrides) if overrides else self._entries)
+        return self._routes[key]
+
+    def _provider(self, index: int, entry: Entry) -> Provider:
+        if entry.is_custom:
+            client = self._model_clients.get(index, entry.model_client)
+            if client is None:
+                name = entry.model_client_cls
+                raise UnregisteredClient(f"The config asks for {name}. Call register_model_client({name}) first.")
+            return CustomProvider(entry, client)
+        if (entry.api_type or "").lower() == vendors.EMBEDDED.name:
+            from convo.models._local import LocalProvider
+
+            return LocalProvider(entry)
+        return HostedProvider(entry)
+
+    async def _complete(
+        self,
+        routes: Sequence[Route],
+        messages: list[MessageDict],
+        *,
+        agent: Any = None,
+        cache: Any = None,
+        live: LiveReply | None = None,
+    ) -> tuple[Completion, Any]:
+        """The reply as plain data, and a custom client's own response. The SDK's objects are slow to build."""
+        if cache is None and (chat := current_chat()):
+            cache = chat.cache
+        call = Call(routes, cache, self._ledger)
+        request = Request(_filled_in(messages, routes[0].provider.entry), agent, _Tokens(agent, live))
+        try:
+            return await call.make(request), call.native
+        finally:
+            if live:
+                live.finish()
+
+    async def _create(self, config: dict[str, Any]) -> Any:
+        agent, cache, prompt = config.pop("agent", None), config.pop("cache", None), config.pop("prompt", None)
+        messages = config.pop("messages", None) or ([{"role": "user", "content": prompt}] if prompt else None)
+        if not messages:
+            raise MisuseError('create needs messages, such as [{"role": "user", "content": "Hello"}].')
+        messages = [each.model_dump() if hasattr(each, "model_dump") else as_dict(each) for each in messages]
+        routes = self._routes_for(self._parse(config, {})) if config else self._routes_with()
+        while True:
+            live = None if is_silent(agent) else LiveReply()
+            completion, native = await self._complete(routes, messages, agent=agent, cache=cache, live=live)
+            route = next(each for each in routes if each.index == completion["entry"])
+            response, entry = _response_object(completion, route.provider, native), route.provider.entry
+            passed = entry.filter_func is None or entry.filter_func(context=entry.context, response=response)
+            routes = [each for each in routes if each.index > route.index]
+            if passed or not routes:
+                _attach(response, pass_filter=bool(passed))
+                return response
+
+
+async def ask(
+    client: Any,
+    messages: list[MessageDict],
+    *,
+    agent: Any,
+    cache: Any = None,
+    live: LiveReply | None = None,
+    **overrides: Any,
+) -> MessageDict:
+    """The model's message, for agents. A client that a program has subclassed or patched is asked through `create`."""
+    if not is_replaced(client, OpenAIWrapper, "create") and not any(entry.filter_func for entry in client._entries):
+        routes = client._routes_with(**overrides)
+        completion, _ = await client._complete(routes, messages, agent=agent, cache=cache, live=live)
+        return dict(first_message(completion))
+    offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
+    wire = to_wire(messages, Dialect())
+    response = await blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
+    return plain_message(client.extract_text_or_completion_object(response)[0])
+
+
+class UnregisteredClient(ConfigError, RuntimeError):
+    pass
+
+
+class _Tokens:
+    """Passes streamed text on to the transcript and to the events."""
+
+    def __init__(self, agent: Any, live: LiveReply | None) -> None:
+        self._agent = agent
+        self._live = live
+
+    def write(self, text: str) -> None:
+        if self._live:
+            self._live.write(text)
+        if anyone_listening():
+            emit(TokenDelta(agent=self._agent, text=text))
+
+    def abandon(self) -> None:
+        if self._live:
+            self._live.abandon()
+
+
+def _filled_in(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
+    """Messages may be templates, filled from the `context` of the call or of the last message."""
+    context = entry.context or (messages[-1].get("context") if messages else None)
+    if not context:
+        return messages
+    return [
+        each | {"content": OpenAIWrapper.instantiate(each["content"], context, entry.allow_format_str_template)}
+        if isinstance(each.get("content"), str) or callable(each.get("content"))
+        else each
+        for each in messages
+    ]
+
+
+def _response_object(completion: Completion, provider: Provider, native: Any) -> Any:
+    if native is not None and isinstance(provider, CustomProvider):
+        response, retrieve = native, provider.client.message_retrieval
+    else:
+        from openai.types.chat import ChatCompletion
+
+        response, retrieve = ChatCompletion.construct(**{"object": "chat.completion", **completion["response"]}), None
+    _attach(response, cost=completion["usage"]["cost"], config_id=completion["entry"])
+    if retrieve:
+        _attach(response, message_retrieval_function=retrieve)
+    return response
+
+
+def _attach(response: Any, **attributes: Any) -> None:
+    with suppress(AttributeError, ValueError):  # a custom client's response may be closed to additions
+        for name, value in attributes.items():
+            setattr(response, name, value)
+
+
+def _retrieve(response: Any) -> list[Any]:
+    messages = [choice.message for choice in response.choices]
+    return [message if has_calls(vars(message)) else message.content for message in messages]

@@ -1,3 +1,128 @@
-"""Agents that solve tasks by talking and running code."""
+"""Agents that solve tasks by talking and running code. Each name is imported when it is first used."""
+
+from typing import TYPE_CHECKING
+
+from convo.runtime._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from convo.agents._assistant import AssistantAgent
+    from convo.agents._chat_lists import a_initiate_chats, initiate_chats
+    from convo.agents._conversable import ConversableAgent
+    from convo.agents._model_user import gather_usage_summary
+    from convo.agents._protocols import Agent
+    from convo.agents._result import ChatResult
+    from convo.agents._tool_user import register_function
+    from convo.agents._user_proxy import UserProxyAgent
+    from convo.cache import Cache
+    from convo.code_utils import DEFAULT_MODEL, FAST_MODEL
+    from convo.exception_utils import (
+        AgentNameConflict,
+        InvalidCarryOverType,
+        NoEligibleSpeaker,
+        SenderRequired,
+        UndefinedNextAgent,
+    )
+    from convo.groupchat._group import GroupChat
+    from convo.groupchat._manager import GroupChatManager
+    from convo.models._config_lists import config_list_from_json, default_config, filter_config
+    from convo.models._custom import ModelClient
+    from convo.models._key_files import (
+        config_list_from_dotenv,
+        config_list_from_models,
+        config_list_gpt4_gpt35,
+        config_list_openai_aoai,
+        get_config_list,
+    )
+    from convo.models._wrapper import OpenAIWrapper
+    from convo.runtime._errors import ConfigError, ConvoError, ExecutorError, LimitError, MissingExtraError, ModelError
+    from convo.runtime._events import register_event_callback
+    from convo.runtime._limits import limits
+    from convo.tools import Tool
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "FAST_MODEL",
+    "Agent",
+    "AgentNameConflict",
+    "AssistantAgent",
+    "Cache",
+    "ChatResult",
+    "ConfigError",
+    "ConversableAgent",
+    "ConvoError",
+    "ExecutorError",
+    "GroupChat",
+    "GroupChatManager",
+    "InvalidCarryOverType",
+    "LimitError",
+    "MissingExtraError",
+    "ModelClient",
+    "ModelError",
+    "NoEligibleSpeaker",
+    "OpenAIWrapper",
+    "SenderRequired",
+    "Tool",
+    "UndefinedNextAgent",
+    "UserProxyAgent",
+    "a_initiate_chats",
+    "config_list_from_dotenv",
+    "config_list_from_json",
+    "config_list_from_models",
+    "config_list_gpt4_gpt35",
+    "config_list_openai_aoai",
+    "default_config",
+    "filter_config",
+    "gather_usage_summary",
+    "get_config_list",
+    "initiate_chats",
+    "limits",
+    "register_event_callback",
+    "register_function",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "AssistantAgent": "convo.agents._assistant",
+            "initiate_chats": "convo.agents._chat_lists",
+            "a_initiate_chats": "convo.agents._chat_lists",
+            "ConversableAgent": "convo.agents._conversable",
+            "gather_usage_summary": "convo.agents._model_user",
+            "Agent": "convo.agents._protocols",
+            "ChatResult": "convo.agents._result",
+            "register_function": "convo.agents._tool_user",
+            "UserProxyAgent": "convo.agents._user_proxy",
+            "Cache": "convo.cache",
+            "DEFAULT_MODEL": "convo.code_utils",
+            "FAST_MODEL": "convo.code_utils",
+            "AgentNameConflict": "convo.exception_utils",
+            "InvalidCarryOverType": "convo.exception_utils",
+            "NoEligibleSpeaker": "convo.exception_utils",
+            "SenderRequired": "convo.exception_utils",
+            "UndefinedNextAgent": "convo.exception_utils",
+            "GroupChat": "convo.groupchat._group",
+            "GroupChatManager": "convo.groupchat._manager",
+            "config_list_from_json": "convo.models._config_lists",
+            "default_config": "convo.models._config_lists",
+            "filter_config": "convo.models._config_lists",
+            "ModelClient": "convo.models._custom",
+            "config_list_from_dotenv": "convo.models._key_files",
+            "config_list_from_models": "convo.models._key_files",
+            "config_list_gpt4_gpt35": "convo.models._key_files",
+            "config_list_openai_aoai": "convo.models._key_files",
+            "get_config_list": "convo.models._key_files",
+            "OpenAIWrapper": "convo.models._wrapper",
+            "ConfigError": "convo.runtime._errors",
+            "ConvoError": "convo.runtime._errors",
+            "ExecutorError": "convo.runtime._errors",
+            "LimitError": "convo.runtime._errors",
+            "MissingExtraError": "convo.runtime._errors",
+            "ModelError": "convo.runtime._errors",
+            "register_event_callback": "convo.runtime._events",
+            "limits": "convo.runtime._limits",
+            "Tool": "convo.tools",
+        },
+    )

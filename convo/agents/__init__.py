@@ -1,0 +1,1 @@
+"""`ConversableAgent` and its kin. The public names are in `convo` and `convo.agentchat`."""

@@ -1,0 +1,124 @@
+"""Chats made of chats: a list run in order, a graph run side by side, and a list that answers for an agent."""
+
+import graphlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from convo.agents._reply_functions import Verdict
+from convo.agents._result import ChatResult
+from convo.agents._summary import check_summary_method
+from convo.io._transcript import say
+from convo.runtime._drive import call_method, gather, is_sync, run_async, run_sync, settle
+from convo.runtime._errors import MisuseError
+from convo.runtime._messages import MessageDict
+
+ChatQueue = Sequence[Mapping[str, Any]]
+
+_EXCLUDED = "finished_chat_indexes_to_exclude_from_carryover"
+_BANNER = "*" * 80
+
+
+def initiate_chats(chat_queue: ChatQueue) -> list[ChatResult]:
+    """Run chats in order. Each entry has `sender`, `recipient` and keywords of `initiate_chat`.
+
+    The summaries of earlier chats are added to each one's carryover.
+    """
+    return run_sync(in_order(chat_queue))
+
+
+async def a_initiate_chats(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
+    """Run chats side by side. Each has a `chat_id`, and waits for the summaries of its `prerequisites`."""
+    return await run_async(as_graph(chat_queue))
+
+
+def with_sender(chat_queue: ChatQueue, sender: Any) -> list[dict[str, Any]]:
+    return [{**chat, "sender": chat.get("sender") or sender} for chat in chat_queue]
+
+
+async def in_order(chat_queue: ChatQueue) -> list[ChatResult]:
+    _check(chat_queue)
+    results: list[ChatResult] = []
+    for chat in chat_queue:
+        results.append(await _run(chat, dict(enumerate(results))))
+    return results
+
+
+async def as_graph(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
+    import asyncio
+
+    _check(chat_queue)
+    needs = _prerequisites(chat_queue)
+    finished = {chat_id: asyncio.Event() for chat_id in needs}
+    results: dict[Any, ChatResult] = {}
+    # Two agents have one history, so their chats with each other take turns.
+    turns = {frozenset((chat["sender"], chat["recipient"])): asyncio.Lock() for chat in chat_queue}
+
+    async def run(chat: Mapping[str, Any]) -> None:
+        chat_id = chat["chat_id"]
+        for earlier in needs[chat_id]:
+            await finished[earlier].wait()
+        async with turns[frozenset((chat["sender"], chat["recipient"]))]:
+            results[chat_id] = await _run(chat, {earlier: results[earlier] for earlier in needs[chat_id]})
+        finished[chat_id].set()
+
+    await gather([partial(run, chat) for chat in chat_queue])
+    return {chat_id: results[chat_id] for chat_id in needs}
+
+
+async def nested_reply(
+    chat_queue: ChatQueue, use_graph: bool, agent: Any, messages: list[MessageDict], sender: Any, config: Any
+) -> Verdict:
+    """Answer with the summary of the last nested chat. The first one opens, by default, with the message received."""
+    chats = []
+    for position, chat in enumerate(with_sender(chat_queue, agent)):
+        message = chat.get("message")
+        if callable(message):
+            message = await settle(message(agent, messages, sender, config))
+        elif message is None and position == 0:
+            content = messages[-1].get("content")
+            message = {"content": content} if isinstance(content, list) else content
+        if message:
+            chats.append(chat | {"message": message})
+    if not chats:
+        return True, None
+    if use_graph and not is_sync():
+        return True, (await as_graph(chats))[chats[-1]["chat_id"]].summary
+    return True, (await in_order(chats))[-1].summary
+
+
+def check_ids(chat_queue: ChatQueue) -> None:
+    ids = [chat.get("chat_id") for chat in chat_queue]
+    if None in ids or len(set(ids)) < len(ids):
+        raise ValueError(f"Each async chat needs a chat_id of its own; these have {ids}.")
+
+
+def _check(chat_queue: ChatQueue) -> None:
+    for number, chat in enumerate(chat_queue, 1):
+        if missing := [key for key in ("sender", "recipient") if chat.get(key) is None]:
+            raise MisuseError(f"Chat {number} in the queue needs a {missing[0]}.")
+        check_summary_method(chat.get("summary_method"), chat["sender"], chat["recipient"])
+
+
+def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:
+    check_ids(chat_queue)
+    needs = {chat["chat_id"]: list(chat.get("prerequisites") or ()) for chat in chat_queue}
+    if unknown := [earlier for wanted in needs.values() for earlier in wanted if earlier not in needs]:
+        raise ValueError(f"prerequisites names the chat {unknown[0]!r}, but the chat ids are {list(needs)}.")
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        raise ValueError(f"These chats wait for each other: {error.args[1]}. Remove a prerequisite.") from None
+    return needs
+
+
+async def _run(chat: Mapping[str, Any], earlier: Mapping[Any, ChatResult]) -> ChatResult:
+    own = chat.get("carryover") or []
+    summaries = [result.summary for key, result in earlier.items() if key not in chat.get(_EXCLUDED, ())]
+    carryover = [*([own] if isinstance(own, str) else own), *summaries]
+    if not chat.get("silent"):
+        detail = f"\nMessage:\n{chat.get('message')}\nCarryover:\n{carryover}" if chat.get("verbose") else ""
+        say(f"\n{_BANNER}\nStarting a new chat....{detail}\n\n{_BANNER}", "blue")
+    result: ChatResult = await call_method(chat["sender"], "initiate_chat", **{**chat, "carryover": carryover})
+    result.chat_id = chat.get("chat_id")
+    return result

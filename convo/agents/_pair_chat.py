@@ -1,0 +1,132 @@
+"""One chat from its opening message to its result."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from convo.agents import _human_reply
+from convo.agents._result import ChatResult
+from convo.agents._stop_word import is_stop_word
+from convo.agents._summary import SummaryMethod, check_summary_method, summarise
+from convo.exception_utils import InvalidCarryOverType
+from convo.runtime._chat import Chat, open_chat
+from convo.runtime._drive import call_method, is_sync, settle
+from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
+from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain
+from convo.runtime._turns import pass_on
+from convo.runtime._usage import add_up, cost_report, total_tokens
+
+if TYPE_CHECKING:
+    from convo.agents._conversable import ConversableAgent
+
+Opening = str | MessageDict | Callable[..., Any] | None
+
+_CARRYOVER_HEADING = "\nContext: \n"
+
+
+@dataclass(frozen=True, slots=True)
+class ChatOptions:
+    clear_history: bool
+    silent: bool | None
+    cache: Any
+    max_turns: int | None
+    summary_method: SummaryMethod
+    summary_args: Mapping[str, Any] | None
+    message: Opening
+    context: dict[str, Any]
+
+
+async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> ChatResult:
+    _check(sender, recipient, options)
+    with open_chat(silent=bool(options.silent), cache=options.cache) as chat:
+        if anyone_listening():
+            emit(ChatStarted(agent=sender, recipient=recipient.name, parent_id=chat.parent.id if chat.parent else None))
+        try:
+            result = await _converse(sender, recipient, options, chat)
+        except BaseException as error:
+            _announce_end(sender, chat, stop_reason=None, error=type(error).__name__)
+            raise
+        _announce_end(sender, chat, stop_reason=result.stop_reason, error=None, summary=result.summary)
+        return result
+
+
+async def opening_message(agent: "ConversableAgent", message: Reply, context: Mapping[str, Any]) -> Reply:
+    if message is None:
+        message = await _human_reply.ask(agent, ">")
+    if message is None or not (carryover := context.get("carryover")):
+        return message
+    if not isinstance(carryover, str | list):
+        raise InvalidCarryOverType
+    items = [carryover] if isinstance(carryover, str) else carryover
+    texts = (content_text(item.get("content", item) if isinstance(item, dict) else item) for item in items)
+    addition = _CARRYOVER_HEADING + "\n".join(texts)
+    if isinstance(message, str):
+        return message + addition
+    if isinstance(content := message.get("content"), list):
+        return message | {"content": [{"type": "text", "text": addition}, *content]}
+    return message | {"content": content + addition} if isinstance(content, str) else message
+
+
+def _check(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> None:
+    if not hasattr(recipient, "receive"):
+        raise TypeError(f"recipient must be an agent, not a {type(recipient).__name__}. Pass the text as message=...")
+    check_summary_method(options.summary_method, sender, recipient)
+    if not is_sync():
+        return
+    for agent in (sender, recipient, *(recipient._members() if hasattr(recipient, "_members") else ())):
+        if waiting := [each.function for each in getattr(agent, "_reply_functions", ()) if each.needs_async_chat]:
+            raise RuntimeError(
+                f"{agent.name} has the async reply function {getattr(waiting[0], '__name__', waiting[0])}. "
+                "Use a_initiate_chat, or register it with ignore_async_in_sync_chat=True."
+            )
+
+
+async def _converse(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> ChatResult:
+    if options.clear_history:
+        sender._human_input = []
+    # The opening is made first, so that a mistake in it does not cost the agents their history.
+    if callable(options.message):
+        opening = await settle(options.message(sender, recipient, options.context))
+    else:
+        opening = await call_method(sender, "generate_init_message", options.message, **options.context)
+    for agent, peer in ((sender, recipient), (recipient, sender)):
+        if hasattr(agent, "_prepare_chat"):
+            agent._prepare_chat(peer, options.clear_history, reply_at_receive=options.max_turns is None)
+    if opening is None:
+        chat.stop_reason = "no_reply" if callable(options.message) else "no_human"
+    elif options.max_turns is None:
+        await pass_on(None, sender, opening, recipient, options.silent)
+    else:
+        await _take_turns(sender, recipient, opening, options, chat)
+    stop_reason = chat.stop_reason or "no_reply"
+    said = (
+        recipient._record_for(sender) if hasattr(recipient, "_record_for") else sender._histories.with_peer(recipient)
+    )
+    history = copy_plain(said)
+    summary = await summarise(sender, recipient, options.summary_method, options.summary_args or {}, history)
+    return ChatResult(None, history, summary, cost_report([chat.ledger]), list(sender._human_input), stop_reason)
+
+
+async def _take_turns(
+    sender: "ConversableAgent", recipient: Any, message: Reply, options: ChatOptions, chat: Chat
+) -> None:
+    for turn in range(options.max_turns or 0):
+        if turn:
+            chat.stop_reason = None
+            history = sender._histories.with_peer(recipient)
+            message = await call_method(sender, "generate_reply", messages=history, sender=recipient)
+        if message is None:
+            return
+        await call_method(sender, "send", message, recipient, request_reply=True, silent=options.silent)
+        if chat.stop_reason not in (None, "max_round"):  # each turn with a group is a whole run of that group
+            return
+    history = sender._histories.with_peer(recipient)
+    # A user's own predicate is not consulted, since it may count its calls.
+    finished = sender._is_termination_msg is is_stop_word and _human_reply.ends_chat(sender, history, recipient)
+    chat.stop_reason = "terminated" if finished else chat.stop_reason or "max_turns"
+
+
+def _announce_end(sender: "ConversableAgent", chat: Chat, **outcome: Any) -> None:
+    if anyone_listening():
+        usage = add_up([chat.ledger.total])
+        emit(ChatFinished(agent=sender, total_tokens=total_tokens(usage), cost=usage["total_cost"], **outcome))

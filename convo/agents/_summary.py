@@ -1,0 +1,53 @@
+"""The ways to sum up a chat."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from convo.agents._stop_word import conclusion
+from convo.runtime._drive import settle
+from convo.runtime._errors import MisuseError
+from convo.runtime._messages import MessageDict, content_text
+
+if TYPE_CHECKING:
+    from convo.agents._conversable import ConversableAgent
+
+SummaryMethod = str | Callable[..., Any] | None
+
+REFLECTION = "reflection_with_llm"
+SUMMARY_PROMPT = "State the outcome of the conversation above, with the facts that it reached. Leave out any preamble."
+
+
+def check_summary_method(method: SummaryMethod, sender: Any, recipient: Any) -> None:
+    """Before the chat, so that a mistake costs nothing."""
+    if method not in ("last_msg", REFLECTION, None) and not callable(method):
+        raise MisuseError(f"summary_method is 'last_msg', '{REFLECTION}', a function or None, not {method!r}.")
+    if method == REFLECTION and not _summariser(sender, recipient):
+        raise MisuseError(f"summary_method '{REFLECTION}' needs one of the two agents to have an llm_config.")
+
+
+async def summarise(
+    sender: "ConversableAgent", recipient: Any, method: SummaryMethod, args: Mapping[str, Any], said: list[MessageDict]
+) -> Any:
+    if callable(method):
+        return await settle(method(sender, recipient, dict(args)))
+    if method != REFLECTION:
+        return conclusion(said) if method else ""
+    prompt = args.get("summary_prompt") or sender.DEFAULT_SUMMARY_PROMPT
+    if not isinstance(prompt, str) or not isinstance(role := args.get("summary_role") or "system", str):
+        raise ValueError("summary_prompt and summary_role must be strings.")
+    messages = recipient.chat_messages_for_summary(sender) if hasattr(recipient, "chat_messages_for_summary") else said
+    request = [*messages, {"role": role, "content": prompt}]
+    return await plain_answer(_summariser(sender, recipient), request, args.get("cache")) or conclusion(said)
+
+
+async def plain_answer(agent: Any, messages: list[MessageDict], cache: Any = None, client: Any = None) -> str:
+    """Text from an agent's model, for the engine's own use: not streamed, and bound to no reply format."""
+    from convo.models._wrapper import ask
+
+    cache = agent.client_cache if cache is None else cache
+    message = await ask(client or agent.client, messages, agent=agent, cache=cache, response_format=None, stream=False)
+    return content_text(message.get("content"))
+
+
+def _summariser(sender: Any, recipient: Any) -> Any:
+    return next((agent for agent in (recipient, sender) if getattr(agent, "client", None)), None)

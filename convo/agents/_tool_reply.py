@@ -1,0 +1,121 @@
+"""The reply functions that answer tool calls. Whatever goes wrong in a tool is told to the model."""
+
+import json
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from convo.agents._messaging import MessagingAgent
+from convo.agents._protocols import Agent
+from convo.agents._reply_functions import PASS, Verdict
+from convo.io._transcript import notice, say
+from convo.runtime._clip import clip
+from convo.runtime._drive import blocking, call_method, gather, is_replaced, is_sync
+from convo.runtime._effects import ToolCall, ToolOutcome
+from convo.runtime._errors import Halt
+from convo.runtime._gate import perform
+from convo.runtime._messages import MessageDict, Origin, content_text
+
+if TYPE_CHECKING:
+    from convo.agents._tool_user import ToolUser
+
+
+async def answer_tool_calls(
+    agent: "ToolUser", messages: list[MessageDict], sender: Agent | None, config: Any
+) -> Verdict:
+    calls = messages[-1].get("tool_calls") if messages else None
+    if not calls:
+        return PASS
+    functions = [call.get("function") or {} for call in calls]
+    jobs = [partial(_outcome, _owner(agent, sender, function), function) for function in functions]
+    outcomes = await gather(jobs) if _side_by_side(agent, functions) else [await job() for job in jobs]
+    responses = [
+        {**({"tool_call_id": call["id"]} if call.get("id") else {}), "role": "tool", "content": outcome["output"]}
+        for call, outcome in zip(calls, outcomes, strict=True)
+    ]
+    content = "\n\n".join(outcome["output"] for outcome in outcomes)
+    _note_handoff(agent, sender, content, outcomes)
+    return True, {"role": "tool", "tool_responses": responses, "content": content}
+
+
+async def answer_function_call(
+    agent: "ToolUser", messages: list[MessageDict], sender: Agent | None, config: Any
+) -> Verdict:
+    function = messages[-1].get("function_call") if messages else None
+    if not function:
+        return PASS
+    outcome = await _outcome(_owner(agent, sender, function), function)
+    _note_handoff(agent, sender, outcome["output"], [outcome])
+    return True, {"name": function.get("name", ""), "role": "function", "content": outcome["output"]}
+
+
+async def execute(agent: "ToolUser", function: MessageDict, verbose: bool = False) -> tuple[bool, MessageDict]:
+    from convo.tools._results import error_text, result_text
+
+    name = function.get("name", "")
+    result: MessageDict = {"name": name, "role": "function"}
+    try:
+        value = await _call(agent, name, function.get("arguments", "{}"))
+        if isinstance(value, MessagingAgent):
+            result["next_speaker"], value = value.name, f"Handing over to {value.name}."
+        succeeded, content = True, result_text(value)
+    except Halt:
+        raise
+    except (Exception, SystemExit) as error:
+        succeeded, content = False, error_text(error)
+    if verbose:
+        say(f"\nArguments: {function.get('arguments')}\nResult:\n{content}", "magenta")
+    return succeeded, result | {"content": clip(content)}
+
+
+async def _call(agent: "ToolUser", name: str, raw_arguments: Any) -> Any:
+    from convo.tools._signature import BadArguments
+
+    tool = agent._tool(name)
+    if tool is None:
+        others = f" These exist: {', '.join(agent.function_map)}." if agent.function_map else ""
+        raise LookupError(f"Function {name} not found.{others}")
+    try:
+        arguments = json.loads(raw_arguments, strict=False) if isinstance(raw_arguments, str) else raw_arguments or {}
+    except ValueError as error:
+        raise ValueError(f"{name} did not run: its arguments are cut off or are not valid JSON ({error}).") from None
+    if not isinstance(arguments, dict):
+        raise ValueError(f"{name} did not run: its arguments must be a JSON object.")
+    notice(f"EXECUTING FUNCTION {name}...", agent, "magenta")
+    try:
+        return await tool._run(arguments)
+    except BadArguments as error:
+        raise ValueError(f"{name} did not run. Correct its arguments. {error}.") from None
+
+
+async def _outcome(agent: "ToolUser", function: MessageDict) -> ToolOutcome:
+    from convo.agents._tool_user import ToolUser
+
+    async def run() -> ToolOutcome:
+        if is_replaced(agent, ToolUser, "execute_function") and not is_replaced(agent, ToolUser, "a_execute_function"):
+            # An override may be a guard, so it holds in async chats too.
+            succeeded, result = await blocking(partial(agent.execute_function, function))
+        else:
+            succeeded, result = await call_method(agent, "execute_function", function)
+        output = content_text(result.get("content"))
+        return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
+
+    return await perform(ToolCall(agent, function.get("name", ""), function.get("arguments")), run)
+
+
+def _owner(agent: "ToolUser", sender: Any, function: MessageDict) -> "ToolUser":
+    """In a group, one message may call the tools of several members. One member answers for them all."""
+    name = function.get("name", "")
+    fellows = sender._members() if name not in agent.function_map and hasattr(sender, "_members") else ()
+    return next((each for each in fellows if name in getattr(each, "function_map", ())), agent)
+
+
+def _side_by_side(agent: "ToolUser", functions: list[MessageDict]) -> bool:
+    names = [function.get("name", "") for function in functions]
+    if any(names.count(name) > 1 and getattr(agent._tool(name), "_exclusive", False) for name in set(names)):
+        return False
+    return not is_sync() if agent.parallel_tools is None else agent.parallel_tools
+
+
+def _note_handoff(agent: "ToolUser", sender: Agent | None, content: str, outcomes: list[ToolOutcome]) -> None:
+    if chosen := [outcome["next_speaker"] for outcome in outcomes if outcome["next_speaker"]]:
+        agent._note_draft(sender, content, Origin(next_speaker=chosen[-1]))

@@ -1,0 +1,1 @@
+"""Conversations among several agents. The public names are in `convo` and `convo.agentchat`."""

@@ -1,0 +1,195 @@
+"""`GroupChat`: who is in a group, what has been said, and the rules for taking turns."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from convo.agents._conversable import ConversableAgent
+from convo.agents._model_user import client_for
+from convo.agents._protocols import Agent
+from convo.exception_utils import AgentNameConflict, NoEligibleSpeaker, UndefinedNextAgent
+from convo.groupchat import _prompts, _selection
+from convo.groupchat._mentions import mentions
+from convo.groupchat._transitions import Transitions, check_graph_validity, check_shape, invert_disallowed_to_allowed
+from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
+from convo.runtime._messages import MessageDict, content_text
+
+SelectionMethod = Literal["auto", "manual", "random", "round_robin"] | Callable[..., Any]
+
+_TEMPLATES = (
+    "select_speaker_message_template",
+    "select_speaker_auto_multiple_template",
+    "select_speaker_auto_none_template",
+    "role_for_select_speaker_messages",
+)
+
+
+@dataclass
+class GroupChat:
+    """The members of a group, their conversation, and how they take turns.
+
+    `speaker_selection_method` may be `f(last_speaker, groupchat)`, giving an agent, a method's name, or None to stop.
+    `max_round` counts messages, the opening one included. `admin_name` is the member who takes over on Ctrl-C.
+    """
+
+    agents: list[Agent]
+    messages: list[MessageDict] = field(default_factory=list)
+    max_round: int = 10
+    admin_name: str = "Admin"
+    func_call_filter: bool = True
+    speaker_selection_method: SelectionMethod = "auto"
+    max_retries_for_selecting_speaker: int = 2
+    allow_repeat_speaker: bool | list[Agent] | None = None
+    allowed_or_disallowed_speaker_transitions: Transitions | None = None
+    speaker_transitions_type: Literal["allowed", "disallowed", None] = None
+    enable_clear_history: bool = False
+    send_introductions: bool = False
+    select_speaker_message_template: str = _prompts.SELECTOR
+    select_speaker_prompt_template: str | None = _prompts.ASK
+    select_speaker_auto_multiple_template: str = _prompts.ASK_AFTER_SEVERAL
+    select_speaker_auto_none_template: str = _prompts.ASK_AFTER_NONE
+    select_speaker_transform_messages: Any = None
+    select_speaker_auto_verbose: bool = False
+    select_speaker_auto_model_client_cls: Any = None
+    select_speaker_auto_llm_config: dict[str, Any] | Literal[False] | None = field(default=None, repr=False)
+    role_for_select_speaker_messages: str = "system"
+
+    DEFAULT_INTRO_MSG: ClassVar[str] = _prompts.INTRODUCTION
+
+    def __post_init__(self) -> None:
+        self._check_options()
+        self._client: Any = None
+        self._graph = self._checked_graph()
+        if self._graph is None and self.allow_repeat_speaker is None:
+            self.allow_repeat_speaker = True
+        self.select_speaker_prompt_template = self.select_speaker_prompt_template or None
+
+    @property
+    def agent_names(self) -> list[str]:
+        return [agent.name for agent in self.agents]
+
+    @property
+    def allowed_speaker_transitions_dict(self) -> Transitions:
+        return self._graph if self._graph is not None else {agent: self._successors(agent) for agent in self.agents}
+
+    @allowed_speaker_transitions_dict.setter
+    def allowed_speaker_transitions_dict(self, graph: Transitions) -> None:
+        self._graph = graph
+
+    def reset(self) -> None:
+        self.messages.clear()
+
+    def append(self, message: MessageDict, speaker: Agent) -> None:
+        if message.get("role") != "function":  # whose name is the function's
+            message["name"] = speaker.name
+        if not isinstance(message.get("content"), list):
+            message["content"] = content_text(message.get("content"))
+        self.messages.append(message)
+
+    def agent_by_name(self, name: str, recursive: bool = False, raise_on_name_conflict: bool = False) -> Agent | None:
+        found = [agent for agent in (self.nested_agents() if recursive else self.agents) if agent.name == name]
+        if raise_on_name_conflict and len(found) > 1:
+            raise AgentNameConflict(f"{len(found)} agents are named {name!r}. Give each its own name.")
+        return found[0] if found else None
+
+    def nested_agents(self) -> list[Agent]:
+        """The members, and the members of any groups among them."""
+        groups = (group for agent in self.agents if isinstance(group := getattr(agent, "groupchat", None), GroupChat))
+        return [*self.agents, *(agent for group in groups for agent in group.nested_agents())]
+
+    def next_agent(self, agent: Agent, agents: list[Agent] | None = None) -> Agent:
+        """The first of `agents` after `agent`, in the group's order."""
+        start = self.agents.index(agent) + 1 if agent in self.agents else 0
+        if agents is None or agents is self.agents:
+            return self.agents[start % len(self.agents)]
+        if not agents or not set(agents) <= set(self.agents):
+            raise UndefinedNextAgent
+        return next(each for each in self.agents[start:] + self.agents[:start] if each in agents)
+
+    def select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+        return run_sync(_selection.select(self, last_speaker, selector))
+
+    async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+        return await run_async(_selection.select(self, last_speaker, selector))
+
+    def manual_select_speaker(self, agents: list[Agent] | None = None) -> Agent | None:
+        return run_sync(_selection.ask_person(self, ConversableAgent("chair"), agents or self.agents))
+
+    def random_select_speaker(self, agents: list[Agent] | None = None) -> Agent:
+        return random.choice(agents or self.agents)
+
+    def select_speaker_msg(self, agents: list[Agent] | None = None) -> str:
+        """The selector's system message."""
+        agents = agents or self.agents
+        return self.select_speaker_message_template.format(roles=_roles(agents), agentlist=[a.name for a in agents])
+
+    def select_speaker_prompt(self, agents: list[Agent] | None = None) -> str | None:
+        """What the selector is asked, after the conversation."""
+        template = self.select_speaker_prompt_template
+        return template.format(agentlist=[agent.name for agent in agents or self.agents]) if template else None
+
+    def introductions_msg(self, agents: list[Agent] | None = None) -> str:
+        return f"{self.DEFAULT_INTRO_MSG}\n\n{_roles(agents or self.agents)}"
+
+    def _mentioned_agents(self, message_content: Any, agents: list[Agent] | None = None) -> dict[str, int]:
+        """Subclasses with a selection of their own use this, under AutoGen's name for it."""
+        content = message_content["content"] if isinstance(message_content, dict) else message_content
+        return dict(mentions(content_text(content), [agent.name for agent in agents or self.agents]))
+
+    def _successors(self, speaker: Agent) -> list[Agent]:
+        if self._graph is not None and speaker in self.agents:
+            if speaker not in self._graph:
+                raise NoEligibleSpeaker(f"No transition leads on from {speaker.name}.")
+            return [agent for agent in self.agents if agent in self._graph[speaker]]
+        repeat = self.allow_repeat_speaker
+        if speaker in repeat if isinstance(repeat, list) else repeat is not False:
+            return self.agents
+        return [agent for agent in self.agents if agent is not speaker]
+
+    async def _ask_person(self, selector: Any, agents: list[Agent]) -> Agent | None:
+        if is_replaced(self, GroupChat, "manual_select_speaker"):
+            return await blocking(lambda: self.manual_select_speaker(agents))
+        return await _selection.ask_person(self, selector, agents)
+
+    def _selector_client(self) -> Any:
+        if self._client is None and self.select_speaker_auto_llm_config:
+            self._client = client_for(self.select_speaker_auto_llm_config)
+            classes = self.select_speaker_auto_model_client_cls or []
+            for each in classes if isinstance(classes, list) else [classes]:
+                self._client.register_model_client(each)
+        return self._client
+
+    def _check_options(self) -> None:
+        if strangers := [agent for agent in self.agents if not hasattr(agent, "receive")]:
+            raise ValueError(f"agents must be a list of agents, and it holds {strangers[0]!r}.")
+        if not isinstance(self.allow_repeat_speaker, bool | list | None):
+            raise ValueError("allow_repeat_speaker must be True, False, or a list of the agents who may.")
+        for option in _TEMPLATES:
+            if not getattr(self, option):
+                raise ValueError(f"{option} cannot be empty or None.")
+        retries = self.max_retries_for_selecting_speaker
+        if not isinstance(retries, int) or retries < 0:
+            raise ValueError(f"max_retries_for_selecting_speaker must be a whole number, 0 or more, not {retries!r}.")
+        if not isinstance(self.select_speaker_auto_verbose, bool):
+            raise ValueError("select_speaker_auto_verbose must be True or False.")
+        transforms = self.select_speaker_transform_messages
+        if transforms is not None and not hasattr(transforms, "_transform_messages"):
+            raise ValueError("select_speaker_transform_messages must be a TransformMessages, or None.")
+
+    def _checked_graph(self) -> Transitions | None:
+        graph, kind = self.allowed_or_disallowed_speaker_transitions, (self.speaker_transitions_type or "").lower()
+        if kind not in ("allowed", "disallowed") and (kind or graph is not None):
+            raise ValueError("speaker_transitions_type must be 'allowed' or 'disallowed', to say what the graph lists.")
+        if graph is None:
+            return None
+        if self.allow_repeat_speaker is not None:
+            raise ValueError("Give allow_repeat_speaker or a graph of transitions, not both: the graph covers repeats.")
+        check_shape(graph, self.agents)
+        allowed = graph if kind == "allowed" else invert_disallowed_to_allowed(graph, self.agents)
+        check_graph_validity(allowed, self.agents)
+        return allowed
+
+
+def _roles(agents: list[Agent]) -> str:
+    return "\n".join(f"{agent.name}: {content_text(agent.description)}".strip() for agent in agents)

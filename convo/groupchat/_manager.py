@@ -1,0 +1,209 @@
+"""`GroupChatManager`: the agent that one talks to in order to talk to a group."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from convo.agents._conversable import ConversableAgent, HumanInputMode
+from convo.agents._messaging import keep_latest
+from convo.agents._protocols import Agent
+from convo.agents._reply_functions import Verdict, built_in
+from convo.agents._stop_word import conclusion, satisfies
+from convo.agents._tool_user import ToolUser
+from convo.groupchat._group import GroupChat, SelectionMethod
+from convo.groupchat._rounds import Relay, Rounds
+from convo.io._transcript import say, show_message
+from convo.runtime._chat import noted_stop
+from convo.runtime._drive import run_async, run_sync
+from convo.runtime._messages import Message, MessageDict, as_prose, content_text, copy_plain
+
+Saved = list[MessageDict] | str
+Remover = str | Callable[[str], str] | None
+
+
+class GroupChatManager(ConversableAgent):
+    """Its model, if it has one, picks the speakers. As a member of another group, it speaks for its own."""
+
+    def __init__(
+        self,
+        groupchat: GroupChat,
+        name: str = "chat_manager",
+        max_consecutive_auto_reply: int | None = sys.maxsize,
+        human_input_mode: HumanInputMode = "NEVER",
+        system_message: Any = "Chairs a group of agents.",
+        silent: bool | None = False,
+        *,
+        speaker_selection_method: SelectionMethod | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            name,
+            system_message,
+            max_consecutive_auto_reply=max_consecutive_auto_reply,
+            human_input_mode=human_input_mode,
+            silent=silent or None,  # so that a silent chat is silent throughout
+            **kwargs,
+        )
+        if self.llm_config and (self.llm_config.get("tools") or self.llm_config.get("functions")):
+            raise ValueError("A manager only picks speakers. Move the tools or functions to a member's llm_config.")
+        if speaker_selection_method is not None:
+            groupchat.speaker_selection_method = speaker_selection_method
+        self._groupchat = groupchat
+        self._last_speaker: Agent | None = None
+        self._reply_functions[:0] = _RUN_CHAT
+
+    @property
+    def groupchat(self) -> GroupChat:
+        return self._groupchat
+
+    @property
+    def last_speaker(self) -> Agent | None:
+        """Who wrote the message that is being passed on."""
+        return self._last_speaker
+
+    def chat_messages_for_summary(self, agent: Agent) -> list[MessageDict]:
+        return self._groupchat.messages
+
+    def run_chat(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: GroupChat | None = None
+    ) -> Verdict:
+        return run_sync(self._run(self._messages_for(messages, sender), sender, config))
+
+    async def a_run_chat(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: GroupChat | None = None
+    ) -> Verdict:
+        return await run_async(self._run(self._messages_for(messages, sender), sender, config))
+
+    def resume(
+        self, messages: Saved, remove_termination_string: Remover = None, silent: bool | None = False
+    ) -> tuple[Any, MessageDict]:
+        """Load a saved conversation, less its last message, and return that message with its speaker.
+
+        Go on with `speaker.initiate_chat(manager, message=message, clear_history=False)`.
+        """
+        return run_sync(self._resume(messages, remove_termination_string, silent))
+
+    async def a_resume(
+        self, messages: Saved, remove_termination_string: Remover = None, silent: bool | None = False
+    ) -> tuple[Any, MessageDict]:
+        return await run_async(self._resume(messages, remove_termination_string, silent))
+
+    def messages_to_string(self, messages: list[MessageDict]) -> str:
+        return json.dumps(messages)
+
+    def messages_from_string(self, message_string: str) -> list[MessageDict]:
+        try:
+            messages: list[MessageDict] = json.loads(message_string)
+        except ValueError as error:
+            raise ValueError(f"These messages are not the JSON that messages_to_string gives: {error}.") from None
+        return messages
+
+    def clear_agents_history(self, reply: MessageDict, groupchat: GroupChat) -> str:
+        """Obey "clear history [agent] [messages to keep]" in a reply, and return the rest of the reply."""
+        names = "|".join(map(re.escape, sorted(groupchat.agent_names, key=len, reverse=True)))
+        command = rf"(?i:clear history)(?:\s+({names})(?!\w))?(?:\s+(\d+)\b)?(?:\s+({names})(?!\w))?\.?"
+        text = content_text(reply.get("content"))
+        if (found := re.search(command, text)) is None:
+            return text
+        only = groupchat.agent_by_name(found[1] or found[3] or "")
+        keep = int(found[2] or 0) or (1 if reply.get("tool_responses") else 0)  # an answer needs its call
+        say(f"Clearing the history of {only.name if only else 'every agent'}, but for {keep} messages.")
+        member: Any
+        for member in [only] if only else groupchat.agents:
+            member.clear_history(nr_messages_to_preserve=keep)
+        if only is None:
+            keep_latest(groupchat.messages, keep)
+        return " ".join(filter(None, (text[: found.start()].strip(), text[found.end() :].strip())))
+
+    def reset(self) -> None:
+        super().reset()
+        self._groupchat.reset()
+
+    def _members(self) -> list[Agent]:
+        return self._groupchat.agents
+
+    def _offered_tools(self) -> list[dict[str, Any]]:
+        members = (member for member in self._members() if isinstance(member, ToolUser))
+        # A group among the members runs no tools for this one.
+        offered = (tool for member in members for tool in ToolUser._offered_tools(member))
+        return list({tool["function"]["name"]: tool for tool in offered}.values())
+
+    def _prepare_chat(self, peer: Agent, clear_history: bool, *, reply_at_receive: bool) -> None:
+        super()._prepare_chat(peer, clear_history, reply_at_receive=reply_at_receive)
+        if clear_history:
+            self._groupchat.reset()
+        for member in self._members():
+            if member is not peer and isinstance(member, ConversableAgent):
+                member._prepare_chat(self, clear_history, reply_at_receive=reply_at_receive)
+                if clear_history:
+                    self.clear_history(member)
+
+    def _record_for(self, initiator: ConversableAgent) -> list[MessageDict]:
+        if initiator in self._members():
+            return super()._record_for(initiator)
+        records = (Message(message, self.name) for message in self._groupchat.messages)
+        return [record.view(own=record.fields.get("name") == initiator.name) for record in records]
+
+    async def _brief(self, messages: list[MessageDict]) -> None:
+        """Tell the members what was said outside the group."""
+        relay = Relay(self, self._groupchat)
+        for message in messages:
+            await relay.broadcast(message, None)
+
+    async def _run(self, messages: list[MessageDict], sender: Agent | None, config: GroupChat | None) -> Verdict:
+        group = self._groupchat if config is None else config
+        if isinstance(sender, GroupChatManager) and self in sender._members():
+            return await self._speak_for_group(messages, sender, group)
+        await Rounds(self, group).run(messages[-1], sender or self)
+        return True, None
+
+    async def _speak_for_group(
+        self, messages: list[MessageDict], outer: "GroupChatManager", group: GroupChat
+    ) -> Verdict:
+        spoken = [position for position, message in enumerate(messages) if message.get("name") == self.name]
+        *earlier, latest = as_prose(messages[spoken[-1] + 1 :] if spoken else messages) or messages[-1:]
+        await self._brief(earlier)
+        start = len(group.messages) + 1
+        author = outer.groupchat.agent_by_name(latest.get("name", ""))
+        await Rounds(self, group).run(dict(latest), outer if author is None or author in group.agents else author)
+        return True, None if noted_stop() in ("human_exit", "no_human") else conclusion(group.messages[start:]).strip()
+
+    async def _resume(self, saved: Saved, remover: Remover, silent: bool | None) -> tuple[Any, MessageDict]:
+        group = self._groupchat
+        messages = self.messages_from_string(saved) if isinstance(saved, str) else copy_plain(saved)
+        *earlier, last = self._checked_for_resume(messages)
+        if remover and isinstance(last.get("content"), str):
+            last["content"] = remover(last["content"]) if callable(remover) else last["content"].replace(remover, "")
+        if satisfies(self._is_termination_msg, last):
+            logging.getLogger("convo").warning("The last message ends the chat. Pass remove_termination_string.")
+        self.clear_history()
+        self._prepare_chat(self, True, reply_at_receive=False)
+        relay = Relay(self, group)
+        for message in earlier:
+            speaker: Any = group.agent_by_name(message.get("name", ""))
+            if speaker is not None:
+                record = Message(message, speaker.name)
+                speaker._histories.add(self, record, own=True)
+                self._histories.add(speaker, record, own=False)
+            await relay.broadcast(message, speaker)
+            group.messages.append(message)
+        speaker = group.agent_by_name(last.get("name", "")) or self
+        if not silent:
+            say(f"Resuming after {len(messages)} messages. The last one:\n")
+            show_message(last, speaker.name, self.name)
+        return speaker, last
+
+    def _checked_for_resume(self, messages: Any) -> list[MessageDict]:
+        if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+            raise ValueError("resume needs a list of one or more messages, or its JSON.")
+        known = {*self._groupchat.agent_names, self._groupchat.admin_name, self.name, None}
+        for message in messages[1:] or messages:  # the first may come from outside the group
+            if message.get("role") != "function" and message.get("name") not in known:
+                raise ValueError(f"A message is from {message['name']}, who is not in {self._groupchat.agent_names}.")
+        return messages
+
+
+_RUN_CHAT = built_in(GroupChatManager.run_chat, GroupChatManager.a_run_chat, GroupChatManager._run)

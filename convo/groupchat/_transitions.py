@@ -1,0 +1,43 @@
+"""Who may speak after whom."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from convo.agents._protocols import Agent
+
+Transitions = dict[Agent, list[Agent]]
+
+
+def has_self_loops(allowed_speaker_transitions: Mapping[Agent, Sequence[Agent]]) -> bool:
+    return any(agent in successors for agent, successors in allowed_speaker_transitions.items())
+
+
+def invert_disallowed_to_allowed(
+    disallowed_speaker_transitions_dict: Mapping[Agent, Sequence[Agent]], agents: Sequence[Agent]
+) -> Transitions:
+    barred = disallowed_speaker_transitions_dict
+    return {agent: [other for other in agents if other not in barred.get(agent, ())] for agent in agents}
+
+
+def check_graph_validity(allowed_speaker_transitions_dict: Any, agents: Sequence[Agent]) -> None:
+    """Raise `ValueError` for a graph that cannot be followed, and warn of one that looks unintended."""
+    graph = allowed_speaker_transitions_dict
+    check_shape(graph, agents)
+    reached = {successor for successors in graph.values() for successor in successors}
+    log = logging.getLogger("convo")
+    if isolated := [agent.name for agent in agents if agent not in reached and not graph.get(agent)]:
+        log.warning("These agents are isolated: no transition leads to them or from them: %s", isolated)
+    if repeated := [agent.name for agent, successors in graph.items() if len(set(successors)) < len(successors)]:
+        log.warning("These agents list duplicate successors: %s", repeated)
+
+
+def check_shape(graph: Any, agents: Sequence[Agent]) -> None:
+    if not isinstance(graph, dict) or not all(isinstance(successors, list) for successors in graph.values()):
+        raise ValueError("Speaker transitions must be a dict from each agent to a list of agents.")
+    members = set(agents)
+    for named in (*graph, *(successor for successors in graph.values() for successor in successors)):
+        if not hasattr(named, "receive"):
+            raise ValueError(f"Speaker transitions hold agents themselves, not values such as {named!r}.")
+        if named not in members:
+            raise ValueError(f"The speaker transitions name {named.name}, who is not among the agents.")

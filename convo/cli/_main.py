@@ -1,0 +1,34 @@
+"""The command group, and how it reports errors. Each command imports what it needs when it runs, so help is quick."""
+
+import sys
+
+import click
+
+import convo
+from convo.cli._run import run
+from convo.cli._terminal import one_line
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(convo.__version__, prog_name="convo")
+def commands() -> None:
+    """Agents that solve tasks by talking and running code."""
+
+
+commands.add_command(run)
+
+
+def main() -> None:
+    try:
+        commands.main(prog_name="convo", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        click.echo(f"convo: {one_line(error.format_message())}", err=True)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        click.echo("convo: interrupted.", err=True)
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,50 @@
+"""How commands speak to the person at the terminal."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from convo.runtime._errors import ConvoError
+from convo.runtime._secrets import redact
+
+
+def one_line(text: object) -> str:
+    return " ".join(redact(str(text)).split())
+
+
+def tell(text: str) -> None:
+    """Say something beside the result, on stderr."""
+    click.secho(text, err=True, dim=True)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Show mistakes and warnings as one line each. A fault in convo itself keeps its traceback."""
+    # Being told to stop is handled like Ctrl-C, so that running code is cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell(f"convo: warning: {one_line(message)}")
+        try:
+            yield
+        except (ConvoError, OSError) as error:
+            if isinstance(error, BrokenPipeError):
+                raise  # click ends quietly
+            raise click.ClickException(str(error)) from None
+
+
+class ErrorStream:
+    """The conversation on stderr, for when stdout is to hold the result alone."""
+
+    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+        print(*objects, sep=sep, end=end, flush=flush, file=sys.stderr)
+
+    def input(self, prompt: str = "", *, password: bool = False) -> str:
+        from convo.io import IOConsole
+
+        self.print(prompt, end="", flush=True)
+        return IOConsole().input(password=password)

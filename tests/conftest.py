@@ -1,0 +1,88 @@
+import asyncio
+import contextlib
+import os
+import sys
+
+import pytest
+
+from model_server import ModelServer
+
+HOSTED_SETTINGS = ("OPENAI_", "AZURE_OPENAI_", "OAI_CONFIG_LIST", "CONVO_RUN", "CONVO_HOME", "CONVO_LIMIT_")
+
+
+@pytest.fixture(autouse=True)
+def clean_room(tmp_path, monkeypatch):
+    """An empty working folder, local execution, and nothing that leads to the developer's own models or keys."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(HOSTED_SETTINGS) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AUTOGEN_USE_DOCKER", "0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture(autouse=True)
+def rested_endpoints():
+    """A port that failed in one test may be handed to the next."""
+    if health := sys.modules.get("convo.models._health"):
+        health.health_of.cache_clear()
+
+
+class Driver:
+    """`drive(agent).initiate_chat(...)` calls the sync method, or runs its `a_` form."""
+
+    def __init__(self, is_async):
+        self.is_async = is_async
+
+    def __call__(self, target):
+        is_async = self.is_async
+
+        class Methods:
+            def __getattr__(self, name):
+                if not is_async:
+                    return getattr(target, name)
+                return lambda *args, **kwargs: asyncio.run(getattr(target, f"a_{name}")(*args, **kwargs))
+
+        return Methods()
+
+
+@pytest.fixture(params=["sync", "async"])
+def drive(request):
+    return Driver(request.param == "async")
+
+
+@pytest.fixture
+def serve():
+    """`serve(script)` starts a scripted Chat Completions server on loopback."""
+    with contextlib.ExitStack() as stack:
+        yield lambda script, **options: stack.enter_context(ModelServer(script, **options))
+
+
+@pytest.fixture
+def keyboard(monkeypatch):
+    """`keyboard("a", "")` scripts what the person types, and returns the prompts. After that, input is closed."""
+
+    def script(*lines):
+        prompts = []
+
+        def read(prompt=""):
+            prompts.append(prompt)
+            if len(prompts) > len(lines):
+                raise EOFError
+            return lines[len(prompts) - 1]
+
+        monkeypatch.setattr("builtins.input", read)
+        return prompts
+
+    return script
+
+
+@pytest.fixture
+def events():
+    """Every event of the test, as (name, details)."""
+    import convo
+
+    seen = []
+    stop = convo.register_event_callback(lambda agent, name, **details: seen.append((name, details)), include_text=True)
+    yield seen
+    stop()

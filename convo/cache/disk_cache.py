@@ -13,6 +13,7 @@ from diskcache.core import DBNAME, MODE_RAW
 
 from convo.cache._format import decode, encode
 from convo.cache.abstract_cache_base import AbstractCache
+from convo.runtime._secrets import keep_private
 
 __all__ = ["DiskCache"]
 
@@ -45,6 +46,7 @@ class DiskCache(AbstractCache):
 
     def __init__(self, seed: str | int | os.PathLike[str]) -> None:
         self._folder = Path(str(seed), _FOLDER).absolute()
+        keep_private(self._folder)
         self._lock = threading.Lock()
         self._store: Any = None
         self._warned = False

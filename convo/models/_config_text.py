@@ -8,6 +8,7 @@ from typing import Any
 
 from convo.runtime._errors import ConfigError
 from convo.runtime._limits import limits, past_limit
+from convo.runtime._secrets import keep_private
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -17,6 +18,7 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
 
 def read_text(path: Path) -> str:
+    keep_private(path)
     try:
         with path.open("rb") as file:
             raw = file.read(limits.config_bytes + 1)

@@ -1,6 +1,7 @@
-"""The API keys that this process has seen, kept so that they can be struck from whatever is shown or stored."""
+"""The keys that this process has seen, to strike from what it shows or stores, and the files to hide from code."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 MASK = "[key hidden]"
 
@@ -8,6 +9,7 @@ MASK = "[key hidden]"
 _SHORTEST_KEY = 16
 
 _known: set[str] = set()
+_private_paths: set[Path] = set()
 
 
 def remember_secret(value: object) -> None:
@@ -19,3 +21,12 @@ def redact(text: str, also: Iterable[str] = ()) -> str:
     for secret in sorted((*_known, *also), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def keep_private(path: Path) -> None:
+    """Have isolating executors hide this config list, cache or journal, whatever it is called."""
+    _private_paths.add(path.resolve())
+
+
+def private_paths() -> list[Path]:
+    return sorted(_private_paths.copy())

@@ -9,7 +9,7 @@ from convo.agents._chat_lists import ChatQueue
 from convo.agents._model_user import LLMConfig, ModelUser
 from convo.agents._pair_chat import ChatOptions, Opening, opening_message, run_chat
 from convo.agents._protocols import Agent, LLMAgent
-from convo.agents._reply_functions import ReplyFunction, Trigger, Verdict, anyone, built_in
+from convo.agents._reply_functions import ReplyFunction, Trigger, Verdict, anyone, built_in, matcher
 from convo.agents._result import ChatResult
 from convo.agents._stop_word import is_stop_word
 from convo.agents._summary import SUMMARY_PROMPT, SummaryMethod
@@ -157,18 +157,15 @@ class ConversableAgent(ToolUser, LLMAgent):
         """
         if use_async:
             _chat_lists.check_ids(chat_queue)
-        if callable(reply_func_from_nested_chats):
-            answer = partial(reply_func_from_nested_chats, chat_queue)
-        elif reply_func_from_nested_chats == "summary_from_nested_chats":
-            answer = partial(_chat_lists.nested_reply, chat_queue, bool(use_async))
+        if callable(own := reply_func_from_nested_chats):
+            options = {name: kwargs[name] for name in ("config", "reset_config") if name in kwargs}
+            self.register_reply(trigger, partial(own, chat_queue), position, **options)
+        elif own == "summary_from_nested_chats":
+            logic = partial(_chat_lists.nested_reply, chat_queue, bool(use_async))
+            added = ReplyFunction(logic, matcher(trigger), logic, config=kwargs.get("config"))
+            self._reply_functions.insert(position, added)
         else:
             raise ValueError("reply_func_from_nested_chats must be 'summary_from_nested_chats' or a function.")
-        options = {name: kwargs[name] for name in ("config", "reset_config") if name in kwargs}
-
-        def reply(agent: Agent, messages: list[MessageDict], sender: Agent | None, config: Any) -> Any:
-            return answer(agent, messages, sender, config)
-
-        self.register_reply(trigger, reply, position, **options)
 
     def as_tool(self, name: str | None = None, description: str | None = None, **chat_options: Any) -> Tool:
         """A tool that gives this agent, or this manager's group, a task, and returns the summary of that chat."""

@@ -2,17 +2,19 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from convo.agents._protocols import Agent
 from convo.exception_utils import SenderRequired
+from convo.runtime._drive import settle
 from convo.runtime._messages import MessageDict, Reply
 
 Trigger = type | str | Agent | Callable[[Any], object] | list[Any] | None
 Verdict = tuple[bool, Reply]
 Caller = Callable[[Any, list[MessageDict], Agent | None, Any], Any]
+Logic = Callable[[Any, list[MessageDict], Agent | None, Any], Awaitable[Verdict]]
 
 PASS: Verdict = (False, None)
 
@@ -21,7 +23,7 @@ PASS: Verdict = (False, None)
 class ReplyFunction:
     function: Callable[..., Any]
     applies_to: Callable[[Agent | None], object]
-    call: Caller
+    call: Logic
     only_in: Literal["sync", "async", None] = None
     needs_async_chat: bool = False
     config: Any = None
@@ -44,10 +46,15 @@ def from_user(
     reset_config: Callable[[Any], object] | None = None,
 ) -> ReplyFunction:
     is_async = inspect.iscoroutinefunction(function)
+    call = _caller(function)
+
+    async def logic(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        return _as_verdict(await settle(call(agent, messages, sender, config)), function)
+
     return ReplyFunction(
         function,
         applies_to,
-        _caller(function),
+        logic,
         only_in="async" if is_async else None,
         needs_async_chat=is_async and not ignore_async_in_sync_chat,
         config=copy.copy(config),
@@ -57,7 +64,7 @@ def from_user(
 
 
 def built_in(
-    sync_method: Callable[..., Any], async_method: Callable[..., Any], logic: Caller
+    sync_method: Callable[..., Any], async_method: Callable[..., Any], logic: Logic
 ) -> tuple[ReplyFunction, ReplyFunction]:
     """Two places in the list, as in AutoGen, since programs count on them when they give a `position`."""
     return ReplyFunction(async_method, anyone, logic, "async"), ReplyFunction(sync_method, anyone, logic, "sync")
@@ -87,7 +94,7 @@ def matcher(trigger: Trigger) -> Callable[[Agent | None], object]:
     raise ValueError(f"A trigger is a class, a name, an agent, a predicate, or a list of these; not {trigger!r}.")
 
 
-def as_verdict(result: Any, function: Callable[..., Any]) -> Verdict:
+def _as_verdict(result: Any, function: Callable[..., Any]) -> Verdict:
     if isinstance(result, tuple | list) and len(result) == 2:
         return result[0], result[1]
     if result is None or isinstance(result, str | dict):

@@ -6,7 +6,7 @@ from typing import Any
 
 from convo.agents._messaging import MessagingAgent
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import ReplyFunction, Trigger, as_verdict, from_user, matcher
+from convo.agents._reply_functions import ReplyFunction, Trigger, from_user, matcher
 from convo.runtime._chat import note_stop
 from convo.runtime._drive import call_method, is_sync, run_async, run_sync, settle
 from convo.runtime._errors import MisuseError
@@ -114,7 +114,7 @@ class ReplyingAgent(MessagingAgent):
         skipped = "async" if is_sync() else "sync"
         for each in tuple(self._reply_functions):
             if each.only_in != skipped and each.function not in exclude and each.applies_to(sender):
-                final, reply = as_verdict(await settle(each.call(self, messages, sender, each.config)), each.function)
+                final, reply = await each.call(self, messages, sender, each.config)
                 if final:
                     return reply
         return self._last_resort(sender)

@@ -1,6 +1,7 @@
 """The SDK clients, shared by every agent that uses the same endpoint, since each one costs a TLS context."""
 
 import asyncio
+import atexit
 import inspect
 import os
 import ssl
@@ -70,7 +71,9 @@ def _tls() -> ssl.SSLContext:
 
 @cache
 def _sync_pool() -> httpx2.Client:
-    return openai.DefaultHttpxClient(verify=_tls())
+    pool = openai.DefaultHttpxClient(verify=_tls())
+    atexit.register(pool.close)
+    return pool
 
 
 @dataclass(slots=True)

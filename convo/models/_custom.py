@@ -15,7 +15,13 @@ from convo.runtime._messages import MessageDict
 class ModelClient(Protocol):
     """A model of your own. It is built as `cls(config_entry, **kwargs)` by `register_model_client`."""
 
-    RESPONSE_USAGE_KEYS: ClassVar[tuple[str, ...]] = ("prompt_tokens", "completion_tokens", "total_tokens", "cost", "model")
+    RESPONSE_USAGE_KEYS: ClassVar[tuple[str, ...]] = (
+        "prompt_tokens",
+        "completion_tokens",
+        "total_tokens",
+        "cost",
+        "model",
+    )
 
     class ModelClientResponseProtocol(Protocol):
         choices: list[Any]

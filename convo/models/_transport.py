@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
+from urllib.parse import quote
 
 import httpx2
 import openai
+import pydantic_core
 
 from convo.models._clients import async_client, is_async_client, sync_client
 from convo.models._config_text import require_variables
@@ -33,13 +35,29 @@ class ReplyReader(Protocol):
 async def post(
     endpoint: Endpoint, entry: Entry, path: str, body: dict[str, Any], reader: ReplyReader
 ) -> dict[str, Any]:
-    request: dict[str, Any] = {"body": body, "cast_to": httpx2.Response, "stream": True, "options": _options(entry)}
+    if endpoint.api_version and path == "/chat/completions" and "/deployments" not in endpoint.base_url:
+        path = (
+            f"/deployments/{quote(body['model'], safe='')}{path}"  # the SDK does this only for a body that it encodes
+        )
+    request: dict[str, Any] = {
+        "content": _encoded(body),
+        "cast_to": httpx2.Response,
+        "stream": True,
+        "options": _options(entry),
+    }
     seconds = entry.timeout if isinstance(entry.timeout, float) else _DEFAULT_TIMEOUT_SECONDS
     download = _Download(reader, deadline=time.monotonic() + seconds)
     if is_sync() or (endpoint.http_client is not None and not is_async_client(endpoint.http_client)):
         return await blocking(lambda: download.read(sync_client(endpoint).post(path, **request)))
     async with async_client(endpoint) as client:
         return await download.a_read(await client.post(path, **request))
+
+
+def _encoded(body: dict[str, Any]) -> bytes:
+    try:
+        return pydantic_core.to_json(body)
+    except pydantic_core.PydanticSerializationError:  # half a surrogate pair, which no server would take either
+        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
 def _options(entry: Entry) -> dict[str, Any]:

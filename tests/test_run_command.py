@@ -1,0 +1,86 @@
+"""`convo run`, as a real process."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cast import KEY, ROOT, command, fenced
+from model_server import Fault
+
+SCRIPT = [fenced("open('ran', 'w'); print(6 * 7)"), "It is 42. TERMINATE"]
+
+
+@pytest.fixture
+def configure(serve):
+    def write(script):
+        server = serve(script)
+        Path("OAI_CONFIG_LIST").write_text(json.dumps([server.config(api_key=KEY)]))
+        return server
+
+    return write
+
+
+def test_it_names_the_model_and_ends_with_the_answer_reason_and_cost(configure):
+    server = configure(SCRIPT)
+    done = command("run", "--yes", "Multiply.")
+    assert done.returncode == 0 and "gpt-4o (from OAI_CONFIG_LIST)" in done.stderr and Path("coding/ran").exists()
+    assert done.stdout.endswith("Answer: It is 42.\nStopped: terminated\nTokens: 220  Cost: $0.0007\n")
+    assert server.requests[0]["stream"]
+
+
+def test_json_is_alone_on_stdout_even_when_a_person_is_asked(configure):
+    configure(SCRIPT)
+    done = command("run", "--json", "--work-dir", "desk", "Multiply.", stdin="\n\n")
+    result = json.loads(done.stdout)
+    assert (result["summary"], result["stop_reason"], len(result["chat_history"])) == ("It is 42. ", "terminated", 4)
+    assert "about to run" in done.stderr and Path("desk/ran").exists() and result["cost"]
+
+
+def test_the_person_can_refuse_the_code(configure):
+    configure(SCRIPT)
+    assert "Stopped: human_exit" in command("run", "Multiply.", stdin="exit\n").stdout
+    assert not Path("coding/ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "TASK"),
+        ([" "], "empty"),
+        (["--config", "absent.json", "x"], "absent.json"),
+        (["--config", "broken.json", "x"], "broken.json, line 2"),
+        (["--work-dir", "broken.json", "x"], "is a file"),
+        (["--colour", "x"], "--colour"),
+        (["x"], "401"),
+    ],
+)
+def test_a_mistake_gets_one_line(configure, arguments, said):
+    configure([Fault(401, f"bad key {KEY}")])
+    Path("broken.json").write_text(f'[{{"model": "m",\n"api_key" "{KEY}"}}]')
+    done = command("run", "--yes", *arguments)
+    assert done.returncode != 0 and said in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr and KEY not in done.stderr + done.stdout
+
+
+def test_importing_and_help_load_nothing_heavy():
+    code = "import sys, convo, convo.cli; print(*{'openai', 'pydantic', 'asyncio', 'docker'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+@pytest.mark.xdist_group("embedded")
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(
+    "task", ["What is the sum of all prime numbers below 100?", "What is the total amount in coding/sales.csv?"]
+)
+def test_the_embedded_model_solves_a_task_with_code(task):
+    Path("coding").mkdir()
+    rows = Path(shutil.copy(ROOT / "coding/sales.csv", "coding")).read_text().split()[1:]
+    answer = "1060" if "prime" in task else str(int(sum(float(row.split(",")[-1]) for row in rows)))
+    done = command("run", "--yes", "--json", task)
+    result = json.loads(done.stdout)
+    outputs = [message["content"] for message in result["chat_history"] if message["content"].startswith("exitcode: 0")]
+    assert answer in outputs[-1] and answer in result["summary"] and result["stop_reason"] == "terminated"

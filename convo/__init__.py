@@ -3,8 +3,10 @@
 from typing import TYPE_CHECKING
 
 from convo.runtime._lazy import lazy_exports
+from convo.runtime._left_out import explain_left_out_modules as _explain_left_out_modules
 
 if TYPE_CHECKING:
+    from convo._alias import alias_autogen
     from convo.agents._assistant import AssistantAgent
     from convo.agents._chat_lists import a_initiate_chats, initiate_chats
     from convo.agents._conversable import ConversableAgent
@@ -67,6 +69,7 @@ __all__ = [
     "UndefinedNextAgent",
     "UserProxyAgent",
     "a_initiate_chats",
+    "alias_autogen",
     "config_list_from_dotenv",
     "config_list_from_json",
     "config_list_from_models",
@@ -82,10 +85,13 @@ __all__ = [
     "register_function",
 ]
 
+_explain_left_out_modules()
+
 if not TYPE_CHECKING:
     __getattr__ = lazy_exports(
         __name__,
         {
+            "alias_autogen": "convo._alias",
             "AssistantAgent": "convo.agents._assistant",
             "initiate_chats": "convo.agents._chat_lists",
             "a_initiate_chats": "convo.agents._chat_lists",

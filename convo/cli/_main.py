@@ -5,10 +5,9 @@ import sys
 import click
 
 import convo
+from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._run import run
 from convo.cli._terminal import one_line
-
-INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -18,11 +17,12 @@ def commands() -> None:
 
 
 commands.add_command(run)
+commands.add_command(exec_script)
 
 
 def main() -> None:
     try:
-        commands.main(prog_name="convo", standalone_mode=False)
+        outcome = commands.main(prog_name="convo", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -32,3 +32,5 @@ def main() -> None:
     except click.Abort:
         click.echo("convo: interrupted.", err=True)
         sys.exit(INTERRUPTED)
+    if isinstance(outcome, Script):
+        outcome.run()

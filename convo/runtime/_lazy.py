@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from convo.runtime._errors import MissingExtraError
+from convo.runtime._left_out import LEFT_OUT, LeftOutError
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
@@ -17,12 +18,14 @@ def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]
             value = getattr(importlib.import_module(homes[name]), name)
             setattr(sys.modules[package], name, value)
             return value
-        if not name.startswith("_"):
+        if not name.startswith("_") and hasattr(sys.modules[package], "__path__"):
             try:
                 return importlib.import_module(f"{package}.{name}")
             except ModuleNotFoundError as error:
                 if error.name != f"{package}.{name}":
                     raise
+        if f"{package}.{name}" in LEFT_OUT:
+            raise LeftOutError(f"{package}.{name}")
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return load

@@ -1,0 +1,5 @@
+"""AutoGen's import path for these names."""
+
+from termcolor import colored
+
+__all__ = ["colored"]

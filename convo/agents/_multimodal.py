@@ -1,0 +1,95 @@
+"""`MultimodalConversableAgent`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from convo.agents._authorship import users_own_text
+from convo.agents._conversable import ConversableAgent
+from convo.agents._images import is_url, split_at_tags, url_for, with_images_encoded
+from convo.agents._messaging import _origin_in_delivery
+from convo.agents._model_user import ModelUser
+from convo.agents._protocols import Agent
+from convo.agents._reply_functions import Verdict
+from convo.io._transcript import notice
+from convo.runtime._messages import MessageDict, as_dict
+
+
+class MultimodalConversableAgent(ConversableAgent):
+    """Shows its model the images in a chat: `<img path-or-URL>` tags, and PIL images in a list of parts.
+
+    A file is read when its tag arrives, and only if the program or a person wrote that tag. A URL is passed on.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        system_message: Any = "You are a capable assistant, and can see the images in this conversation.",
+        is_termination_msg: Callable[[MessageDict], Any] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name, system_message, is_termination_msg, *args, **kwargs)
+        self.update_system_message(system_message)
+        self._reply_functions = [
+            replace(each, call=type(self)._model_reply) if each.call is ModelUser._model_reply else each
+            for each in self._reply_functions
+        ]
+
+    def update_system_message(self, system_message: Any) -> None:
+        super().update_system_message(_with_images(system_message, url_for))
+
+    def _process_received_message(self, message: MessageDict | str, sender: Agent, silent: bool | None) -> None:
+        given = as_dict(message)
+        content = given.get("content")
+        if isinstance(content, list):
+            if _origin_in_delivery(sender).relayed:
+                # The whole group shares this list, and neither the selector nor other members can send a PIL image.
+                content[:] = with_images_encoded(content)
+            message = given | {"content": with_images_encoded(content)}
+        elif isinstance(content, str) and "<img" in content:
+            message = given | {"content": self._with_files(content, users_own_text(given, sender, self))}
+        super()._process_received_message(message, sender, silent)
+
+    def _with_files(self, text: str, own: str) -> Any:
+        """`text` with the files that are named in `own`, which is its start. URLs wait until there is a request."""
+        rest = text[len(own) :]
+        if any(not is_url(part["image_url"]["url"]) for part in split_at_tags(rest, str)[1::2]):
+            notice(
+                f"{self.name} reads no file for an <img> tag that a model, a tool or code may have written. "
+                "To send one from your program, use img_utils.gpt4v_formatter.",
+                self,
+                "yellow",
+            )
+        content = _with_images(own, lambda source: None if is_url(source) else url_for(source))
+        if isinstance(content, str):
+            return text
+        return [*content, {"type": "text", "text": rest}] if rest else content
+
+    async def _model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        request = [
+            each | {"content": _with_images(each["content"], _url_only)}
+            if each.get("role", "user") == "user" and each.get("content")  # servers take images from users only
+            else each
+            for each in messages
+        ]
+        return await super()._model_reply(request, sender, config)
+
+
+def _with_images(content: Any, load: Callable[[str], str | None]) -> Any:
+    """Content with no image stays a string, which every server and every predicate takes."""
+    if isinstance(content, str):
+        parts = split_at_tags(content, load)
+        # Some servers refuse a blank part.
+        return content if len(parts) == 1 else [part for part in parts if "text" not in part or part["text"].strip()]
+    if not isinstance(content, list):
+        return content
+    parts = []
+    for part in with_images_encoded(content):
+        split = _with_images(part.get("text") if isinstance(part, dict) else part, load)
+        parts += split if isinstance(split, list) else [{"type": "text", "text": part} if split is part else part]
+    return parts
+
+
+def _url_only(source: str) -> str | None:
+    return source if is_url(source) else None

@@ -17,3 +17,8 @@ class ChatResult:
     cost: dict[str, dict[str, Any]] = field(default_factory=dict)
     human_input: list[str] = field(default_factory=list)
     stop_reason: StopReason | None = None
+
+    def _repr_html_(self) -> str:
+        from convo.io._html import render_result
+
+        return render_result(self.chat_history, self.stop_reason, self.cost)

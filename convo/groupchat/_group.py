@@ -10,6 +10,7 @@ from convo.agents._model_user import client_for
 from convo.agents._protocols import Agent
 from convo.exception_utils import AgentNameConflict, NoEligibleSpeaker, UndefinedNextAgent
 from convo.groupchat import _prompts, _selection
+from convo.groupchat._drawing import Drawing
 from convo.groupchat._mentions import mentions
 from convo.groupchat._transitions import Transitions, check_graph_validity, check_shape, invert_disallowed_to_allowed
 from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
@@ -132,6 +133,14 @@ class GroupChat:
     def introductions_msg(self, agents: list[Agent] | None = None) -> str:
         return f"{self.DEFAULT_INTRO_MSG}\n\n{_roles(agents or self.agents)}"
 
+    def draw(self) -> Drawing:
+        """Who may speak after whom. A notebook shows the result, and its `save` writes an SVG file."""
+        graph = self.allowed_speaker_transitions_dict
+        allowed = {agent: self._successors(agent) for agent in self.agents if agent in graph}
+        if str(self.speaker_selection_method).lower() == "round_robin":
+            allowed = {agent: [self.next_agent(agent, others)] for agent, others in allowed.items() if others}
+        return Drawing(allowed, self.agents)
+
     def _mentioned_agents(self, message_content: Any, agents: list[Agent] | None = None) -> dict[str, int]:
         """Subclasses with a selection of their own use this, under AutoGen's name for it."""
         content = message_content["content"] if isinstance(message_content, dict) else message_content
@@ -141,6 +150,8 @@ class GroupChat:
         if self._graph is not None and speaker in self.agents:
             if speaker not in self._graph:
                 raise NoEligibleSpeaker(f"No transition leads on from {speaker.name}.")
+            if not self._graph[speaker] and str(self.speaker_transitions_type).lower() == "allowed":
+                return self.agents  # as in AutoGen, an empty list sets no limit
             return [agent for agent in self.agents if agent in self._graph[speaker]]
         repeat = self.allow_repeat_speaker
         if speaker in repeat if isinstance(repeat, list) else repeat is not False:

@@ -51,14 +51,13 @@ async def as_graph(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
     needs = _prerequisites(chat_queue)
     finished = {chat_id: asyncio.Event() for chat_id in needs}
     results: dict[Any, ChatResult] = {}
-    # Two agents have one history, so their chats with each other take turns.
-    turns = {frozenset((chat["sender"], chat["recipient"])): asyncio.Lock() for chat in chat_queue}
+    turns = {_history_owners(chat): asyncio.Lock() for chat in chat_queue}
 
     async def run(chat: Mapping[str, Any]) -> None:
         chat_id = chat["chat_id"]
         for earlier in needs[chat_id]:
             await finished[earlier].wait()
-        async with turns[frozenset((chat["sender"], chat["recipient"]))]:
+        async with turns[_history_owners(chat)]:
             results[chat_id] = await _run(chat, {earlier: results[earlier] for earlier in needs[chat_id]})
         finished[chat_id].set()
 
@@ -98,6 +97,12 @@ def _check(chat_queue: ChatQueue) -> None:
         if missing := [key for key in ("sender", "recipient") if chat.get(key) is None]:
             raise MisuseError(f"Chat {number} in the queue needs a {missing[0]}.")
         check_summary_method(chat.get("summary_method"), chat["sender"], chat["recipient"])
+
+
+def _history_owners(chat: Mapping[str, Any]) -> frozenset[Any]:
+    """Two agents have one history, and so has a group whoever talks to it. Chats that share one take turns."""
+    recipient = chat["recipient"]
+    return frozenset([recipient] if hasattr(recipient, "groupchat") else [chat["sender"], recipient])
 
 
 def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:

@@ -1,16 +1,17 @@
 """`SocietyOfMindAgent`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from convo.agents._conversable import ConversableAgent
+from convo.agents._conversable import CodeConfig, ConversableAgent, HumanInputMode
+from convo.agents._model_user import LLMConfig
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import ReplyFunction, Verdict, anyone
+from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
 from convo.agents._stop_word import conclusion
 from convo.agents._summary import plain_answer
 from convo.io._transcript import is_silent
-from convo.runtime._drive import call_method, settle
-from convo.runtime._messages import MessageDict, as_prose
+from convo.runtime._drive import call_method, run_sync, settle
+from convo.runtime._messages import MessageDict, Reply, as_prose
 
 _PROMPT = (
     "Your team has just worked on the request at the top. Write the reply to whoever made it. They have not seen the "
@@ -33,20 +34,32 @@ class SocietyOfMindAgent(ConversableAgent):
         response_preparer: str | Callable[..., Any] | None = None,
         is_termination_msg: Callable[[MessageDict], Any] | None = None,
         max_consecutive_auto_reply: int | None = None,
+        human_input_mode: HumanInputMode = "TERMINATE",
+        function_map: Mapping[str, Callable[..., Any]] | None = None,
+        code_execution_config: CodeConfig = False,
+        llm_config: LLMConfig = False,
+        default_auto_reply: Reply = "",
         **kwargs: Any,
     ) -> None:
-        options: dict[str, Any] = {"system_message": "", "llm_config": False, **kwargs}
         super().__init__(
             name,
-            is_termination_msg=is_termination_msg,
-            max_consecutive_auto_reply=max_consecutive_auto_reply,
-            **options,
+            kwargs.pop("system_message", ""),
+            is_termination_msg,
+            max_consecutive_auto_reply,
+            human_input_mode,
+            function_map,
+            code_execution_config,
+            llm_config,
+            default_auto_reply,
+            **kwargs,
         )
         if isinstance(response_preparer, str):
             self._client_for("follow the prompt in response_preparer")
         self.response_preparer = response_preparer
         self._chat_manager = chat_manager
-        deliberate = ReplyFunction(SocietyOfMindAgent._deliberate, anyone, SocietyOfMindAgent._deliberate)
+        deliberate = ReplyFunction(
+            SocietyOfMindAgent.generate_inner_monologue_reply, anyone, SocietyOfMindAgent._deliberate
+        )
         self._reply_functions.insert(_AFTER_THE_TERMINATION_CHECK, deliberate)
 
     @property
@@ -56,8 +69,15 @@ class SocietyOfMindAgent(ConversableAgent):
     def update_chat_manager(self, chat_manager: Any) -> None:
         self._chat_manager = chat_manager
 
+    def generate_inner_monologue_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        return run_sync(self._deliberate(self._messages_for(messages, sender), sender, config))
+
     async def _deliberate(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         manager = self._chat_manager
+        if manager is None or not messages:
+            return PASS
         *earlier, request = as_prose(messages)
         self.clear_history(manager)
         manager._prepare_chat(self, True, reply_at_receive=True)
@@ -72,4 +92,5 @@ class SocietyOfMindAgent(ConversableAgent):
         if self.client is None:
             return True, conclusion(inner).strip()
         instruction = {"role": "system", "content": self.response_preparer or _PROMPT}
-        return True, await plain_answer(self, [*as_prose(inner), instruction])
+        discussion = [message | {"role": "user"} for message in as_prose(inner)]
+        return True, await plain_answer(self, [*discussion, instruction])

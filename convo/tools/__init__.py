@@ -1,5 +1,13 @@
 """Functions that a model can call."""
 
+from typing import TYPE_CHECKING
+
+from convo.runtime._lazy import lazy_exports
 from convo.tools._tool import Tool
 
-__all__ = ["Tool"]
+if TYPE_CHECKING:
+    from convo.tools._mcp import MCPServer
+else:
+    __getattr__ = lazy_exports(__name__, {"MCPServer": "convo.tools._mcp"})
+
+__all__ = ["MCPServer", "Tool"]

@@ -1,0 +1,179 @@
+"""`MCPServer`: the tools of a Model Context Protocol server, for agents."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from convo.runtime._drive import blocking, run_async, run_sync
+from convo.runtime._errors import ConfigError, MisuseError
+from convo.runtime._lazy import require
+from convo.runtime._secrets import remember_secret
+from convo.tools._mcp_tool import MCPTool, legal_names
+from convo.tools._tool import Tool
+
+if TYPE_CHECKING:
+    from convo.agents._tool_user import ToolUser
+    from convo.tools._mcp_session import Session
+    from convo.tools._mcp_transports import Transport
+
+StrPath = str | os.PathLike[str]
+
+
+class MCPServer:
+    """A server that convo starts (`command`), or one that it reaches over Streamable HTTP (`url`).
+
+    Use it in `with` or `async with`. Otherwise it connects on first use, and stays until `close()` or the exit.
+
+    Args:
+        command: The program to run, with no shell.
+        args: Its arguments.
+        env: Variables to give it. It inherits only a few harmless ones, such as PATH and HOME.
+        cwd: The folder to run it in.
+        url: The address of a running server.
+        headers: Sent with every request to `url`.
+        timeout: The seconds that each call may take, or None for no limit.
+        start_timeout: The seconds that the server may take to start and to list its tools.
+    """
+
+    def __init__(
+        self,
+        command: StrPath | None = None,
+        args: Sequence[StrPath] = (),
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = 60,
+        start_timeout: float = 60,
+    ) -> None:
+        require("mcp", extra="mcp", purpose="MCPServer")
+        if start_timeout <= 0 or (timeout is not None and timeout <= 0):
+            raise ConfigError("timeout and start_timeout must be numbers of seconds above 0.")
+        if command and not (url or headers):
+            self._new_transport = _stdio(command, args, env or {}, cwd)
+        elif url and not (command or args or env or cwd):
+            self._new_transport = _http(url, headers or {})
+        else:
+            raise ConfigError("An MCP server takes either a command (with args, env, cwd) or a url (with headers).")
+        _remember_secrets(env or headers or {})
+        self._timeout = timeout
+        self._start_timeout = start_timeout
+        self._lock = threading.Lock()
+        self._session: Session | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return run_sync(self._open())
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return await run_async(self._open())
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.a_close()
+
+    def tools(self, names: Iterable[str] | None = None, *, prefix: str = "") -> list[Tool]:
+        """All the server's tools, or those that it lists under `names`. `prefix` goes before each name."""
+        listed = {tool.name: tool for tool in self._live_session().listing.result()}
+        chosen = dict.fromkeys(listed if names is None else [names] if isinstance(names, str) else names)
+        if missing := [name for name in chosen if name not in listed]:
+            raise ConfigError(f"The MCP server has no tool {missing[0]!r}. It has: {', '.join(listed) or 'none'}.")
+        legal = legal_names(list(listed), prefix)
+        return [MCPTool(self, listed[name], legal[name]) for name in chosen]
+
+    def register(
+        self, *, caller: "ToolUser", executor: "ToolUser", names: Iterable[str] | None = None, prefix: str = ""
+    ) -> None:
+        """Let the model of `caller` call these tools, and have `executor` run them."""
+        tools = self.tools(names, prefix=prefix)
+        for tool in tools:
+            if not self._may_replace(executor.function_map.get(tool.name)):
+                raise ConfigError(f"{executor.name} already has a tool named {tool.name}. Give this server a prefix.")
+        for tool in tools:
+            caller.register_for_llm()(tool)
+            executor.function_map.pop(tool.name, None)
+            executor.register_for_execution()(tool)
+
+    def close(self) -> None:
+        """End the session, and stop the server if convo started it. Its tools then fail."""
+        run_sync(self._close())
+
+    async def a_close(self) -> None:
+        await run_async(self._close())
+
+    async def _open(self) -> Self:
+        self._closed = False
+        try:
+            await blocking(self._live_session().listing.result)
+        except BaseException:
+            await self._close()
+            raise
+        return self
+
+    async def _close(self) -> None:
+        with self._lock:
+            self._closed, session = True, self._session
+        if session is not None:
+            session.stop()
+            await blocking(session.ended.result)
+
+    def _live_session(self) -> "Session":
+        from convo.tools._mcp_session import Session
+
+        with self._lock:
+            if self._closed:
+                raise MisuseError("This MCP server is closed. Use its tools inside its `with` block.")
+            if self._session is None or self._session.is_over:
+                self._session = Session(self._new_transport(), self._start_timeout)
+            return self._session
+
+    def _may_replace(self, held: object) -> bool:
+        """Our own tool may be there for another caller, and a closed server's from an earlier run of a cell."""
+        return held is None or (isinstance(held, MCPTool) and (held._server is self or held._server._closed))
+
+
+def _stdio(
+    command: StrPath, args: Sequence[StrPath], env: Mapping[str, str], cwd: StrPath | None
+) -> Callable[[], "Transport"]:
+    from convo.tools._mcp_transports import Stdio
+
+    if isinstance(args, str) or not all(isinstance(each, str | os.PathLike) for each in (command, *args)):
+        raise ConfigError('command must be text and args a list of text, as in MCPServer("python", ["server.py"]).')
+    folder = Path(cwd or "").expanduser().absolute()  # now, so that a later restart finds the same files
+    if not folder.is_dir():
+        raise ConfigError(f"cwd must be a folder, and there is none at {folder}.")
+    return partial(Stdio, os.fspath(command), [os.fspath(each) for each in args], _all_text(env, "env"), folder)
+
+
+def _http(url: str, headers: Mapping[str, str]) -> Callable[[], "Transport"]:
+    from convo.tools._mcp_transports import Http
+
+    if not re.match(r"(?i)https?://[^\s/]", url):
+        raise ConfigError("url must start with http:// or https://.")
+    trimmed = {name: value.strip() for name, value in _all_text(headers, "headers").items()}
+    for name, value in trimmed.items():
+        if not (value.isascii() and value.isprintable()):  # the HTTP client's own error would quote it
+            raise ConfigError(f"The header {name} holds a character that no header may have. Copy it again.")
+    return partial(Http, url, trimmed)
+
+
+def _all_text(values: Mapping[str, str], what: str) -> dict[str, str]:
+    for name, value in values.items():
+        if not isinstance(value, str):
+            raise ConfigError(f"{what}[{name!r}] must be text, not {type(value).__name__}.")
+    return dict(values)
+
+
+def _remember_secrets(values: Mapping[str, str]) -> None:
+    from convo.coding._secrets import is_secret
+
+    for name, value in values.items():
+        if is_secret(name, value):
+            remember_secret(value.strip().rpartition(" ")[2])  # less a scheme, such as Bearer

@@ -1,0 +1,138 @@
+"""Makes agents, with their models, tools and servers, from a validated team file."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from convo.agents._assistant import AssistantAgent
+from convo.agents._conversable import ConversableAgent
+from convo.agents._user_proxy import UserProxyAgent
+from convo.models._config_lists import ModelChoice, choose_model
+from convo.runtime._drive import call_method
+from convo.runtime._errors import ConfigError
+from convo.teams._group import manager_for
+from convo.teams._imports import import_function
+from convo.teams._models import ModelSection, resolve
+from convo.teams._schema import AgentSection, ExecutorSection, ServerSection, TeamSchema, ToolSection
+from convo.teams._section import with_variables
+from convo.teams._source import Source
+from convo.teams._team import Team
+from convo.tools._mcp import MCPServer
+from convo.tools._tool import as_tool
+
+
+def code_execution_config(executor: ExecutorSection, work_dir: Path) -> dict[str, Any]:
+    """Made once for a team, and given to each of its user proxies that runs code."""
+    config = {"work_dir": work_dir, "timeout": executor.timeout, "env": with_variables(executor.env, "env")}
+    return config | {"use_docker": False} if executor.type == "local" else config
+
+
+class Builder:
+    """Builds one team."""
+
+    def __init__(
+        self,
+        schema: TeamSchema,
+        source: Source,
+        *,
+        work_dir: str | os.PathLike[str] | None = None,
+        model: ModelChoice | None = None,
+        unattended: bool = False,
+        stream: bool = False,
+    ) -> None:
+        self._schema = schema
+        self._source = source
+        self._override = model
+        self._unattended = unattended
+        self._defaults = {"stream": True} if stream else {}
+        self._models: list[ModelChoice] = []
+        self._tools: dict[str, tuple[Any, ...]] = {}
+        with source.at("executor"):
+            self._work_dir = Path(work_dir or with_variables(schema.executor.work_dir, "work_dir")).expanduser()
+            self._code_config = code_execution_config(schema.executor, self._work_dir)
+
+    async def build(self) -> Team:
+        schema = self._schema
+        agents = {section.name: self._agent(section, index) for index, section in enumerate(schema.agents)}
+        sender, recipient = agents[schema.names("user_proxy")[0]], agents[schema.names("assistant")[0]]
+        for index, section in enumerate(schema.agents):
+            for position, tool in enumerate(section.tools):
+                with self._source.at("agents", index, "tools", position):
+                    self._add_tool(tool, agents[section.name], sender)
+        if schema.is_group:
+            recipient = manager_for(schema, agents, self._selector_config, unattended=self._unattended)
+        team = Team(
+            agents,
+            sender=sender,
+            recipient=recipient,
+            work_dir=self._work_dir,
+            max_turns=schema.limits.max_turns,
+            models=self._models,
+        )
+        try:
+            for name, server in schema.mcp_servers.items():
+                with self._source.at("mcp_servers", name):
+                    await self._add_server(name, server, team)
+        except BaseException:
+            await call_method(team, "close")
+            raise
+        return team
+
+    def _agent(self, section: AgentSection, index: int) -> ConversableAgent:
+        options = section.model_dump(include={"description", "system_message", "human_input_mode"}, exclude_none=True)
+        if self._unattended:
+            options["human_input_mode"] = "NEVER"
+        if section.type == "user_proxy":
+            code_config = self._code_config | {"last_n_messages": section.last_n_messages or "auto"}
+            with self._source.at("agents", index):
+                return UserProxyAgent(
+                    section.name,
+                    max_consecutive_auto_reply=self._schema.limits.max_auto_replies,
+                    code_execution_config=code_config if section.runs_code else False,
+                    **options,
+                )
+        llm_config = self._llm_config(self._agent_model(section.model, index))
+        with self._source.at("agents", index):
+            return AssistantAgent(section.name, llm_config=llm_config, **options)
+
+    def _agent_model(self, section: ModelSection | None, index: int) -> ModelChoice:
+        inherited = None if section and section.names_models else self._team_model
+        with self._source.at("agents", index, "model"):
+            return resolve(section, inherited, self._override, self._source.folder)
+
+    @cached_property
+    def _team_model(self) -> ModelChoice:
+        """Looked for only if an agent needs it, since the default may be the embedded model."""
+        section = self._schema.model
+        inherited = None if section and section.names_models else self._override or choose_model()
+        with self._source.at("model"):
+            return resolve(section, inherited, self._override, self._source.folder)
+
+    def _selector_config(self) -> dict[str, Any]:
+        return self._llm_config(self._team_model if self._schema.model else self._models[0])
+
+    def _llm_config(self, choice: ModelChoice) -> dict[str, Any]:
+        self._models.append(choice)
+        return self._defaults | choice.llm_config
+
+    def _add_tool(self, section: ToolSection, caller: ConversableAgent, executor: ConversableAgent) -> None:
+        function = import_function(section.function, self._source.folder)
+        tool = as_tool(function, **section.model_dump(exclude={"function"}))
+        behaviour = (tool.function, tool.timeout, tool.retries)
+        if self._tools.setdefault(tool.name, behaviour) != behaviour:
+            raise ConfigError(f"a different tool in this team is named {tool.name}. Give one of them a `name`")
+        caller.register_for_llm()(tool)
+        if tool.name not in executor.function_map:
+            executor.register_for_execution()(tool)
+
+    async def _add_server(self, name: str, section: ServerSection, team: Team) -> None:
+        settings = with_variables(section.model_dump(exclude_none=True, exclude={"tools", "prefix"}))
+        if section.command:
+            settings["cwd"] = self._source.folder / Path(settings.get("cwd", "")).expanduser()
+        team._servers.append(server := MCPServer(**settings))
+        await server._open()
+        for agent in self._schema.agents:
+            if name in agent.mcp_servers:
+                caller = team.agents[agent.name]
+                server.register(caller=caller, executor=team._sender, names=section.tools, prefix=section.prefix)

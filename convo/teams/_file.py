@@ -1,0 +1,80 @@
+"""`load_team`, and the description of a team that it gives."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from convo.models._config_lists import ModelChoice
+from convo.models._config_text import read_text
+from convo.runtime._drive import run_async, run_sync
+from convo.runtime._errors import ConfigError, MissingFileError
+from convo.teams._builder import Builder
+from convo.teams._document import read_document
+from convo.teams._models import given_choice
+from convo.teams._schema import TeamSchema
+from convo.teams._source import Source
+from convo.teams._team import Team
+
+# configs/assistant.yaml says the same, but is not in an installed package.
+_DEFAULT_PAIR = {"agents": [{"name": "assistant"}, {"name": "user", "type": "user_proxy"}]}
+
+
+class TeamFile:
+    """A team file that has been read and checked. It holds no agents, and can build them any number of times."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._schema = source.validated(TeamSchema)
+        self.name = self._schema.name or Path(source.name).stem
+        self.description = self._schema.description
+
+    def __repr__(self) -> str:
+        return f"TeamFile({self._source.name!r})"
+
+    def build(
+        self,
+        *,
+        work_dir: str | os.PathLike[str] | None = None,
+        llm_config: Mapping[str, Any] | None = None,
+        unattended: bool = False,
+    ) -> Team:
+        """Fresh agents, with the file's tools imported and its MCP servers started.
+
+        `work_dir` replaces the executor's folder, and `llm_config` every model that the file names. With `unattended`,
+        no agent asks a person, so code and tools run without approval.
+        """
+        return run_sync(self._builder(work_dir, _choice(llm_config), unattended).build())
+
+    async def a_build(
+        self,
+        *,
+        work_dir: str | os.PathLike[str] | None = None,
+        llm_config: Mapping[str, Any] | None = None,
+        unattended: bool = False,
+    ) -> Team:
+        return await run_async(self._builder(work_dir, _choice(llm_config), unattended).build())
+
+    def _builder(
+        self, work_dir: str | os.PathLike[str] | None, model: ModelChoice | None, unattended: bool, stream: bool = False
+    ) -> Builder:
+        return Builder(self._schema, self._source, work_dir=work_dir, model=model, unattended=unattended, stream=stream)
+
+
+def load_team(path: str | os.PathLike[str]) -> TeamFile:
+    """Read and check a team file: JSON if its name ends in .json, and otherwise YAML. This runs none of its code."""
+    file = Path(path).expanduser()
+    if not file.exists():
+        raise MissingFileError(f"There is no team file at {file.absolute()}.")
+    document = read_document(read_text(file), str(file), is_json=file.suffix.lower() == ".json")
+    if document is None:
+        raise ConfigError(f"{file}, line 1: there is nothing here yet. Start with a list of `agents`.")
+    return TeamFile(Source(str(file), file.absolute().parent, document))
+
+
+def default_team() -> TeamFile:
+    return TeamFile(Source("the default team", Path.cwd(), _DEFAULT_PAIR))
+
+
+def _choice(llm_config: Mapping[str, Any] | None) -> ModelChoice | None:
+    return None if llm_config is None else given_choice(llm_config)

@@ -1,0 +1,157 @@
+"""The fields of a team file, and the rules between them."""
+
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from convo.teams._models import ModelSection
+from convo.teams._section import AnyCase, Name, OneOrMore, Seconds, Section, suggestion
+from convo.teams._source import Mistake
+
+Names = Annotated[list[Name], OneOrMore]
+
+
+class ToolSection(Section):
+    _word_is = "function"
+
+    function: Name
+    name: Name | None = None
+    description: str | None = None
+    timeout: Seconds | None = None
+    retries: NonNegativeInt | None = None
+
+
+class ServerSection(Section):
+    command: Name | None = None
+    args: list[str] = Field(default=[], repr=False)
+    env: dict[str, str] = Field(default={}, repr=False)
+    cwd: Name | None = None
+    url: Name | None = Field(default=None, repr=False)
+    headers: dict[str, str] = Field(default={}, repr=False)
+    timeout: Seconds | None = None
+    start_timeout: Seconds | None = None
+    tools: Names | None = None
+    prefix: str = ""
+
+    @model_validator(mode="after")
+    def _one_way_to_reach_it(self) -> Self:
+        if not (self.command or self.url):
+            raise Mistake("give a command that starts the server, or the url of a running one")
+        _refuse(self, ("command", "args", "env", "cwd") if self.url else (), "a server with a url cannot have this")
+        _refuse(self, ("headers",) if self.command else (), "only a server with a url has this")
+        return self
+
+
+class AgentSection(Section):
+    name: Name
+    type: Annotated[Literal["assistant", "user_proxy"], AnyCase] = "assistant"
+    description: str | None = None
+    human_input_mode: Annotated[Literal["always", "terminate", "never"], AnyCase] | None = None
+    system_message: str | None = None
+    model: ModelSection | None = None
+    tools: Annotated[list[ToolSection], OneOrMore] = Field(default=[])
+    mcp_servers: Names = Field(default=[])
+    runs_code: bool = True
+    last_n_messages: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _fields_suit_the_type(self) -> Self:
+        if self.type == "assistant":
+            _refuse(self, ("runs_code", "last_n_messages"), "only an agent with `type: user_proxy` runs code")
+        else:
+            for_models = ("system_message", "model", "tools", "mcp_servers")
+            _refuse(self, for_models, "a user proxy has no model. Give this to an assistant")
+        return self
+
+
+class ExecutorSection(Section):
+    _word_is = "type"
+
+    type: Annotated[Literal["default", "local"], AnyCase] = "default"
+    work_dir: Name = "coding"
+    timeout: Annotated[Seconds, Field(ge=1)] | None = None
+    env: dict[str, str] = Field(default={}, repr=False)
+
+
+class SelectionSection(Section):
+    _word_is = "method"
+
+    method: Annotated[Literal["auto", "round_robin", "random", "manual"], AnyCase] = "auto"
+    transitions: dict[str, Names] | None = None
+    must_pass: Name | None = None
+
+
+class LimitsSection(Section):
+    max_turns: PositiveInt | None = None
+    max_rounds: PositiveInt = 20
+    max_auto_replies: NonNegativeInt = 10
+
+
+class TeamSchema(Section):
+    name: Name | None = None
+    description: str = ""
+    model: ModelSection | None = None
+    agents: list[AgentSection]
+    mcp_servers: dict[str, ServerSection] = Field(default={})
+    executor: ExecutorSection = ExecutorSection()
+    selection: SelectionSection = SelectionSection()
+    limits: LimitsSection = LimitsSection()
+
+    @property
+    def is_group(self) -> bool:
+        return len(self.agents) > 2 or "selection" in self.model_fields_set
+
+    def names(self, kind: str) -> list[str]:
+        return [agent.name for agent in self.agents if agent.type == kind]
+
+    @model_validator(mode="after")
+    def _agents_make_a_team(self) -> Self:
+        seen = set()
+        for index, agent in enumerate(self.agents):
+            if agent.name in seen:
+                raise Mistake("an earlier agent has this name. Give each its own", "agents", index, "name")
+            seen.add(agent.name)
+            for position, server in enumerate(agent.mcp_servers):
+                _require(server, self.mcp_servers, "server in mcp_servers", "agents", index, "mcp_servers", position)
+        if not self.names("assistant"):
+            raise Mistake("a team needs an assistant. Add one, as in `- name: assistant`", "agents")
+        if not self.names("user_proxy"):
+            raise Mistake("a team needs an agent with `type: user_proxy`, to give the task and run tools", "agents")
+        for server in self.mcp_servers:
+            if not any(server in agent.mcp_servers for agent in self.agents):
+                raise Mistake("no agent uses this server. List it in an assistant's mcp_servers", "mcp_servers", server)
+        return self
+
+    @model_validator(mode="after")
+    def _selection_names_members(self) -> Self:
+        members, graph = [agent.name for agent in self.agents], self.selection.transitions
+        for speaker, successors in (graph or {}).items():
+            _require(speaker, members, "agent", "selection", "transitions", speaker)
+            for position, successor in enumerate(successors):
+                _require(successor, members, "agent", "selection", "transitions", speaker, position)
+        if graph is not None and not graph.get(self.names("user_proxy")[0]):
+            raise Mistake("say who follows the first user proxy, which gives the task", "selection", "transitions")
+        if self.selection.must_pass:
+            runners = [agent.name for agent in self.agents if agent.type == "user_proxy" and agent.runs_code]
+            _require(self.selection.must_pass, runners, "user proxy that runs code", "selection", "must_pass")
+        return self
+
+    @model_validator(mode="after")
+    def _limits_suit_the_team(self) -> Self:
+        if self.is_group:
+            _refuse(self.limits, ("max_turns",), "this team is a group, which counts max_rounds", "limits")
+        else:
+            _refuse(self.limits, ("max_rounds",), "this team is a pair, which counts max_turns", "limits")
+        return self
+
+
+def _refuse(section: Section, fields: Collection[str], problem: str, *path: str) -> None:
+    for field in fields:
+        if field in section.model_fields_set:
+            raise Mistake(problem, *path, field)
+
+
+def _require(name: str, known: Collection[str], what: str, *path: str | int) -> None:
+    if name not in known:
+        raise Mistake(f"there is no such {what}. {suggestion(name, known)}", *path)

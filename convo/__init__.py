@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from convo.groupchat._group import GroupChat
     from convo.groupchat._manager import GroupChatManager
+    from convo.journal import durable, step
     from convo.models._config_lists import config_list_from_json, default_config, filter_config
     from convo.models._custom import ModelClient
     from convo.models._key_files import (
@@ -36,7 +37,16 @@ if TYPE_CHECKING:
         get_config_list,
     )
     from convo.models._wrapper import OpenAIWrapper
-    from convo.runtime._errors import ConfigError, ConvoError, ExecutorError, LimitError, MissingExtraError, ModelError
+    from convo.runtime._budget import budget
+    from convo.runtime._errors import (
+        BudgetExceeded,
+        ConfigError,
+        ConvoError,
+        ExecutorError,
+        LimitError,
+        MissingExtraError,
+        ModelError,
+    )
     from convo.runtime._events import register_event_callback
     from convo.runtime._limits import limits
     from convo.tools import Tool
@@ -49,6 +59,7 @@ __all__ = [
     "Agent",
     "AgentNameConflict",
     "AssistantAgent",
+    "BudgetExceeded",
     "Cache",
     "ChatResult",
     "ConfigError",
@@ -70,12 +81,14 @@ __all__ = [
     "UserProxyAgent",
     "a_initiate_chats",
     "alias_autogen",
+    "budget",
     "config_list_from_dotenv",
     "config_list_from_json",
     "config_list_from_models",
     "config_list_gpt4_gpt35",
     "config_list_openai_aoai",
     "default_config",
+    "durable",
     "filter_config",
     "gather_usage_summary",
     "get_config_list",
@@ -83,6 +96,7 @@ __all__ = [
     "limits",
     "register_event_callback",
     "register_function",
+    "step",
 ]
 
 _explain_left_out_modules()
@@ -97,6 +111,10 @@ if not TYPE_CHECKING:
             "a_initiate_chats": "convo.agents._chat_lists",
             "ConversableAgent": "convo.agents._conversable",
             "gather_usage_summary": "convo.agents._model_user",
+            "durable": "convo.journal",
+            "step": "convo.journal",
+            "budget": "convo.runtime._budget",
+            "BudgetExceeded": "convo.runtime._errors",
             "Agent": "convo.agents._protocols",
             "ChatResult": "convo.agents._result",
             "register_function": "convo.agents._tool_user",

@@ -139,7 +139,7 @@ def test_chats_nest_32_deep_and_no_deeper(drive, monkeypatch):
 
 def test_groups_as_tools_nest(drive):
     manager = team(bot("a"), bot("b", "Reached"))
-    for _ in range(12):
+    for _ in range(32):
         caller, user = assistant([tool_call("team", task="Go")]), proxy()
         convo.register_function(manager.as_tool(), caller=caller, executor=user)
         manager = team(caller, user)

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from convo.agents._protocols import Agent
 from convo.agents._reply_functions import PASS, Verdict
 from convo.agents._stop_word import is_stop_word, signs_off
+from convo.coding._gated import run_through_gate
 from convo.io._transcript import notice
 from convo.runtime._clip import clip
-from convo.runtime._drive import blocking
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._errors import MisuseError
-from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, Origin, content_text
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ async def reply(agent: "ConversableAgent", messages: list[MessageDict], sender: 
     if not blocks:
         return (True, _CUT_OFF) if cut_off else PASS
     effect = CodeRun(agent, [block.language for block in blocks], [block.code for block in blocks])
-    outcome = await perform(effect, lambda: blocking(partial(_run, agent, blocks), cancellable=True))
+    outcome = await run_through_gate(effect, executor_of(agent), partial(_run, agent, blocks))
     status = SUCCEEDED if outcome["exit_code"] == 0 else f"exitcode: {outcome['exit_code']} (execution failed)"
     text = f"{status}\nCode output: {outcome['output']}" + (f"\n{_CUT_OFF}" if cut_off else "")
     if outcome["exit_code"] == 0 and agent._is_termination_msg is is_stop_word and signs_off(last, origin):
@@ -63,14 +62,14 @@ def can_run(agent: Any, message: MessageDict) -> bool:
         return False
     from convo.coding._selection import supported_blocks
 
-    return bool(supported_blocks(_blocks_in(agent, message), executor_of(agent)))
+    blocks = _blocks_in(agent, message)
+    return bool(blocks and supported_blocks(blocks, executor_of(agent)))
 
 
 def needs_approval(agent: "ConversableAgent", messages: list[MessageDict]) -> bool:
     from convo.coding._config import may_run_unattended
 
-    config = agent._code_execution_config
-    return bool(pending_blocks(agent, messages)) and not may_run_unattended(config or {}, executor_of(agent))
+    return bool(pending_blocks(agent, messages)) and not may_run_unattended(executor_of(agent))
 
 
 def executor_of(agent: "ConversableAgent") -> "CodeExecutor":
@@ -117,7 +116,9 @@ def _run_options(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blocks_in(agent: "ConversableAgent", message: MessageDict) -> "list[CodeBlock]":
-    if not message.get("content"):
+    text = content_text(message.get("content"))
+    named = (agent._code_execution_config or {}).get("executor") is not None  # which may have an extractor of its own
+    if not text or not (named or "```" in text or "~~~" in text):
         return []
     from convo.coding._selection import runnable_blocks
 

@@ -21,6 +21,7 @@ from convo.runtime._messages import MessageDict, Reply
 from convo.tools._tool import Tool
 
 if TYPE_CHECKING:
+    from convo.agents._event_stream import ChatEvents
     from convo.coding.base import CodeExecutor
 
 HumanInputMode = Literal["ALWAYS", "TERMINATE", "NEVER"]
@@ -122,6 +123,15 @@ class ConversableAgent(ToolUser, LLMAgent):
         options = ChatOptions(clear_history, silent, cache, max_turns, summary_method, summary_args, message, kwargs)
         return await run_async(run_chat(self, recipient, options))
 
+    def chat_events(self, recipient: Agent, **options: Any) -> "ChatEvents":
+        """A chat as its events, token deltas included, for `for` or `async for`. It takes what `initiate_chat` does.
+
+        Afterwards, `.result` is the `ChatResult`. Leaving the loop early cancels the chat.
+        """
+        from convo.agents._event_stream import ChatEvents
+
+        return ChatEvents(self, recipient, {"silent": True, **options})
+
     def generate_init_message(self, message: Reply, **kwargs: Any) -> Reply:
         return run_sync(opening_message(self, message, kwargs))
 
@@ -220,7 +230,10 @@ class ConversableAgent(ToolUser, LLMAgent):
         if config is False:  # as in AutoGen, the list then has no place for code
             self._reply_functions = [each for each in self._reply_functions if each.call is not _code_reply.reply]
         else:
-            _code_reply.executor_of(self)  # so that a mistake shows now
+            from convo.coding._config import executor_if_chosen
+
+            if (chosen := executor_if_chosen(config or {})) is not None:  # now, so that a mistake shows now
+                self._executor = dict(config or {}), chosen
 
     def _prepare_chat(self, peer: Agent, clear_history: bool, *, reply_at_receive: bool) -> None:
         self.reset_consecutive_auto_reply_counter(peer)

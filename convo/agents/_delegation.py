@@ -20,7 +20,7 @@ class Delegation(Tool):
         self._requester = ConversableAgent("requester", human_input_mode="NEVER")
         self._chat_options = {"max_turns": 1, **chat_options}
         described = description or f"Give a task to {agent.name}, and get the outcome. {agent.description}"
-        super().__init__(self._delegate, name=name or wire_name(agent.name), description=described)
+        super().__init__(self._delegate, name=name or wire_name(agent.name), description=described, idempotent=True)
 
     def __call__(self, task: str) -> Any:
         return run_sync(self._delegate(task))

@@ -11,7 +11,7 @@ from convo.runtime._chat import StopReason, note_stop
 from convo.runtime._drive import call_method
 from convo.runtime._effects import Question
 from convo.runtime._gate import perform
-from convo.runtime._messages import MessageDict, called_functions
+from convo.runtime._messages import MessageDict, called_functions, content_text
 
 if TYPE_CHECKING:
     from convo.agents._conversable import ConversableAgent
@@ -23,7 +23,7 @@ _NOT_RUN = "USER INTERRUPTED"
 async def check(agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
     mode = agent.human_input_mode
     if mode == "ALWAYS" and not agent._input_is_closed:
-        answer = await ask(agent, _prompt(agent, messages, sender, ending=False))
+        answer = await _ask_about(agent, messages, sender, ending=False)
         if answer:
             return _persons_reply(agent, messages, sender, answer)
         if answer is not None:
@@ -33,7 +33,7 @@ async def check(agent: "ConversableAgent", messages: list[MessageDict], sender: 
     finished = ends_chat(agent, messages, sender)
     if finished or agent._consecutive_auto_reply_counter[sender] >= agent.max_consecutive_auto_reply(sender):
         may_ask = mode != "NEVER" and not agent._input_is_closed
-        answer = await ask(agent, _prompt(agent, messages, sender, ending=finished)) if may_ask else None
+        answer = await _ask_about(agent, messages, sender, ending=finished) if may_ask else None
         if answer:
             return _persons_reply(agent, messages, sender, answer)
         if finished or answer is None:
@@ -48,7 +48,7 @@ async def check(agent: "ConversableAgent", messages: list[MessageDict], sender: 
     return _go_on(agent, sender)
 
 
-async def ask(agent: Any, prompt: str) -> str | None:
+async def ask(agent: Any, prompt: str, *, about: str = "", waits: bool = False) -> str | None:
     """The answer of whoever is behind `agent`, or None if there is nobody."""
 
     async def read() -> str | None:
@@ -57,12 +57,19 @@ async def ask(agent: Any, prompt: str) -> str | None:
         except EOFError:
             return None
 
-    answer = await perform(Question(agent, prompt), read)
+    answer = await perform(Question(agent, prompt, about, waits), read)
     if answer is not None:
         agent._human_input.append(answer)
     if answer == "":
         notice("NO HUMAN INPUT RECEIVED.", agent)
     return answer
+
+
+async def _ask_about(
+    agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None, *, ending: bool
+) -> str | None:
+    about = content_text(messages[-1].get("content")) if messages else ""
+    return await ask(agent, _prompt(agent, messages, sender, ending=ending), about=about)
 
 
 def ends_chat(agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None) -> bool:

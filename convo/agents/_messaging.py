@@ -12,7 +12,7 @@ from convo.io._transcript import show_message
 from convo.runtime._chat import note_stop, noted_stop
 from convo.runtime._drive import call_method, is_sync, run_async, run_sync, settle
 from convo.runtime._errors import MisuseError
-from convo.runtime._events import MessageSent, anyone_listening, emit
+from convo.runtime._gate import announce
 from convo.runtime._history import Histories
 from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin, as_dict, content_text
 from convo.runtime._turns import pass_on, take_baton
@@ -173,8 +173,8 @@ class MessagingAgent(Agent):
         record = Message(message, self.name, origin)
         self._histories.add(recipient, record, own=True)
         note_stop(None)
-        if anyone_listening() and not origin.relayed:
-            emit(MessageSent(agent=self, recipient=recipient.name, message=record.view(own=False)))
+        if not origin.relayed:
+            announce(self, recipient, record)
         token = _delivery.set(_Delivery(self, message, record))
         try:
             await call_method(recipient, "receive", message, self, request_reply, silent)
@@ -214,7 +214,7 @@ class MessagingAgent(Agent):
 
 def keep_latest(history: list[MessageDict], count: int) -> None:
     start = max(len(history) - count, 0)
-    while start and history[start].get("tool_responses"):
+    while 0 < start < len(history) and history[start].get("tool_responses"):
         start -= 1
     del history[:start]
 

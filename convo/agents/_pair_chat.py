@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from convo.agents import _human_reply
 from convo.agents._result import ChatResult
-from convo.agents._stop_word import is_stop_word
+from convo.agents._stop_word import conclusion, is_stop_word
 from convo.agents._summary import SummaryMethod, check_summary_method, summarise
 from convo.exception_utils import InvalidCarryOverType
+from convo.io._transcript import notice
+from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import Chat, open_chat
-from convo.runtime._drive import call_method, is_sync, settle
+from convo.runtime._drive import call_method, is_sync, settle, within
+from convo.runtime._errors import BudgetExceeded
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
+from convo.runtime._gate import chat_scope
 from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain
 from convo.runtime._turns import pass_on
 from convo.runtime._usage import add_up, cost_report, total_tokens
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
 
 Opening = str | MessageDict | Callable[..., Any] | None
 
+_LEVELS_PER_STACK = 12  # nested chats that safely fit under Python's recursion limit
 _CARRYOVER_HEADING = "\nContext: \n"
 
 
@@ -39,15 +45,19 @@ class ChatOptions:
 async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> ChatResult:
     _check(sender, recipient, options)
     with open_chat(silent=bool(options.silent), cache=options.cache) as chat:
-        if anyone_listening():
-            emit(ChatStarted(agent=sender, recipient=recipient.name, parent_id=chat.parent.id if chat.parent else None))
-        try:
-            result = await _converse(sender, recipient, options, chat)
-        except BaseException as error:
-            _announce_end(sender, chat, stop_reason=None, error=type(error).__name__)
-            raise
-        _announce_end(sender, chat, stop_reason=result.stop_reason, error=None, summary=result.summary)
-        return result
+        async with chat_scope(sender, recipient, (options.message, options.context.get("carryover"))) as replayed:
+            if anyone_listening():
+                parent_id = chat.parent.id if chat.parent else None
+                emit(ChatStarted(agent=sender, recipient=recipient.name, parent_id=parent_id, replayed=replayed))
+            try:
+                converse = partial(_converse, sender, recipient, options, chat)
+                result = await (converse() if (chat.depth + 1) % _LEVELS_PER_STACK else within(None, converse))
+            except BaseException as error:
+                _announce_end(sender, chat, stop_reason=None, error=type(error).__name__, replayed=replayed)
+                raise
+            ending = {"stop_reason": result.stop_reason, "summary": result.summary}
+            _announce_end(sender, chat, **ending, error=None, replayed=replayed)
+            return result
 
 
 async def opening_message(agent: "ConversableAgent", message: Reply, context: Mapping[str, Any]) -> Reply:
@@ -82,6 +92,27 @@ def _check(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> 
 
 
 async def _converse(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> ChatResult:
+    try:
+        await _exchange(sender, recipient, options, chat)
+        stop_reason = chat.stop_reason or "no_reply"
+        history = _history(sender, recipient)
+        summary = await summarise(sender, recipient, options.summary_method, options.summary_args or {}, history)
+    except BudgetExceeded as error:
+        if not ends_this_chat(error):
+            raise
+        notice(str(error), sender)
+        stop_reason, history = "budget", _history(sender, recipient)
+        summary = conclusion(history)
+    chat.stop_reason = stop_reason
+    return ChatResult(None, history, summary, cost_report([chat.ledger]), list(sender._human_input), stop_reason)
+
+
+def _history(sender: "ConversableAgent", recipient: Any) -> list[MessageDict]:
+    keeps_own = hasattr(recipient, "_record_for")
+    return copy_plain(recipient._record_for(sender) if keeps_own else sender._histories.with_peer(recipient))
+
+
+async def _exchange(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> None:
     if options.clear_history:
         sender._human_input = []
     # The opening is made first, so that a mistake in it does not cost the agents their history.
@@ -98,13 +129,6 @@ async def _converse(sender: "ConversableAgent", recipient: Any, options: ChatOpt
         await pass_on(None, sender, opening, recipient, options.silent)
     else:
         await _take_turns(sender, recipient, opening, options, chat)
-    stop_reason = chat.stop_reason or "no_reply"
-    said = (
-        recipient._record_for(sender) if hasattr(recipient, "_record_for") else sender._histories.with_peer(recipient)
-    )
-    history = copy_plain(said)
-    summary = await summarise(sender, recipient, options.summary_method, options.summary_args or {}, history)
-    return ChatResult(None, history, summary, cost_report([chat.ledger]), list(sender._human_input), stop_reason)
 
 
 async def _take_turns(

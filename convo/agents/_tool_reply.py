@@ -4,15 +4,16 @@ import json
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from convo.agents._human_reply import ask
 from convo.agents._messaging import MessagingAgent
 from convo.agents._protocols import Agent
 from convo.agents._reply_functions import PASS, Verdict
-from convo.io._transcript import notice, say
+from convo.io._transcript import inert, notice, say
 from convo.runtime._clip import clip
-from convo.runtime._drive import blocking, call_method, gather, is_replaced, is_sync
+from convo.runtime._drive import blocking, call_method, is_replaced, is_sync
 from convo.runtime._effects import ToolCall, ToolOutcome
 from convo.runtime._errors import Halt
-from convo.runtime._gate import perform
+from convo.runtime._gate import perform, side_by_side
 from convo.runtime._messages import MessageDict, Origin, content_text
 
 if TYPE_CHECKING:
@@ -26,8 +27,7 @@ async def answer_tool_calls(
     if not calls:
         return PASS
     functions = [call.get("function") or {} for call in calls]
-    jobs = [partial(_outcome, _owner(agent, sender, function), function) for function in functions]
-    outcomes = await gather(jobs) if _side_by_side(agent, functions) else [await job() for job in jobs]
+    outcomes = await run_calls(agent, sender, functions)
     responses = [
         {**({"tool_call_id": call["id"]} if call.get("id") else {}), "role": "tool", "content": outcome["output"]}
         for call, outcome in zip(calls, outcomes, strict=True)
@@ -43,9 +43,17 @@ async def answer_function_call(
     function = messages[-1].get("function_call") if messages else None
     if not function:
         return PASS
-    outcome = await _outcome(_owner(agent, sender, function), function)
+    [outcome] = await run_calls(agent, sender, [function])
     _note_handoff(agent, sender, outcome["output"], [outcome])
     return True, {"name": function.get("name", ""), "role": "function", "content": outcome["output"]}
+
+
+async def run_calls(agent: "ToolUser", sender: Agent | None, functions: list[MessageDict]) -> list[ToolOutcome]:
+    """Approvals come first, and one at a time, so that nothing is running while a person thinks."""
+    owners = [_owner(agent, sender, function) for function in functions]
+    refusals = [await _refusal(owner, function) for owner, function in zip(owners, functions, strict=True)]
+    jobs = [partial(_outcome, *call) for call in zip(owners, functions, refusals, strict=True)]
+    return await side_by_side(jobs) if _may_overlap(agent, functions) else [await job() for job in jobs]
 
 
 async def execute(agent: "ToolUser", function: MessageDict, verbose: bool = False) -> tuple[bool, MessageDict]:
@@ -87,8 +95,24 @@ async def _call(agent: "ToolUser", name: str, raw_arguments: Any) -> Any:
         raise ValueError(f"{name} did not run. Correct its arguments. {error}.") from None
 
 
-async def _outcome(agent: "ToolUser", function: MessageDict) -> ToolOutcome:
+async def _refusal(agent: "ToolUser", function: MessageDict) -> str | None:
+    name = function.get("name", "")
+    if not getattr(agent._tool(name), "requires_approval", False):
+        return None
+    prompt = inert(f"{agent.name} wants to call {name}({function.get('arguments')}). Type yes, or say why not: ")
+    answer = await ask(agent, prompt, waits=True)
+    if answer is None:
+        return f"Error: {name} did not run. It needs a person's approval, and there is nobody to ask."
+    if answer.strip().lower() in ("y", "yes"):
+        return None
+    return f"Error: {name} did not run. The person did not approve it." + (f" They said: {answer}" if answer else "")
+
+
+async def _outcome(agent: "ToolUser", function: MessageDict, refusal: str | None) -> ToolOutcome:
     from convo.agents._tool_user import ToolUser
+
+    if refusal is not None:
+        return ToolOutcome(succeeded=False, output=refusal, next_speaker=None)
 
     async def run() -> ToolOutcome:
         if is_replaced(agent, ToolUser, "execute_function") and not is_replaced(agent, ToolUser, "a_execute_function"):
@@ -99,7 +123,9 @@ async def _outcome(agent: "ToolUser", function: MessageDict) -> ToolOutcome:
         output = content_text(result.get("content"))
         return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
 
-    return await perform(ToolCall(agent, function.get("name", ""), function.get("arguments")), run)
+    name = function.get("name", "")
+    idempotent = getattr(agent._tool(name), "idempotent", False)
+    return await perform(ToolCall(agent, name, function.get("arguments"), idempotent=idempotent), run)
 
 
 def _owner(agent: "ToolUser", sender: Any, function: MessageDict) -> "ToolUser":
@@ -109,7 +135,7 @@ def _owner(agent: "ToolUser", sender: Any, function: MessageDict) -> "ToolUser":
     return next((each for each in fellows if name in getattr(each, "function_map", ())), agent)
 
 
-def _side_by_side(agent: "ToolUser", functions: list[MessageDict]) -> bool:
+def _may_overlap(agent: "ToolUser", functions: list[MessageDict]) -> bool:
     names = [function.get("name", "") for function in functions]
     if any(names.count(name) > 1 and getattr(agent._tool(name), "_exclusive", False) for name in set(names)):
         return False

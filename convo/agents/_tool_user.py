@@ -41,12 +41,25 @@ class ToolUser(ModelUser):
                 warnings.warn(f"{self.name} has no function {name!r} to remove.", stacklevel=2)
 
     def register_for_execution(
-        self, name: str | None = None, *, timeout: float | None = None, retries: int | None = None
+        self,
+        name: str | None = None,
+        *,
+        timeout: float | None = None,
+        retries: int | None = None,
+        idempotent: bool | None = None,
+        requires_approval: bool | None = None,
     ) -> Callable[[F], F]:
         """A decorator: this agent runs the function when a model calls it. See `Tool` for the options."""
 
         def register(function: F) -> F:
-            tool = as_tool(function, name=name, timeout=timeout, retries=retries)
+            tool = as_tool(
+                function,
+                name=name,
+                timeout=timeout,
+                retries=retries,
+                idempotent=idempotent,
+                requires_approval=requires_approval,
+            )
             self._add_function(tool.name, tool)
             self._offered.discard(tool.name)
             _remember(function, _name=name)
@@ -167,11 +180,13 @@ def register_function(
     description: str | None = None,
     timeout: float | None = None,
     retries: int | None = None,
+    idempotent: bool | None = None,
+    requires_approval: bool | None = None,
 ) -> None:
-    """Let the model of `caller` call `f`, and have `executor` run it."""
+    """Let the model of `caller` call `f`, and have `executor` run it. See `Tool` for the options."""
     tool = as_tool(f, name=name, description=description, timeout=timeout, retries=retries)
     caller.register_for_llm()(tool)
-    executor.register_for_execution()(tool)
+    executor.register_for_execution(idempotent=idempotent, requires_approval=requires_approval)(tool)
 
 
 def _name_in(schema: dict[str, Any]) -> str:

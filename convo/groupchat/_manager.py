@@ -114,10 +114,8 @@ class GroupChatManager(ConversableAgent):
         member: Any
         for member in [only] if only else groupchat.agents:
             member.clear_history(nr_messages_to_preserve=keep)
-        if only is None and keep:
+        if only is None:
             keep_latest(groupchat.messages, keep)
-        elif only is None:
-            groupchat.messages.clear()
         return " ".join(filter(None, (text[: found.start()].strip(), text[found.end() :].strip())))
 
     def reset(self) -> None:

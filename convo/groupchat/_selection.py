@@ -10,6 +10,7 @@ from convo.exception_utils import NoEligibleSpeaker
 from convo.groupchat._mentions import mentions
 from convo.io._transcript import notice, say
 from convo.runtime._drive import settle
+from convo.runtime._gate import recorded
 from convo.runtime._messages import MessageDict, as_prose, called_functions
 
 if TYPE_CHECKING:
@@ -90,7 +91,9 @@ async def _manual(group: "GroupChat", last_speaker: Agent, selector: Any, agents
 
 
 async def _random(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:
-    return group.random_select_speaker(agents)
+    # The draw is made in a replay too, so that a seeded generator stays in step.
+    drawn = group.random_select_speaker(agents)
+    return group.agents[await recorded("random speaker", group.agents.index(drawn))]
 
 
 async def _round_robin(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:

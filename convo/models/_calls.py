@@ -13,7 +13,7 @@ from convo.models._provider import Answer
 from convo.models._structured import bare_json, problems_with, schema_class
 from convo.runtime._chat import charge
 from convo.runtime._effects import Completion, ModelCall
-from convo.runtime._errors import ModelError
+from convo.runtime._errors import ConfigError, ModelError
 from convo.runtime._gate import perform
 from convo.runtime._messages import has_calls
 from convo.runtime._usage import Ledger, Usage
@@ -45,7 +45,9 @@ class Call:
 
     async def _through_gate(self, request: Request) -> Completion:
         first = self._routes[0].provider
-        effect = ModelCall(request.agent, first.entry.model, first.name, request.messages)
+        effect = ModelCall(
+            request.agent, first.entry.model, first.name, request.messages, first.entry.request_options, self._quote
+        )
         completion = await perform(effect, lambda: self._cached_or_fresh(request))
         self._ledger.add(completion["usage"])
         charge(completion["usage"])
@@ -66,6 +68,20 @@ class Call:
         elif route.index in places and _says_something(completion) and not self._problems(completion):
             await caching.store(*places[route.index], completion)
         return completion
+
+    def _quote(self, prompt_tokens: int, completion_tokens: int) -> float:
+        usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
+        costs = []
+        for provider in (route.provider for route in self._routes):
+            price = provider.entry.price
+            cost = provider.list_price(prompt_tokens, completion_tokens) if price is None else own_price(price, usage)
+            if cost is None:
+                raise ConfigError(
+                    f"A budget in usd cannot be kept, as no price is known for {provider.label}. Add "
+                    '"price": [input, output], per 1,000 tokens, to its entry ([0, 0] if it is free), or limit tokens.'
+                )
+            costs.append(cost)
+        return max(costs)
 
     def _problems(self, completion: Completion) -> str | None:
         kind = schema_class(self._route(completion).provider.entry.response_format)

@@ -55,6 +55,9 @@ class CustomProvider:
     def identity(self) -> Hashable:
         return self
 
+    def list_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        return 0
+
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         entry, options = self.entry, self.entry.request_options()
         dialect = Dialect("", entry.send_names is not False, entry.system_role, entry.alternate_roles)
@@ -72,7 +75,10 @@ class CustomProvider:
         if not choices:
             raise BadReply("message_retrieval returned no message")
         response = {"model": model, "choices": choices, "usage": counts}
-        return Answer(regular_response(response, entry.model, messages, offered_names(options)), cost or 0, native)
+        response = regular_response(response, entry.model, messages, offered_names(options))
+        if sink and not entry.stream and (text := response["choices"][0]["message"]["content"]):
+            sink.write(text)  # for someone who follows the chat; a client that is asked to stream prints by itself
+        return Answer(response, cost or 0, native)
 
 
 def plain_message(reply: Any) -> MessageDict:

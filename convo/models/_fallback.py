@@ -2,18 +2,20 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from convo.io._transcript import notice
 from convo.models._endpoint import secrets_of
 from convo.models._faults import Failure, Kind, final_error
-from convo.models._fitting import shortened, size_of
+from convo.models._fitting import shortened
 from convo.models._health import Health, health_of
 from convo.models._provider import Answer, Provider, TextSink
 from convo.runtime._drive import sleep
-from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit
-from convo.runtime._messages import MessageDict
+from convo.runtime._errors import Halt
+from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit, is_watched
+from convo.runtime._messages import MessageDict, size_of
 
 DEFAULT_RETRIES = 2
 FIRST_WAIT_SECONDS = 0.5
@@ -83,13 +85,15 @@ def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
 async def _with_retries(route: Route, request: Request) -> Answer | Failure:
     provider, entry = route.provider, route.provider.entry
     retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
-    sink = request.sink if entry.stream else None
+    sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
     attempt = 0
     while True:
         if entry.api_rate_limit:
             await sleep(route.health.wait_for_slot(entry.api_rate_limit))
         try:
             answer = await provider.complete(request.messages, sink)
+        except (Halt, CancelledError):
+            raise
         except Exception as error:
             failure = Failure(provider.label, error, secrets_of(entry))
         else:

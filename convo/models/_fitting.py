@@ -2,14 +2,9 @@
 
 import itertools
 
-from convo.runtime._messages import MessageDict, content_text, is_call_result
+from convo.runtime._messages import MessageDict, is_call_result, size_of
 
 _SHORTEST_CUT = 400
-
-
-def size_of(messages: list[MessageDict]) -> int:
-    """Characters, as a stand-in for tokens: only the server knows its tokenizer."""
-    return sum(len(content_text(each.get("content"))) + len(str(each.get("tool_calls") or "")) for each in messages)
 
 
 def turns_of(messages: list[MessageDict]) -> list[list[MessageDict]]:

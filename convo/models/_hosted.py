@@ -42,6 +42,11 @@ class HostedProvider:
     def identity(self) -> Hashable:
         return self._endpoint_or_none(), self._model
 
+    def list_price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        endpoint = self._endpoint_or_none()
+        usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
+        return list_price([self._model], endpoint.base_url, usage) if endpoint else 0  # 0: it cannot be called
+
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         endpoint = self._endpoint = self._endpoint or resolve(self.entry)
         if not (self._model or self.entry.azure_deployment):

@@ -27,6 +27,9 @@ class LocalProvider:
     def identity(self) -> Hashable:
         return self.name, self.label
 
+    def list_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        return 0
+
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         options = self.entry.request_options()
         if kind := schema_class(options.get("response_format")):

@@ -37,5 +37,8 @@ class Provider(Protocol):
     def identity(self) -> Hashable:
         """Equal for providers that fail and recover together."""
 
+    def list_price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        """What such a call would cost: 0 if it is free or the provider says so only afterwards; None if unknown."""
+
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         """Ask once. Text goes to `sink`, if there is one, as it arrives."""

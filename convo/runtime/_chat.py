@@ -19,6 +19,7 @@ StopReason = Literal[
     "no_human",
     "no_reply",
     "no_speaker",
+    "budget",
 ]
 
 _ids = itertools.count(1)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_CLEAN_UP_SECONDS = 5.0
+CLEAN_UP_SECONDS = 5.0
 
 _blocking = contextvars.ContextVar("convo_blocking", default=False)
 _cancel_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("convo_cancel", default=None)
@@ -107,12 +107,15 @@ async def blocking(function: Callable[[], T], *, cancellable: bool = False) -> T
         signal.set()
         if cancellable:
             future.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.wait([future], timeout=_CLEAN_UP_SECONDS)
+            await asyncio.wait([future], timeout=CLEAN_UP_SECONDS)
         raise
 
 
-async def within(seconds: float, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Raise `TimeoutError` if the job is not done in time. A thread cannot be stopped, so it is left to finish."""
+async def within(seconds: float | None, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run a job on a stack of its own, and raise `TimeoutError` if it is not done in time.
+
+    A thread cannot be stopped, so in a sync chat the job is left to finish.
+    """
     if _blocking.get():
         signal = threading.Event()
         try:
@@ -121,7 +124,7 @@ async def within(seconds: float, job: Callable[[], Coroutine[Any, Any, T]]) -> T
             signal.set()
     import asyncio
 
-    return await asyncio.wait_for(job(), seconds)
+    return await asyncio.wait_for(asyncio.ensure_future(job()), seconds)
 
 
 def cancelled() -> bool:

@@ -1,8 +1,9 @@
-"""The four ways in which the engine touches the world. Requests and results are plain data."""
+"""The ways in which the engine touches the world. Requests and results are plain data."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, Generic, TypedDict, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Generic, TypedDict, TypeVar
 
 from convo.runtime import _events as events
 from convo.runtime._messages import MessageDict
@@ -10,16 +11,31 @@ from convo.runtime._usage import Usage
 
 R = TypeVar("R")
 
+_SKIPPED = "This was cut short by a crash and not run again. It may or may not have taken effect."
+
 
 @dataclass(slots=True)
 class Effect(ABC, Generic[R]):
+    kind: ClassVar[str]
+
     agent: Any
+    _: KW_ONLY
+    # Whether it may simply be done again if a crash leaves it unfinished.
+    idempotent: bool = False
 
     @abstractmethod
-    def started(self, **common: Any) -> events.StepStarted: ...
+    def request(self) -> dict[str, Any]:
+        """Everything that the result depends on. Its "name" says what is being asked of whom."""
 
-    @abstractmethod
-    def finished(self, result: R | None, **common: Any) -> events.StepFinished: ...
+    def started(self, **common: Any) -> events.StepStarted | None:
+        return None
+
+    def finished(self, result: R | None, **common: Any) -> events.StepFinished | None:
+        return None
+
+    def skipped(self) -> R | None:
+        """The result that stands in for one which a crash lost."""
+        return None
 
 
 class Completion(TypedDict):
@@ -33,9 +49,17 @@ class Completion(TypedDict):
 
 @dataclass(slots=True)
 class ModelCall(Effect[Completion]):
+    kind = "model"
+
     model: str
     provider: str
     messages: list[MessageDict]
+    options: Callable[[], Mapping[str, Any]]
+    # The most that these prompt and completion tokens could cost. Raises if some entry has no price.
+    quote: Callable[[int, int], float]
+
+    def request(self) -> dict[str, Any]:
+        return {"name": self.model, "options": self.options(), "messages": self.messages}
 
     def started(self, **common: Any) -> events.StepStarted:
         return events.ModelCallStarted(model=self.model, provider=self.provider, messages=self.messages, **common)
@@ -63,8 +87,16 @@ class CodeOutcome(TypedDict):
 
 @dataclass(slots=True)
 class CodeRun(Effect[CodeOutcome]):
+    kind = "code"
+
     languages: list[str]
     code: list[str]
+
+    def request(self) -> dict[str, Any]:
+        return {"name": ", ".join(self.languages), "code": "\n\n".join(self.code)}
+
+    def skipped(self) -> CodeOutcome:
+        return CodeOutcome(exit_code=1, output=_SKIPPED)
 
     def started(self, **common: Any) -> events.StepStarted:
         return events.CodeRunStarted(languages=self.languages, code=self.code, **common)
@@ -81,8 +113,16 @@ class ToolOutcome(TypedDict):
 
 @dataclass(slots=True)
 class ToolCall(Effect[ToolOutcome]):
+    kind = "tool"
+
     tool: str
     arguments: Any
+
+    def request(self) -> dict[str, Any]:
+        return {"name": self.tool, "arguments": self.arguments}
+
+    def skipped(self) -> ToolOutcome:
+        return ToolOutcome(succeeded=False, output=f"Error: {_SKIPPED}", next_speaker=None)
 
     def started(self, **common: Any) -> events.StepStarted:
         return events.ToolCallStarted(tool=self.tool, arguments=self.arguments, **common)
@@ -97,10 +137,31 @@ class ToolCall(Effect[ToolOutcome]):
 class Question(Effect[str | None]):
     """Its result is the person's answer, or None if there is nobody to ask."""
 
+    kind = "question"
+
     prompt: str
+    about: str = ""
+    # Whether a durable run waits on disk, rather than take it that there is nobody.
+    waits: bool = False
+
+    def request(self) -> dict[str, Any]:
+        return {"name": "a person", "prompt": self.prompt, "about": self.about}
 
     def started(self, **common: Any) -> events.StepStarted:
         return events.QuestionAsked(prompt=self.prompt, **common)
 
     def finished(self, result: str | None, **common: Any) -> events.StepFinished:
         return events.QuestionAnswered(answer=result, **common)
+
+
+@dataclass(slots=True)
+class Step(Effect[Any]):
+    """A side effect or a changing value of the program's own. Only the journal takes an interest."""
+
+    kind = "step"
+
+    name: str
+    arguments: Any = ()
+
+    def request(self) -> dict[str, Any]:
+        return {"name": self.name, "arguments": self.arguments}

@@ -35,3 +35,17 @@ class MissingFileError(ConvoError, FileNotFoundError):
 
 class Halt(ConvoError):
     """Stops the run as a whole, so it passes through a tool that would report any other error to the model."""
+
+
+class Cancelled(Halt):
+    """Whoever started this chat has given up on it."""
+
+
+class BudgetExceeded(Halt):
+    """A budget allows no more. A chat turns this into its `stop_reason`; a call outside any chat raises it."""
+
+    budget: object = None
+
+
+class JournalError(Halt):
+    """A durable run cannot go on, or its journal cannot be read."""

@@ -2,7 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
@@ -25,11 +27,13 @@ class Event:
     agent: Any
     chat_id: int | None = field(default_factory=_chat_id)
     time: float = field(default_factory=time.time)
+    # True if an earlier run of a durable program already reported this. Its effects give no events at all.
+    replayed: bool = False
 
     def details(self, *, include_text: bool = False) -> dict[str, Any]:
         """Every field but the agent, as plain data."""
         wanted = (each for each in fields(self) if include_text or not each.metadata.get("text"))
-        return {each.name: getattr(self, each.name) for each in wanted if each.name != "agent"}
+        return {each.name: getattr(self, each.name) for each in wanted if each.name not in ("agent", "replayed")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,14 +162,30 @@ class QuestionAnswered(StepFinished):
 Listener = Callable[[Event], object]
 
 _listeners: list[Listener] = []
+_watchers: ContextVar[tuple[Listener, ...]] = ContextVar("convo_watchers", default=())
 
 
 def anyone_listening() -> bool:
-    return bool(_listeners)
+    return bool(_listeners or _watchers.get())
+
+
+def is_watched() -> bool:
+    """Whether someone follows this very chat, and so wants its replies token by token."""
+    return bool(_watchers.get())
+
+
+@contextmanager
+def watching(listener: Listener) -> Iterator[None]:
+    """Give `listener` the events of what runs inside, the replayed ones too."""
+    token = _watchers.set((*_watchers.get(), listener))
+    try:
+        yield
+    finally:
+        _watchers.reset(token)
 
 
 def emit(event: Event) -> None:
-    for listener in tuple(_listeners):
+    for listener in _watchers.get() if event.replayed else (*_listeners, *_watchers.get()):
         try:
             listener(event)
         except Exception as error:
@@ -173,6 +193,7 @@ def emit(event: Event) -> None:
 
 
 def subscribe(listener: Listener) -> Callable[[], None]:
+    """Give `listener` every new event in this process, on the thread and in the context where it happens."""
     _listeners.append(listener)
 
     def unsubscribe() -> None:

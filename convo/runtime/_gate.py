@@ -1,28 +1,128 @@
-"""The one gate that every effect passes, so that what is added here works for every kind of agent."""
+"""The one gate that every effect passes, so that what is added here works for every kind of agent.
+
+    journal -> budgets -> events -> the effect itself
+
+What the journal answers goes no further, so a replayed step is neither refused nor reported again.
+"""
 
 import itertools
+import os
 import time
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from typing import Any, Protocol, TypeVar, cast
 
-from convo.runtime._effects import Effect
-from convo.runtime._events import anyone_listening, emit
+from convo.runtime._ambient import Ambient
+from convo.runtime._budget import Reservation, active_budgets, check_time, outside_budgets
+from convo.runtime._drive import cancelled, gather
+from convo.runtime._effects import Completion, Effect, ModelCall, Step
+from convo.runtime._errors import Cancelled
+from convo.runtime._events import Event, MessageSent, anyone_listening, emit
+from convo.runtime._messages import Message
 
 R = TypeVar("R")
+
+Action = Callable[[], Awaitable[R]]
+Job = Callable[[], Coroutine[Any, Any, R]]
+
+
+class Recorder(Protocol):
+    """The place in a durable run's journal that the current code has reached."""
+
+    async def perform(self, effect: Effect[R], action: Action[R]) -> R: ...
+
+    def chat(self, sender: Any, recipient: Any, opening: Any) -> AbstractAsyncContextManager[bool]:
+        """Around a chat. Gives whether an earlier run saw that chat to its end."""
+
+    def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
+        """Note a message for the transcript. Returns whether an earlier run did so already."""
+
+    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
+        """The jobs, each with a place of its own, whichever of them happens to start first."""
+
+
+recorder: Ambient[Recorder] = Ambient("convo_recorder")
 
 _step_ids = itertools.count(1)
 
 
-async def perform(effect: Effect[R], action: Callable[[], Awaitable[R]]) -> R:
+def current_recorder() -> Recorder | None:
+    if (found := recorder.get()) is None and (name := os.environ.get("CONVO_RUN")):
+        from convo.journal._durable import run_of_process
+
+        return run_of_process(name)
+    return found
+
+
+async def perform(effect: Effect[R], action: Action[R]) -> R:
+    if cancelled():
+        raise Cancelled("This chat was cancelled.")
+    if (journal := current_recorder()) is None:
+        return await _within_budget(effect, action)
+    return await journal.perform(effect, partial(_within_budget, effect, action))
+
+
+async def recorded(name: str, value: Any) -> Any:
+    """`value`; or, in a resumed run, the value that it had the first time. For what the engine leaves to chance."""
+
+    async def give() -> Any:
+        return value
+
+    journal = current_recorder()
+    return value if journal is None else await journal.perform(Step(None, name, idempotent=True), give)
+
+
+async def side_by_side(jobs: Sequence[Job[R]]) -> list[R]:
+    journal = current_recorder()
+    return await gather(jobs if journal is None else journal.branches(jobs))
+
+
+def chat_scope(sender: Any, recipient: Any, opening: Any) -> AbstractAsyncContextManager[bool]:
+    journal = current_recorder()
+    return nullcontext(False) if journal is None else journal.chat(sender, recipient, opening)
+
+
+def announce(sender: Any, recipient: Any, record: Message) -> None:
+    journal = current_recorder()
+    if journal is not None or anyone_listening():
+        message = record.view(own=False)
+        replayed = journal is not None and journal.message(sender.name, recipient.name, message)
+        emit(MessageSent(agent=sender, recipient=recipient.name, message=message, replayed=replayed))
+
+
+async def _within_budget(effect: Effect[R], action: Action[R]) -> R:
+    budgets = active_budgets()
+    if not budgets or not isinstance(effect, ModelCall):
+        if not isinstance(effect, Step):
+            check_time(budgets)
+        return await _reported(effect, action)
+    reservation, usage = Reservation(budgets, effect), None
+    await reservation.take()
+    try:
+        with outside_budgets():
+            result = await _reported(cast("Effect[R]", effect), action)
+        usage = cast("Completion", result)["usage"]
+        return result
+    finally:
+        reservation.settle(usage)
+
+
+async def _reported(effect: Effect[R], action: Action[R]) -> R:
     if not anyone_listening():
         return await action()
     common = {"agent": effect.agent, "step_id": next(_step_ids)}
-    emit(effect.started(**common))
+    _emit(effect.started(**common))
     start = time.perf_counter()
     try:
         result = await action()
     except BaseException as error:
-        emit(effect.finished(None, seconds=time.perf_counter() - start, error=type(error).__name__, **common))
+        _emit(effect.finished(None, seconds=time.perf_counter() - start, error=type(error).__name__, **common))
         raise
-    emit(effect.finished(result, seconds=time.perf_counter() - start, **common))
+    _emit(effect.finished(result, seconds=time.perf_counter() - start, **common))
     return result
+
+
+def _emit(event: Event | None) -> None:
+    if event is not None:
+        emit(event)

@@ -124,3 +124,8 @@ def _told(message: MessageDict) -> MessageDict:
     calls = [f"[calls {call.get('name')} with {call.get('arguments')}]" for call in called_functions(message)]
     told = {"role": "user", "content": "\n".join(filter(None, [content_text(message.get("content")), *calls]))}
     return told | {"name": message["name"]} if "name" in message else told
+
+
+def size_of(messages: list[MessageDict]) -> int:
+    """Characters, as a stand-in for tokens: only the server knows its tokenizer."""
+    return sum(len(content_text(each.get("content"))) + len(str(each.get("tool_calls") or "")) for each in messages)

@@ -22,7 +22,8 @@ class Tool:
 
     `timeout` is in seconds, for each try. A sync function cannot be stopped: it is left running and its result is
     dropped. `retries` is how many more tries follow a failure or a timeout. `parameters` is a JSON schema to offer in
-    place of the one that the function's signature gives.
+    place of the one that the function's signature gives. `idempotent` lets a durable run call it again if a crash cut
+    it short. With `requires_approval`, each call waits for a person's yes, whatever the agent's input mode.
     """
 
     # Whether two calls of this tool in one message have to take turns.
@@ -37,6 +38,8 @@ class Tool:
         parameters: dict[str, Any] | None = None,
         timeout: float | None = None,
         retries: int = 0,
+        idempotent: bool = False,
+        requires_approval: bool = False,
     ) -> None:
         if not callable(function):
             raise TypeError(f"A tool is made from a function, not from {function!r}.")
@@ -46,6 +49,8 @@ class Tool:
         self.name = check_name(name or name_of(function))
         self.timeout = timeout
         self.retries = retries
+        self.idempotent = idempotent
+        self.requires_approval = requires_approval
         self._description = description
         self._parameters = parameters
 

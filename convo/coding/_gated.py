@@ -1,0 +1,35 @@
+"""Runs code as an effect."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+from convo.runtime._drive import blocking
+from convo.runtime._effects import CodeOutcome, CodeRun
+from convo.runtime._gate import perform
+
+_STATE_LOST = (
+    "[The program was restarted, so the variables and imports of earlier blocks are gone. "
+    "Files are still there. Define again whatever you need.]\n"
+)
+
+# Kernels that never ran some of the code which the model believes they did.
+_behind: WeakSet[Any] = WeakSet()
+
+
+async def run_through_gate(effect: CodeRun, executor: Any, run: Callable[[], CodeOutcome]) -> CodeOutcome:
+    keeps_state, replayed = getattr(executor, "keeps_state", False), True
+
+    async def act() -> CodeOutcome:
+        nonlocal replayed
+        replayed = False
+        outcome = await blocking(run, cancellable=True)
+        if keeps_state and executor in _behind:
+            _behind.discard(executor)
+            outcome["output"] = _STATE_LOST + outcome["output"]
+        return outcome
+
+    outcome = await perform(effect, act)
+    if keeps_state and replayed:
+        _behind.add(executor)
+    return outcome

@@ -1,0 +1,41 @@
+"""The events that `chat_events` yields. A callback gets the `name` and the `details()` of each."""
+
+from convo.runtime._events import (
+    ChatFinished,
+    ChatStarted,
+    CodeRunFinished,
+    CodeRunStarted,
+    ContextShortened,
+    Event,
+    MessageSent,
+    ModelAttemptFailed,
+    ModelCallFinished,
+    ModelCallStarted,
+    QuestionAnswered,
+    QuestionAsked,
+    StepFinished,
+    StepStarted,
+    TokenDelta,
+    ToolCallFinished,
+    ToolCallStarted,
+)
+
+__all__ = [
+    "ChatFinished",
+    "ChatStarted",
+    "CodeRunFinished",
+    "CodeRunStarted",
+    "ContextShortened",
+    "Event",
+    "MessageSent",
+    "ModelAttemptFailed",
+    "ModelCallFinished",
+    "ModelCallStarted",
+    "QuestionAnswered",
+    "QuestionAsked",
+    "StepFinished",
+    "StepStarted",
+    "TokenDelta",
+    "ToolCallFinished",
+    "ToolCallStarted",
+]

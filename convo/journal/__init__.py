@@ -1,0 +1,7 @@
+"""Durable runs: the program is run again from the top, and what it did before is answered from a journal."""
+
+from convo.journal._durable import durable, step
+from convo.journal._errors import DriftError, InDoubtError, RunBusyError, WaitingError
+from convo.runtime._errors import JournalError
+
+__all__ = ["DriftError", "InDoubtError", "JournalError", "RunBusyError", "WaitingError", "durable", "step"]

@@ -1,0 +1,28 @@
+"""An error that the program caught and went on from has to happen again in a replay, or the replay would stray."""
+
+import sys
+from contextlib import suppress
+
+from convo.journal._format import Record
+from convo.runtime._budget import active_budgets
+from convo.runtime._errors import BudgetExceeded
+
+
+def describe_failure(error: Exception) -> Record:
+    kinds = [f"{kind.__module__}:{kind.__name__}" for kind in type(error).__mro__ if issubclass(kind, Exception)]
+    return {"error": list(dict.fromkeys(kinds)), "message": str(error)}
+
+
+def recorded_failure(record: Record) -> Exception:
+    """An error with the same message, which the same `except` clauses catch. Nothing is imported on a record's word."""
+    if any(name.startswith("openai:") for name in record["error"]):
+        import openai  # noqa: F401
+    found = (getattr(sys.modules.get(name.partition(":")[0]), name.partition(":")[2], None) for name in record["error"])
+    kinds = [kind for kind in found if isinstance(kind, type) and issubclass(kind, Exception)] or [RuntimeError]
+    members = {"__init__": Exception.__init__, "__str__": Exception.__str__}
+    error: Exception = RuntimeError(record["message"])
+    with suppress(TypeError):
+        error = type(kinds[0].__name__, tuple(dict.fromkeys(kinds)), members)(record["message"])
+    if isinstance(error, BudgetExceeded):
+        error.budget = next(reversed(active_budgets()), None)
+    return error

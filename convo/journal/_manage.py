@@ -1,0 +1,110 @@
+"""Looking at stored runs, and changing them: answer, fork, delete."""
+
+import time
+from typing import Literal
+
+from convo.journal._format import Record
+from convo.journal._history import History, Node
+from convo.journal._store import Store, check_name
+from convo.runtime._errors import ConfigError
+
+Status = Literal["running", "waiting", "in_doubt", "finished", "failed", "interrupted"]
+
+
+def history_of(store: Store, name: str) -> History:
+    return History(_records(store, name))
+
+
+def status_of(store: Store, name: str, history: History) -> Status:
+    if store.is_open(name):
+        return "running"
+    if history.ending and not history.ending["error"]:
+        return "finished"
+    if open_steps := unanswered(history):
+        return "waiting" if open_steps[0].state == "waiting" else "in_doubt"
+    stopped_by = history.ending["error"] if history.ending else None
+    return "interrupted" if stopped_by in (None, "KeyboardInterrupt", "CancelledError") else "failed"
+
+
+def unanswered(history: History) -> list[Node]:
+    """The steps that need a person's word. One inside a tool that has since finished needs none."""
+    settled = {each for step in history.steps if step.state in ("finished", "skip") for each in step.steps_within()}
+    return [step for step in history.steps if (step.state == "waiting" or step.is_in_doubt) and step not in settled]
+
+
+def answer(store: Store, name: str, text: str, step: int | None = None) -> Node:
+    """Record the answer to a question, or "retry" or "skip" for a step in doubt. Returns that step."""
+    _records(store, name)
+    log = store.open(name)
+    try:
+        node = _step_to_answer(History(log.records), name, step)
+        if node.state == "waiting":
+            record: Record = {"type": "finished", "id": node.id, "result": text}
+        elif text in ("retry", "skip"):
+            record = {"type": text, "id": node.id}
+        else:
+            raise ConfigError(f"Step {node.id} ({node.title}) is in doubt. Answer retry or skip, not {text!r}.")
+        log.append(record | {"time": round(time.time(), 3)})
+        log.sync()
+    finally:
+        log.close()
+    return node
+
+
+def fork(store: Store, name: str, last_step: int, new_name: str) -> None:
+    """Make a new run that holds steps 1 to `last_step` of this one."""
+    records = _records(store, name)
+    history = History(records)
+    if not 0 <= last_step <= len(history.steps):
+        raise ConfigError(f"The run {name!r} has {len(history.steps)} steps. Choose from 0 to that, not {last_step}.")
+    log = store.open(check_name(new_name))
+    try:
+        if log.records:
+            raise ConfigError(f"There is already a run {new_name!r}. Choose another name, or delete it.")
+        for record in _up_to(records, history, last_step):
+            log.append(record)
+        log.sync()
+    finally:
+        log.close()
+
+
+def delete(store: Store, name: str) -> None:
+    if check_name(name) not in store.names():  # not read, so that a damaged run can be deleted
+        raise _no_such_run(store, name)
+    store.delete(name)
+
+
+def _up_to(records: list[Record], history: History, last_step: int) -> list[Record]:
+    cut = next((index for index, record in enumerate(records) if record.get("id") == last_step), 0) + 1
+    # A tool that holds later steps is unfinished in the fork, and is entered again.
+    kept = history.steps[:last_step]
+    entered = {step.id for step in kept if any(each.id > last_step for each in step.steps_within())}
+    later = [record for record in records[cut:] if 0 < record.get("id", 0) <= last_step and record["id"] not in entered]
+    retries = [{"type": "retry", "id": step, "time": records[cut - 1]["time"]} for step in sorted(entered)]
+    return [record for record in (*records[:cut], *later, *retries) if record["type"] != "ended"]
+
+
+def _step_to_answer(history: History, name: str, step: int | None) -> Node:
+    candidates = unanswered(history)
+    chosen = [node for node in candidates if step in (None, node.id)]
+    if len(chosen) == 1:
+        return chosen[0]
+    if not candidates:
+        raise ConfigError(f"The run {name!r} has no question waiting and no step in doubt.")
+    listed = "; ".join(f"{node.id} ({node.title})" for node in candidates)
+    raise ConfigError(f"Say which step of {name!r} this answers. These are open: {listed}.")
+
+
+def _records(store: Store, name: str) -> list[Record]:
+    records = store.read(name)
+    if records is None:
+        raise _no_such_run(store, name)
+    return records
+
+
+def _no_such_run(store: Store, name: str) -> ConfigError:
+    import difflib
+
+    close = difflib.get_close_matches(name, store.names(), n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else "`convo runs list` shows those under CONVO_HOME."
+    return ConfigError(f"There is no run {name!r}. {hint}")

@@ -1,0 +1,86 @@
+"""Finds the record of what the program is now asking for.
+
+Within a chat, a tool or the run itself, each task or thread is a lane, and a record's slot is its lane and its position
+there. A program that does one thing at a time meets every record in its slot. Concurrent work may land in other lanes
+than last time, so a request that says enough about itself may also take a like record from another slot.
+"""
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from convo.journal._history import Node, Slot
+from convo.runtime._ambient import current_worker
+from convo.runtime._drive import sleep
+
+# How long the lane that a record belongs to is given to come for it.
+_GRACE_SECONDS = 0.01
+_GRACES_BEFORE_DRIFT = 100
+
+
+@dataclass(slots=True)
+class Lane:
+    name: str
+    position: int = 0
+
+    def next_slot(self) -> Slot:
+        self.position += 1
+        return self.name, self.position
+
+
+class Matcher:
+    def __init__(self, recorded: list[Node]) -> None:
+        self._lock = threading.Lock()
+        self._lanes: WeakKeyDictionary[Any, Lane] = WeakKeyDictionary()
+        self._lane_numbers = itertools.count()
+        self._by_slot: defaultdict[Slot, list[Node]] = defaultdict(list)
+        self._by_digest: defaultdict[str, list[Node]] = defaultdict(list)
+        self._last_position: dict[str, int] = {}
+        for node in recorded:
+            self._by_slot[node.slot].append(node)
+            self._by_digest[node.start["digest"]].append(node)
+            self._last_position[node.slot[0]] = max(node.slot[1], self._last_position.get(node.slot[0], 0))
+        self._recorded_lanes = sum("." not in lane for lane in self._last_position)
+
+    def next_slot(self) -> Slot:
+        worker = current_worker()
+        with self._lock:
+            if worker not in self._lanes:
+                self._lanes[worker] = Lane(str(next(self._lane_numbers)))
+            return self._lanes[worker].next_slot()
+
+    def enter_lane(self, name: str) -> None:
+        with self._lock:
+            self._lanes[current_worker()] = Lane(name)
+
+    def went_on_after(self, node: Node) -> bool:
+        return self._last_position[node.slot[0]] > node.slot[1]
+
+    async def claim(self, slot: Slot, digest: str, *, distinctive: bool) -> Node | None:
+        """The record of this request; failing that, the different one in its slot; failing that, None."""
+        if node := self._take(self._by_slot.get(slot, ()), digest):
+            return node
+        # A lane that the engine named is the same in every run, and so is the only lane.
+        if "." not in slot[0] and (self._recorded_lanes > 1 or slot[0] != "0"):
+            alike = self._by_digest.get(digest, ()) if distinctive else ()
+            if any(not node.claimed for node in alike):
+                await sleep(_GRACE_SECONDS)
+                if node := self._take(alike, digest):
+                    return node
+            for _ in range(_GRACES_BEFORE_DRIFT):
+                if all(node.claimed for node in self._by_slot.get(slot, ())):
+                    return None
+                await sleep(_GRACE_SECONDS)
+        return self._take(self._by_slot.get(slot, ()), None)
+
+    def _take(self, nodes: Iterable[Node], digest: str | None) -> Node | None:
+        with self._lock:
+            for node in nodes:
+                if not node.claimed and digest in (None, node.start["digest"]):
+                    node.claimed = True
+                    return node
+        return None

@@ -1,0 +1,1 @@
+"""Retrieval from documents, and teaching."""

@@ -115,6 +115,5 @@ class _UnstorableResult(Halt, TypeError):
 
 def _about_program() -> dict[str, Any]:
     """How to run this program again, if it is a plain script. A notebook, a server or a test runner is not."""
-    main = sys.modules.get("__main__")
-    is_script = getattr(main, "__spec__", None) is None and str(getattr(main, "__file__", "")).endswith(".py")
+    is_script = sys.argv[0].endswith(".py") and sys.argv[0] in sys.orig_argv
     return {"command": [sys.executable, *sys.orig_argv[1:]], "folder": str(Path.cwd())} if is_script else {}

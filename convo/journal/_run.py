@@ -3,6 +3,8 @@
 import itertools
 import threading
 import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import astuple
 from typing import Any, Literal, NoReturn
 
@@ -10,11 +12,14 @@ from convo.journal._format import VERSION, Record
 from convo.journal._history import History, Node
 from convo.journal._requests import Fingerprints
 from convo.journal._store import Log
+from convo.runtime._ambient import current_worker
 from convo.runtime._budget import active_budgets
-from convo.runtime._drive import blocking
+from convo.runtime._drive import blocking, is_sync, sleep
 from convo.runtime._errors import JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
+
+_CHECK_SECONDS = 0.02
 
 
 class Run:
@@ -36,6 +41,7 @@ class Run:
         self.history = History(log.records)
         self.fingerprints = Fingerprints()
         self.halt: JournalError | None = None
+        self.under_way: set[Node] = set()
         self._log = log
         self._lock = threading.Lock()
         self._broken: JournalError | None = None
@@ -49,6 +55,19 @@ class Run:
         """Stop for good. Should the program catch the error and go on, its next step raises it again."""
         self.halt = error
         raise error
+
+    @asynccontextmanager
+    async def stopping_gently(self, path: Iterable[Node]) -> AsyncIterator[None]:
+        """Hold a stop back until the steps beside it are done. It would cancel them, and leave them in doubt."""
+        try:
+            yield
+        except JournalError:
+            self.under_way.difference_update(path)  # those are waiting for us
+            # A sync call that blocks a loop would wait for ever on that loop's tasks.
+            can_wait = not is_sync() or current_worker() is threading.current_thread()
+            while self.under_way and can_wait and not self._broken:
+                await sleep(_CHECK_SECONDS)
+            raise
 
     def start(self, record: Record, earlier: Node | None) -> Node:
         with self._lock:  # so that steps are numbered in the order of their lines

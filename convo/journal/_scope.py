@@ -28,13 +28,47 @@ _SHOWN = 200
 
 
 class Scope:
-    def __init__(self, run: Run, node: Node) -> None:
+    def __init__(self, run: Run, node: Node, around: tuple[Node, ...] = ()) -> None:
         self._run = run
         self._node = node
+        self._path = (*around, node)
         self._matcher = Matcher(node.children)
         self._messages = itertools.count(1)
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R:
+        async with self._run.stopping_gently(self._path):
+            return await self._perform(effect, action)
+
+    @asynccontextmanager
+    async def chat(self, sender: Any, recipient: Any, opening: Any) -> AsyncIterator[bool]:
+        async with self._run.stopping_gently(self._path):
+            node = await self._chat_node(sender, recipient, opening)
+            with recorder.using(Scope(self._run, node, self._path)):
+                yield node.state == "finished"
+            if left := next((each for each in node.children if not each.claimed and _has_results(each)), None):
+                self._drifted(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
+            if node.state != "finished" and noted_stop() not in ("budget", "no_human"):  # those may go on next time
+                self._run.end(node, "finished")
+
+    def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
+        if next(self._messages) <= self._node.messages:
+            return True
+        record = {"type": "message", "parent": self._node.id, "from": sender, "to": recipient, "message": message}
+        self._run.write(record)
+        return False
+
+    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
+        if len(jobs) == 1:
+            return jobs
+        lane, position = self._next_slot()
+
+        async def in_lane(number: int, job: Job[R]) -> R:
+            self._matcher.enter_lane(f"{lane}.{position}.{number}")
+            return await job()
+
+        return [partial(in_lane, number, job) for number, job in enumerate(jobs)]
+
+    async def _perform(self, effect: Effect[R], action: Action[R]) -> R:
         run, request = self._run, effect.request()
         slot = self._next_slot()
         digest, outline = run.fingerprints.of(effect.agent, request)
@@ -54,10 +88,14 @@ class Scope:
         start["idempotent"] = effect.idempotent or effect.kind in _HARMLESS
         if not isinstance(effect, Step):
             check_time(active_budgets())  # before it is on record as started
-        return await self._act(run.start(start, earlier if earlier and earlier.kind != CHAT else None), effect, action)
+        node = run.start(start, earlier if earlier and earlier.kind != CHAT else None)
+        run.under_way.add(node)
+        try:
+            return await self._act(node, effect, action)
+        finally:
+            run.under_way.discard(node)
 
-    @asynccontextmanager
-    async def chat(self, sender: Any, recipient: Any, opening: Any) -> AsyncIterator[bool]:
+    async def _chat_node(self, sender: Any, recipient: Any, opening: Any) -> Node:
         run, slot = self._run, self._next_slot()
         parties = [(each.name, getattr(each, "system_message", None)) for each in (sender, recipient)]
         digest, _ = run.fingerprints.of(None, {"parties": parties, "opening": opening})
@@ -68,33 +106,9 @@ class Scope:
             self._check_replaceable(node, CHAT, outline)
             node = None
         if node is None:
-            node = run.start(self._start_record(CHAT, sender, slot, digest, outline), None)
-        else:
-            run.restore_budgets(node)
-        with recorder.using(Scope(run, node)):
-            yield node.state == "finished"
-        if left := next((each for each in node.children if not each.claimed and _has_results(each)), None):
-            self._drifted(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
-        if node.state != "finished" and noted_stop() not in ("budget", "no_human"):  # those may go on next time
-            run.end(node, "finished")
-
-    def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
-        if next(self._messages) <= self._node.messages:
-            return True
-        record = {"type": "message", "parent": self._node.id, "from": sender, "to": recipient, "message": message}
-        self._run.write(record)
-        return False
-
-    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
-        if len(jobs) == 1:
-            return jobs
-        lane, position = self._next_slot()
-
-        async def in_lane(number: int, job: Job[R]) -> R:
-            self._matcher.enter_lane(f"{lane}.{position}.{number}")
-            return await job()
-
-        return [partial(in_lane, number, job) for number, job in enumerate(jobs)]
+            return run.start(self._start_record(CHAT, sender, slot, digest, outline), None)
+        run.restore_budgets(node)
+        return node
 
     def _next_slot(self) -> Slot:
         if self._run.halt is not None:
@@ -134,7 +148,7 @@ class Scope:
         if effect.kind not in _HARMLESS and not effect.idempotent:
             await run.sync()
         try:
-            with recorder.using(Scope(run, node)):
+            with recorder.using(Scope(run, node, self._path)):
                 result = await action()
         except Exception as error:
             if not isinstance(error, Halt) or (isinstance(error, BudgetExceeded) and effect.kind in _HARMLESS):

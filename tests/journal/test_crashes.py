@@ -76,7 +76,9 @@ class Trial:
     def finish(self):
         """Resume to the end. Returns the result, and the kinds of the steps that the crash left unfinished."""
         before = _manage.history_of(self.store, "job").steps if self.journal.exists() else []
-        while (exit_code := self.run()) == IN_DOUBT:
+        for _ in range(3):  # two tools can be in doubt at once
+            if (exit_code := self.run()) != IN_DOUBT:
+                break
             step = _manage.unanswered(_manage.history_of(self.store, "job"))[0].id
             assert "convo runs answer job --step" in (self.folder / "doubt.txt").read_text()
             _manage.answer(self.store, "job", "retry", step)
@@ -115,7 +117,6 @@ def trials(request, serve, tmp_path):
     return make, expected, effects, len(unbroken.journal.read_bytes().splitlines())
 
 
-@pytest.mark.timeout(900)
 def test_killed_at_every_line_of_the_journal(trials):
     make, expected, effects, lines = trials
     for line in range(1, lines):
@@ -124,7 +125,6 @@ def test_killed_at_every_line_of_the_journal(trials):
         check(trial, expected, effects)
 
 
-@pytest.mark.timeout(900)
 def test_killed_at_random_moments(trials):
     make, expected, effects, lines = trials
     chance = random.Random(5)

@@ -5,8 +5,10 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+from convo import coding
+from convo.coding._command_line import CommandLineExecutor
 from convo.coding.base import CodeExecutor
 from convo.coding.local_commandline_code_executor import LocalCommandLineCodeExecutor
 from convo.runtime._clip import ClippedBuffer
@@ -15,9 +17,14 @@ from convo.runtime._errors import ConfigError, ExecutorError
 DEFAULT_TIMEOUT = 600
 DEFAULT_WORK_DIR = "coding"
 
-_LOCAL = "commandline-local"
-_UNAVAILABLE = ("commandline-docker", "jupyter", "ipython-embedded")
-_DICTIONARY_KEYS = ("work_dir", "timeout", "use_docker", "docker_image", "env")
+_CLASS_NAMES = {
+    "commandline-local": "LocalCommandLineCodeExecutor",
+    "commandline-sandbox": "SandboxCodeExecutor",
+    "commandline-docker": "DockerCommandLineCodeExecutor",
+    "jupyter": "JupyterCodeExecutor",
+    "ipython-embedded": "EmbeddedIPythonCodeExecutor",
+}
+_DICTIONARY_KEYS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
 _KNOWN_KEYS = (*_DICTIONARY_KEYS, "last_n_messages", "executor")
 _DOCKER_SWITCH = {
     **dict.fromkeys(("1", "true", "yes", "y", "t"), True),
@@ -26,13 +33,7 @@ _DOCKER_SWITCH = {
 }
 
 
-class _ConfiguredExecutor(LocalCommandLineCodeExecutor):
-    """Leaves the disk alone until code runs, because many agents never run any."""
-
-    _makes_work_dir_at_once: ClassVar[bool] = False
-
-
-class _FallbackExecutor(_ConfiguredExecutor):
+class _FallbackExecutor(LocalCommandLineCodeExecutor):
     """Local execution that nobody asked for, which says so the first time."""
 
     _has_warned = False
@@ -40,19 +41,27 @@ class _FallbackExecutor(_ConfiguredExecutor):
     def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
         if not self._has_warned:
             warnings.warn(
-                "Generated code is running on this machine, with your rights and no isolation. "
-                'To accept that, put "use_docker": False in code_execution_config, or set AUTOGEN_USE_DOCKER=0.',
+                "Neither the sandbox nor Docker works here (`convo doctor` says why), so generated code is running "
+                'with your rights and no isolation. To accept that, put "use_docker": False in code_execution_config, '
+                "or set AUTOGEN_USE_DOCKER=0.",
                 stacklevel=1,  # one location, so that Python shows it once for all agents
             )
             self._has_warned = True
         return super()._run(command, work_dir, output)
 
 
+def executor_if_chosen(config: Mapping[str, Any]) -> CodeExecutor | None:
+    """Check a config cheaply. None if the executor depends on what works here, which takes a while to find out."""
+    if config.get("executor") is None and _wants_docker(config) is None:
+        _check_last_n_messages(config)
+        _lazily(LocalCommandLineCodeExecutor, _common_settings(config))
+        return None
+    return executor_from_config(config)
+
+
 def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
-    """The executor that either form of `code_execution_config` describes. This touches no disk."""
-    if not isinstance(config, Mapping):
-        raise ConfigError(f"code_execution_config must be a dictionary or False, not a {type(config).__name__}.")
-    _check_last_n_messages(config.get("last_n_messages", "auto"))
+    """The executor that either form of `code_execution_config` describes. Its work folder is made when code runs."""
+    _check_last_n_messages(config)
     if config.get("executor") is None:
         return executor_from_settings(config)
     if misplaced := [key for key in _DICTIONARY_KEYS if key in config]:
@@ -63,10 +72,8 @@ def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
     return named_executor(config)
 
 
-def may_run_unattended(config: Mapping[str, Any], executor: CodeExecutor) -> bool:
+def may_run_unattended(executor: CodeExecutor) -> bool:
     """Whether code may run with nobody to approve it: it is isolated, or the user chose where it runs."""
-    if getattr(executor, "isolated", False) or config.get("executor") is not None:
-        return True
     return not isinstance(executor, _FallbackExecutor)
 
 
@@ -77,40 +84,39 @@ def named_executor(config: Mapping[str, Any]) -> CodeExecutor:
         raise ConfigError(f"'executor' must be an object, not a class. Write {choice.__name__}(...).")
     if isinstance(choice, CodeExecutor):
         return choice
-    if choice in _UNAVAILABLE:
-        raise ExecutorError(f"This version of convo has no {choice!r} executor. Use {_LOCAL!r}, or one of your own.")
-    if choice != _LOCAL:
+    if not isinstance(choice, str) or choice not in _CLASS_NAMES:
         raise ConfigError(
-            f"Unknown code executor {choice!r}. Set 'executor' to {_LOCAL!r}, "
+            f"Unknown code executor {choice!r}. Set 'executor' to one of {', '.join(_CLASS_NAMES)}; "
             "or to an object with code_extractor, execute_code_blocks and restart."
         )
-    arguments = config.get(_LOCAL) or {}
+    kind = getattr(coding if choice.startswith("commandline") else coding.jupyter, _CLASS_NAMES[choice])
     try:
-        return _ConfiguredExecutor(**arguments)
+        executor: CodeExecutor = _lazily(kind, config.get(choice) or {})
     except TypeError as error:
-        accepted = ", ".join(inspect.signature(LocalCommandLineCodeExecutor).parameters)
-        raise ConfigError(f"{_LOCAL!r} must be a dictionary with some of these keys: {accepted}.") from error
+        accepted = ", ".join(inspect.signature(kind).parameters)
+        raise ConfigError(f"{choice!r} must be a dictionary with some of these keys: {accepted}.") from error
+    return executor
 
 
-def executor_from_settings(config: Mapping[str, Any]) -> LocalCommandLineCodeExecutor:
+def executor_from_settings(config: Mapping[str, Any]) -> CommandLineExecutor:
     """The executor for the form that has no 'executor' key."""
-    if unknown := [key for key in config if key not in _KNOWN_KEYS]:  # AutoGen lets them pass
-        warnings.warn(f"code_execution_config ignores {unknown}. Its keys are: {', '.join(_KNOWN_KEYS)}.", stacklevel=2)
-    work_dir, timeout = config.get("work_dir"), config.get("timeout")
-    if not isinstance(work_dir, str | os.PathLike | None):
-        raise ConfigError(f"'work_dir' must be the path of a folder, not {work_dir!r}.")
-    use_docker = _wants_docker(config)
-    if use_docker:
+    settings, use_docker = _common_settings(config), _wants_docker(config)
+    isolating = settings | {"network": config.get("network", True)}
+    executor: CommandLineExecutor
+    if use_docker is None and _sandbox_works():
+        executor = _lazily(coding.SandboxCodeExecutor, isolating)
+    elif use_docker or (use_docker is None and _docker_works()):
+        named = config.get("use_docker")
+        image = config.get("docker_image") or (None if isinstance(named, int) else named)
+        executor = _lazily(coding.DockerCommandLineCodeExecutor, isolating | {"image": image})
+    elif not isolating["network"]:
         raise ExecutorError(
-            "Docker was asked for (by use_docker, docker_image or AUTOGEN_USE_DOCKER), but this version of convo "
-            'has no Docker executor. To run code on this machine with no isolation, set "use_docker": False.'
+            "Only the sandbox and Docker can keep code off the network, and this code would run in neither. "
+            "See `convo doctor`; unset use_docker and AUTOGEN_USE_DOCKER; or allow the network."
         )
-    executor_class = _FallbackExecutor if use_docker is None else _ConfiguredExecutor
-    return executor_class(
-        work_dir=Path(DEFAULT_WORK_DIR if work_dir is None else work_dir),
-        timeout=DEFAULT_TIMEOUT if timeout is None else timeout,
-        env=config.get("env"),
-    )
+    else:
+        executor = _lazily(_FallbackExecutor if use_docker is None else LocalCommandLineCodeExecutor, settings)
+    return executor
 
 
 def docker_switch() -> bool | None:
@@ -120,6 +126,39 @@ def docker_switch() -> bool | None:
         return _DOCKER_SWITCH[value.strip().lower()]
     except KeyError:
         raise ConfigError(f"AUTOGEN_USE_DOCKER must be 1 or 0, not {value!r}.") from None
+
+
+def _lazily(kind: Any, arguments: Mapping[str, Any]) -> Any:
+    """An executor that leaves the disk alone until code runs, because many agents never run any."""
+    executor = kind.__new__(kind)
+    executor._makes_work_dir_at_once = False
+    executor.__init__(**arguments)
+    return executor
+
+
+def _sandbox_works() -> bool:
+    from convo.coding._sandbox import sandbox_problem
+
+    return sandbox_problem() is None
+
+
+def _docker_works() -> bool:
+    from convo.coding._docker_engine import docker_problem
+
+    return docker_problem() is None
+
+
+def _common_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := [key for key in config if key not in _KNOWN_KEYS]:  # AutoGen lets them pass
+        warnings.warn(f"code_execution_config ignores {unknown}. Its keys are: {', '.join(_KNOWN_KEYS)}.", stacklevel=1)
+    work_dir, timeout = config.get("work_dir"), config.get("timeout")
+    if not isinstance(work_dir, str | os.PathLike | None):
+        raise ConfigError(f"'work_dir' must be the path of a folder, not {work_dir!r}.")
+    return {
+        "work_dir": Path(DEFAULT_WORK_DIR if work_dir is None else work_dir),
+        "timeout": DEFAULT_TIMEOUT if timeout is None else timeout,
+        "env": config.get("env"),
+    }
 
 
 def _wants_docker(config: Mapping[str, Any]) -> bool | None:
@@ -133,6 +172,7 @@ def _wants_docker(config: Mapping[str, Any]) -> bool | None:
     return bool(use_docker)
 
 
-def _check_last_n_messages(count: object) -> None:
+def _check_last_n_messages(config: Mapping[str, Any]) -> None:
+    count = config.get("last_n_messages", "auto")
     if count != "auto" and not (isinstance(count, int | float) and count >= 0):
         raise ConfigError(f"'last_n_messages' must be \"auto\" or a number, 0 or more, not {count!r}.")

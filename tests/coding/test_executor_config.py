@@ -2,9 +2,20 @@ from pathlib import Path
 
 import pytest
 
-from convo.coding import CodeBlock, CodeExecutorFactory, LocalCommandLineCodeExecutor
+import convo
+from cast import assistant, fenced
+from convo.coding import (
+    CodeBlock,
+    CodeExecutorFactory,
+    DockerCommandLineCodeExecutor,
+    LocalCommandLineCodeExecutor,
+    SandboxCodeExecutor,
+    _config,
+)
 from convo.coding._config import executor_from_config, may_run_unattended
+from convo.coding._sandbox import sandbox_problem
 from convo.runtime._errors import ConfigError, ExecutorError
+from needs import needs
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +37,38 @@ def test_executor_object_is_used_as_it_is():
     assert CodeExecutorFactory.create({"executor": executor}) is executor
 
 
-def test_unchosen_local_execution_warns_once_when_code_runs():
+@pytest.fixture
+def works(monkeypatch):
+    def only(*available):
+        monkeypatch.setattr(_config, "_sandbox_works", lambda: "sandbox" in available)
+        monkeypatch.setattr(_config, "_docker_works", lambda: "docker" in available)
+
+    return only
+
+
+@pytest.mark.parametrize(
+    ("config", "switch", "available", "expected"),
+    [
+        ({}, "", ["sandbox", "docker"], SandboxCodeExecutor),
+        ({}, "None", ["docker"], DockerCommandLineCodeExecutor),
+        ({}, "0", ["sandbox"], LocalCommandLineCodeExecutor),
+        ({"use_docker": False}, "1", ["sandbox"], LocalCommandLineCodeExecutor),
+        ({}, "1", ["sandbox"], DockerCommandLineCodeExecutor),
+        ({"use_docker": True}, "0", ["sandbox"], DockerCommandLineCodeExecutor),
+        ({"use_docker": ["python:3"]}, "0", [], DockerCommandLineCodeExecutor),
+        ({"docker_image": "python:3"}, "0", [], DockerCommandLineCodeExecutor),
+        ({"executor": "commandline-sandbox"}, "0", [], SandboxCodeExecutor),
+    ],
+)
+def test_where_code_runs(config, switch, available, expected, works, monkeypatch):
+    works(*available)
+    monkeypatch.setenv("AUTOGEN_USE_DOCKER", switch)
+    executor = executor_from_config(config)
+    assert type(executor) is expected and may_run_unattended(executor)
+
+
+def test_unchosen_local_execution_warns_once_when_code_runs(works):
+    works()
     executor = executor_from_config({"env": {"WORD": "hi"}})
     block = CodeBlock("import os; print(os.environ['WORD'])", "python")
     with pytest.warns(UserWarning, match="no isolation") as warned:
@@ -34,29 +76,24 @@ def test_unchosen_local_execution_warns_once_when_code_runs():
     assert len(warned) == 1
 
 
-@pytest.mark.parametrize(
-    ("config", "switch", "expected"),
-    [
-        ({}, "", False),
-        ({"use_docker": None}, "None", False),
-        ({}, "0", True),
-        ({"use_docker": False}, "1", True),
-        ({"executor": "commandline-local"}, "", True),
-    ],
-)
-def test_may_run_unattended(config, switch, expected, monkeypatch):
-    monkeypatch.setenv("AUTOGEN_USE_DOCKER", switch)
-    assert may_run_unattended(config, executor_from_config(config)) is expected
+def test_with_nobody_to_ask_only_isolated_code_runs(works, keyboard):
+    def chat():
+        return convo.UserProxyAgent("user").initiate_chat(
+            assistant([fenced("open('ran', 'w')"), "TERMINATE"]), message="Go."
+        )
+
+    keyboard()
+    works()
+    assert chat().stop_reason == "no_human" and not Path("coding/ran").exists()
+    needs("bubblewrap", sandbox_problem())
+    works("sandbox")
+    assert chat().stop_reason == "terminated" and Path("coding/ran").exists()
 
 
-@pytest.mark.parametrize(
-    ("config", "switch"),
-    [({"use_docker": True}, "0"), ({"use_docker": ["python:3"]}, "0"), ({"docker_image": "python:3"}, "0"), ({}, "1")],
-)
-def test_docker_is_never_replaced_by_something_weaker(config, switch, monkeypatch):
-    monkeypatch.setenv("AUTOGEN_USE_DOCKER", switch)
-    with pytest.raises(ExecutorError, match="Docker"):
-        executor_from_config(config)
+def test_the_network_is_never_silently_left_on(works):
+    works()
+    with pytest.raises(ExecutorError, match="off the network"):
+        executor_from_config({"network": False})
 
 
 @pytest.mark.parametrize(

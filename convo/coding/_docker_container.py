@@ -1,0 +1,242 @@
+"""One locked-down container, which ends when the program that started it does."""
+
+import codecs
+import os
+import secrets
+import socket
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from convo.coding._docker_engine import connect, default_image, first_image
+from convo.coding._hidden import hidden_paths
+from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
+from convo.runtime._clip import ClippedBuffer
+from convo.runtime._errors import ConfigError, ExecutorError
+
+WORKSPACE = PurePosixPath("/workspace")
+DEFAULT_CPUS = 2
+DEFAULT_MAX_PROCESSES = 512
+
+_HOME = "/tmp"  # writable for any user, so pip can install there
+_SETTINGS = {
+    "HOME": _HOME,
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONIOENCODING": "utf-8",
+    "PIP_BREAK_SYSTEM_PACKAGES": "1",
+    "PIP_ROOT_USER_ACTION": "ignore",
+}
+_NOBODY = "65534:65534"
+# One stream, since Docker does not keep two in order. Some images have python3 but no python.
+_LAUNCHER = '[ "$1" != python ] || command -v python >/dev/null || { shift; set -- python3 "$@"; }; exec "$@" 2>&1'
+_OOM_KILLS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
+
+
+class ContainerGoneError(Exception):
+    """The container has stopped or been removed."""
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    images: Sequence[str]
+    network: bool
+    memory_bytes: int
+    cpus: float
+    max_processes: int
+    name: str | None = None
+    bind_dir: Path | None = None
+    auto_remove: bool = True
+    ends_with_program: bool = True
+    shared_folders: Sequence[Path] = field(default_factory=tuple)  # mounted at the same path inside
+
+
+def container_spec(
+    image: str | Sequence[str] | None,
+    container_name: str | None,
+    *,
+    auto_remove: bool,
+    stop_container: bool,
+    bind_dir: Path | str | None = None,
+    network: bool = True,
+    memory_limit: int | str = DEFAULT_MEMORY_LIMIT,
+    cpus: float = DEFAULT_CPUS,
+    max_processes: int = DEFAULT_MAX_PROCESSES,
+) -> ContainerSpec:
+    """The checked form of what users give."""
+    if cpus <= 0 or max_processes < 1:
+        raise ConfigError(f"cpus and max_processes must be above 0; they are {cpus} and {max_processes}.")
+    if not isinstance(network, bool):
+        raise ConfigError(f"network must be True or False, not {network!r}.")
+    return ContainerSpec(
+        images=[image] if isinstance(image, str) else list(image or [default_image()]),
+        network=network,
+        memory_bytes=memory_bytes(memory_limit),
+        cpus=cpus,
+        max_processes=max_processes,
+        name=container_name,
+        bind_dir=None if bind_dir is None else Path(bind_dir).absolute(),
+        auto_remove=auto_remove,
+        ends_with_program=stop_container,
+    )
+
+
+class Container:
+    def __init__(self, spec: ContainerSpec, work_dir: Path) -> None:
+        import docker
+
+        self._api = api = connect()
+        self._spec = spec
+        self._work_dir = work_dir
+        self._layout = _layout(work_dir)
+        self._lifeline: Any = None
+        self._oom_kills = 0
+        self.id = ""
+        image, daemon = first_image(api, spec.images), api.info()
+        # Under a rootless daemon, the container's root already is the calling user.
+        rootless = any("rootless" in option for option in daemon.get("SecurityOptions") or ())
+        self._user = "0:0" if rootless or not hasattr(os, "getuid") else f"{os.getuid()}:{os.getgid()}"
+        settings = dict(line.partition("=")[::2] for line in image["Config"].get("Env") or ())
+        self._path = f"{_HOME}/.local/bin:{settings.get('PATH', os.defpath)}"
+        try:
+            self._start(image["Id"], daemon["NCPU"])
+        except BaseException as error:
+            self.remove()
+            if isinstance(error, docker.errors.APIError):
+                raise ExecutorError(
+                    f"Docker could not start a container from {spec.images[0]}: {error.explanation}. "
+                    "The image needs sh and Python. If convo itself runs in a container, set bind_dir."
+                ) from None
+            raise
+
+    def is_up_to_date(self, work_dir: Path) -> bool:
+        """Mounts are fixed at the start, so a new secret or a replaced folder calls for a new container."""
+        return work_dir == self._work_dir and _layout(work_dir) == self._layout
+
+    def begin(self, command: Sequence[str], env: Mapping[str, str]) -> tuple[str, Any]:
+        """Start a command. Returns its id, and its output as a stream of bytes that can be closed."""
+        settings = {**_SETTINGS, "PATH": self._path, **env}
+        with self._reporting_loss():
+            launch = ["sh", "-c", _LAUNCHER, "sh", *command]
+            run = self._api.exec_create(self.id, launch, environment=settings, workdir=str(WORKSPACE), user=self._user)
+            return run["Id"], self._api.exec_start(run["Id"], stream=True)
+
+    def exit_code(self, run_id: str) -> int | None:
+        """None while the command is running."""
+        with self._reporting_loss():
+            state = self._api.exec_inspect(run_id)
+        return None if state["Running"] else int(state["ExitCode"] or 0)
+
+    def capture(self, script: str) -> str:
+        _, stream = self.begin(["sh", "-c", script], {})
+        return b"".join(stream).decode(errors="replace")
+
+    def ran_out_of_memory(self) -> bool:
+        """Whether the kernel has killed a process for that since this was last asked."""
+        counts = dict(line.partition(" ")[::2] for line in self.capture(_OOM_KILLS).splitlines())
+        before, self._oom_kills = self._oom_kills, int(counts.get("oom_kill") or 0)
+        return self._oom_kills > before
+
+    def kill_code(self) -> bool:
+        """Kill every process that code has started. False if that cannot be done, as when it has used them all up."""
+        with suppress(ContainerGoneError):
+            return self.capture("kill -9 -1 2>/dev/null; echo done").strip() == "done"
+        return False
+
+    def remove(self) -> None:
+        import docker
+
+        with suppress(docker.errors.DockerException, OSError):
+            if self.id and self._spec.auto_remove:
+                with suppress(docker.errors.APIError):  # the daemon may be removing it already
+                    self._api.remove_container(self.id, v=True, force=True)
+                self._api.wait(self.id, condition="removed")
+            elif self.id:
+                self._api.kill(self.id)
+        if self._lifeline is not None:
+            self._lifeline.close()
+
+    def _start(self, image: str, available_cpus: int) -> None:
+        spec, api = self._spec, self._api
+        limits = api.create_host_config(
+            auto_remove=spec.auto_remove,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            init=True,
+            mem_limit=spec.memory_bytes,
+            memswap_limit=spec.memory_bytes,
+            nano_cpus=int(min(spec.cpus, available_cpus) * 1e9),
+            pids_limit=spec.max_processes,
+            network_mode="bridge" if spec.network else "none",
+            mounts=list(self._mounts()),
+        )
+        # The main process reads a connection from this program, which the system closes however the program ends.
+        # It is another user than the code, which therefore cannot stop or kill it.
+        self.id = api.create_container(
+            image,
+            name=spec.name or f"convo-{secrets.token_hex(6)}",
+            entrypoint=["sh", "-c", "while read -r line; do :; done"],
+            command=[],
+            user=_NOBODY,
+            stdin_open=True,
+            detach=not spec.ends_with_program,
+            labels={"convo": "executor"},
+            healthcheck={"test": ["NONE"]},
+            host_config=limits,
+            use_config_proxy=False,  # a proxy's address may hold a password
+        )["Id"]
+        if spec.ends_with_program:
+            self._lifeline = _owned(api.attach_socket(self.id, params={"stdin": 1, "stream": 1}))
+        api.start(self.id)
+
+    def _mounts(self) -> Iterator[Any]:
+        from docker.types import Mount
+
+        source = self._spec.bind_dir or self._work_dir
+        hidden = [path.relative_to(self._work_dir) for path in self._layout if path != self._work_dir]
+        # A mount point cannot be renamed, so code cannot move a secret to where the next container would not hide it.
+        for folder in {Path(), *(parent for path in hidden for parent in path.parents)}:
+            yield Mount(str(WORKSPACE / folder.as_posix()), str(source / folder), type="bind")
+        for folder in self._spec.shared_folders:
+            yield Mount(str(folder), str(folder), type="bind")
+        for path in hidden:
+            target = str(WORKSPACE / path.as_posix())
+            if (self._work_dir / path).is_dir():
+                yield Mount(target, None, type="tmpfs", read_only=True)
+            else:
+                yield Mount(target, "/dev/null", type="bind", read_only=True)
+
+    @contextmanager
+    def _reporting_loss(self) -> Iterator[None]:
+        import docker
+
+        try:
+            yield
+        except (docker.errors.APIError, OSError) as error:
+            raise ContainerGoneError from error
+
+
+def copy_output(stream: Iterable[bytes], output: ClippedBuffer) -> None:
+    for text in codecs.iterdecode(stream, "utf-8", errors="replace"):
+        output.write(text.replace("\r\n", "\n"))
+
+
+def _layout(work_dir: Path) -> dict[Path, int]:
+    """What is mounted, by inode: a file that an editor saves anew is no longer under its old cover."""
+    layout = {}
+    for path in (work_dir, *hidden_paths(work_dir)):
+        with suppress(OSError):
+            layout[path] = path.stat().st_ino
+    return layout
+
+
+def _owned(connection: Any) -> Any:
+    """The SDK wraps a Unix socket in a file object, and closing that leaves the socket open."""
+    raw = getattr(connection, "_sock", None)
+    if not isinstance(raw, socket.socket):
+        return connection
+    owned = raw.dup()
+    connection._response.close()
+    raw.close()
+    return owned

@@ -1,0 +1,116 @@
+"""`convo doctor`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import click
+
+from convo.cli._terminal import one_line, plain_errors
+from convo.runtime._errors import ConvoError
+
+_TIMEOUT_SECONDS = 20
+
+# Whether it works, and what there is to say about it.
+Finding = tuple[bool, str]
+
+
+@click.command()
+@click.option("--config", metavar="FILE", help="A config list. [default: as for convo run]")
+def doctor(config: str | None) -> None:
+    """Show which models answer and which executors work here, and how to get the others.
+
+    Each configured model is sent one short request. The exit code is 1 if none can be used.
+    """
+    with plain_errors():
+        usable = _section("Models", _models(config))
+        _section("Executors", _executors())
+        click.echo(f"\nBy default, code runs in: {_default_executor()}")
+    sys.exit(0 if usable else 1)
+
+
+def _section(title: str, checks: Iterator[tuple[str, Callable[[], Finding]]]) -> bool:
+    click.secho(f"{title}", bold=True)
+    any_works = False
+    for name, check in checks:
+        try:
+            works, note = check()
+        except (ConvoError, RuntimeError) as error:
+            works, note = False, str(error)
+        any_works = any_works or works
+        mark = click.style("ok", fg="green") if works else click.style("no", fg="red")
+        click.echo(f"  {mark}  {name}: {one_line(note)}")
+    return any_works
+
+
+def _models(config: str | None) -> Iterator[tuple[str, Callable[[], Finding]]]:
+    from convo.models._config_lists import choose_model
+
+    try:
+        choice = choose_model(config)
+    except ConvoError as error:
+        problem = str(error)
+        yield "config list", lambda: (False, problem)
+        return
+    for entry in choice.llm_config["config_list"]:
+        check = _embedded_model if entry.get("api_type") == "local" else partial(_hosted_model, entry)
+        yield f"{entry.get('model', 'an entry')} ({choice.source})", check
+
+
+def _hosted_model(entry: dict[str, Any]) -> Finding:
+    from convo.models._wrapper import OpenAIWrapper
+
+    probe = {"max_retries": 0, "timeout": _TIMEOUT_SECONDS, "stream": False, "cache_seed": None}
+    OpenAIWrapper(**{"max_tokens": 16, **entry, **probe}).create(prompt="Say OK.")
+    return True, "answers"
+
+
+def _embedded_model() -> Finding:
+    from convo.models._embedded import is_downloaded
+    from convo.runtime._lazy import require
+
+    require("ctranslate2", extra="local", purpose="The embedded model")
+    state = "downloaded" if is_downloaded() else "will be downloaded on first use"
+    return True, f"{state}. For a stronger model, set OPENAI_API_KEY or write an OAI_CONFIG_LIST."
+
+
+def _executors() -> Iterator[tuple[str, Callable[[], Finding]]]:
+    from convo import coding
+
+    yield "sandbox", partial(_runs_code, coding.SandboxCodeExecutor, "isolated by bubblewrap")
+    yield "docker", _docker
+    yield "jupyter", partial(_runs_code, coding.JupyterCodeExecutor, "keeps variables between blocks")
+    yield "local", partial(_runs_code, coding.LocalCommandLineCodeExecutor, "no isolation")
+
+
+def _runs_code(kind: Callable[..., Any], note: str) -> Finding:
+    import tempfile
+
+    from convo.coding import CodeBlock
+
+    with tempfile.TemporaryDirectory(prefix="convo-") as folder:
+        executor = kind(work_dir=folder, timeout=_TIMEOUT_SECONDS)
+        try:
+            result = executor.execute_code_blocks([CodeBlock("print(6 * 7)", "python")])
+        finally:
+            if hasattr(executor, "stop"):
+                executor.stop()
+    return (True, note) if result.output.strip() == "42" else (False, f"a test block gave: {result.output}")
+
+
+def _docker() -> Finding:
+    from convo.coding import DockerCommandLineCodeExecutor
+    from convo.coding._docker_engine import connect, default_image
+
+    image = default_image()
+    if not connect().images(image):  # a check-up should not download anything
+        return True, f"the daemon answers, but no code was tried: {image} is not here yet (docker pull {image})"
+    return _runs_code(DockerCommandLineCodeExecutor, f"isolated, in {image}")
+
+
+def _default_executor() -> str:
+    from convo.coding._config import executor_from_settings
+
+    name = type(executor_from_settings({})).__name__
+    return {"SandboxCodeExecutor": "sandbox", "DockerCommandLineCodeExecutor": "docker"}.get(name, "local")

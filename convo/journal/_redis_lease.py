@@ -1,0 +1,180 @@
+"""The connection to Redis, and the leases that give a run one writer.
+
+A lease is a random token and a time by Redis's own clock. Once that time has passed, anyone may replace the token.
+Every write compares tokens in the same script, so a writer that was replaced changes nothing, however late it wakes.
+"""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from convo.runtime._errors import ConfigError, JournalError
+from convo.runtime._lazy import require
+from convo.runtime._secrets import remember_secret
+
+LEASE_SECONDS = 20.0
+
+_TIMEOUT_SECONDS = 5.0
+_CONNECTIONS = 32
+_RETRIES = 3
+
+_NOW = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
+_HELD = "(tonumber(redis.call('HGET', KEYS[1], 'until')) or 0) > now"
+_IS_HELD = f"{_NOW}return {_HELD}"
+_ACQUIRE = f"""{_NOW}
+if {_HELD} and redis.call('HGET', KEYS[1], 'token') ~= ARGV[1] then return false end
+redis.call('HSET', KEYS[1], 'token', ARGV[1], 'until', now + ARGV[2])
+return 1
+"""
+# Takes its own key and arguments off the end, and leaves the rest to the script that follows.
+_FENCE = f"""{_NOW}
+local lease, length, token = table.remove(KEYS), table.remove(ARGV), table.remove(ARGV)
+if redis.call('HGET', lease, 'token') ~= token then return redis.error_reply('FENCED not the writer') end
+redis.call('HSET', lease, 'until', now + length)
+"""
+_RELEASE = "redis.call('DEL', lease)"
+
+
+class StoreUnavailableError(JournalError):
+    """Redis cannot be reached or refuses a command. Nothing is wrong with the run."""
+
+
+class LeaseLostError(JournalError):
+    """The run is, or may be, someone else's by now."""
+
+
+class Server:
+    """One Redis, for any number of threads. Its `str` and its errors hold no password."""
+
+    def __init__(self, url: str) -> None:
+        self._redis = require("redis", extra="cluster", purpose="Keeping runs in Redis")
+        from redis.backoff import ExponentialWithJitterBackoff
+        from redis.retry import Retry
+
+        try:
+            parts = urlsplit(url)
+            if "@" in parts.path + parts.query + parts.fragment:  # the rest of a password, which was cut short
+                raise ValueError
+            pool = self._redis.BlockingConnectionPool.from_url(
+                url,
+                max_connections=_CONNECTIONS,
+                socket_timeout=_TIMEOUT_SECONDS,
+                socket_connect_timeout=_TIMEOUT_SECONDS,
+                retry=Retry(ExponentialWithJitterBackoff(base=0.1, cap=1), _RETRIES),
+            )
+            pool.connection_class(**pool.connection_kwargs)  # which refuses an unknown option, and connects to nothing
+        except (ValueError, TypeError):
+            raise ConfigError(
+                "That is not a Redis URL. Write redis://[:PASSWORD@]HOST:PORT/0, rediss://... for TLS or unix://PATH, "
+                "with any / ? # or @ in the password percent-encoded."
+            ) from None
+        remember_secret(unquote(parts.password or ""))
+        self._address = parts.netloc.rpartition("@")[2] or parts.path
+        self._client = self._redis.Redis.from_pool(pool)
+        self._scripts: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        return f"Redis at {self._address}"
+
+    @contextmanager
+    def explained(self) -> Iterator[Any]:
+        """The client, for commands whose failure is to be told in plain words."""
+        try:
+            yield self._client
+        except self._redis.RedisError as error:
+            if str(error).startswith("FENCED"):
+                raise LeaseLostError("Another worker has taken this run over. Nothing more is done here.") from None
+            wrong_password = isinstance(error, self._redis.AuthenticationError)
+            problem = "the password is missing or wrong" if wrong_password else str(error).rstrip(".")
+            raise StoreUnavailableError(f"Cannot use {self}: {problem}. Check the server and its URL.") from None
+
+    def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        """Run Lua, atomically. A lost reply makes it run again, so a second run must change nothing."""
+        with self.explained() as client:
+            if script not in self._scripts:
+                self._scripts[script] = client.register_script(script)
+            return self._scripts[script](keys, arguments)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class Leases:
+    """Gives out leases under one prefix, and keeps them alive from one thread, which a busy loop does not hold up."""
+
+    def __init__(self, server: Server, prefix: str, seconds: float) -> None:
+        self.server = server
+        self.seconds = seconds
+        self._prefix = prefix
+        self._held: set[Lease] = set()
+        self._lock = threading.Lock()
+        self._renewing = False
+
+    def acquire(self, name: str) -> "Lease | None":
+        lease = Lease(self, self._prefix + name)
+        if not self.server.run(_ACQUIRE, [lease.key], lease.terms):
+            return None
+        with self._lock:
+            self._held.add(lease)
+            if not self._renewing:
+                self._renewing = True
+                threading.Thread(target=self._renew, name="convo-leases", daemon=True).start()
+        return lease
+
+    def is_held(self, name: str) -> bool:
+        return bool(self.server.run(_IS_HELD, [self._prefix + name]))
+
+    def forget(self, lease: "Lease") -> None:
+        with self._lock:
+            self._held.discard(lease)
+
+    def _renew(self) -> None:
+        while True:
+            time.sleep(self.seconds / 4)
+            with self._lock:
+                if not (held := list(self._held)):
+                    self._renewing = False
+                    return
+            for lease in held:
+                with suppress(JournalError):  # its holder finds out at the next step
+                    if lease.seconds_left() < self.seconds * 3 / 4:
+                        lease.write("", [])
+
+
+class Lease:
+    def __init__(self, leases: Leases, key: str) -> None:
+        self.key = key
+        self.terms = (secrets.token_hex(16), round(leases.seconds * 1000))
+        self._leases = leases
+        # Counted from before each request, so that it ends here no later than in Redis.
+        self._ends = time.monotonic() + leases.seconds
+
+    def seconds_left(self) -> float:
+        return self._ends - time.monotonic()
+
+    def check(self) -> None:
+        """Raise unless nobody else can have the run yet. It asks nothing of Redis."""
+        if self.seconds_left() <= 0:
+            raise LeaseLostError("This worker's hold on the run has lapsed. Nothing more is done here.")
+
+    def write(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        """Renew the lease and run a script; or do neither, if someone else has had the run since."""
+        asked = time.monotonic()
+        try:
+            result = self._leases.server.run(_FENCE + script, [*keys, self.key], [*arguments, *self.terms])
+        except LeaseLostError:
+            self._ends = 0
+            self._leases.forget(self)
+            raise
+        self._ends = asked + self._leases.seconds
+        return result
+
+    def release(self) -> None:
+        self._leases.forget(self)
+        with suppress(JournalError):  # it lapses by itself
+            self.write(_RELEASE, [])
+        self._ends = 0

@@ -1,0 +1,116 @@
+"""What the service keeps about sessions and runs, and what it needs from a place to keep them.
+
+A store holds no rules. Every change to a run is a compare-and-swap of its state, so the rules are written once.
+"""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pydantic import BaseModel, Field
+
+from convo.runtime._errors import ConvoError
+from convo.service._schemas import InputRequest, Question, Result, Status, Usage
+
+
+class RunState(BaseModel):
+    """The part of a run that changes."""
+
+    revision: int = 0
+    status: Status = "queued"
+    attempt: int = 0  # goes up whenever someone takes the run, which shuts out whoever had it
+    reported: int = 0  # how many of the journal's events are in the event log
+    usage: Usage = Usage()
+    question: Question | None = None
+    answer: InputRequest | None = None  # accepted, and perhaps not yet in the journal
+    cancel_requested: bool = False
+    result: Result | None = None
+    error: str | None = None
+    started: float | None = None
+    ended: float | None = None
+
+
+class RunRecord(BaseModel):
+    id: str = Field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
+    owner: str
+    session_id: str
+    task: str
+    approve: bool = False
+    stream: bool = False
+    earlier: list[dict[str, Any]] = []  # turns that the client remembers, in place of the session
+    request_digest: str = ""
+    created: float = Field(default_factory=time.time)
+    state: RunState = RunState()
+
+    @property
+    def session(self) -> str:
+        return session_key(self.owner, self.session_id)
+
+
+class LoggedEvent(NamedTuple):
+    number: int
+    data: str  # JSON
+
+
+class TooManyRunsError(ConvoError):
+    """The owner has as many runs queued or running as is allowed."""
+
+
+class Records(Protocol):
+    """Each method is atomic."""
+
+    async def add(self, run: RunRecord, *, idempotency_key: str | None, most_active: int) -> RunRecord:
+        """Keep a new run, durably, and return it. If its owner has used this key, return that run instead.
+
+        Otherwise raises `TooManyRunsError` if the owner has `most_active` runs whose status is in `ACTIVE`.
+        """
+
+    async def get(self, run_id: str) -> RunRecord | None: ...
+
+    async def owned_by(self, owner: str, *, session: str | None, before: str | None, limit: int) -> list[RunRecord]:
+        """Newest first. `session` is a session's key, and `before` the id of one of the owner's runs."""
+
+    async def unfinished(self, session: str | None = None) -> list[str]:
+        """The ids of runs whose status is not in `ENDED`, in the order in which they were added."""
+
+    async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
+        """Store `run.state`, append the events, and replace the session's memory if one is given.
+
+        Does nothing and returns False unless the stored revision is `run.state.revision - 1`. A new status is durable
+        by the time this returns.
+        """
+
+    async def events(self, run_id: str, after: int, *, wait: float = 0) -> list[LoggedEvent]:
+        """The next events, numbered from 1, though perhaps not all. If there are none, waits up to `wait` seconds."""
+
+    async def memory(self, session: str) -> str | None: ...
+
+
+def session_key(owner: str, session_id: str) -> str:
+    """Distinct for each owner, and safe as the name of a folder."""
+    return hashlib.sha256(f"{owner}/{session_id}".encode()).hexdigest()[:32]
+
+
+class Change(NamedTuple):
+    fields: dict[str, Any]
+    events: Sequence[str] = ()
+    memory: str | None = None
+
+
+async def change(records: Records, run: RunRecord, decide: Callable[[RunState], Change | None]) -> RunRecord:
+    """Make the change that `decide` wants, asking it again if someone else got in first. Returns the run as saved."""
+    while (wanted := decide(run.state)) is not None:
+        state = run.state.model_copy(update={**wanted.fields, "revision": run.state.revision + 1})
+        changed = run.model_copy(update={"state": state})
+        if await records.save(changed, wanted.events, wanted.memory):
+            return changed
+        run = await existing(records, run.id)
+    return run
+
+
+async def existing(records: Records, run_id: str) -> RunRecord:
+    if (run := await records.get(run_id)) is None:
+        raise LookupError(f"There is no record of the run {run_id}.")
+    return run

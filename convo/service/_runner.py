@@ -1,0 +1,143 @@
+"""Takes a run as far as it can go. All that it knows comes from the two stores, so any process may do it."""
+
+import asyncio
+import logging
+import time
+import traceback
+from contextlib import nullcontext, suppress
+from typing import Any, Literal, cast
+
+from convo.io import IOStream
+from convo.journal import _manage
+from convo.journal._durable import open_run, running
+from convo.journal._errors import DriftError, InDoubtError, WaitingError
+from convo.journal._store import Store
+from convo.runtime._drive import blocking
+from convo.runtime._errors import ConfigError, ConvoError, JournalError
+from convo.runtime._events import watching
+from convo.runtime._secrets import redact
+from convo.service import _memory
+from convo.service._progress import Progress, status_change
+from convo.service._records import Change, Records, RunRecord, RunState, change, existing
+from convo.service._schemas import ENDED, PAUSED, InputRequest, Result
+from convo.service._teams import Teams
+
+Outcome = Literal["finished", "failed", "cancelled", "waiting", "in_doubt"]
+
+_DRIFTED = "The team was changed while this run was unfinished, so it cannot go on. Send the message again."
+
+
+class Runner:
+    def __init__(self, records: Records, journals: Store, teams: Teams) -> None:
+        self._records = records
+        self._journals = journals
+        self._teams = teams
+
+    async def advance(self, run_id: str) -> Outcome:
+        """Safe to call at any time, and again after a crash at any point.
+
+        A run whose session has an earlier turn unfinished stays queued, and gives "waiting". Cancelling this call ends
+        the run only if its record asks for that; otherwise the run is left for the next call. An exception means that a
+        store failed, or that someone else has the run (`RunBusyError`): call again later.
+        """
+        run = await existing(self._records, run_id)
+        if run.state.status not in ENDED and not run.state.cancel_requested:
+            if (await self._records.unfinished(run.session))[:1] not in ([run_id], []):
+                return "waiting"
+            try:
+                run = await self._attempt(run)
+            except asyncio.CancelledError:
+                run = await existing(self._records, run_id)
+                if not run.state.cancel_requested:
+                    raise
+        run = await change(self._records, run, _end_if_cancelled)
+        return cast("Outcome", run.state.status)
+
+    async def next_turn(self, run_id: str) -> str | None:
+        """The run to wake because this one has ended, if there is one."""
+        run = await existing(self._records, run_id)
+        waiting = await self._records.unfinished(run.session) if run.state.status in ENDED else []
+        return waiting[0] if waiting else None
+
+    async def _attempt(self, run: RunRecord) -> RunRecord:
+        run = await change(self._records, run, _take)
+        if run.state.status != "running" or run.state.cancel_requested:
+            return run
+        progress = Progress(self._records, run)
+        if answer := run.state.answer:
+            await blocking(lambda: self._record_answer(run.id, answer))
+            await progress.save(Change({"answer": None}))  # before going on, so that one "retry" is one retry
+        memory = await self._records.memory(run.session)
+        try:
+            async with progress.reporting():
+                ending = await self._chat(run, memory, progress)
+        except (WaitingError, InDoubtError) as stop:
+            question = progress.question(stop.step)
+            ending = status_change("waiting" if question.kind == "input" else "in_doubt", question=question)
+        except DriftError:
+            ending = status_change("failed", error=_DRIFTED)
+        except (Exception, SystemExit) as error:
+            if progress.store_error is not None:
+                raise progress.store_error from None
+            ending = status_change("failed", error=_explain(run, error))
+        return await progress.save(ending)
+
+    async def _chat(self, run: RunRecord, memory: str | None, progress: Progress) -> Change:
+        with IOStream.set_default(_Nobody()):
+            async with self._teams.built(run.session, approve=run.approve) as team:
+                _memory.restore(team, memory, run.earlier)
+                store, policy = progress.following(self._journals), self._teams.doubt_policy(team)
+                journal = await _opened(lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}))
+                with running(journal), watching(progress.on_event) if run.stream else nullcontext():
+                    chat = await team.a_run(run.task, silent=True)
+                    if journal.halt:  # the team's own code caught it
+                        raise journal.halt
+                summary = redact(str(chat.summary or "")).encode(errors="replace").decode()
+                result = Result(response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost)
+                return status_change("finished", result=result)._replace(memory=_memory.capture(team, chat))
+
+    def _record_answer(self, run_id: str, answer: InputRequest) -> None:
+        with suppress(ConfigError):  # it was recorded just before a crash
+            _manage.answer(self._journals, run_id, answer.text, answer.step)
+
+
+async def _opened(open_journal: Any) -> Any:
+    """Opening waits for the disk, so it goes to a thread. A cancel meanwhile must not leave the journal locked."""
+    opening = asyncio.ensure_future(blocking(open_journal))
+    try:
+        return await asyncio.shield(opening)
+    except asyncio.CancelledError as cancel:
+        with suppress(JournalError):
+            (await opening).close(cancel)
+        raise
+
+
+def _take(state: RunState) -> Change | None:
+    if state.status in (*ENDED, *PAUSED) or state.cancel_requested:
+        return None
+    taken = status_change("running") if state.status == "queued" else Change({})
+    return taken._replace(fields=taken.fields | {"attempt": state.attempt + 1, "started": state.started or time.time()})
+
+
+def _end_if_cancelled(state: RunState) -> Change | None:
+    return status_change("cancelled") if state.cancel_requested and state.status not in ENDED else None
+
+
+def _explain(run: RunRecord, error: BaseException) -> str:
+    """The log gets everything. A client gets convo's own words, or only the kind of error."""
+    log = logging.getLogger("convo")
+    if isinstance(error, ConvoError):
+        log.error("%s failed: %s", run.id, redact(str(error)))
+        return redact(str(error)).encode(errors="replace").decode()
+    log.error("%s failed:\n%s", run.id, redact("".join(traceback.format_exception(error))))
+    return f"The team raised {type(error).__name__}. The server's log has the details."
+
+
+class _Nobody:
+    """The terminal of a run: it shows nothing, and a question makes the run wait."""
+
+    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+        pass
+
+    def input(self, prompt: str = "", *, password: bool = False) -> str:
+        raise EOFError

@@ -1,0 +1,281 @@
+"""Every request, response and event of the HTTP API. Times are seconds since the epoch, and costs are dollars."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+Status = Literal["queued", "running", "waiting", "in_doubt", "finished", "failed", "cancelled"]
+
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+PAUSED: tuple[Status, ...] = ("waiting", "in_doubt")
+ENDED: tuple[Status, ...] = ("finished", "failed", "cancelled")
+
+
+def _is_unicode(text: str) -> str:
+    text.encode()  # JSON can spell half of a surrogate pair, which nothing can store
+    return text
+
+
+def _says_something(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it cannot be empty")
+    return text
+
+
+Text = Annotated[str, AfterValidator(_is_unicode)]
+Task = Annotated[Text, AfterValidator(_says_something)]
+SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$", max_length=128)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt `approve` must not run code unasked
+
+
+class ChatRequest(_Request):
+    """POST /chat."""
+
+    message: Task
+    session_id: SessionId | None = Field(default=None, description="Made on first use. Without it, a new session.")
+    approve: bool = Field(default=False, description="Wait for approval before code or a tool runs.")
+
+
+class RunRequest(ChatRequest):
+    """POST /runs, which also takes an Idempotency-Key header."""
+
+    stream: bool = Field(default=True, description="Whether the run's events include token deltas.")
+
+
+class InputRequest(_Request):
+    """POST /runs/{id}/input."""
+
+    text: Text = Field(
+        description='For a question: "" approves, "exit" ends the chat, and anything else is the reply, in place of '
+        'running the code. For a step in doubt: "retry" or "skip".'
+    )
+    step: int | None = Field(default=None, description="The step that this answers. Any other is refused with 409.")
+
+
+class Question(BaseModel):
+    """What a run that is `waiting` or `in_doubt` needs from a person."""
+
+    kind: Literal["input", "in_doubt"]
+    step: int
+    agent: str | None
+    prompt: str
+    about: str = Field(description="The message to be answered, or the code or arguments in doubt.")
+
+
+class Usage(BaseModel):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
+    cost: float = 0
+
+
+class Result(BaseModel):
+    response: str = Field(description="The team's answer.")
+    summary: str
+    stop_reason: str | None
+    cost: dict[str, Any] = Field(description="Tokens and cost by model, as in `ChatResult.cost`.")
+
+
+class RunView(BaseModel):
+    """POST /runs, GET /runs/{id}, POST /runs/{id}/input and POST /runs/{id}/cancel."""
+
+    id: str
+    session_id: str
+    task: str
+    status: Status
+    created: float
+    ended: float | None
+    usage: Usage = Field(description="So far.")
+    question: Question | None
+    result: Result | None
+    error: str | None
+
+
+class RunList(BaseModel):
+    """GET /runs?session_id=&limit=&before=. Newest first."""
+
+    runs: list[RunView]
+    next: str | None = Field(description="Pass it as `before` for the next page.")
+
+
+class ChatResponse(BaseModel):
+    """With 202, the run needs a person: `response` says how to go on."""
+
+    response: str
+    session_id: str
+    summary: str
+    cost: dict[str, Any]
+    run_id: str
+    status: Status
+    stop_reason: str | None = None
+    question: Question | None = None
+
+
+class FileView(BaseModel):
+    path: str = Field(description="Download it from /runs/{id}/files/{path}.")
+    size: int
+    modified: float
+    changed: bool = Field(description="Whether it was last written during this run. A session's runs share a folder.")
+
+
+class FileList(BaseModel):
+    """GET /runs/{id}/files."""
+
+    files: list[FileView]
+    truncated: bool
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+    run_id: str | None = None
+
+
+class ErrorResponse(BaseModel):
+    """Every error, in the shape that OpenAI's clients read."""
+
+    error: Problem
+
+
+# GET /runs/{id}/events. In the stream, `id` counts from 1, `event` is the type, and `data` is one of these as JSON.
+
+
+class StatusEvent(BaseModel):
+    """The stream closes after `finished`, `failed` or `cancelled`."""
+
+    type: Literal["status"] = "status"
+    status: Status
+    question: Question | None = None
+    result: Result | None = None
+    error: str | None = None
+
+
+class DeltaEvent(BaseModel):
+    """More of a draft. The next `message` replaces all drafts."""
+
+    type: Literal["delta"] = "delta"
+    speaker: str
+    text: str
+
+
+class ResetEvent(BaseModel):
+    """The drafts so far are void: a model call failed or was cut short, and is made again."""
+
+    type: Literal["reset"] = "reset"
+
+
+class Call(BaseModel):
+    name: str
+    arguments: str
+
+
+class MessageEvent(BaseModel):
+    """A whole message. The first is the task."""
+
+    type: Literal["message"] = "message"
+    speaker: str
+    recipient: str
+    content: str
+    tool_calls: list[Call] = []
+
+
+class StepStartedEvent(BaseModel):
+    type: Literal["step_started"] = "step_started"
+    step: int
+    kind: Literal["code", "tool"]
+    agent: str | None
+    name: str = Field(description="The tool, or the code's languages.")
+    input: str = Field(description="The arguments as JSON, or the code.")
+
+
+class StepFinishedEvent(BaseModel):
+    type: Literal["step_finished"] = "step_finished"
+    step: int
+    kind: Literal["code", "tool"]
+    succeeded: bool
+    output: str
+
+
+class UsageEvent(Usage):
+    """The run's totals, after each model call."""
+
+    type: Literal["usage"] = "usage"
+
+
+RunEvent = StatusEvent | DeltaEvent | ResetEvent | MessageEvent | StepStartedEvent | StepFinishedEvent | UsageEvent
+
+
+# The part of OpenAI's API that offers the team as a model. Other fields of a request are ignored.
+
+
+class TextPart(BaseModel):
+    type: Literal["text"]
+    text: Text
+
+
+class CompletionMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Text | list[TextPart] | None = None
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool = False
+
+
+class CompletionRequest(BaseModel):
+    model: Text = ""
+    messages: list[CompletionMessage] = Field(min_length=1)
+    stream: bool | None = False
+    stream_options: StreamOptions | None = None
+    n: Literal[1] | None = 1
+
+
+class CompletionChoice(BaseModel):
+    index: int = 0
+    message: CompletionMessage
+    finish_reason: Literal["stop"] = "stop"
+
+
+class Completion(BaseModel):
+    id: str = Field(description="The id of the run.")
+    object: Literal["chat.completion"] = "chat.completion"
+    created: int
+    model: str
+    choices: list[CompletionChoice]
+    usage: Usage
+
+
+class ChunkChoice(BaseModel):
+    index: int = 0
+    delta: dict[str, str]
+    finish_reason: Literal["stop"] | None = None
+
+
+class CompletionChunk(BaseModel):
+    id: str
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    created: int
+    model: str
+    choices: list[ChunkChoice]
+    usage: Usage | None = None
+
+
+class ModelView(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str = "convo"
+
+
+class ModelList(BaseModel):
+    """GET /v1/models."""
+
+    object: Literal["list"] = "list"
+    data: list[ModelView]

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 import openai
@@ -17,6 +17,8 @@ import openai
 from convo.models._endpoint import Endpoint
 from convo.runtime._drive import settle
 from convo.runtime._errors import ConfigError
+
+C = TypeVar("C")
 
 # The async pool scans all of its connections for each request, so many small pools beat one large one.
 _REQUESTS_PER_POOL = 8
@@ -32,7 +34,7 @@ def sync_client(endpoint: Endpoint) -> openai.OpenAI:
     if endpoint.http_client is not None and is_async_client(endpoint.http_client):
         raise ConfigError("http_client is async, and this call is not; use a_initiate_chat, or a sync http_client")
     kind = openai.AzureOpenAI if endpoint.api_version else openai.OpenAI
-    return kind(**_arguments(endpoint), http_client=endpoint.http_client or _sync_pool())
+    return _untracked(kind(**_arguments(endpoint), http_client=endpoint.http_client or _sync_pool()))
 
 
 @asynccontextmanager
@@ -45,12 +47,19 @@ async def async_client(endpoint: Endpoint) -> AsyncIterator[openai.AsyncOpenAI]:
             arguments["api_key"] = lambda: settle(key())
         if len(pool.clients) >= _MOST_ENDPOINTS:
             pool.clients.clear()
-        client = pool.clients[endpoint] = kind(**arguments, http_client=endpoint.http_client or pool.connections)
+        client = _untracked(kind(**arguments, http_client=endpoint.http_client or pool.connections))
+        pool.clients[endpoint] = client
     pool.busy += 1
     try:
         yield client
     finally:
         pool.busy -= 1
+
+
+def _untracked(client: C) -> C:
+    """Without the six headers that describe this machine, which take a tenth of a call to check and send."""
+    vars(client)["platform_headers"] = dict
+    return client
 
 
 def _arguments(endpoint: Endpoint) -> dict[str, Any]:

@@ -1,38 +1,74 @@
 """What a call costs, by the price list that ships in `genai-prices`."""
 
 import logging
+import time
+from bisect import bisect_left
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+from convo.runtime._lazy import importing_much
+
+_PERIOD_SECONDS = 900  # some prices depend on the time of day
+
+
+class _Rates(NamedTuple):
+    """Dollars for a call, for each token, and on top of that for each token that a provider's cache reads or writes."""
+
+    call: float
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+class _Tariff:
+    """The library's arithmetic is slow beside a call, so it is asked once for the rates of each tier."""
+
+    def __init__(self, prices: Any) -> None:
+        self._prices = prices
+        self._tier_starts = sorted(
+            {tier.start for each in vars(prices).values() for tier in getattr(each, "tiers", ())}
+        )
+        self._rates: dict[int, _Rates] = {}
+
+    def rates(self, prompt_tokens: int) -> _Rates:
+        tier = bisect_left(self._tier_starts, prompt_tokens)
+        if tier not in self._rates:
+            self._rates[tier] = self._probe(1 + (self._tier_starts[tier - 1] if tier else 0))
+        return self._rates[tier]
+
+    def _probe(self, prompt_tokens: int) -> _Rates:
+        from genai_prices import Usage
+
+        def total(**counts: int) -> Any:
+            return self._prices.calc_price(Usage(**{"input_tokens": prompt_tokens, **counts}))["total_price"]
+
+        call, base = total(input_tokens=0), total()
+        extras = (total(**{name: 1}) - base for name in ("output_tokens", "cache_read_tokens", "cache_write_tokens"))
+        return _Rates(float(call), float((base - call) / prompt_tokens), *map(float, extras))
 
 
 def list_price(models: Iterable[str], base_url: str, usage: Any) -> float | None:
     """The cost in US dollars under the first of these names that is listed, or None if none is."""
-    import genai_prices
-
-    listing = next(filter(None, (_listing(model, base_url) for model in models)), None)
-    if listing is None:
+    period = int(time.time() // _PERIOD_SECONDS)
+    tariff = next(filter(None, (_tariff(model, base_url, period) for model in models)), None)
+    if tariff is None:
         return None
-    prompt, completion = usage["prompt_tokens"], usage["total_tokens"] - usage["prompt_tokens"]
+    prompt, output = _in_and_out(usage)
     details = usage.get("prompt_tokens_details")
-    details = details if isinstance(details, dict) else {}
-    cached = {
-        "cache_read_tokens": details.get("cached_tokens"),
-        "cache_write_tokens": details.get("cache_write_tokens"),
-    }
-    model, provider = listing
-    try:
-        counted = genai_prices.Usage(input_tokens=prompt, output_tokens=completion, **cached)
-        return float(model.calc_price(counted, provider).total_price)
-    except (ValueError, TypeError):  # the server's counts do not add up, so take no discount
-        counted = genai_prices.Usage(input_tokens=prompt, output_tokens=completion)
-        return float(model.calc_price(counted, provider).total_price)
+    counts = (details.get(name) if isinstance(details, dict) else 0 for name in ("cached_tokens", "cache_write_tokens"))
+    read, written = (count if isinstance(count, int) else 0 for count in counts)
+    if read + written > prompt:  # the server's counts do not add up, so take no discount
+        read = written = 0
+    rates = tariff.rates(prompt)
+    cached = read * rates.cache_read + written * rates.cache_write
+    return round(rates.call + prompt * rates.input + output * rates.output + cached, 12)
 
 
 def own_price(price: tuple[float, float], usage: Any) -> float:
-    """Gemini counts thinking only in the total, so output is whatever is not input."""
-    prompt: int = usage["prompt_tokens"]
-    output: int = usage["total_tokens"] - prompt
+    prompt, output = _in_and_out(usage)
     return (prompt * price[0] + output * price[1]) / 1000
 
 
@@ -43,15 +79,21 @@ def warn_unpriced(model: str) -> None:
     )
 
 
-@lru_cache(maxsize=256)
-def _listing(model: str, base_url: str) -> tuple[Any, Any] | None:
-    import genai_prices
+def _in_and_out(usage: Any) -> tuple[int, int]:
+    """Gemini counts thinking only in the total, so output is whatever is not input."""
+    return usage["prompt_tokens"], usage["total_tokens"] - usage["prompt_tokens"]
 
-    nothing = genai_prices.Usage(input_tokens=0)
+
+@lru_cache(maxsize=256)
+def _tariff(model: str, base_url: str, period: int) -> _Tariff | None:
+    with importing_much():
+        import genai_prices.data
+
+    nothing, when = genai_prices.Usage(input_tokens=0), datetime.fromtimestamp(period * _PERIOD_SECONDS + 1, UTC)
     for url in (base_url, None):
         try:
-            found = genai_prices.calc_price(nothing, model, provider_api_url=url)
+            found = genai_prices.calc_price(nothing, model, provider_api_url=url, genai_request_timestamp=when)
         except LookupError:
             continue
-        return found.model, found.provider
+        return _Tariff(found.model_price)
     return None

@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
@@ -30,8 +32,8 @@ class Dialect:
     empty_text: bool = True
 
 
-def to_wire(messages: Iterable[MessageDict], dialect: Dialect) -> list[MessageDict]:
-    wire = list(_with_calls_paired(_cleaned(messages, dialect)))
+def to_wire(messages: list[MessageDict], dialect: Dialect) -> list[MessageDict]:
+    wire = list(messages if _are_all_plain(messages) else _with_calls_paired(_cleaned(messages, dialect)))
     _settle_names(wire, dialect)
     if not dialect.empty_text:
         wire = [each | {"content": _NOTHING_SAID} if _is_blank(each) else each for each in wire]
@@ -48,6 +50,15 @@ def wire_name(name: str) -> str:
     if name.isascii() and 0 < len(name) <= _LONGEST_NAME:
         return strict
     return f"{strict.strip('_')[:50] or 'agent'}_{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def _are_all_plain(messages: list[MessageDict]) -> bool:
+    """Whether there is only text, so nothing to mend. This runs on every call, and so has no loop in Python."""
+    try:
+        roles, contents = set(map(itemgetter("role"), messages)), set(map(type, map(itemgetter("content"), messages)))
+    except KeyError:
+        return False
+    return contents == {str} and "tool" not in roles and set().union(*messages) <= _PLAIN_KEYS
 
 
 def _cleaned(messages: Iterable[MessageDict], dialect: Dialect) -> Iterator[MessageDict]:
@@ -123,7 +134,7 @@ def _unanswered(waiting: list[str]) -> Iterator[MessageDict]:
 
 def _settle_names(wire: list[MessageDict], dialect: Dialect) -> None:
     """Where `name` cannot tell several speakers apart, their names go into the text."""
-    names = {each["name"] for each in wire if "name" in each}
+    names = set(map(dict.get, wire, repeat("name"))) - {None}
     if dialect.names and not dialect.alternate_roles and all(wire_name(str(name)) == name for name in names):
         return
     several = len({each["name"] for each in wire if "name" in each and each["role"] == "user"}) > 1

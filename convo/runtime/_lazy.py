@@ -1,8 +1,10 @@
 """Imports put off until first use, which keeps start-up quick and heavy packages optional."""
 
+import gc
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -29,6 +31,18 @@ def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return load
+
+
+@contextmanager
+def importing_much() -> Iterator[None]:
+    """Pause the garbage collector, which would search a large package's new classes over and over for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:

@@ -34,13 +34,14 @@ class Relay:
     async def broadcast(self, message: MessageDict, speaker: Agent | None, origin: Origin = UNKNOWN_ORIGIN) -> None:
         manager, relayed = self._manager, Origin(from_model=origin.from_model, relayed=True)
         record = Message(message, manager.name, relayed)
+        sent, heard = record.view(own=True), record.view(own=False)
         member: Any
         for member in self._group.agents:
             if member is speaker:
                 continue
             if self._is_plain.get(member) or self._check(member):
-                manager._histories.add(member, record, own=True)
-                member._histories.add(manager, record, own=False)
+                manager._histories.add_seen(member, record, sent)
+                member._histories.add_seen(manager, record, heard)
             else:
                 manager._note_draft(member, "", relayed)
                 await call_method(manager, "send", message, member, request_reply=False, silent=True)

@@ -16,22 +16,26 @@ class Histories:
     def __init__(self, adopted: dict[Any, list[MessageDict]] | None = None) -> None:
         self._views: dict[Any, list[MessageDict]] = defaultdict(list) if adopted is None else adopted
         self._exposed = adopted is not None
-        self._unviewed: dict[Any, list[tuple[Message, bool]]] = {}
+        self._unviewed: dict[Any, list[MessageDict]] = {}
         self._latest: dict[Any, Message] = {}
 
     def add(self, peer: Any, message: Message, *, own: bool) -> None:
+        self.add_seen(peer, message, message.view(own=own))
+
+    def add_seen(self, peer: Any, message: Message, seen: MessageDict) -> None:
+        """`seen` is the message from this agent's side. Many histories may share it, since each hands out a copy."""
         self._latest[peer] = message
-        if (view := self._views.get(peer)) is not None:
-            view.append(message.view(own=own))
-        elif self._exposed:
-            self._views[peer] = [message.view(own=own)]
+        if peer in self._unviewed:
+            self._unviewed[peer].append(seen)
+        elif peer in self._views or self._exposed:
+            self._views.setdefault(peer, []).append(seen.copy())
         else:
-            self._unviewed.setdefault(peer, []).append((message, own))
+            self._unviewed[peer] = [seen]
 
     def with_peer(self, peer: Any) -> list[MessageDict]:
         view = self._views.get(peer)
         if view is None:
-            view = self._views[peer] = [message.view(own=own) for message, own in self._unviewed.pop(peer, ())]
+            view = self._views[peer] = [seen.copy() for seen in self._unviewed.pop(peer, ())]
         return view
 
     def with_everyone(self) -> dict[Any, list[MessageDict]]:

@@ -86,7 +86,7 @@ class Rounds:
             if reply is None:
                 return noted_stop() or "no_reply"
             await call_method(speaker, "send", self._obeying(reply), manager, request_reply=False, silent=self._silent)
-            message = manager._histories.with_peer(speaker)[-1]
+            message = manager._histories.last_with(speaker)
             origin = manager._histories.origin_of(message, speaker)
         return "max_round"
 

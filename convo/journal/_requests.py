@@ -41,9 +41,7 @@ class Fingerprints:
             return _digest(canonical(outline)).hex(), outline
         owner = self if agent is None else agent
         seen = self._seen.pop(owner, None) or _Seen()  # taken out, as two threads may share an agent
-        same = next(
-            compress(count(), map(operator.ne, messages, seen.messages)), min(len(messages), len(seen.messages))
-        )
+        same = _common_start(messages, seen.messages)
         del seen.messages[same:], seen.digests[same + 1 :]
         for message in messages[same:]:
             seen.messages.append(copy_plain(message))
@@ -72,6 +70,12 @@ def difference(recorded: Mapping[str, Any], request: Mapping[str, Any]) -> str:
             start = max(len(os.path.commonprefix([before, after])) - _SHOWN // 2, 0)  # noqa: RUF071 - text, not paths
             return f"its {label} was {_window(before, start)}, and is now {_window(after, start)}"
     return "an earlier message in its history has changed"
+
+
+def _common_start(now: list[MessageDict], before: list[MessageDict]) -> int:
+    if now[: len(before)] == before:  # the usual case, and quicker than comparing one by one
+        return len(before)
+    return next(compress(count(), map(operator.ne, now, before)), len(now))
 
 
 def _outline(request: Mapping[str, Any], numbers: list[int]) -> dict[str, Any]:

@@ -27,8 +27,10 @@ class Histories:
         self._latest[peer] = message
         if peer in self._unviewed:
             self._unviewed[peer].append(seen)
-        elif peer in self._views or self._exposed:
-            self._views.setdefault(peer, []).append(seen.copy())
+        elif peer in self._views:
+            self._views[peer].append(seen.copy())
+        elif self._exposed:
+            self._views[peer] = [seen.copy()]
         else:
             self._unviewed[peer] = [seen]
 
@@ -37,6 +39,10 @@ class Histories:
         if view is None:
             view = self._views[peer] = [seen.copy() for seen in self._unviewed.pop(peer, ())]
         return view
+
+    def last_with(self, peer: Any) -> MessageDict:
+        """The last message, without making dicts of all the others."""
+        return self._unviewed[peer][-1].copy() if peer in self._unviewed else self._views[peer][-1]
 
     def with_everyone(self) -> dict[Any, list[MessageDict]]:
         for peer in list(self._unviewed):

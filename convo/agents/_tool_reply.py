@@ -1,8 +1,9 @@
 """The reply functions that answer tool calls. Whatever goes wrong in a tool is told to the model."""
 
 import json
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convo.agents._human_reply import ask
 from convo.agents._messaging import MessagingAgent
@@ -15,6 +16,7 @@ from convo.runtime._effects import ToolCall, ToolOutcome
 from convo.runtime._errors import Halt
 from convo.runtime._gate import perform, side_by_side
 from convo.runtime._messages import MessageDict, Origin, content_text
+from convo.tools._tool import Tool
 
 if TYPE_CHECKING:
     from convo.agents._tool_user import ToolUser
@@ -48,12 +50,25 @@ async def answer_function_call(
     return True, {"name": function.get("name", ""), "role": "function", "content": outcome["output"]}
 
 
+class Call(NamedTuple):
+    """A call that a model asked for: who answers for it, its tool if there is one, and how to run it."""
+
+    agent: Any
+    function: MessageDict
+    tool: Tool | None
+    run: Callable[[], Awaitable[ToolOutcome]]
+
+
 async def run_calls(agent: "ToolUser", sender: Agent | None, functions: list[MessageDict]) -> list[ToolOutcome]:
+    owned = ((_owner(agent, sender, function), function) for function in functions)
+    calls = [Call(owner, each, owner._tool(each.get("name", "")), partial(_run, owner, each)) for owner, each in owned]
+    return await perform_calls(calls, agent.parallel_tools)
+
+
+async def perform_calls(calls: list[Call], parallel: bool | None) -> list[ToolOutcome]:
     """Approvals come first, and one at a time, so that nothing is running while a person thinks."""
-    owners = [_owner(agent, sender, function) for function in functions]
-    refusals = [await _refusal(owner, function) for owner, function in zip(owners, functions, strict=True)]
-    jobs = [partial(_outcome, *call) for call in zip(owners, functions, refusals, strict=True)]
-    return await side_by_side(jobs) if _may_overlap(agent, functions) else [await job() for job in jobs]
+    jobs = [partial(_outcome, call, await _refusal(call)) for call in calls]
+    return await side_by_side(jobs) if _may_overlap(calls, parallel) else [await job() for job in jobs]
 
 
 async def execute(agent: "ToolUser", function: MessageDict, verbose: bool = False) -> tuple[bool, MessageDict]:
@@ -62,7 +77,7 @@ async def execute(agent: "ToolUser", function: MessageDict, verbose: bool = Fals
     name = function.get("name", "")
     result: MessageDict = {"name": name, "role": "function"}
     try:
-        value = await _call(agent, name, function.get("arguments", "{}"))
+        value = await call_tool(agent, function, agent._tool(name), agent.function_map)
         if isinstance(value, MessagingAgent):
             result["next_speaker"], value = value.name, f"Handing over to {value.name}."
         succeeded, content = True, result_text(value)
@@ -75,31 +90,35 @@ async def execute(agent: "ToolUser", function: MessageDict, verbose: bool = Fals
     return succeeded, result | {"content": clip(content)}
 
 
-async def _call(agent: "ToolUser", name: str, raw_arguments: Any) -> Any:
+async def call_tool(agent: Any, function: MessageDict, tool: Tool | None, known: Collection[str]) -> Any:
+    """The tool's result. A call that is wrong raises `BadCall`."""
     from convo.tools._signature import BadArguments
 
-    tool = agent._tool(name)
+    name, raw_arguments = function.get("name", ""), function.get("arguments", "{}")
     if tool is None:
-        others = f" These exist: {', '.join(agent.function_map)}." if agent.function_map else ""
-        raise LookupError(f"Function {name} not found.{others}")
+        raise BadCall(f"Function {name} not found." + (f" These exist: {', '.join(known)}." if known else ""))
     try:
         arguments = json.loads(raw_arguments, strict=False) if isinstance(raw_arguments, str) else raw_arguments or {}
     except ValueError as error:
-        raise ValueError(f"{name} did not run: its arguments are cut off or are not valid JSON ({error}).") from None
+        raise BadCall(f"{name} did not run: its arguments are cut off or are not valid JSON ({error}).") from None
     if not isinstance(arguments, dict):
-        raise ValueError(f"{name} did not run: its arguments must be a JSON object.")
+        raise BadCall(f"{name} did not run: its arguments must be a JSON object.")
     notice(f"EXECUTING FUNCTION {name}...", agent, "magenta")
     try:
         return await tool._run(arguments)
     except BadArguments as error:
-        raise ValueError(f"{name} did not run. Correct its arguments. {error}.") from None
+        raise BadCall(f"{name} did not run. Correct its arguments. {error}.") from None
 
 
-async def _refusal(agent: "ToolUser", function: MessageDict) -> str | None:
-    name = function.get("name", "")
-    if not getattr(agent._tool(name), "requires_approval", False):
+class BadCall(ValueError):
+    """The tool did not run, as its name or its arguments are wrong. The message is for the model."""
+
+
+async def _refusal(call: Call) -> str | None:
+    agent, name = call.agent, call.function.get("name", "")
+    if call.tool is None or not call.tool.requires_approval:
         return None
-    prompt = inert(f"{agent.name} wants to call {name}({function.get('arguments')}). Type yes, or say why not: ")
+    prompt = inert(f"{agent.name} wants to call {name}({call.function.get('arguments')}). Type yes, or say why not: ")
     answer = await ask(agent, prompt, waits=True)
     if answer is None:
         return f"Error: {name} did not run. It needs a person's approval, and there is nobody to ask."
@@ -108,24 +127,24 @@ async def _refusal(agent: "ToolUser", function: MessageDict) -> str | None:
     return f"Error: {name} did not run. The person did not approve it." + (f" They said: {answer}" if answer else "")
 
 
-async def _outcome(agent: "ToolUser", function: MessageDict, refusal: str | None) -> ToolOutcome:
-    from convo.agents._tool_user import ToolUser
-
+async def _outcome(call: Call, refusal: str | None) -> ToolOutcome:
     if refusal is not None:
         return ToolOutcome(succeeded=False, output=refusal, next_speaker=None)
+    name, arguments = call.function.get("name", ""), call.function.get("arguments")
+    idempotent = call.tool is not None and call.tool.idempotent
+    return await perform(ToolCall(call.agent, name, arguments, idempotent=idempotent), call.run)
 
-    async def run() -> ToolOutcome:
-        if is_replaced(agent, ToolUser, "execute_function") and not is_replaced(agent, ToolUser, "a_execute_function"):
-            # An override may be a guard, so it holds in async chats too.
-            succeeded, result = await blocking(partial(agent.execute_function, function))
-        else:
-            succeeded, result = await call_method(agent, "execute_function", function)
-        output = content_text(result.get("content"))
-        return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
 
-    name = function.get("name", "")
-    idempotent = getattr(agent._tool(name), "idempotent", False)
-    return await perform(ToolCall(agent, name, function.get("arguments"), idempotent=idempotent), run)
+async def _run(agent: "ToolUser", function: MessageDict) -> ToolOutcome:
+    from convo.agents._tool_user import ToolUser
+
+    if is_replaced(agent, ToolUser, "execute_function") and not is_replaced(agent, ToolUser, "a_execute_function"):
+        # An override may be a guard, so it holds in async chats too.
+        succeeded, result = await blocking(partial(agent.execute_function, function))
+    else:
+        succeeded, result = await call_method(agent, "execute_function", function)
+    output = content_text(result.get("content"))
+    return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
 
 
 def _owner(agent: "ToolUser", sender: Any, function: MessageDict) -> "ToolUser":
@@ -135,11 +154,11 @@ def _owner(agent: "ToolUser", sender: Any, function: MessageDict) -> "ToolUser":
     return next((each for each in fellows if name in getattr(each, "function_map", ())), agent)
 
 
-def _may_overlap(agent: "ToolUser", functions: list[MessageDict]) -> bool:
-    names = [function.get("name", "") for function in functions]
-    if any(names.count(name) > 1 and getattr(agent._tool(name), "_exclusive", False) for name in set(names)):
+def _may_overlap(calls: list[Call], parallel: bool | None) -> bool:
+    exclusive = [call.function.get("name") for call in calls if call.tool is not None and call.tool._exclusive]
+    if len(set(exclusive)) < len(exclusive):
         return False
-    return not is_sync() if agent.parallel_tools is None else agent.parallel_tools
+    return not is_sync() if parallel is None else parallel
 
 
 def _note_handoff(agent: "ToolUser", sender: Agent | None, content: str, outcomes: list[ToolOutcome]) -> None:

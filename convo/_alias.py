@@ -8,11 +8,11 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-_PACKAGES = {"autogen": "convo", "pyautogen": "convo"}
+_PACKAGES = {"autogen": "convo", "pyautogen": "convo", "lagent": "convo.layers"}
 
 
 def alias_autogen() -> None:
-    """Make `import autogen` and all its submodules give convo in this process, even if AutoGen is installed."""
+    """Make `import autogen`, `import lagent` and their submodules give convo here, even if those are installed."""
     if not any(isinstance(finder, _AliasImporter) for finder in sys.meta_path):
         sys.meta_path.insert(0, _AliasImporter())
     for name, module in list(sys.modules.items()):

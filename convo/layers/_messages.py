@@ -1,0 +1,48 @@
+"""The kinds of message that agents make for themselves, and the way from other forms to `AgentMessage` and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from convo.layers.schema import ActionReturn, AgentMessage
+from convo.runtime._errors import MisuseError
+from convo.runtime._messages import PROVIDER_FIELDS, MessageDict
+from convo.tools._results import result_text
+
+ACTION = "action"  # a model's reply that is not yet its answer
+OBSERVATION = "observation"
+SUMMARY = "summary"
+
+
+def as_message(given: Any) -> AgentMessage:
+    """A message of our own, which the giver cannot change afterwards."""
+    if isinstance(given, AgentMessage):
+        return given.model_copy(deep=True)
+    if isinstance(given, str):
+        return AgentMessage(content=given)
+    if isinstance(given, Mapping) and "content" in given:
+        return AgentMessage.model_validate(given)
+    raise MisuseError(f"A message is a string or an AgentMessage, not {given!r}. Pass several as separate arguments.")
+
+
+def text_of(message: AgentMessage) -> str:
+    content = message.content
+    if isinstance(content, ActionReturn):
+        return content.format_result()
+    return "" if content is None else result_text(content)
+
+
+def for_model(message: AgentMessage, reader: str) -> MessageDict:
+    """The message as the model of the agent named `reader` is sent it."""
+    extra = message.extra_info if isinstance(message.extra_info, Mapping) else {}
+    if message.type == OBSERVATION and "tool_call_id" in extra:
+        return {"role": "tool", "tool_call_id": extra["tool_call_id"], "content": text_of(message)}
+    if message.sender == reader and message.type not in (OBSERVATION, SUMMARY):
+        calls = {key: extra[key] for key in ("tool_calls", PROVIDER_FIELDS) if key in extra}
+        return {"role": "assistant", "content": text_of(message), **calls}
+    return {"role": "user", "content": message.content if _is_parts(message.content) else text_of(message)}
+
+
+def _is_parts(content: Any) -> bool:
+    """Whether this is text and pictures in OpenAI's format, rather than data."""
+    parts = content if isinstance(content, list) else []
+    return bool(parts) and all(isinstance(each, dict) and each.get("type") in ("text", "image_url") for each in parts)

@@ -1,0 +1,92 @@
+"""Python for a model, on one of convo's executors."""
+
+import os
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+from convo.coding._config import executor_from_config, executor_if_chosen
+from convo.coding._fences import scan_fences
+from convo.coding._gated import run_through_gate
+from convo.coding.base import CodeBlock, CodeExecutor
+from convo.layers._acting import acting
+from convo.layers.actions._action import BaseAction
+from convo.layers.schema import ActionReturn, ActionStatusCode
+from convo.runtime._clip import clip
+from convo.runtime._drive import run_sync
+from convo.runtime._effects import CodeOutcome, CodeRun
+
+_DEFAULT_TIMEOUT = 60
+_NO_OUTPUT = "The code ran, and showed nothing. To see a value, print it or end with it."
+
+# Runs in the executor, so that this process never so much as parses what a model wrote.
+_AS_A_CELL = """\
+def _run_cell(source, name="<code>"):
+    import ast, linecache, sys, traceback
+
+    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+    try:
+        tree = compile(source, name, "exec", ast.PyCF_ONLY_AST)
+        last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+        exec(compile(tree, name, "exec"), globals())
+        if last:
+            sys.displayhook(eval(compile(ast.Expression(last.value), name, "eval"), globals()))
+    except Exception as error:
+        sys.stdout.flush()
+        traceback.print_exception(type(error), error, error.__traceback__.tb_next)
+        sys.exit(1)
+
+
+_run_cell({!r})
+"""
+
+
+class PythonInterpreter(BaseAction):
+    """Runs code where an agent's would run by default: in the sandbox, else in Docker, else here with a warning.
+
+    `timeout` and `work_dir` are for that executor. Give an `executor` instead to choose one; a Jupyter one keeps
+    variables from call to call.
+    """
+
+    idempotent = True  # after a crash it is the code run inside that is in doubt, so nobody is asked twice
+    _exclusive = True
+
+    def __init__(
+        self,
+        executor: CodeExecutor | None = None,
+        *,
+        timeout: float | None = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        given = {"executor": executor, "timeout": timeout, "work_dir": work_dir}
+        self._config: dict[str, Any] = {"timeout": _DEFAULT_TIMEOUT} if executor is None else {}
+        self._config |= {key: value for key, value in given.items() if value is not None}
+        self._chosen = executor_if_chosen(self._config)
+        state = "Variables last" if getattr(executor, "keeps_state", False) else "Files, but no variables, last"
+        self.desc = (
+            "Run Python code, and get what it prints and the value of its last expression. "
+            f"{state} from one call to the next."
+        )
+
+    def run(self, code: Annotated[str, "The Python source to run."]) -> ActionReturn:
+        if code.lstrip().startswith("```") and (blocks := scan_fences(code).closed):
+            code = blocks[0].code
+        effect = CodeRun(acting.get(), ["python"], [code])
+        outcome = run_sync(run_through_gate(effect, self._executor, partial(self._execute, code)))
+        returned, output = ActionReturn(args={"code": code}, type=self.name), outcome["output"].rstrip()
+        if outcome["exit_code"] == 0:
+            returned.result = output or _NO_OUTPUT
+        else:
+            returned.errmsg = f"The code failed with exit code {outcome['exit_code']}.\n{output}".rstrip()
+            returned.state = ActionStatusCode.API_ERROR
+        return returned
+
+    @cached_property
+    def _executor(self) -> CodeExecutor:
+        return self._chosen or executor_from_config(self._config)
+
+    def _execute(self, code: str) -> CodeOutcome:
+        source = code if getattr(self._executor, "keeps_state", False) else _AS_A_CELL.format(code)
+        result = self._executor.execute_code_blocks([CodeBlock(source, "python")])
+        return CodeOutcome(exit_code=result.exit_code, output=clip(result.output))

@@ -1,0 +1,41 @@
+"""How a layers agent answers in a chat or a group. Its session there is the agent that it talks to."""
+
+from typing import TYPE_CHECKING, Any
+
+from convo.agents._protocols import Agent as Peer
+from convo.agents._reply_functions import Verdict
+from convo.layers._messages import text_of
+from convo.layers.schema import AgentMessage
+from convo.runtime._messages import MessageDict, Origin, as_prose, content_text, has_calls
+
+if TYPE_CHECKING:
+    from convo.layers.agents._agent import Agent
+
+
+async def reply(agent: "Agent", messages: list[MessageDict], sender: Peer | None, config: Any) -> Verdict:
+    session_id = object() if sender is None else sender  # bare messages belong to no conversation
+    spoke_at = [index for index, each in enumerate(messages) if _is_own(each)]
+    if not spoke_at:  # a new conversation, or one whose history was cleared
+        agent.reset(session_id, recursive=True)
+    unheard = messages[spoke_at[-1] + 1 :] if agent.memory.get_memory(session_id) else messages
+    incoming = [_heard(agent, each, in_group=hasattr(sender, "_members")) for each in unheard]
+    try:
+        text = text_of(await agent._call(incoming, session_id, {}))
+    finally:
+        if sender is None:
+            agent.reset(session_id, recursive=True)
+    agent._note_draft(sender, text, Origin(from_model=True))
+    return True, text
+
+
+def _is_own(message: MessageDict) -> bool:
+    return message.get("role") == "assistant" and not has_calls(message)  # anyone's call has that role
+
+
+def _heard(agent: "Agent", message: MessageDict, *, in_group: bool) -> AgentMessage:
+    content, name = as_prose([message])[0].get("content"), message.get("name")
+    if _is_own(message):
+        return AgentMessage(sender=agent.name, content=content)
+    return AgentMessage(
+        sender=name or "user", content=f"{name}: {content_text(content)}" if in_group and name else content
+    )

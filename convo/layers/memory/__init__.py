@@ -1,0 +1,6 @@
+"""What agents remember. Give one to an agent as `memory=`, or to a `ConversableAgent` with `add_to_agent`."""
+
+from convo.layers.memory._memory import Memory, MemoryWithHistory, NoneMemory
+from convo.layers.memory._summary import SummaryMemory
+
+__all__ = ["Memory", "MemoryWithHistory", "NoneMemory", "SummaryMemory"]

@@ -1,0 +1,213 @@
+"""Parsers of a model's reply, for an agent's `output_format` or as the action parser of `ReAct`."""
+
+import json
+import re
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import pydantic
+
+from convo.layers.schema import ToolStatusCode
+from convo.models._structured import bare_json, describe
+from convo.runtime._errors import ConfigError, ConvoError
+
+__all__ = ["ActionParser", "ChainOfThoughtParser", "JSONParser", "ParseError", "RegexParser", "StrParser", "ToolParser"]
+
+_MOST_CANDIDATES = 20  # so that the time stays linear in the text
+_OBJECT_START = re.compile(r'\{\s*"')
+_ACTION_KEY = re.compile(r"""[{,]\s*["']action["']\s*:""")
+_LABEL = re.compile(
+    r"^[ \t*#]*+(thought|action input|action|final answer|answer|observation)\**+[ \t]*+[:：]\**+",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FIELD_OF_LABEL = {"action input": "args", "final answer": "answer"}
+
+
+class ParseError(ConvoError, ValueError):
+    """A reply is not in the form that was asked for. The message is for the model."""
+
+
+class StrParser:
+    """Leaves the text as it is. `template`, filled with the keywords, tells the model how to write."""
+
+    # What a ReAct agent tells its model, if the template does not.
+    _how_to_act = ""
+
+    def __init__(self, template: str = "", **format_field: Any) -> None:
+        self.template = template
+        self.format_field = format_field
+
+    def format_instruction(self) -> str:
+        """Braces that name no field are kept, so that a template can show JSON."""
+        fields = getattr(self, "format_field", {})
+        return re.sub(r"\{(\w+)\}", lambda found: str(fields.get(found[1], found[0])), getattr(self, "template", ""))
+
+    def parse_response(self, data: str) -> Any:
+        return data
+
+
+class ToolParser(StrParser):
+    """Finds an action between two marks, and gives `tool_type`, `thought`, `action` and `status`.
+
+    `validate` turns the action's text into something else, or raises. An action that is cut off is an error too.
+    """
+
+    def __init__(
+        self,
+        tool_type: str = "tool",
+        template: str = "",
+        begin: str = "<tool>\n",
+        end: str = "</tool>\n",
+        validate: Callable[[str], Any] | None = None,
+        **format_field: Any,
+    ) -> None:
+        if not begin or not end:
+            raise ConfigError("A ToolParser needs a begin mark and an end mark.")
+        super().__init__(template, begin=begin, end=end, **format_field)
+        self.tool_type = tool_type
+        self.validate = validate
+        self._how_to_act = f"To use a tool, write its input like this:\n{begin}...{end}\nOtherwise, give your answer."
+
+    def parse_response(self, data: str) -> dict[str, Any]:
+        thought, begun, rest = data.partition(self.format_field["begin"])
+        if not begun:
+            return {"tool_type": None, "thought": data, "action": None, "status": ToolStatusCode.NO_TOOL}
+        action: Any
+        action, ended, _ = f"{rest}\n".partition(self.format_field["end"])  # a reply seldom ends in a newline
+        status = ToolStatusCode.VALID_TOOL if ended else ToolStatusCode.PARSING_ERROR
+        if ended and self.validate:
+            try:
+                action = self.validate(action)
+            except Exception:
+                status = ToolStatusCode.PARSING_ERROR
+        return {"tool_type": self.tool_type, "thought": thought, "action": action if ended else rest, "status": status}
+
+
+class JSONParser(StrParser):
+    """Gives the JSON in a reply, bare, fenced or amid prose; with `schema`, as an instance of that pydantic model."""
+
+    _how_to_act = (
+        'Reply with one JSON object. To use a tool: {"thought": "why", "action": "its name", "args": {...}}. '
+        'To finish: {"answer": "your answer"}.'
+    )
+
+    def __init__(self, template: str = "", schema: type[pydantic.BaseModel] | None = None, **format_field: Any) -> None:
+        if schema and not template:
+            template = f"Answer with JSON alone. Its schema is {json.dumps(schema.model_json_schema())}"
+        super().__init__(template, **format_field)
+        self.schema = schema
+
+    def parse_response(self, data: str) -> Any:
+        text = bare_json(data)
+        start = 0 if text.startswith("[") else max(text.find("{"), 0)
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+            if not isinstance(value, dict | list) and end < len(text):
+                raise ValueError("it is prose")
+        except (ValueError, RecursionError) as error:
+            raise ParseError(f"The reply is not valid JSON ({error}).") from None
+        try:
+            return self.schema.model_validate(value) if self.schema else value
+        except pydantic.ValidationError as error:
+            raise ParseError(f"The JSON does not fit the schema: {describe(error)}.") from None
+
+
+class RegexParser(StrParser):
+    """Gives the named groups of the first match as a dict; with no names, a list of its groups; else its text."""
+
+    def __init__(self, pattern: str | re.Pattern[str], template: str = "", **format_field: Any) -> None:
+        super().__init__(template, **format_field)
+        self.pattern = re.compile(pattern)
+        self._how_to_act = f"Each reply must match this regular expression: {self.pattern.pattern}"
+
+    def parse_response(self, data: str) -> Any:
+        if (found := self.pattern.search(data)) is None:
+            raise ParseError(f"The reply does not match the pattern {self.pattern.pattern}")
+        return found.groupdict() or list(found.groups()) or found[0]
+
+
+class ChainOfThoughtParser(StrParser):
+    """Parts reasoning from its outcome: gives `thought`, and either `answer` or `action` and `args`.
+
+    It reads lines that begin "Thought:", "Final Answer:", "Action:" or "Action Input:", and `<think>` tags.
+    """
+
+    _how_to_act = (
+        "To use a tool, write these lines and stop:\nThought: why\nAction: its name\nAction Input: its arguments, "
+        "as JSON\nTo finish, write:\nFinal Answer: your answer"
+    )
+
+    def format_instruction(self) -> str:
+        return super().format_instruction() or 'Reason step by step, then end with a line that begins "Final Answer:".'
+
+    def parse_response(self, data: str) -> dict[str, Any]:
+        reasoning, text = _without_thinking(data)
+        parsed = _labelled(text)
+        if "action" in parsed or "answer" in parsed:
+            return parsed | {"thought": f"{reasoning}\n{parsed['thought']}".strip()}
+        if not (reasoning and text):
+            raise ParseError('The reply has no line that begins "Final Answer:".')
+        return {"thought": reasoning, "answer": text}
+
+
+class ActionParser(StrParser):
+    """The default of `ReAct`. It asks for a JSON action, and takes labelled lines too. Other text is the answer."""
+
+    _how_to_act = (
+        "To use a tool, say in one line what you are about to do, then write one JSON object and stop:\n"
+        '{"action": "its name", "args": {"an argument": "its value"}}\n'
+        "The result comes back as an observation. Once you can answer, do so in plain text, with no action."
+    )
+
+    def parse_response(self, data: str) -> dict[str, Any]:
+        _, text = _without_thinking(data)
+        labelled = _labelled(text)
+        if "action" in labelled and "args" in labelled:
+            return labelled
+        for start in islice(_OBJECT_START.finditer(text), _MOST_CANDIDATES):
+            if call := _call_at(text, start.start()):
+                before = re.sub(r"(```(json)?|<tool_call>)$", "", text[: start.start()].rstrip())
+                return {"thought": _labelled(before)["thought"], **call}
+        if _ACTION_KEY.search(text):
+            raise ParseError("The action is cut off, or is not valid JSON.")
+        if not text:
+            raise ParseError("The reply is empty.")
+        if "answer" in labelled or (labelled.get("action", "").isidentifier() and text.endswith(labelled["action"])):
+            return labelled
+        return {"thought": "", "answer": text}
+
+
+def _without_thinking(text: str) -> tuple[str, str]:
+    """The reasoning in tags that opens a reply, and the rest."""
+    reasoning, closed, rest = text.partition("</think>")
+    if closed or text.lstrip().startswith("<think>"):
+        return reasoning.strip().removeprefix("<think>").strip(), rest.strip()
+    return "", text.strip()
+
+
+def _labelled(text: str) -> dict[str, Any]:
+    """The labelled parts up to the first outcome. What follows an action is imagined, since it has yet to run."""
+    labels = list(_LABEL.finditer(text))
+    ends = [*(label.start() for label in labels), len(text)]
+    parsed = {"thought": text[: ends[0]].strip()}
+    for label, end in zip(labels, ends[1:], strict=True):
+        field, value = _FIELD_OF_LABEL.get(label[1].lower(), label[1].lower()), text[label.end() : end].strip()
+        if "action" in parsed:
+            return parsed | {"args": value} if field == "args" else parsed
+        if field == "answer":
+            return parsed | {"answer": text[label.end() :].strip()}
+        if field == "action":
+            parsed["action"] = value
+        else:
+            parsed["thought"] = f"{parsed['thought']}\n{value}".strip()
+    return parsed
+
+
+def _call_at(text: str, start: int) -> dict[str, Any] | None:
+    try:
+        value, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
+    except (ValueError, RecursionError):
+        return None
+    is_call = "action" in value or ("name" in value and not value.keys().isdisjoint(("arguments", "parameters")))
+    return value if is_call else None

@@ -15,7 +15,9 @@ class Limits:
     config_depth: int = 50
     reply_bytes: int = 32 * MB
     output_bytes: int = 32 * KB
+    request_bytes: int = MB
     chat_depth: int = 32
+    document_bytes: int = 100 * MB
 
 
 def _variable(name: str) -> str:

@@ -1,9 +1,7 @@
 """Where the service keeps things and who runs them: the one part that differs between one machine and many."""
 
-import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from convo.journal._files import FileStore
@@ -12,7 +10,7 @@ from convo.service._records import Records
 from convo.service._runner import Runner
 from convo.service._scheduler import Scheduler, local_scheduler
 from convo.service._sqlite import open_records
-from convo.service._teams import Teams
+from convo.service._teams import Teams, service_home
 
 
 class Backend(NamedTuple):
@@ -22,10 +20,6 @@ class Backend(NamedTuple):
 
 # Entered when the app starts, on its event loop, and left when it stops.
 OpenBackend = Callable[[Teams], AbstractAsyncContextManager[Backend]]
-
-
-def service_home() -> Path:
-    return Path(os.environ.get("CONVO_HOME") or ".convo").expanduser().absolute() / "service"
 
 
 @asynccontextmanager

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from pydantic import BaseModel, Field
 
 from convo.runtime._errors import ConvoError
+from convo.service import _metrics
 from convo.service._schemas import InputRequest, Question, Result, Status, Usage
 
 
@@ -98,6 +99,9 @@ class Change(NamedTuple):
     events: Sequence[str] = ()
     memory: str | None = None
 
+    def setting(self, **fields: Any) -> "Change":
+        return self._replace(fields=self.fields | fields)
+
 
 async def change(records: Records, run: RunRecord, decide: Callable[[RunState], Change | None]) -> RunRecord:
     """Make the change that `decide` wants, asking it again if someone else got in first. Returns the run as saved."""
@@ -105,6 +109,8 @@ async def change(records: Records, run: RunRecord, decide: Callable[[RunState], 
         state = run.state.model_copy(update={**wanted.fields, "revision": run.state.revision + 1})
         changed = run.model_copy(update={"state": state})
         if await records.save(changed, wanted.events, wanted.memory):
+            if state.status != run.state.status:
+                _metrics.run_statuses.labels(state.status).inc()
             return changed
         run = await existing(records, run.id)
     return run

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-import traceback
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any, Literal, cast
 
@@ -11,15 +11,16 @@ from convo.io import IOStream
 from convo.journal import _manage
 from convo.journal._durable import open_run, running
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
+from convo.journal._run import Run
 from convo.journal._store import Store
 from convo.runtime._drive import blocking
 from convo.runtime._errors import ConfigError, ConvoError, JournalError
 from convo.runtime._events import watching
-from convo.runtime._secrets import redact
-from convo.service import _memory
-from convo.service._progress import Progress, status_change
+from convo.service._errors import log_fault
+from convo.service._memory import Memory
+from convo.service._progress import Progress, encode, fit_to_show, status_change
 from convo.service._records import Change, Records, RunRecord, RunState, change, existing
-from convo.service._schemas import ENDED, PAUSED, InputRequest, Result
+from convo.service._schemas import ENDED, PAUSED, InputRequest, ResetEvent, Result
 from convo.service._teams import Teams
 
 Outcome = Literal["finished", "failed", "cancelled", "waiting", "in_doubt"]
@@ -67,7 +68,7 @@ class Runner:
         if answer := run.state.answer:
             await blocking(lambda: self._record_answer(run.id, answer))
             await progress.save(Change({"answer": None}))  # before going on, so that one "retry" is one retry
-        memory = await self._records.memory(run.session)
+        memory = Memory(await self._records.memory(run.session), run.earlier)
         try:
             async with progress.reporting():
                 ending = await self._chat(run, memory, progress)
@@ -76,32 +77,33 @@ class Runner:
             ending = status_change("waiting" if question.kind == "input" else "in_doubt", question=question)
         except DriftError:
             ending = status_change("failed", error=_DRIFTED)
+        except JournalError:  # no fault of the run's
+            raise
         except (Exception, SystemExit) as error:
-            if progress.store_error is not None:
-                raise progress.store_error from None
             ending = status_change("failed", error=_explain(run, error))
         return await progress.save(ending)
 
-    async def _chat(self, run: RunRecord, memory: str | None, progress: Progress) -> Change:
+    async def _chat(self, run: RunRecord, memory: Memory, progress: Progress) -> Change:
         with IOStream.set_default(_Nobody()):
             async with self._teams.built(run.session, approve=run.approve) as team:
-                _memory.restore(team, memory, run.earlier)
+                memory.restore(team)
                 store, policy = progress.following(self._journals), self._teams.doubt_policy(team)
                 journal = await _opened(lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}))
                 with running(journal), watching(progress.on_event) if run.stream else nullcontext():
                     chat = await team.a_run(run.task, silent=True)
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt
-                summary = redact(str(chat.summary or "")).encode(errors="replace").decode()
+                summary = fit_to_show(chat.summary or "")
                 result = Result(response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost)
-                return status_change("finished", result=result)._replace(memory=_memory.capture(team, chat))
+                remembered = memory.after(team, run.task, result.response)
+                return status_change("finished", result=result)._replace(memory=remembered)
 
     def _record_answer(self, run_id: str, answer: InputRequest) -> None:
         with suppress(ConfigError):  # it was recorded just before a crash
             _manage.answer(self._journals, run_id, answer.text, answer.step)
 
 
-async def _opened(open_journal: Any) -> Any:
+async def _opened(open_journal: Callable[[], Run]) -> Run:
     """Opening waits for the disk, so it goes to a thread. A cancel meanwhile must not leave the journal locked."""
     opening = asyncio.ensure_future(blocking(open_journal))
     try:
@@ -115,8 +117,8 @@ async def _opened(open_journal: Any) -> Any:
 def _take(state: RunState) -> Change | None:
     if state.status in (*ENDED, *PAUSED) or state.cancel_requested:
         return None
-    taken = status_change("running") if state.status == "queued" else Change({})
-    return taken._replace(fields=taken.fields | {"attempt": state.attempt + 1, "started": state.started or time.time()})
+    taken = status_change("running") if state.status == "queued" else Change({}, [encode(ResetEvent())])
+    return taken.setting(attempt=state.attempt + 1, started=state.started or time.time())
 
 
 def _end_if_cancelled(state: RunState) -> Change | None:
@@ -125,11 +127,10 @@ def _end_if_cancelled(state: RunState) -> Change | None:
 
 def _explain(run: RunRecord, error: BaseException) -> str:
     """The log gets everything. A client gets convo's own words, or only the kind of error."""
-    log = logging.getLogger("convo")
     if isinstance(error, ConvoError):
-        log.error("%s failed: %s", run.id, redact(str(error)))
-        return redact(str(error)).encode(errors="replace").decode()
-    log.error("%s failed:\n%s", run.id, redact("".join(traceback.format_exception(error))))
+        logging.getLogger("convo").error("%s failed: %s", run.id, fit_to_show(error))
+        return fit_to_show(error)
+    log_fault(run.id, error)
     return f"The team raised {type(error).__name__}. The server's log has the details."
 
 

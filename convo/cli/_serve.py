@@ -1,0 +1,123 @@
+"""`convo serve`, and the options that it shares with `convo worker`."""
+
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from convo.cli._terminal import plain_errors, tell
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from convo.service._backend import OpenBackend
+    from convo.service._teams import Teams
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_CLOSE_SECONDS = 2  # for open streams, which would otherwise hold up a shutdown for ever
+_BACKLOG = 2048
+
+_TEAM_OPTIONS = [
+    click.option("--team", "team_file", metavar="FILE", help="A team file. [default: an assistant and a user proxy]"),
+    click.option("--config", metavar="FILE", help="A config list, in place of the team's models."),
+    click.option(
+        "--work-dir",
+        metavar="DIR",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Holds a work folder for each session. [default: service/work under CONVO_HOME]",
+    ),
+    click.option("--allow-unisolated", is_flag=True, help="Serve a team even if its code runs with your rights."),
+]
+
+
+def team_options(command: Command) -> Command:
+    """Adds the options that `teams_from` takes."""
+    for option in reversed(_TEAM_OPTIONS):
+        command = option(command)
+    return command
+
+
+def teams_from(*, team_file: str | None, config: str | None, work_dir: Path | None, allow_unisolated: bool) -> "Teams":
+    from convo.models._config_lists import choose_model
+    from convo.service._teams import Teams
+    from convo.teams._file import default_team, load_team
+
+    described = default_team() if team_file is None else load_team(team_file)
+    model = None if config is None else choose_model(config)
+    return Teams(described, work_dir=work_dir, allow_unisolated=allow_unisolated, model=model)
+
+
+@click.command()
+@team_options
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
+@click.option("--max-runs", type=click.IntRange(1), help="Runs at once, for each token. [default: 500]")
+@click.option("--requests-per-minute", type=click.IntRange(1), help="For each token. [default: 6000]")
+def serve(host: str, port: int, max_runs: int | None, requests_per_minute: int | None, **team: Any) -> None:
+    """Serve a team over HTTP, with a web page. Clients need one of the tokens in CONVO_API_TOKENS."""
+    with plain_errors():
+        from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE, build_app
+
+        limits = {"max_runs": max_runs or MAX_RUNS, "requests_per_minute": requests_per_minute or REQUESTS_PER_MINUTE}
+        app = build_app(teams_from(**team), _backend(), tokens=None, **limits)
+        allow_many_files()
+        with _listener(host, port) as listener, suppress(KeyboardInterrupt):
+            _run(app, listener)
+
+
+def allow_many_files() -> None:
+    """Each run holds a journal, a lock and some sockets, and the usual soft limit is 1,024 or less."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _backend() -> "OpenBackend":
+    from convo.service._backend import one_machine
+
+    return one_machine
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen: {error.strerror}. Choose another --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+def _run(app: "FastAPI", listener: socket.socket) -> None:
+    import asyncio
+
+    from convo.runtime._lazy import require
+
+    uvicorn = require("uvicorn", extra="service", purpose="Serving a team")
+    config = uvicorn.Config(
+        app, lifespan="off", log_level="warning", backlog=_BACKLOG, timeout_graceful_shutdown=_CLOSE_SECONDS
+    )
+    server = uvicorn.Server(config)
+
+    def stop(*_: object) -> None:
+        server.should_exit = True
+
+    async def until_stopped() -> None:
+        # Entered here, and not by uvicorn, so that a mistake at start-up is one line and no traceback.
+        async with app.router.lifespan_context(app):
+            # uvicorn raises its signal again when it is done, which is before the runs have had their moment.
+            for each in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(each, stop)
+            host, port = listener.getsockname()[:2]
+            tell(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}")
+            await server.serve([listener])
+
+    asyncio.run(until_stopped())

@@ -1,0 +1,46 @@
+"""How the API says no."""
+
+import logging
+import traceback
+from http import HTTPStatus
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException as AnyHTTPException
+
+from convo.runtime._secrets import redact
+from convo.service._progress import fit_to_show
+from convo.service._schemas import ErrorResponse, Problem
+
+_MOST_MISTAKES = 5
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, message: str, *, run_id: str | None = None, headers: dict[str, str] | None = None):
+        # Told nothing, OpenAI's clients would try again, and so start the run again.
+        super().__init__(status, message, headers={"X-Should-Retry": "false"} if run_id else headers)
+        kind = HTTPStatus(status).phrase.lower().replace(" ", "_")
+        self.body = ErrorResponse(error=Problem(message=fit_to_show(message), type=kind, run_id=run_id))
+
+    def response(self) -> JSONResponse:
+        return JSONResponse(self.body.model_dump(), self.status_code, self.headers)
+
+
+def log_fault(subject: str, error: BaseException) -> None:
+    logging.getLogger("convo").error("%s failed:\n%s", subject, redact("".join(traceback.format_exception(error))))
+
+
+def add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(AnyHTTPException)
+    async def refused(request: Request, error: AnyHTTPException) -> JSONResponse:
+        if isinstance(error, Refusal):
+            return error.response()
+        return Refusal(error.status_code, error.detail, headers=dict(error.headers or {})).response()
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
+        mistakes = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:_MOST_MISTAKES]]
+        if isinstance(error.body, bytes):
+            mistakes = ["Send JSON, with the header Content-Type: application/json"]
+        return Refusal(422, f"{'; '.join(mistakes)}.").response()

@@ -1,0 +1,205 @@
+"""Writes a run's events to its log.
+
+All but token deltas are made from the journal's own records, and saved together with a count of them. So whichever of
+the journal and the log was ahead at a crash, the next attempt leaves no gap and repeats nothing.
+"""
+
+import asyncio
+import json
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any, cast
+
+from convo.journal._errors import RunBusyError
+from convo.journal._format import Record
+from convo.journal._history import Node
+from convo.journal._store import Log, Store
+from convo.runtime._events import Event, ModelAttemptFailed, TokenDelta
+from convo.runtime._messages import called_functions, content_text
+from convo.runtime._secrets import redact
+from convo.service import _metrics
+from convo.service import _schemas as api
+from convo.service._records import Change, Records, RunRecord, RunState, change
+
+_GATHER_SECONDS = 0.05  # events that come this close together are saved at once
+
+
+def status_change(status: api.Status, **details: Any) -> Change:
+    fields = {"status": status, "question": None, "ended": time.time() if status in api.ENDED else None} | details
+    return Change(fields, [encode(api.StatusEvent(status=status, **details))])
+
+
+def encode(event: api.RunEvent) -> str:
+    return redact(json.dumps(event.model_dump(), separators=(",", ":")))
+
+
+def fit_to_show(text: object) -> str:
+    """With no keys, and none of the half characters that JSON can carry and UTF-8 cannot."""
+    return redact(str(text)).encode(errors="replace").decode()
+
+
+class Progress:
+    """One attempt's hold on a run's record. Tools report from threads of their own."""
+
+    def __init__(self, records: Records, run: RunRecord) -> None:
+        self._records = records
+        self._run = run
+        self._attempt = run.state.attempt
+        self._already_reported = run.state.reported
+        self._counted = 0
+        self._usage = api.Usage()
+        self._steps: dict[int, Record] = {}
+        self._unsaved: list[api.RunEvent] = []
+        self._adding = threading.Lock()
+        self._saving = asyncio.Lock()
+        self._news = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._failure: BaseException | None = None
+
+    def following(self, journals: Store) -> Store:
+        return cast("Store", _FollowedStore(journals, self))
+
+    @asynccontextmanager
+    async def reporting(self) -> AsyncIterator[None]:
+        reporter = asyncio.create_task(self._report())
+        try:
+            yield
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                await self.save()
+            raise
+        finally:
+            async with self._saving:  # never in the middle of a save
+                reporter.cancel()
+
+    async def save(self, also: Change | None = None) -> RunRecord:
+        """Save the events so far, and then `also`. Raises `RunBusyError` if someone else has taken the run."""
+        async with self._saving:
+            if self._failure is not None:  # some events may be missing, so none may follow
+                raise self._failure
+            with self._adding:
+                events, self._unsaved = self._unsaved, []
+                counts = {"reported": self._counted, "usage": self._usage}
+            extra = also or Change({})
+            fields = counts if self._counted > self._already_reported else {}
+            wanted = Change(fields | extra.fields, [*map(encode, events), *extra.events], extra.memory)
+
+            def if_still_ours(state: RunState) -> Change | None:
+                if state.attempt != self._attempt or state.status != "running":
+                    raise RunBusyError(f"The run {self._run.id} has been taken over or ended elsewhere.")
+                return wanted if events or also else None
+
+            try:
+                self._run = await change(self._records, self._run, if_still_ours)
+            except Exception as error:
+                self._failure = error
+                raise
+            return self._run
+
+    def question(self, step: int) -> api.Question:
+        start = self._steps[step]
+        request, common = start["request"], {"step": step, "agent": start["agent"]}
+        if start["kind"] == "question":
+            prompt, about = fit_to_show(request["prompt"]), fit_to_show(request["about"])
+            return api.Question(kind="input", prompt=prompt, about=about, **common)
+        prompt = f"The {Node(step, start).title}, began and never finished, so it may or may not have taken effect."
+        return api.Question(kind="in_doubt", prompt=fit_to_show(prompt), about=fit_to_show(_input(request)), **common)
+
+    def on_event(self, event: Event) -> None:
+        with self._adding:
+            if isinstance(event, ModelAttemptFailed):
+                self._add(api.ResetEvent())
+            elif isinstance(event, TokenDelta):
+                speaker, last = getattr(event.agent, "name", ""), self._unsaved[-1] if self._unsaved else None
+                if isinstance(last, api.DeltaEvent) and last.speaker == speaker:
+                    last.text += event.text
+                else:
+                    self._add(api.DeltaEvent(speaker=speaker, text=event.text))
+
+    def on_record(self, record: Record) -> None:
+        with self._adding:
+            usage_before = self._usage
+            if (event := self._event_for(record)) is not None:
+                self._counted += 1
+                if self._counted > self._already_reported:
+                    self._add(event)
+                    _metrics.count_usage(usage_before, self._usage)
+
+    def _add(self, event: api.RunEvent) -> None:
+        self._unsaved.append(event)
+        if len(self._unsaved) == 1:
+            self._loop.call_soon_threadsafe(self._news.set)
+
+    async def _report(self) -> None:
+        with suppress(Exception):  # the attempt's last save raises it again
+            while await self._news.wait():
+                await asyncio.sleep(_GATHER_SECONDS)
+                self._news.clear()
+                await self.save()
+
+    def _event_for(self, record: Record) -> api.RunEvent | None:
+        if record["type"] == "message":
+            return _message(record)
+        if record["type"] == "started":
+            self._steps[record["id"]] = record if record["kind"] != "model" else {"kind": "model"}
+            return _step_started(record) if record["kind"] in ("code", "tool") else None
+        if record["type"] not in ("finished", "failed"):
+            return None
+        kind, result = self._steps[record["id"]]["kind"], record.get("result")
+        if kind in ("code", "tool"):
+            succeeded = result is not None and result.get("succeeded", result.get("exit_code") == 0)
+            output = str(result["output"]) if result else ""
+            return api.StepFinishedEvent(step=record["id"], kind=kind, succeeded=succeeded, output=output)
+        if kind == "model" and result:
+            self._usage = api.Usage(**{name: so_far + result["usage"][name] for name, so_far in self._usage})
+            return api.UsageEvent(**dict(self._usage))
+        return None
+
+
+def _message(record: Record) -> api.MessageEvent:
+    message = record["message"]
+    calls = [api.Call(name=str(c.get("name")), arguments=str(c.get("arguments"))) for c in called_functions(message)]
+    content = content_text(message.get("content"))
+    return api.MessageEvent(speaker=record["from"], recipient=record["to"], content=content, tool_calls=calls)
+
+
+def _step_started(record: Record) -> api.StepStartedEvent:
+    request = record["request"]
+    return api.StepStartedEvent(
+        step=record["id"], kind=record["kind"], agent=record["agent"], name=str(request["name"]), input=_input(request)
+    )
+
+
+def _input(request: Record) -> str:
+    given = request.get("code", request.get("arguments"))
+    return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+
+
+class _FollowedStore:
+    def __init__(self, store: Store, progress: Progress) -> None:
+        self._store = store
+        self._progress = progress
+
+    def open(self, name: str) -> Log:
+        return _FollowedLog(self._store.open(name), self._progress)
+
+
+class _FollowedLog:
+    def __init__(self, log: Log, progress: Progress) -> None:
+        self._log = log
+        self._progress = progress
+        self.records = log.records
+        for record in log.records:
+            progress.on_record(record)
+
+    def append(self, record: Record) -> None:
+        self._log.append(record)
+        self._progress.on_record(record)
+
+    def sync(self) -> None:
+        self._log.sync()
+
+    def close(self) -> None:
+        self._log.close()

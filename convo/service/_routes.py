@@ -1,0 +1,142 @@
+"""The routes for chats and runs."""
+
+import mimetypes
+from collections.abc import AsyncIterator
+from itertools import islice
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from convo.runtime._drive import blocking
+from convo.service import _files, _metrics
+from convo.service import _schemas as api
+from convo.service._errors import Refusal
+from convo.service._records import RunRecord, session_key
+from convo.service._service import Caller, IdempotencyKey, check_not_cut_short, how_to_go_on
+from convo.service._sse import KEEP_ALIVE, EventStream, frame
+
+router = APIRouter()
+
+_MOST_FILES = 1000
+_CLOCK_SLACK = 0.02  # file times come from a coarser clock
+# Any other file is sent as plain bytes, so that no browser takes it for a page or a script.
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_INERT = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
+
+
+@router.get("/health")
+async def health() -> api.Health:
+    return api.Health()
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(caller: Caller) -> Response:
+    """In Prometheus's text format."""
+    _metrics.runs_unfinished.set(len(await caller.backend.records.unfinished()))
+    return Response(generate_latest(_metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.post("/chat", responses={202: {"model": api.ChatResponse, "description": "The run needs a person"}})
+async def chat(
+    body: api.ChatRequest, caller: Caller, response: Response, idempotency_key: IdempotencyKey = None
+) -> api.ChatResponse:
+    """Send a message, and wait for the team's answer."""
+    earlier = await caller.in_the_way(session_key(caller.owner, body.session_id)) if body.session_id else None
+    if earlier and not idempotency_key:  # with a key, this may be that very turn again
+        raise Refusal(409, f"This session's last turn is not over. {how_to_go_on(earlier)}", run_id=earlier.id)
+    request = {"task": body.message, "approve": body.approve}
+    run = await caller.start(session_id=body.session_id, idempotency_key=idempotency_key, **request)
+    run = await caller.stopped(run)
+    check_not_cut_short(run)
+    result = run.state.result
+    if result is None:
+        response.status_code = 202
+        result = api.Result(response=how_to_go_on(run), summary="", stop_reason=None, cost={})
+    return api.ChatResponse(
+        **dict(result), session_id=run.session_id, run_id=run.id, status=run.state.status, question=run.state.question
+    )
+
+
+@router.post("/runs", status_code=202)
+async def start_run(body: api.RunRequest, caller: Caller, idempotency_key: IdempotencyKey = None) -> api.RunView:
+    """Start a run in the background. The same Idempotency-Key gives the same run."""
+    request = {"task": body.message, "approve": body.approve, "stream": body.stream}
+    return _view(await caller.start(session_id=body.session_id, idempotency_key=idempotency_key, **request))
+
+
+@router.get("/runs")
+async def list_runs(
+    caller: Caller,
+    session_id: api.SessionId | None = None,
+    before: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> api.RunList:
+    """This token's runs, newest first."""
+    if before is not None:
+        await caller.find(before)
+    session = None if session_id is None else session_key(caller.owner, session_id)
+    runs = await caller.backend.records.owned_by(caller.owner, session=session, before=before, limit=limit + 1)
+    return api.RunList(runs=list(map(_view, runs[:limit])), next=runs[limit - 1].id if runs[limit:] else None)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(run_id: str, caller: Caller) -> api.RunView:
+    return _view(await caller.find(run_id))
+
+
+@router.get("/runs/{run_id}/events", response_class=EventStream, responses={200: {"model": api.RunEvent}})
+async def follow_run(
+    run_id: str, caller: Caller, last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0
+) -> Response:
+    """Server-sent events, from the first or from after Last-Event-ID, until the run ends."""
+    run = await caller.find(run_id)
+
+    async def frames() -> AsyncIterator[str]:
+        async for batch in caller.events(run, last_event_id):
+            yield "".join(frame(event.data, event.number) for event in batch) or KEEP_ALIVE
+
+    return EventStream(frames())
+
+
+@router.post("/runs/{run_id}/input")
+async def answer_run(run_id: str, body: api.InputRequest, caller: Caller) -> api.RunView:
+    """Answer a run that is waiting or in doubt."""
+    return _view(await caller.answer(run_id, body))
+
+
+@router.post("/runs/{run_id}/cancel")
+async def cancel_run(run_id: str, caller: Caller) -> api.RunView:
+    """Stop a run. One that is running is `cancelled` once its code has been stopped; one that has ended is left."""
+    return _view(await caller.cancel(run_id))
+
+
+@router.get("/runs/{run_id}/files")
+async def list_files(run_id: str, caller: Caller) -> api.FileList:
+    """The files in the session's work folder."""
+    run = await caller.find(run_id)
+    folder = caller.teams.folder(run.session)
+    found = await blocking(lambda: list(islice(_files.visible_files(folder), _MOST_FILES + 1)))
+    start, end = (run.state.started or float("inf")) - _CLOCK_SLACK, run.state.ended or float("inf")
+    files = [
+        api.FileView(path=path, size=status.st_size, modified=status.st_mtime, changed=start <= status.st_mtime <= end)
+        for path, status in found[:_MOST_FILES]
+    ]
+    return api.FileList(files=files, truncated=len(found) > _MOST_FILES)
+
+
+@router.get("/runs/{run_id}/files/{path:path}", response_class=StreamingResponse)
+async def download_file(run_id: str, path: str, caller: Caller) -> Response:
+    folder = caller.teams.folder((await caller.find(run_id)).session)
+    if (file := await blocking(lambda: _files.open_file(folder, path))) is None:
+        raise Refusal(404, f"There is no such file. GET /runs/{run_id}/files lists them.")
+    kind, _ = mimetypes.guess_type(path)
+    headers = _INERT | {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"}
+    media_type = kind if kind in _PICTURES else "application/octet-stream"
+    return StreamingResponse(_files.pieces_of(file), headers=headers, media_type=media_type)
+
+
+def _view(run: RunRecord) -> api.RunView:
+    return api.RunView(id=run.id, session_id=run.session_id, task=run.task, created=run.created, **dict(run.state))

@@ -1,0 +1,140 @@
+"""What one token can do with its runs. The routes are thin over this."""
+
+import hashlib
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Request
+from fastapi.security import HTTPBearer
+
+from convo.service import _metrics
+from convo.service._backend import Backend
+from convo.service._errors import Refusal
+from convo.service._progress import status_change
+from convo.service._records import Change, LoggedEvent, RunRecord, RunState, TooManyRunsError, change, existing
+from convo.service._schemas import ACTIVE, ENDED, PAUSED, InputRequest
+from convo.service._teams import Teams
+
+_KEEP_ALIVE_SECONDS = 10.0
+_QUEUE_CHECK_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Service:
+    backend: Backend
+    teams: Teams
+    max_runs: int
+    owner: str = ""
+
+    async def start(self, *, session_id: str | None, idempotency_key: str | None, **request: Any) -> RunRecord:
+        digest = hashlib.sha256(json.dumps([session_id, request], sort_keys=True).encode()).hexdigest()
+        run = RunRecord(owner=self.owner, session_id=session_id or "", request_digest=digest, **request)
+        run.session_id = session_id or run.id.replace("run_", "session_")
+        try:
+            kept = await self.backend.records.add(run, idempotency_key=idempotency_key, most_active=self.max_runs)
+        except TooManyRunsError:
+            problem = f"This token has {self.max_runs} runs under way. Wait for one to end, or raise that limit."
+            raise Refusal(429, problem, headers={"Retry-After": "1"}) from None
+        if kept.request_digest != digest:
+            raise Refusal(409, "This Idempotency-Key was used for a different request. Use a new one.", run_id=kept.id)
+        _metrics.runs_accepted.inc(kept.id == run.id)
+        if kept.state.status in ACTIVE:
+            await self.backend.scheduler.wake(kept.id)
+        return kept
+
+    async def find(self, run_id: str) -> RunRecord:
+        run = await self.backend.records.get(run_id)
+        if run is None or run.owner != self.owner:
+            raise Refusal(404, "There is no such run. GET /runs lists this token's runs.")
+        return run
+
+    async def answer(self, run_id: str, given: InputRequest) -> RunRecord:
+        def accept(state: RunState) -> Change:
+            if state.status not in PAUSED or state.question is None or state.cancel_requested:
+                raise Refusal(409, f"This run is {state.status}, and is not waiting for input.", run_id=run_id)
+            if given.step not in (None, state.question.step):
+                raise Refusal(409, f"This run is now waiting at step {state.question.step}.", run_id=run_id)
+            if state.status == "in_doubt" and given.text not in ("retry", "skip"):
+                raise Refusal(422, 'This run has a step in doubt. The text must be "retry" or "skip".', run_id=run_id)
+            return status_change("queued").setting(answer=InputRequest(text=given.text, step=state.question.step))
+
+        run = await change(self.backend.records, await self.find(run_id), accept)
+        await self.backend.scheduler.wake(run.id)
+        return run
+
+    async def cancel(self, run_id: str) -> RunRecord:
+        def ask(state: RunState) -> Change | None:
+            if state.status in ENDED:
+                return None
+            # One that nobody is working on ends here and now.
+            ending = Change({}) if state.status == "running" else status_change("cancelled")
+            return ending.setting(cancel_requested=True)
+
+        run = await change(self.backend.records, await self.find(run_id), ask)
+        if run.state.cancel_requested:
+            await self.backend.scheduler.cancel(run.id)
+        return run
+
+    async def events(self, run: RunRecord, after: int) -> AsyncIterator[list[LoggedEvent]]:
+        """Batches of events, to the end of the run. An empty one says only that time has passed."""
+        records = self.backend.records
+        while True:
+            # The status is read first: a run that had ended by then has all its events in the log.
+            has_ended = (await existing(records, run.id)).state.status in ENDED
+            batch = await records.events(run.id, after, wait=0 if has_ended else _KEEP_ALIVE_SECONDS)
+            if has_ended and not batch:
+                return
+            after = batch[-1].number if batch else after
+            yield batch
+
+    async def until_stopped(self, run: RunRecord) -> AsyncIterator[RunRecord]:
+        """The run now and then, and last when it has ended, needs a person, or is behind a turn that does."""
+        records, after = self.backend.records, 0
+        while run.state.status in ACTIVE and not (run.state.status == "queued" and await self.in_the_way(run.session)):
+            yield run
+            batch = await records.events(run.id, after, wait=_QUEUE_CHECK_SECONDS)
+            after = batch[-1].number if batch else after
+            run = await existing(records, run.id)
+        yield run
+
+    async def stopped(self, run: RunRecord) -> RunRecord:
+        async for latest in self.until_stopped(run):
+            run = latest
+        return run
+
+    async def in_the_way(self, session: str) -> RunRecord | None:
+        """The session's current turn, if that needs a person."""
+        unfinished = await self.backend.records.unfinished(session)
+        first = await existing(self.backend.records, unfinished[0]) if unfinished else None
+        return first if first and first.state.status in PAUSED else None
+
+
+def how_to_go_on(run: RunRecord) -> str:
+    if run.state.question is None:
+        return f"This message is queued behind a turn that needs a person. Follow it at GET /runs/{run.id}."
+    choices = '"retry" or "skip"' if run.state.status == "in_doubt" else '"" to approve, "exit" to stop, or a reply'
+    return (
+        f"The run {run.id} needs a person. {run.state.question.prompt.strip()}\n"
+        f'To go on, POST /runs/{run.id}/input with {{"text": ...}}: {choices}. Then follow it at GET /runs/{run.id}.'
+    )
+
+
+def check_not_cut_short(run: RunRecord) -> None:
+    if run.state.status == "failed":
+        raise Refusal(500, run.state.error or "The run failed.", run_id=run.id)
+    if run.state.status == "cancelled":
+        raise Refusal(409, "The run was cancelled.", run_id=run.id)
+
+
+# The guard has checked the token. This dependency only tells OpenAPI about it.
+async def _for_caller(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Service:
+    service: Service | None = getattr(request.app.state, "service", None)
+    if service is None:
+        raise Refusal(503, "The app has not been started. Run its lifespan, as in `with TestClient(app)`.")
+    return Service(service.backend, service.teams, service.max_runs, request.scope["convo.owner"])
+
+
+Caller = Annotated[Service, Depends(_for_caller)]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]

@@ -1,0 +1,133 @@
+"""Builds a team for each attempt at a run, and fits it for work with nobody at a terminal."""
+
+import inspect
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from convo.agents import _code_reply as code
+from convo.agents._conversable import ConversableAgent
+from convo.agents._human_reply import ends_chat
+from convo.agents._protocols import Agent
+from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
+from convo.groupchat._manager import GroupChatManager
+from convo.journal._run import DoubtPolicy
+from convo.models._config_lists import ModelChoice
+from convo.runtime._drive import blocking, run_async, settle
+from convo.runtime._errors import ConfigError
+from convo.runtime._messages import MessageDict, has_calls
+from convo.teams._file import TeamFile
+from convo.teams._team import Team
+
+Built = Team | tuple[ConversableAgent, ConversableAgent]
+Factory = Callable[[Path], Built | Awaitable[Built]]
+
+_TRIAL_FOLDER = "start-up"
+
+
+def service_home() -> Path:
+    return Path(os.environ.get("CONVO_HOME") or ".convo").expanduser().absolute() / "service"
+
+
+class Teams:
+    """`work_dir` holds a folder for each session. `model` replaces the models of a team file."""
+
+    def __init__(
+        self,
+        source: Factory | TeamFile,
+        *,
+        work_dir: str | os.PathLike[str] | None = None,
+        allow_unisolated: bool = False,
+        model: ModelChoice | None = None,
+    ) -> None:
+        if not callable(source) and not isinstance(source, TeamFile):
+            raise TypeError(
+                "Give a function that takes a work folder and builds fresh agents, or the result of load_team; "
+                f"not a {type(source).__name__}."
+            )
+        self.name = source.name if isinstance(source, TeamFile) else "team"
+        self._factory: Factory = partial(_from_file, source, model) if isinstance(source, TeamFile) else source
+        self._work_dir = Path(work_dir or service_home() / "work").expanduser().resolve()
+        self._allow_unisolated = allow_unisolated
+        self._used: WeakSet[ConversableAgent] = WeakSet()
+
+    def folder(self, session: str) -> Path:
+        return self._work_dir / session
+
+    async def check(self) -> None:
+        """Build a team once, so that a mistake shows at start-up."""
+        async with self.built(_TRIAL_FOLDER, approve=False):
+            pass
+
+    @asynccontextmanager
+    async def built(self, session: str, *, approve: bool) -> AsyncIterator[Team]:
+        folder = self.folder(session)
+        self._work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)
+        build = partial(self._factory, folder)
+        made: Any = await settle(build() if inspect.iscoroutinefunction(build) else await blocking(build))
+        async with _as_team(made, folder) as team:
+            for agent in agents_of(team):
+                self._check(agent)
+                _ask_only_when_needed(agent, approve)
+            yield team
+
+    def doubt_policy(self, team: Team) -> DoubtPolicy | None:
+        return getattr(team, "_in_doubt", None)
+
+    def _check(self, agent: ConversableAgent) -> None:
+        if agent in self._used:
+            raise ConfigError(f"The factory gave the same agent {agent.name} twice. Make new agents on each call.")
+        self._used.add(agent)
+        executor = None if self._allow_unisolated else agent.code_executor
+        if executor is not None and not getattr(executor, "isolated", False):
+            raise ConfigError(
+                f"{agent.name} would run code with no isolation, for anyone who has a token. Use the sandbox or Docker "
+                "(`convo doctor` says what works here), or accept that with --allow-unisolated "
+                "(in Python, allow_unisolated=True)."
+            )
+
+
+def agents_of(team: Team) -> list[ConversableAgent]:
+    """With the members of groups, at any depth."""
+    found: dict[ConversableAgent, None] = {}
+    unseen: list[Agent] = [team._sender, team._recipient, *team.agents.values()]
+    while unseen:
+        agent = unseen.pop()
+        if isinstance(agent, ConversableAgent) and agent not in found:
+            found[agent] = None
+            unseen += agent._members() if isinstance(agent, GroupChatManager) else []
+    return list(found)
+
+
+async def _from_file(file: TeamFile, model: ModelChoice | None, folder: Path) -> Team:
+    return await run_async(file._builder(folder, model, False).build())
+
+
+def _as_team(made: Any, folder: Path) -> Team:
+    if isinstance(made, Team):
+        return made
+    if not (isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], ConversableAgent)):
+        raise ConfigError(f"The factory must return a Team or a (sender, recipient) pair, not a {type(made).__name__}.")
+    agents = {agent.name: agent for agent in made}
+    return Team(agents, sender=made[0], recipient=made[1], work_dir=folder, max_turns=None, models=())
+
+
+def _ask_only_when_needed(agent: ConversableAgent, approve: bool) -> None:
+    """Each question makes the run wait, so the agent's mode is chosen afresh for each message."""
+    is_default = agent._mode_is_default
+    if agent.human_input_mode != "ALWAYS" or (is_default and not approve):
+        agent.human_input_mode = "NEVER"
+        return
+
+    async def choose_mode(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        would_act = bool(messages) and (has_calls(messages[-1]) or bool(code.pending_blocks(agent, messages)))
+        asks = (would_act or not is_default) and not ends_chat(agent, messages, sender)
+        agent.human_input_mode = "ALWAYS" if asks else "NEVER"
+        return PASS
+
+    agent._reply_functions.insert(0, ReplyFunction(choose_mode, anyone, choose_mode))

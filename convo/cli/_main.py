@@ -7,6 +7,7 @@ import click
 import convo
 from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._run import run
+from convo.cli._serve import serve
 from convo.cli._terminal import one_line
 
 
@@ -18,6 +19,7 @@ def commands() -> None:
 
 commands.add_command(run)
 commands.add_command(exec_script)
+commands.add_command(serve)
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import pydantic
 
-from convo.agents._assistant import _wants_compact_prompt
 from convo.layers.actions._python import PythonInterpreter
 from convo.layers.agents._agent import checked_parser
 from convo.layers.agents._compact import WORKED_EXAMPLES, CodeParser
@@ -72,7 +71,9 @@ class ReAct(ToolLoop):
         """The parser, and the messages that teach the model to write for it."""
         tools = list(self.actions.actions.values())
         only_python = len(tools) == 1 and isinstance(tools[0], PythonInterpreter)
-        if only_python and self.output_format is None and _wants_compact_prompt(self._model()._wrapper._entries[0]):
+        entry = self._model()._wrapper._entries[0]
+        is_tiny = entry.api_type == "local" if entry.compact_prompt is None else entry.compact_prompt
+        if is_tiny and only_python and self.output_format is None:
             parser: Any = CodeParser()
             return parser, [*with_instruction(self.template, parser._how_to_act), *WORKED_EXAMPLES]
         parser = self.output_format or ActionParser()

@@ -47,8 +47,8 @@ async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOpti
     with open_chat(silent=bool(options.silent), cache=options.cache) as chat:
         async with chat_scope(sender, recipient, (options.message, options.context.get("carryover"))) as replayed:
             if anyone_listening():
-                parent_id = chat.parent.id if chat.parent else None
-                emit(ChatStarted(agent=sender, recipient=recipient.name, parent_id=parent_id, replayed=replayed))
+                parties = {"agent": sender, "recipient": recipient.name, "_recipient": recipient}
+                emit(ChatStarted(**parties, parent_id=chat.parent.id if chat.parent else None, replayed=replayed))
             try:
                 converse = partial(_converse, sender, recipient, options, chat)
                 result = await (converse() if (chat.depth + 1) % _LEVELS_PER_STACK else within(None, converse))

@@ -62,7 +62,8 @@ class ModelCall(Effect[Completion]):
         return {"name": self.model, "options": self.options(), "messages": self.messages}
 
     def started(self, **common: Any) -> events.StepStarted:
-        return events.ModelCallStarted(model=self.model, provider=self.provider, messages=self.messages, **common)
+        request: dict[str, Any] = {"messages": self.messages, "options": dict(self.options())}
+        return events.ModelCallStarted(model=self.model, provider=self.provider, **request, **common)
 
     def finished(self, result: Completion | None, **common: Any) -> events.StepFinished:
         if result is None:

@@ -13,6 +13,7 @@ from convo.runtime._secrets import redact
 
 # Marks a field that holds what people or models wrote. Callbacks and logs get those only on request.
 _TEXT = {"text": True}
+_NOT_DETAILS = ("agent", "replayed", "_recipient")
 
 
 def _chat_id() -> int | None:
@@ -33,7 +34,7 @@ class Event:
     def details(self, *, include_text: bool = False) -> dict[str, Any]:
         """Every field but the agent, as plain data."""
         wanted = (each for each in fields(self) if include_text or not each.metadata.get("text"))
-        return {each.name: getattr(self, each.name) for each in wanted if each.name not in ("agent", "replayed")}
+        return {each.name: getattr(self, each.name) for each in wanted if each.name not in _NOT_DETAILS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class ChatStarted(Event):
     name = "chat_started"
     recipient: str
     parent_id: int | None
+    _recipient: Any = field(default=None, repr=False)  # the agent itself
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +106,7 @@ class ModelCallStarted(StepStarted):
     model: str
     provider: str
     messages: list[dict[str, Any]] = field(metadata=_TEXT)
+    options: dict[str, Any] = field(default_factory=dict, metadata=_TEXT)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._run import run
 from convo.cli._serve import serve
 from convo.cli._terminal import one_line
+from convo.cli._worker import worker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -20,6 +21,7 @@ def commands() -> None:
 commands.add_command(run)
 commands.add_command(exec_script)
 commands.add_command(serve)
+commands.add_command(worker)
 
 
 def main() -> None:

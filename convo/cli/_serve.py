@@ -14,7 +14,6 @@ from convo.cli._terminal import plain_errors, tell
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from convo.service._backend import OpenBackend
     from convo.service._teams import Teams
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -42,6 +41,15 @@ def team_options(command: Command) -> Command:
     return command
 
 
+def cluster_options(command: Command) -> Command:
+    """Adds `temporal` and `redis`. The variable keeps a password off the command line, which others can read."""
+    temporal = click.option(
+        "--temporal", metavar="HOST:PORT", envvar="CONVO_TEMPORAL", show_envvar=True, help="A cluster's Temporal."
+    )
+    redis = click.option("--redis", metavar="URL", envvar="CONVO_REDIS_URL", show_envvar=True, help="Its Redis.")
+    return temporal(redis(command))
+
+
 def teams_from(*, team_file: str | None, config: str | None, work_dir: Path | None, allow_unisolated: bool) -> "Teams":
     from convo.models._config_lists import choose_model
     from convo.service._teams import Teams
@@ -54,17 +62,26 @@ def teams_from(*, team_file: str | None, config: str | None, work_dir: Path | No
 
 @click.command()
 @team_options
+@cluster_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
 @click.option("--max-runs", type=click.IntRange(1), help="Runs at once, for each token. [default: 500]")
 @click.option("--requests-per-minute", type=click.IntRange(1), help="For each token. [default: 6000]")
-def serve(host: str, port: int, max_runs: int | None, requests_per_minute: int | None, **team: Any) -> None:
+def serve(
+    host: str,
+    port: int,
+    max_runs: int | None,
+    requests_per_minute: int | None,
+    temporal: str | None,
+    redis: str | None,
+    **team: Any,
+) -> None:
     """Serve a team over HTTP, with a web page. Clients need one of the tokens in CONVO_API_TOKENS."""
     with plain_errors():
-        from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE, build_app
+        from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE
 
         limits = {"max_runs": max_runs or MAX_RUNS, "requests_per_minute": requests_per_minute or REQUESTS_PER_MINUTE}
-        app = build_app(teams_from(**team), _backend(), tokens=None, **limits)
+        app = _app(teams_from(**team), temporal, redis, **limits)
         allow_many_files()
         with _listener(host, port) as listener, suppress(KeyboardInterrupt):
             _run(app, listener)
@@ -80,10 +97,17 @@ def allow_many_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _backend() -> "OpenBackend":
+def _app(teams: "Teams", temporal: str | None, redis: str | None, **limits: Any) -> "FastAPI":
+    from convo.service._app import build_app
     from convo.service._backend import one_machine
 
-    return one_machine
+    if not (temporal or redis):
+        return build_app(teams, one_machine, **limits)
+    if not (temporal and redis):
+        raise click.UsageError("A cluster needs both --temporal HOST:PORT and --redis URL.")
+    from convo.service._cluster._backend import replica_app
+
+    return replica_app(teams, temporal, redis, **limits)
 
 
 def _listener(host: str, port: int) -> socket.socket:

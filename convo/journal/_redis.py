@@ -1,5 +1,6 @@
 """Runs in Redis, which machines can share. A run is a list of the very lines that its file would hold."""
 
+import copy
 import threading
 from collections import deque
 from contextlib import suppress
@@ -24,10 +25,11 @@ return 1
 class RedisStore:
     def __init__(self, server: Server, lease_seconds: float = LEASE_SECONDS) -> None:
         self._server = server
-        self._leases = Leases(server, "convo:journal-lease:", lease_seconds)
+        self._leases = Leases(server, lease_seconds)
+        self._held: Lease | None = None
 
     def open(self, name: str) -> "RedisLog":
-        lease = self._acquired(name)
+        lease = self.acquire(name)
         try:
             return RedisLog(name, self._lines(name), self._source(name), lease)
         except BaseException:
@@ -46,16 +48,24 @@ class RedisStore:
             return sorted({key.decode().removeprefix(_JOURNAL) for key in client.scan_iter(f"{_JOURNAL}*", 1000)})
 
     def delete(self, name: str) -> None:
-        lease = self._acquired(name)
+        lease = self.acquire(name)
         try:
             lease.write("return redis.call('DEL', KEYS[1])", [_JOURNAL + name])
         finally:
             lease.release()
 
-    def _acquired(self, name: str) -> Lease:
+    def acquire(self, name: str) -> Lease:
+        if self._held is not None and self._held.name == name:
+            return self._held.shared()
         if (lease := self._leases.acquire(check_name(name))) is None:
             raise RunBusyError(f"The run {name!r} is in use. Wait for it to end, or choose another name.")
         return lease
+
+    def under(self, lease: Lease) -> "RedisStore":
+        """This store for someone who holds a run already, so that one lease covers all that they write."""
+        store = copy.copy(self)
+        store._held = lease
+        return store
 
     def _lines(self, name: str) -> list[bytes]:
         with self._server.explained() as client:

@@ -18,6 +18,7 @@ from convo.runtime._secrets import remember_secret
 
 LEASE_SECONDS = 20.0
 
+_LEASE = "convo:lease:"
 _TIMEOUT_SECONDS = 5.0
 _CONNECTIONS = 32
 _RETRIES = 3
@@ -104,18 +105,17 @@ class Server:
 
 
 class Leases:
-    """Gives out leases under one prefix, and keeps them alive from one thread, which a busy loop does not hold up."""
+    """Gives out leases, and keeps them alive from one thread, which a busy loop does not hold up."""
 
-    def __init__(self, server: Server, prefix: str, seconds: float) -> None:
+    def __init__(self, server: Server, seconds: float) -> None:
         self.server = server
         self.seconds = seconds
-        self._prefix = prefix
         self._held: set[Lease] = set()
         self._lock = threading.Lock()
         self._renewing = False
 
     def acquire(self, name: str) -> "Lease | None":
-        lease = Lease(self, self._prefix + name)
+        lease = Lease(self, name)
         if not self.server.run(_ACQUIRE, [lease.key], lease.terms):
             return None
         with self._lock:
@@ -126,7 +126,7 @@ class Leases:
         return lease
 
     def is_held(self, name: str) -> bool:
-        return bool(self.server.run(_IS_HELD, [self._prefix + name]))
+        return bool(self.server.run(_IS_HELD, [_LEASE + name]))
 
     def forget(self, lease: "Lease") -> None:
         with self._lock:
@@ -146,19 +146,27 @@ class Leases:
 
 
 class Lease:
-    def __init__(self, leases: Leases, key: str) -> None:
-        self.key = key
+    def __init__(self, leases: Leases, name: str) -> None:
+        self.name = name
+        self.key = _LEASE + name
+        self.is_lost = False
         self.terms = (secrets.token_hex(16), round(leases.seconds * 1000))
         self._leases = leases
+        self._holders = 1
         # Counted from before each request, so that it ends here no later than in Redis.
         self._ends = time.monotonic() + leases.seconds
+
+    def shared(self) -> "Lease":
+        """The same lease, which now takes one more `release` to end."""
+        self._holders += 1
+        return self
 
     def seconds_left(self) -> float:
         return self._ends - time.monotonic()
 
     def check(self) -> None:
         """Raise unless nobody else can have the run yet. It asks nothing of Redis."""
-        if self.seconds_left() <= 0:
+        if self.is_lost or self.seconds_left() <= 0:
             raise LeaseLostError("This worker's hold on the run has lapsed. Nothing more is done here.")
 
     def write(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
@@ -167,14 +175,16 @@ class Lease:
         try:
             result = self._leases.server.run(_FENCE + script, [*keys, self.key], [*arguments, *self.terms])
         except LeaseLostError:
-            self._ends = 0
+            self.is_lost = True
             self._leases.forget(self)
             raise
         self._ends = asked + self._leases.seconds
         return result
 
     def release(self) -> None:
-        self._leases.forget(self)
-        with suppress(JournalError):  # it lapses by itself
-            self.write(_RELEASE, [])
-        self._ends = 0
+        self._holders -= 1
+        if self._holders == 0:
+            self._leases.forget(self)
+            with suppress(JournalError):  # it lapses by itself
+                self.write(_RELEASE, [])
+            self.is_lost = True

@@ -1,0 +1,116 @@
+"""The records of many machines, in Redis. Each call is one round trip, made in a thread."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from convo.journal._redis_lease import Lease, Server
+from convo.runtime._drive import blocking
+from convo.runtime._errors import ConfigError
+from convo.service._cluster import _scripts
+from convo.service._cluster._news import News
+from convo.service._records import LoggedEvent, RunRecord, RunState, TooManyRunsError
+from convo.service._schemas import ACTIVE, ENDED
+
+_EVENTS_AT_ONCE = 500
+_SWEPT_AT_ONCE = 200
+_LOOK_AGAIN_SECONDS = 2.0  # news is lost while its connection is down
+
+
+class RedisRecords:
+    def __init__(self, server: Server, lease: Lease | None = None) -> None:
+        """With a `lease`, `save` raises once someone else has had that run."""
+        self._server = server
+        self._lease = lease
+        self._news = News(server)
+
+    async def join(self) -> str:
+        """The id of the cluster that this Redis belongs to. The first to ask makes it."""
+        version, cluster = await self._run(_scripts.JOIN, _scripts.VERSION, secrets.token_hex(6))
+        if int(version) > _scripts.VERSION:
+            raise ConfigError(
+                f"{self._server} has format version {int(version)}; this convo reads version {_scripts.VERSION}. "
+                "Upgrade convo."
+            )
+        return str(cluster.decode())
+
+    async def add(self, run: RunRecord, *, idempotency_key: str | None, most_active: int) -> RunRecord:
+        about = (run.id, run.owner, run.session, run.model_dump_json(exclude={"state"}))
+        kept = await self._run(_scripts.ADD, *about, most_active, *_optional(idempotency_key), *_stored(run.state))
+        if not kept:
+            raise TooManyRunsError
+        return _record(*kept)
+
+    async def get(self, run_id: str) -> RunRecord | None:
+        request, state = await self._command("HMGET", f"convo:run:{run_id}", "request", "state")
+        return None if request is None else _record(request, state)
+
+    async def owned_by(self, owner: str, *, session: str | None, before: str | None, limit: int) -> list[RunRecord]:
+        return [_record(*row) for row in await self._run(_scripts.OWNED_BY, owner, session or "", before or "", limit)]
+
+    async def unfinished(self, session: str | None = None) -> list[str]:
+        index = "convo:unfinished" if session is None else f"convo:unfinished:{session}"
+        return _texts(await self._command("ZRANGE", index, 0, -1))
+
+    async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
+        arguments = [run.id, secrets.token_hex(8), *_optional(memory), *_stored(run.state), *events]
+        write = self._server.run if self._lease is None else self._lease.write
+        return bool(await blocking(lambda: write(_scripts.SAVE, [], arguments)))
+
+    async def events(self, run_id: str, after: int, *, wait: float = 0) -> list[LoggedEvent]:
+        if not wait:
+            found = await self._command("LRANGE", f"convo:events:{run_id}", after, after + _EVENTS_AT_ONCE - 1)
+            return [LoggedEvent(number, data) for number, data in enumerate(_texts(found), after + 1)]
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + wait
+        while True:
+            news = self._news.about(run_id)  # before looking, so that nothing falls in between
+            if (events := await self.events(run_id, after)) or clock() >= deadline:
+                return events
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), min(_LOOK_AGAIN_SECONDS, deadline - clock()))
+
+    async def memory(self, session: str) -> str | None:
+        memory = await self._command("GET", f"convo:memory:{session}")
+        return None if memory is None else str(memory.decode())
+
+    async def cancelled(self, run_ids: Iterable[str]) -> list[str]:
+        """Those of these runs that someone has asked to cancel."""
+        return _texts(await self._run(_scripts.CANCELLED, *run_ids))
+
+    async def overdue(self, seconds: float) -> list[str]:
+        """Runs that could go forward, and that have been neither changed nor returned from here for so long."""
+        return _texts(await self._run(_scripts.OVERDUE, seconds, _SWEPT_AT_ONCE))
+
+    def close(self) -> None:
+        self._news.close()
+
+    async def _run(self, script: str, *arguments: Any) -> Any:
+        return await blocking(lambda: self._server.run(script, [], arguments))
+
+    async def _command(self, *words: Any) -> Any:
+        def send() -> Any:
+            with self._server.explained() as client:
+                return client.execute_command(*words)
+
+        return await blocking(send)
+
+
+def _stored(state: RunState) -> tuple[str, int, str, int]:
+    phase = "active" if state.status in ACTIVE else "ended" if state.status in ENDED else "paused"
+    return state.model_dump_json(), state.revision, phase, int(state.cancel_requested)
+
+
+def _optional(text: str | None) -> tuple[int, str]:
+    return int(text is not None), text or ""
+
+
+def _record(request: bytes, state: bytes) -> RunRecord:
+    return RunRecord(**json.loads(request), state=json.loads(state))
+
+
+def _texts(values: Iterable[bytes]) -> list[str]:
+    return [value.decode() for value in values]

@@ -1,0 +1,108 @@
+"""The layout of the records in Redis, and the Lua that changes them. Every later release must read what this writes.
+
+    convo:cluster                hash    format version, the cluster's id, and the position of the last run
+    convo:run:ID                 hash    request and state as JSON, and what the scripts need to know of them
+    convo:events:ID              list    the run's events
+    convo:memory:SESSION         string  what the session remembers
+    convo:runs:owner:OWNER       zset    ids by position, as are the next three
+    convo:runs:session:SESSION
+    convo:unfinished
+    convo:unfinished:SESSION
+    convo:active:OWNER           set     runs that are queued or running
+    convo:keys:OWNER             hash    idempotency key -> id
+    convo:due                    zset    runs that need a worker, by when they were last changed or swept
+
+A script runs again if its reply is lost, so each knows its own earlier write.
+"""
+
+VERSION = 1
+NEWS = "convo:news"  # a channel, for the id of a run that has new events
+
+_NOW = "local now = tonumber(redis.call('TIME')[1])\n"
+_READ = "local function read(id) return redis.call('HMGET', 'convo:run:' .. id, 'request', 'state') end\n"
+
+# Brings a run's hash and the indexes into line with a new state.
+_KEEP = f"""{_NOW}
+local function keep(id, state, revision, phase, cancel)
+  local key = 'convo:run:' .. id
+  redis.call('HSET', key, 'state', state, 'revision', revision, 'cancel', cancel)
+  local owner, session, position = unpack(redis.call('HMGET', key, 'owner', 'session', 'position'))
+  redis.call(phase == 'active' and 'SADD' or 'SREM', 'convo:active:' .. owner, id)
+  for _, index in ipairs({{'convo:unfinished', 'convo:unfinished:' .. session}}) do
+    if phase == 'ended' then redis.call('ZREM', index, id) else redis.call('ZADD', index, position, id) end
+  end
+  if phase == 'active' or (phase == 'paused' and cancel == '1') then
+    redis.call('ZADD', 'convo:due', now, id)
+  else
+    redis.call('ZREM', 'convo:due', id)
+  end
+  return session
+end
+"""
+
+JOIN = """
+redis.call('HSETNX', 'convo:cluster', 'version', ARGV[1])
+redis.call('HSETNX', 'convo:cluster', 'id', ARGV[2])
+return redis.call('HMGET', 'convo:cluster', 'version', 'id')
+"""
+
+ADD = f"""{_READ}{_KEEP}
+local id, owner, session, request, most_active, has_key, key = unpack(ARGV, 1, 7)
+local used = has_key == '1' and redis.call('HGET', 'convo:keys:' .. owner, key)
+if used or redis.call('EXISTS', 'convo:run:' .. id) == 1 then return read(used or id) end
+if redis.call('SCARD', 'convo:active:' .. owner) >= tonumber(most_active) then return {{}} end
+local position = redis.call('HINCRBY', 'convo:cluster', 'position', 1)
+redis.call('HSET', 'convo:run:' .. id, 'request', request, 'owner', owner, 'session', session, 'position', position)
+redis.call('ZADD', 'convo:runs:owner:' .. owner, position, id)
+redis.call('ZADD', 'convo:runs:session:' .. session, position, id)
+if has_key == '1' then redis.call('HSET', 'convo:keys:' .. owner, key, id) end
+keep(id, unpack(ARGV, 8, 11))
+return read(id)
+"""
+
+SAVE = f"""{_KEEP}
+local id, write, has_memory, memory, state, revision, phase, cancel = unpack(ARGV, 1, 8)
+local stored, last_write = unpack(redis.call('HMGET', 'convo:run:' .. id, 'revision', 'write'))
+if last_write == write then return 1 end
+if tonumber(stored) ~= revision - 1 then return 0 end
+redis.call('HSET', 'convo:run:' .. id, 'write', write)
+local session = keep(id, state, revision, phase, cancel)
+if has_memory == '1' then redis.call('SET', 'convo:memory:' .. session, memory) end
+for index = 9, #ARGV do redis.call('RPUSH', 'convo:events:' .. id, ARGV[index]) end
+if #ARGV > 8 then redis.call('PUBLISH', '{NEWS}', id) end
+return 1
+"""
+
+OWNED_BY = f"""{_READ}
+local owner, session, before, limit = unpack(ARGV)
+local index = session == '' and 'convo:runs:owner:' .. owner or 'convo:runs:session:' .. session
+local below = before == '' and '+inf' or redis.call('HGET', 'convo:run:' .. before, 'position') or '0'
+local runs = {{}}
+for _, id in ipairs(redis.call('ZREVRANGEBYSCORE', index, '(' .. below, '-inf', 'LIMIT', 0, limit)) do
+  if redis.call('HGET', 'convo:run:' .. id, 'owner') == owner then table.insert(runs, read(id)) end
+end
+return runs
+"""
+
+CANCELLED = """
+local found = {}
+for _, id in ipairs(ARGV) do
+  if redis.call('HGET', 'convo:run:' .. id, 'cancel') == '1' then table.insert(found, id) end
+end
+return found
+"""
+
+# Each run that is looked at goes to the back, so workers share the sweeping and a long queue hides nothing.
+OVERDUE = f"""{_NOW}
+local found = {{}}
+for _, id in ipairs(redis.call('ZRANGEBYSCORE', 'convo:due', '-inf', now - ARGV[1], 'LIMIT', 0, ARGV[2])) do
+  redis.call('ZADD', 'convo:due', now, id)
+  local session, cancel = unpack(redis.call('HMGET', 'convo:run:' .. id, 'session', 'cancel'))
+  if not session then
+    redis.call('ZREM', 'convo:due', id)
+  elseif cancel == '1' or redis.call('ZRANGE', 'convo:unfinished:' .. session, 0, 0)[1] == id then
+    table.insert(found, id)
+  end
+end
+return found
+"""

@@ -23,7 +23,8 @@ _SECRET_VALUE = re.compile(
 
 
 def environment_without_secrets() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not is_secret(name, value)}
+    # Code that used convo itself would otherwise try to join the durable run that started it.
+    return {name: value for name, value in os.environ.items() if name != "CONVO_RUN" and not is_secret(name, value)}
 
 
 @lru_cache(maxsize=1024)  # every run asks about the same variables

@@ -37,10 +37,18 @@ class OpenAIWrapper:
     def total_usage_summary(self) -> UsageSummary | None:
         return self._ledger.total
 
+    @total_usage_summary.setter
+    def total_usage_summary(self, summary: UsageSummary | None) -> None:
+        self._ledger.total = summary
+
     @property
     def actual_usage_summary(self) -> UsageSummary | None:
         """Usage without the replies that came from a cache."""
         return self._ledger.actual
+
+    @actual_usage_summary.setter
+    def actual_usage_summary(self, summary: UsageSummary | None) -> None:
+        self._ledger.actual = summary
 
     def register_model_client(self, model_client_cls: type[Any], **kwargs: Any) -> None:
         """Build the client of each entry whose `model_client_cls` is this class's name."""

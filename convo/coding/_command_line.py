@@ -1,13 +1,14 @@
-"""Everything that command-line executors share. A subclass only starts and stops the process."""
+"""Everything that the built-in executors share. A command-line one only starts and stops the process."""
 
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from string import Template
 from typing import ClassVar
 
+from convo.coding._files import make_folder
 from convo.coding._languages import LANGUAGES, canonical
 from convo.coding._scripts import BlockRefusedError, Script, reserved, save
 from convo.coding._user_functions import UserFunction, loader_source, module_source
@@ -19,17 +20,18 @@ from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError
 
 TIMEOUT_MESSAGE = "Timeout"
+CANCELLED_MESSAGE = "Cancelled"
+CANCELLED_EXIT_CODE = 130
 
 _TIMEOUT_EXIT_CODE = 124
-_CANCELLED_EXIT_CODE = 130
 
 
 class RunCancelledError(Exception):
     """The chat gave up on a run."""
 
 
-class CommandLineExecutor(CodeExecutor):
-    """Saves each block as a file in the work folder, and runs it as a process of its own."""
+class BuiltInExecutor(CodeExecutor):
+    """Checks, saves and runs blocks in order in a work folder, and says how the run ended."""
 
     SUPPORTED_LANGUAGES: ClassVar[list[str]] = list(LANGUAGES)
     DEFAULT_EXECUTION_POLICY: ClassVar[dict[str, bool]] = {
@@ -40,8 +42,8 @@ class CommandLineExecutor(CodeExecutor):
         "`from $module_name import some_function`. It defines:\n\n$functions"
     )
 
-    isolated: ClassVar[bool]
-    """Whether the code is kept away from the rest of the machine."""
+    keeps_state: ClassVar[bool] = False
+    """Whether variables last from one block to the next."""
 
     def __init__(
         self,
@@ -93,13 +95,6 @@ class CommandLineExecutor(CodeExecutor):
         stubs = "\n\n".join(map(to_stub, self._functions))
         return Template(prompt_template).substitute(module_name=self._functions_module, functions=stubs)
 
-    def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CommandLineCodeResult:
-        """Run the blocks in order, up to the first that fails."""
-        return self._execute([Script.from_block(block) for block in code_blocks])
-
-    def restart(self) -> None:
-        warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
-
     @abstractmethod
     def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
         """Run a command in the work folder, write both of its streams to `output`, and return its exit code.
@@ -110,19 +105,19 @@ class CommandLineExecutor(CodeExecutor):
 
     def _check(self, script: Script) -> None:
         """Raise `BlockRefusedError` for a script that should not even be saved."""
-        if script.language not in LANGUAGES and script.filename is None:
-            runnable = ", ".join(filter(self._runs, LANGUAGES)) or "none"
+        if script.language not in self._languages() and script.filename is None:
+            runnable = ", ".join(filter(self._runs, self._languages())) or "none"
             raise BlockRefusedError(f"unknown language {script.language or '(no tag)'}. These can run: {runnable}.")
+
+    def _languages(self) -> Collection[str]:
+        """Those that this executor can run or save."""
+        return LANGUAGES
 
     def _runs(self, language: str) -> bool:
         return language in LANGUAGES and bool(LANGUAGES[language].command and self.execution_policies.get(language))
 
     def _make_work_dir(self) -> Path:
-        work_dir = self._work_dir.resolve()
-        if not work_dir.is_dir():
-            # A path of which not even the top folder exists is a typing mistake, or belongs to another machine.
-            work_dir.mkdir(parents=any(parent.exists() for parent in work_dir.parents[:-1]), exist_ok=True)
-        return work_dir
+        return make_folder(self._work_dir)
 
     def _execute(self, scripts: list[Script]) -> CommandLineCodeResult:
         work_dir = self._make_work_dir()
@@ -151,8 +146,10 @@ class CommandLineExecutor(CodeExecutor):
         try:
             with reserved(script.path_in(work_dir) for script in scripts if script.filename):
                 for script in scripts:
-                    saved.append(self._save(script, work_dir))
-                    if exit_code := self._run_saved(script, saved[-1], work_dir, output):
+                    if cancelled():
+                        raise RunCancelledError
+                    self._check(script)
+                    if exit_code := self._run_script(script, work_dir, output, saved):
                         break
         except BlockRefusedError as refusal:
             exit_code = 1
@@ -161,18 +158,19 @@ class CommandLineExecutor(CodeExecutor):
             exit_code = _TIMEOUT_EXIT_CODE
             output.write_on_new_line(TIMEOUT_MESSAGE)
         except RunCancelledError:
-            exit_code = _CANCELLED_EXIT_CODE
-            output.write_on_new_line("Cancelled")
+            exit_code = CANCELLED_EXIT_CODE
+            output.write_on_new_line(CANCELLED_MESSAGE)
         except KeyboardInterrupt as interrupt:
             if text := output.text():
                 interrupt.add_note(f"The code's output so far:\n{text}")
             raise
         return CommandLineCodeResult(exit_code, output.text(), str(saved[0]) if saved else None)
 
+    def _run_script(self, script: Script, work_dir: Path, output: ClippedBuffer, saved: list[Path]) -> int:
+        saved.append(self._save(script, work_dir))
+        return self._run_saved(script, saved[-1], work_dir, output)
+
     def _save(self, script: Script, work_dir: Path) -> Path:
-        if cancelled():
-            raise RunCancelledError
-        self._check(script)
         path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
         try:
             save(script.code, path)
@@ -188,6 +186,20 @@ class CommandLineExecutor(CodeExecutor):
         relative = path.relative_to(work_dir).as_posix()
         argument = f"./{relative}" if relative.startswith(("-", "+")) else relative
         return self._run([*script.interpreter, argument], work_dir, output)
+
+
+class CommandLineExecutor(BuiltInExecutor):
+    """Saves each block as a file in the work folder, and runs it as a process of its own."""
+
+    isolated: ClassVar[bool]
+    """Whether the code is kept away from the rest of the machine."""
+
+    def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CommandLineCodeResult:
+        """Run the blocks in order, up to the first that fails."""
+        return self._execute([Script.from_block(block) for block in code_blocks])
+
+    def restart(self) -> None:
+        warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
 
 
 def _checked_env(env: Mapping[str, str] | None) -> dict[str, str]:

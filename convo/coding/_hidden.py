@@ -5,7 +5,6 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -45,8 +44,12 @@ def named_paths() -> list[Path]:
 
 def _existing(paths: Iterable[Path | str]) -> Iterator[Path]:
     for path in paths:
-        with suppress(OSError):  # also a variable that holds the JSON itself
+        try:
             yield Path(os.path.realpath(os.path.expanduser(path), strict=True))  # noqa: PTH111 - that one may raise
+        except PermissionError as error:  # code that has locked a folder could unlock it, so all of it is hidden
+            yield Path(error.filename).absolute().parent
+        except OSError:  # also a variable that holds the JSON itself
+            continue
 
 
 class _Listing(NamedTuple):

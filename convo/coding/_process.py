@@ -2,6 +2,7 @@
 
 import atexit
 import codecs
+import math
 import os
 import secrets
 import signal
@@ -9,12 +10,12 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
-from concurrent.futures import wait
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from convo.coding._command_line import RunCancelledError
 from convo.runtime._clip import ClippedBuffer
@@ -23,26 +24,46 @@ from convo.runtime._drive import cancelled, start_thread
 if TYPE_CHECKING:
     import psutil
 
+T = TypeVar("T")
+
+CHECK_SECONDS = 0.05
+
 _READ_BYTES = 64 * 1024
-_CANCEL_CHECK_SECONDS = 0.05
 _LAST_OUTPUT_SECONDS = 0.5  # only spent if a background child keeps the pipe open
 _KILL_SECONDS = 3.0
+_START_TIME_STEP = 0.01  # the system rounds down the time at which a process started
 
-_running: set["_ProcessTree"] = set()
+_running: set["ProcessTree"] = set()
 
 
 def run_process(command: list[str], *, cwd: Path, env: Mapping[str, str], timeout: float, output: ClippedBuffer) -> int:
     """Return the exit code, or kill the whole tree and raise. After a normal exit, background children live on."""
-    tree = _ProcessTree(output)
+    tree = ProcessTree(output)
     _running.add(tree)
     try:
-        return tree.run(command, cwd, env, timeout)
+        # A thread, because `Popen.wait(timeout)` polls.
+        return result_within(timeout, start_thread(tree.start(command, cwd, env).wait))
     except BaseException:
         tree.kill()
         raise
     finally:
-        tree.stop_listening()
         _running.discard(tree)
+        tree.reader.finish()
+
+
+def result_within(timeout: float, future: Future[T]) -> T:
+    deadline = time.monotonic() + timeout
+    while not wait([future], CHECK_SECONDS).done:
+        check_time(deadline)
+    return future.result()
+
+
+def check_time(deadline: float) -> None:
+    """Raise if it is time to give up on a run."""
+    if cancelled():
+        raise RunCancelledError
+    if time.monotonic() >= deadline:
+        raise TimeoutError
 
 
 @atexit.register
@@ -53,62 +74,75 @@ def _kill_running() -> None:
             tree.kill()
 
 
-class _ProcessTree:
+class OutputReader:
+    """Copies a pipe into a buffer, on a thread because Windows cannot select on a pipe."""
+
+    def __init__(self, output: ClippedBuffer) -> None:
+        self._output: ClippedBuffer | None = output
+        self._lock = threading.Lock()
+        self._reading: list[Future[None]] = []
+
+    def start(self, pipe: IO[bytes] | None) -> None:
+        assert pipe
+        self._reading.append(start_thread(partial(self._drain, pipe)))
+
+    def finish(self) -> None:
+        """Take the last of the output, and drop whatever comes later."""
+        try:
+            wait(self._reading, _LAST_OUTPUT_SECONDS)
+        finally:
+            with self._lock:
+                self._output = None
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        """Read until every writer is gone, even once nobody listens: a closed pipe would kill a background server."""
+        with pipe:
+            for text in codecs.iterdecode(iter(partial(pipe.read, _READ_BYTES), b""), "utf-8", errors="replace"):
+                with self._lock:
+                    if self._output:
+                        self._output.write(text.replace("\r\n", "\n"))
+
+
+class ProcessTree:
     def __init__(self, output: ClippedBuffer) -> None:
         self.owner = os.getpid()
+        self.reader = OutputReader(output)
         # Descendants inherit this variable, which identifies them after they leave the session and lose their parent.
         self._mark = f"CONVO_RUN_{secrets.token_hex(8).upper()}"
         self._root: subprocess.Popen[bytes] | None = None
-        self._output: ClippedBuffer | None = output
-        self._output_lock = threading.Lock()
-        self._drained = threading.Event()
 
-    def run(self, command: list[str], cwd: Path, env: Mapping[str, str], timeout: float) -> int:
-        deadline = time.monotonic() + timeout
-        self._root = subprocess.Popen(
+    def start(
+        self,
+        command: list[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        stdin: int = subprocess.DEVNULL,
+        launch: Callable[..., Any] = subprocess.Popen,
+    ) -> "subprocess.Popen[bytes]":
+        root: subprocess.Popen[bytes] = launch(
             command,
             cwd=cwd,
             env={**env, self._mark: "1"},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
             start_new_session=True,  # no terminal to prompt on, and one group to kill; ignored on Windows
         )
-        # Threads, because Windows cannot select on a pipe and `Popen.wait(timeout)` polls.
-        start_thread(self._drain)
-        exited = start_thread(self._root.wait)
-        while not wait([exited], _CANCEL_CHECK_SECONDS).done:
-            if cancelled():
-                raise RunCancelledError
-            if time.monotonic() >= deadline:
-                raise TimeoutError
-        self._drained.wait(_LAST_OUTPUT_SECONDS)
-        return exited.result()
-
-    def stop_listening(self) -> None:
-        with self._output_lock:
-            self._output = None
+        self._root = root
+        self.reader.start(root.stdout)
+        return root
 
     def kill(self) -> None:
-        import psutil
-
-        deadline = time.monotonic() + _KILL_SECONDS
         try:
-            # Repeated, because a process can fork between being listed and being killed.
-            while time.monotonic() < deadline and (members := self._members()):
-                for member in members:
-                    with suppress(psutil.Error):
-                        member.kill()
+            kill_all(self.members)
         finally:
             if self._root and sys.platform != "win32":
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._root.pid, signal.SIGKILL)
-        if self._root:
-            self._drained.wait(_LAST_OUTPUT_SECONDS)
 
-    def _members(self) -> list["psutil.Process"]:
-        """The live processes that are the root, carry the mark, or descend from one of those. Parents come first."""
+    def members(self) -> list["psutil.Process"]:
+        """The live processes that are the root, bear its signs, or descend from one of those. Parents come first."""
         import psutil
 
         root_pid = self._root.pid if self._root and self._root.returncode is None else None
@@ -120,7 +154,7 @@ class _ProcessTree:
                 process = psutil.Process(pid)
                 if process.create_time() < our_start or process.status() == psutil.STATUS_ZOMBIE:
                     continue
-                if pid == root_pid or self._is_marked(process):
+                if pid == root_pid or self._bears_a_sign(process, root_pid):
                     members.append(process)
                 else:
                     children.setdefault(process.ppid(), []).append(process)
@@ -128,20 +162,28 @@ class _ProcessTree:
             members.extend(children.pop(member.pid, ()))
         return members
 
-    def _is_marked(self, process: "psutil.Process") -> bool:
+    def _bears_a_sign(self, process: "psutil.Process", root_pid: int | None) -> bool:
         import psutil
 
         try:
-            return self._mark in process.environ()
+            return (sys.platform != "win32" and os.getsid(process.pid) == root_pid) or self._mark in process.environ()
         except (psutil.AccessDenied, OSError):
             return False
 
-    def _drain(self) -> None:
-        """Read until every writer is gone, even once nobody listens: a closed pipe would kill a background server."""
-        assert self._root and self._root.stdout
-        with self._root.stdout as pipe:
-            for text in codecs.iterdecode(iter(partial(pipe.read, _READ_BYTES), b""), "utf-8", errors="replace"):
-                with self._output_lock:
-                    if self._output:
-                        self._output.write(text.replace("\r\n", "\n"))
-        self._drained.set()
+
+def kill_all(members: Callable[[], list["psutil.Process"]], younger_than: float = math.inf) -> None:
+    """Kill the processes that `members` lists, or those of them that started within so many seconds."""
+    import psutil
+
+    # On Linux, psutil counts from a boot time in whole seconds, so its clock is not quite the system's.
+    now = psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.time()
+    earliest = now - younger_than - _START_TIME_STEP
+    deadline = time.monotonic() + _KILL_SECONDS
+    found = True
+    while found and time.monotonic() < deadline:  # a process can fork between being listed and being killed
+        found = False
+        for member in members():
+            with suppress(psutil.Error):
+                if member.create_time() >= earliest and member.status() != psutil.STATUS_ZOMBIE:
+                    found = True
+                    member.kill()

@@ -6,10 +6,26 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
+from convo.coding._secrets import environment_without_secrets
+
+# Unbuffered, so that the two streams stay in order and a killed program's output is not lost.
+_PYTHON_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
 _COMMANDS = {"python": "", "python3": "", "pip": "-m pip", "pip3": "-m pip"}
+
+
+def chosen_python(virtual_env_context: SimpleNamespace | None) -> str:
+    # Not resolved: a virtual environment's Python is a link out of it.
+    return str(Path(virtual_env_context.env_exe).absolute()) if virtual_env_context else sys.executable
+
+
+def code_environment(given: Mapping[str, str]) -> dict[str, str]:
+    """This program's variables, less its secrets, and those that the user gave."""
+    return {**environment_without_secrets(), **_PYTHON_SETTINGS, **given}
 
 
 def activation(python: str, search_path: str) -> dict[str, str]:

@@ -3,13 +3,13 @@
 import hashlib
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from convo.coding._files import write_file
 from convo.coding._languages import LANGUAGES, SHELLS, canonical, guess_language, is_data_tag
 from convo.coding.base import CodeBlock
 from convo.runtime._drive import cancelled
@@ -18,7 +18,7 @@ _FILENAME = re.compile(
     r"\s*+(?:#!.*+\n)?(?P<comment>[ \t]*+(?:#|//|--|/\*|<!--)[ \t]*+filename:(?P<name>.*+)\n?)", re.IGNORECASE
 )
 _SHEBANG = re.compile(r"\s*+(?P<line>#![ \t]*+(?P<command>\S.*+)\n?)")
-_PIP_INSTALL = re.compile(r"^[ \t]*+(?:python3? -m )?pip3? install(?= )", re.MULTILINE)
+_PIP_INSTALL = re.compile(r"^[ \t]*+[!%]? ?(?:python3? -m )?pip3? install(?= )", re.MULTILINE)
 _LOCK_POLL_SECONDS = 0.02
 
 
@@ -43,7 +43,7 @@ class Script:
             elif shebang := _SHEBANG.match(rest):  # the system only sees one on the first line
                 code = shebang["line"] + header["comment"] + rest[shebang.end() :]
         elif language in SHELLS and "<<" not in code:  # a here-document is text to keep as it is
-            code = _PIP_INSTALL.sub(r"\g<0> -qq", code)  # progress reports would fill the model's context
+            code = quiet_pip(code)
         return cls(language, code, declared_filename(block.code))
 
     @property
@@ -71,6 +71,11 @@ class Script:
         raise BlockRefusedError(f"The filename {self.filename!r} is not in the workspace. Give a path inside it.")
 
 
+def quiet_pip(code: str) -> str:
+    """Progress reports would fill the model's context."""
+    return _PIP_INSTALL.sub(r"\g<0> -qq", code)
+
+
 def declared_filename(code: str) -> str | None:
     header = _FILENAME.match(code)
     if header is None:
@@ -79,25 +84,7 @@ def declared_filename(code: str) -> str | None:
 
 
 def save(code: str, path: Path) -> None:
-    """Write a file in one step, so that no other chat reads half of it."""
-    data = _encode(code)
-    previous = path.stat() if path.is_file() else None
-    if previous and previous.st_size == len(data) and path.read_bytes() == data:
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(0o777 if code.startswith("#!") else 0o666, exist_ok=False)
-        draft.write_bytes(data)
-        if previous:
-            draft.chmod(previous.st_mode & 0o777 | draft.stat().st_mode & 0o111)
-            # Python trusts cached bytecode if the source has the same size and the same time, in whole seconds.
-            modified = max(draft.stat().st_mtime, int(previous.st_mtime) + 1)
-            os.utime(draft, (modified, modified))
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
+    write_file(_encode(code), path)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Which blocks of a message are meant to be run, and which are only there to be read."""
 
-from convo.coding._command_line import CommandLineExecutor
+from convo.coding._command_line import BuiltInExecutor
 from convo.coding._fences import scan_fences
-from convo.coding._languages import LANGUAGES, canonical, is_data_tag, is_plainly_not_code
+from convo.coding._languages import canonical, is_data_tag, is_plainly_not_code
 from convo.coding._scripts import declared_filename
 from convo.coding.base import CodeBlock, CodeExecutor
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
@@ -15,15 +15,16 @@ def runnable_blocks(blocks: list[CodeBlock], executor: CodeExecutor) -> list[Cod
     executor tells the model which languages it has.
     """
     supported = supported_blocks(blocks, executor)
-    if supported or not isinstance(executor, CommandLineExecutor):
+    if supported or not isinstance(executor, BuiltInExecutor):
         return supported
     return [block for block in blocks if block.language and not _is_data(block)]
 
 
 def supported_blocks(blocks: list[CodeBlock], executor: CodeExecutor) -> list[CodeBlock]:
     """The blocks that the executor can run or save, as far as we can tell."""
-    if isinstance(executor, CommandLineExecutor):
-        return [block for block in blocks if canonical(block.language) in LANGUAGES or declared_filename(block.code)]
+    if isinstance(executor, BuiltInExecutor):
+        languages = executor._languages()
+        return [block for block in blocks if canonical(block.language) in languages or declared_filename(block.code)]
     if type(executor.code_extractor) is not MarkdownCodeExtractor:  # a user's extractor has already chosen
         return blocks
     return [block for block in blocks if not _is_data(block) or declared_filename(block.code)]

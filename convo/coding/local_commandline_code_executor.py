@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,16 +11,13 @@ from typing import ClassVar
 from convo.coding._command_line import CommandLineExecutor
 from convo.coding._languages import SHELLS, canonical
 from convo.coding._process import run_process
-from convo.coding._python_env import activation
+from convo.coding._python_env import activation, chosen_python, code_environment
 from convo.coding._scripts import BlockRefusedError, Script
-from convo.coding._secrets import environment_without_secrets
 from convo.coding._user_functions import UserFunction
 from convo.runtime._clip import ClippedBuffer
 
 __all__ = ["LocalCommandLineCodeExecutor"]
 
-# Unbuffered, so that the two streams stay in order and a killed program's output is not lost.
-_PYTHON_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
 _SUBSTITUTES = {"pwsh": "powershell"}  # Windows comes with the older one only
 
 _DESTRUCTIVE_COMMANDS = {
@@ -68,8 +64,7 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
             execution_policies=execution_policies,
             env=env,
         )
-        # Not resolved: a virtual environment's Python is a link out of it.
-        self._python = str(Path(virtual_env_context.env_exe).absolute()) if virtual_env_context else sys.executable
+        self._python = chosen_python(virtual_env_context)
         if self._makes_work_dir_at_once:
             self._make_work_dir()
 
@@ -89,7 +84,7 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
             raise BlockRefusedError(str(error)) from error
 
     def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
-        env = environment_without_secrets() | _PYTHON_SETTINGS | self._env
+        env = code_environment(self._env)
         env |= activation(self._python, env.get("PATH", os.defpath))
         command = [self._locate(command[0], env["PATH"]), *command[1:]]
         try:

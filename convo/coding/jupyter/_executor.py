@@ -1,0 +1,219 @@
+"""The executor that runs blocks as the cells of one kernel."""
+
+import re
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from convo.coding._command_line import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor
+from convo.coding._files import make_folder
+from convo.coding._languages import SHELLS
+from convo.coding._memory import memory_bytes
+from convo.coding._process import CHECK_SECONDS
+from convo.coding._sandbox import DEFAULT_MEMORY_LIMIT
+from convo.coding._scripts import Script, quiet_pip
+from convo.coding._user_functions import UserFunction
+from convo.coding.base import CodeBlock, CodeResult
+from convo.coding.jupyter._kernel import Kernel, KernelDiedError, helper_call
+from convo.coding.jupyter._launchers import DEFAULT_KERNEL, KernelLauncher, LocalLauncher, SandboxLauncher
+from convo.coding.jupyter._outputs import Outputs, exit_code
+from convo.coding.jupyter._servers import DockerJupyterServer, JupyterServer
+from convo.runtime._clip import ClippedBuffer
+from convo.runtime._drive import cancelled
+from convo.runtime._errors import ConfigError
+
+_MAGIC = re.compile(r"(?:\s*+#.*+\n)*+\s*+(?:![^\s=]|%)")
+_LOST = "Variables and imports were lost; files were kept. Define again what you need.\n"
+
+
+class IPythonCodeResult(CodeResult):
+    """A result with the paths of the images and pages that the code showed."""
+
+    output_files: list[str] = []  # noqa: RUF012 - pydantic copies it
+
+    if TYPE_CHECKING:
+
+        def __init__(self, exit_code: int, output: str, output_files: list[str] = ...) -> None: ...
+
+
+class JupyterCodeExecutor(BuiltInExecutor):
+    """Runs code in a Jupyter kernel, which starts on first use and keeps its variables.
+
+    Args:
+        jupyter_server: Not needed. A `DockerJupyterServer` puts the kernel in a container.
+        kernel_name: One of those that `jupyter kernelspec list` shows.
+        timeout: The seconds that each block may take. After that it is interrupted, and variables are kept.
+        output_dir: Where plots are saved. By default, the work folder.
+        work_dir: Where code runs.
+        sandbox: Whether the kernel runs in the sandbox of `SandboxCodeExecutor`.
+        network: Whether sandboxed code can use the network.
+        memory_limit: For a sandboxed kernel and its children together. By default "2g".
+
+    The other arguments are those of `LocalCommandLineCodeExecutor`.
+    """
+
+    keeps_state: ClassVar[bool] = True
+    _makes_work_dir_at_once: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        jupyter_server: JupyterServer | None = None,
+        kernel_name: str = DEFAULT_KERNEL,
+        timeout: float = 60,
+        output_dir: Path | str | None = None,
+        *,
+        work_dir: Path | str = Path(),
+        sandbox: bool = False,
+        network: bool = True,
+        memory_limit: int | str | None = None,
+        functions: Sequence[UserFunction] = (),
+        functions_module: str = "functions",
+        execution_policies: Mapping[str, bool] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(
+            timeout=timeout,
+            work_dir=Path(work_dir).absolute(),  # the kernel stays there if this program changes folder
+            functions=functions,
+            functions_module=functions_module,
+            execution_policies=execution_policies,
+            env=env,
+        )
+        self._launcher = _launcher(jupyter_server, kernel_name, sandbox, network, memory_limit)
+        self._kernel_name = kernel_name
+        self._kernel: Kernel | None = None
+        self._turn = threading.RLock()
+        self._output_dir = Path(work_dir if output_dir is None else output_dir)
+        self._outputs = Outputs(self._output_dir.resolve())  # resolved now, before code can put a link in the way
+        if self._makes_work_dir_at_once:
+            self._make_work_dir()
+            try:
+                make_folder(self._output_dir)
+            except OSError as error:
+                raise ConfigError(f"Output directory {output_dir} does not exist. Making it failed: {error}") from None
+        if jupyter_server:
+            jupyter_server._executors.add(self)
+
+    @property
+    def isolated(self) -> bool:
+        """Whether the code is kept away from the rest of the machine."""
+        return self._launcher.isolated
+
+    @property
+    def kernel_name(self) -> str:
+        return self._kernel_name
+
+    @property
+    def output_dir(self) -> Path:
+        return self._output_dir
+
+    def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> IPythonCodeResult:
+        """Run the blocks in order, up to the first that fails."""
+        while not self._turn.acquire(timeout=CHECK_SECONDS):
+            if cancelled():
+                return IPythonCodeResult(CANCELLED_EXIT_CODE, CANCELLED_MESSAGE)
+        try:
+            self._outputs.files = []
+            result = self._execute([self._script(block) for block in code_blocks])
+            return IPythonCodeResult(result.exit_code, result.output, self._outputs.files)
+        finally:
+            self._turn.release()
+
+    def restart(self) -> None:
+        """Have the next block run in a new kernel."""
+        self.stop()
+
+    def stop(self) -> None:
+        """Stop the kernel. Another starts if more code is run."""
+        if kernel := self._kernel:
+            kernel.kill()  # which ends a cell that another thread is waiting for
+        with self._turn:
+            if self._kernel:
+                self._kernel.stop()
+            self._kernel = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _script(self, block: CodeBlock) -> Script:
+        script = Script.from_block(block)
+        is_magic = script.filename is None and _MAGIC.match(script.code)  # models tag `!ls` as shell
+        if is_magic and script.language in ("", *SHELLS) and self._launcher.language == "python":
+            return replace(script, language="python")
+        return script
+
+    def _languages(self) -> Collection[str]:
+        """Only a Python kernel can be asked to start other programs."""
+        return super()._languages() if self._launcher.language == "python" else [self._launcher.language]
+
+    def _runs(self, language: str) -> bool:
+        if self._launcher.language == "python":
+            return super()._runs(language)
+        return language == self._launcher.language
+
+    def _run_script(self, script: Script, work_dir: Path, output: ClippedBuffer, saved: list[Path]) -> int:
+        is_python = self._launcher.language == "python"
+        if not self._runs(script.language) or (is_python and script.interpreter[0] != "python"):
+            return super()._run_script(script, work_dir, output, saved)
+        if script.filename:
+            name = self._save(script, work_dir).relative_to(work_dir).as_posix()
+            if is_python and (failure := self._run_cell(helper_call("note_saved", name), work_dir, output)):
+                return failure
+        has_pip_magic = is_python and re.search(r"[!%] ?pip3? install", script.code)
+        return self._run_cell(quiet_pip(script.code) if has_pip_magic else script.code, work_dir, output)
+
+    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+        return self._run_cell(helper_call("run_command", command), work_dir, output)
+
+    def _run_cell(self, code: str, work_dir: Path, output: ClippedBuffer) -> int:
+        kernel = self._ready_kernel(work_dir, output)
+        try:
+            return exit_code(kernel.run(code, self._timeout, partial(self._outputs.show, output)))
+        except KernelDiedError:
+            self._report_loss(f"{kernel.log.text()}\nThe kernel died.".lstrip(), output)
+            return 1
+        except Exception:  # after Ctrl-C nobody reads this output, so the next block reports a loss
+            if not (kernel.process.is_alive() or cancelled()):
+                self._report_loss("The code ignored an interrupt, so the kernel was stopped.", output)
+            raise
+
+    def _ready_kernel(self, work_dir: Path, output: ClippedBuffer) -> Kernel:
+        if self._kernel and not self._kernel.process.is_alive():
+            self._report_loss("The kernel had stopped, so this ran in a new one.", output)
+        elif self._kernel and not self._kernel.is_up_to_date(work_dir):
+            self._report_loss("The work folder or its private files changed, so this ran in a new kernel.", output)
+        if self._kernel is None:
+            self._kernel = Kernel(self._launcher, work_dir, self._env)
+        return self._kernel
+
+    def _report_loss(self, cause: str, output: ClippedBuffer) -> None:
+        self.stop()
+        output.write_on_new_line(f"{cause} {_LOST}")
+
+
+class EmbeddedIPythonCodeExecutor(JupyterCodeExecutor):
+    """AutoGen's name for a `JupyterCodeExecutor` with no server."""
+
+
+def _launcher(
+    server: object, name: str, sandbox: bool, network: bool, memory_limit: int | str | None
+) -> KernelLauncher:
+    if not isinstance(server, JupyterServer | None):
+        raise ConfigError(
+            f"jupyter_server cannot be a {type(server).__name__}: convo starts its own kernels, and does not connect "
+            "to a remote server. Leave it out, or give a LocalJupyterServer or a DockerJupyterServer."
+        )
+    if sandbox and isinstance(server, DockerJupyterServer):
+        raise ConfigError("A kernel runs in Docker or in the sandbox, not both. Remove sandbox=True or the server.")
+    if sandbox:
+        limit = memory_bytes(DEFAULT_MEMORY_LIMIT if memory_limit is None else memory_limit)
+        return SandboxLauncher(name, network=network, memory_limit=limit)
+    if network is not True or memory_limit is not None:
+        raise ConfigError("network and memory_limit need sandbox=True. For Docker, give them to DockerJupyterServer.")
+    return server._launcher(name) if server else LocalLauncher(name)

@@ -1,0 +1,118 @@
+"""Runs inside a Python kernel, which gets it as source: convo may not be installed there, and Python may be older."""
+
+from __future__ import annotations
+
+import builtins
+import codecs
+import importlib
+import io
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_CHUNK_BYTES = 64 * 1024
+_CHUNKS_AT_ONCE = 16  # the most that a pipe can hold; a child that never stops writing must not hold up a flush
+_GATHER_SECONDS = 0.02
+_WORK_DIR = Path.cwd()
+
+
+def set_up(shell: Any) -> None:
+    shell.events.register("pre_run_cell", lambda *_: importlib.invalidate_caches())  # for what pip has just installed
+    shell.user_ns["exit"] = shell.user_ns["quit"] = sys.exit  # IPython's own would end the kernel
+    warnings.filterwarnings("ignore", "To exit: use")
+    sys.argv = [""]
+    if os.name == "posix":
+        _Capture(shell)
+
+
+def run_command(command: list[str]) -> None:
+    if command[0] == "python":
+        command[0] = sys.executable
+    elif not Path(command[0]).exists():  # a shebang's /bin/bash may be elsewhere on this system
+        command[0] = Path(command[0]).name
+    try:
+        sys.exit(subprocess.call(command, cwd=_WORK_DIR, stdin=subprocess.DEVNULL))
+    except OSError as error:
+        sys.exit(f"Could not start {command[0]}: {error.strerror}.")
+
+
+def note_saved(name: str) -> None:
+    """Have `import` read this file again, and give the cell that follows its `__file__`."""
+    path = str(_WORK_DIR / name)
+    for module_name, module in list(sys.modules.items()):
+        with suppress(Exception):  # not `getattr`, which makes a lazy module load
+            if module_name != "__main__" and object.__getattribute__(module, "__dict__").get("__file__") == path:
+                del sys.modules[module_name]
+    vars(builtins)["get_ipython"]().user_ns["__file__"] = path
+
+
+class _Capture:
+    """Sends all output through one pipe, and from there in small messages.
+
+    ipykernel buffers each stream apart and without bound, and a child's output may come after its cell has ended.
+    """
+
+    def __init__(self, shell: Any) -> None:
+        self._kernel = shell.kernel
+        self._cell = None
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._pipe, writer = os.pipe()
+        os.set_blocking(self._pipe, False)
+        os.dup2(writer, 1)
+        os.dup2(writer, 2)
+        os.close(writer)
+        send = self._send
+
+        class Stream(io.TextIOWrapper):
+            def flush(self) -> None:  # the kernel calls this before it shows a value or ends a cell
+                super().flush()
+                send()
+
+        sys.stdout, sys.stderr = (
+            Stream(io.FileIO(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+            for number in (1, 2)
+        )
+        shell.events.register("pre_run_cell", lambda *_: self._switch_to(self._kernel.get_parent()))
+        shell.events.register("post_run_cell", lambda *_: self._switch_to(None))
+        threading.Thread(target=self._keep_sending, daemon=True).start()
+
+    def _switch_to(self, cell: Any) -> None:
+        with self._lock:
+            self._send()
+            self._cell = cell
+
+    def _keep_sending(self) -> None:
+        while True:
+            select.select([self._pipe], [], [])
+            size = self._send()
+            if size is None:
+                return
+            if size < _CHUNK_BYTES // 2:
+                time.sleep(_GATHER_SECONDS)
+
+    def _send(self) -> int | None:
+        """Returns how much there was, or None once the pipe is closed. Between cells, output is dropped."""
+        if os.getpid() != self._pid:  # a forked child only writes
+            return 0
+        size = 0
+        with self._lock, suppress(BlockingIOError):
+            for _ in range(_CHUNKS_AT_ONCE):
+                data = os.read(self._pipe, _CHUNK_BYTES)
+                if not data:
+                    return None
+                size += len(data)
+                content = {"name": "stdout", "text": self._decoder.decode(data)}
+                if self._cell:
+                    self._kernel.session.send(self._kernel.iopub_socket, "stream", content, parent=self._cell)
+                if len(data) < _CHUNK_BYTES // 16:
+                    break
+        return size

@@ -1,0 +1,104 @@
+"""AutoGen's Jupyter servers. Here they start no server, and only say where an executor's kernel runs."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from convo.coding.jupyter._launchers import KernelLauncher, LocalLauncher
+
+if TYPE_CHECKING:
+    from convo.coding.jupyter._executor import JupyterCodeExecutor
+
+
+@dataclass
+class JupyterConnectionInfo:
+    """The address of a kernel gateway. convo does not connect to one, and says so if an executor is given this."""
+
+    host: str
+    use_https: bool
+    port: int | None = None
+    token: str | None = field(default=None, repr=False)
+
+
+class JupyterServer(ABC):
+    class GenerateToken:
+        """Accepted as `token`. There is no port to guard."""
+
+    def __init__(self) -> None:
+        self._executors: weakref.WeakSet[JupyterCodeExecutor] = weakref.WeakSet()
+
+    def stop(self) -> None:
+        """Stop the kernel of each executor that was given this server."""
+        for executor in list(self._executors):
+            executor.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    @abstractmethod
+    def _launcher(self, kernel_name: str) -> KernelLauncher: ...
+
+
+class LocalJupyterServer(JupyterServer):
+    """Kernels run on this machine, as they do with no server. The arguments describe a gateway, and have no effect."""
+
+    def __init__(
+        self,
+        ip: str = "127.0.0.1",
+        port: int | None = None,
+        token: object = None,
+        log_file: str = "jupyter_gateway.log",
+        log_level: str = "INFO",
+        log_max_bytes: int = 1048576,
+        log_backup_count: int = 3,
+    ) -> None:
+        super().__init__()
+
+    def _launcher(self, kernel_name: str) -> KernelLauncher:
+        return LocalLauncher(kernel_name)
+
+
+class DockerJupyterServer(JupyterServer):
+    """Each kernel runs in a container of its own.
+
+    Args:
+        custom_image_name: An image with Python and ipykernel.
+        container_name: A name for the container.
+        auto_remove: Whether the container is removed once it stops.
+        stop_container: Whether the container stops when this program ends.
+        docker_env: Variables to give the code.
+        token: Has no effect.
+        options: Further settings of the container.
+    """
+
+    def __init__(
+        self,
+        *,
+        custom_image_name: str | None = None,
+        container_name: str | None = None,
+        auto_remove: bool = True,
+        stop_container: bool = True,
+        docker_env: Mapping[str, str] | None = None,
+        token: object = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self._settings: dict[str, Any] = {
+            "image": custom_image_name,
+            "container_name": container_name,
+            "auto_remove": auto_remove,
+            "stop_container": stop_container,
+            "env": docker_env,
+            **options,
+        }
+
+    def _launcher(self, kernel_name: str) -> KernelLauncher:
+        from convo.coding.jupyter._docker import DockerLauncher
+
+        launcher: KernelLauncher = DockerLauncher(kernel_name, **self._settings)
+        return launcher

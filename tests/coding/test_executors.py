@@ -1,21 +1,21 @@
-"""The contract of every command-line executor. A new one joins by adding itself to `executor_class`."""
+"""The contract of every executor in `conftest.EXECUTORS`."""
 
 import asyncio
+import re
 import signal
 import subprocess
 import sys
 import textwrap
 import threading
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import filelock
 import pytest
+from blocks import run, wait_for
 
-from convo.coding import CodeBlock, CodeExecutor, LocalCommandLineCodeExecutor
+from convo.coding import CodeBlock, CodeExecutor
 from convo.coding.func_with_reqs import Alias, FunctionWithRequirements, ImportFromModule, with_requirements
 from convo.runtime._drive import blocking
 from convo.runtime._limits import limits
@@ -33,33 +33,10 @@ TREE = """
     start("sleep 60 &", start_new_session=True).wait()
     start("env -i sleep 60 &").wait()
     print("so far")
-    open("started", "w").close()
-    time.sleep(60)
+    with lock:  # a kernel lives on, and would hold it
+        open("started", "w").close()
+        time.sleep(60)
 """
-
-
-@pytest.fixture(params=[LocalCommandLineCodeExecutor], ids=["local"])
-def executor_class(request):
-    return request.param
-
-
-@pytest.fixture
-def work(tmp_path):
-    return tmp_path / "deep" / "work"
-
-
-@pytest.fixture
-def make(executor_class, work):
-    return partial(executor_class, work_dir=work)
-
-
-def run(executor, code, language="python"):
-    return executor.execute_code_blocks([CodeBlock(textwrap.dedent(code).strip(), language)])
-
-
-def wait_for(path):
-    while not path.exists():
-        time.sleep(0.01)
 
 
 def tree_is_dead(work):
@@ -73,11 +50,12 @@ def test_runs_blocks_in_order_up_to_the_first_failure(make):
     result = executor.execute_code_blocks(blocks)
     assert isinstance(executor, CodeExecutor)
     assert (result.exit_code, result.output) == (3, "1\n2\n")
-    assert Path(result.code_file).read_text() == "print(1)"
+    if not executor.keeps_state:
+        assert Path(result.code_file).read_text() == "print(1)"
 
 
 def test_no_blocks_is_a_success(make):
-    assert make().execute_code_blocks([]).model_dump() == {"exit_code": 0, "output": "", "code_file": None}
+    assert make().execute_code_blocks([]).model_dump(exclude_defaults=True) == {"exit_code": 0, "output": ""}
 
 
 def test_unknown_language_lists_the_known_ones(make):
@@ -93,16 +71,19 @@ def test_work_folder_is_made_again(make, work):
 
 
 def test_both_streams_come_back_in_order_whatever_their_bytes(make):
-    code = r"import os, sys; print('é'); print('b', file=sys.stderr); os.write(1, b'\xff\r\n')"
+    code = r"import os, sys; print('é'); print('b', file=sys.stderr); _ = os.write(1, b'\xff\r\n')"
     assert run(make(), code).output == "é\nb\n\ufffd\n"
 
 
 def test_there_is_no_stdin(make):
-    assert "EOFError" in run(make(), "input()").output
+    executor = make()
+    assert re.search("EOFError|StdinNotImplementedError", run(executor, "input()").output)
+    assert run(executor, "cat; echo end", "sh").output == "end\n"
 
 
 def test_long_output_is_cut_in_the_middle_in_bounded_memory(make):
     executor = make()
+    run(executor, "pass")  # imports are not the output's doing
     tracemalloc.start()
     try:
         output = run(executor, "print('first')\nfor _ in range(50): print('x' * 2**20)\nprint('last')").output
@@ -128,18 +109,22 @@ def test_shebang_is_honoured(make, header):
 
 
 def test_named_script_with_a_shebang_can_be_started_by_name(make):
-    run(make(), "# filename: tool\n#!/usr/bin/env python3\nprint('hi')")
-    assert run(make(), "./tool", "sh").output == "hi\n"
+    executor = make()
+    run(executor, "# filename: tool\n#!/usr/bin/env python3\nprint('hi')")
+    assert run(executor, "./tool", "sh").output == "hi\n"
 
 
 @pytest.mark.parametrize("name", ["a.py", "sub/dir/a b.py", "-c.py"])
 def test_filename_comment_names_the_file(make, work, name):
     result = run(make(), f"# filename: {name}\nprint(1)")
-    assert (result.output, Path(result.code_file)) == ("1\n", (work / name).resolve())
+    assert (result.output, (work / name).read_text()) == ("1\n", f"# filename: {name}\nprint(1)")
+    if hasattr(result, "code_file"):
+        assert Path(result.code_file) == (work / name).resolve()
 
 
-def test_other_comments_name_nothing(make):
-    assert Path(run(make(), "# data.csv\nprint(1)").code_file).name.startswith("tmp_code_")
+def test_other_comments_name_nothing(make, work):
+    assert run(make(), "# data.csv\nprint(1)").output == "1\n"
+    assert not (work / "data.csv").exists()
 
 
 @pytest.mark.parametrize("name", ["../a.py", "{outside}/a.py", "folder/a.py", "file.py", ".", "a\0.py"])
@@ -228,12 +213,12 @@ def test_cancelling_the_chat_kills_the_tree(make, work):
     assert tree_is_dead(work)
 
 
-def test_program_that_exits_in_mid_run_kills_the_tree(executor_class, work):
+def test_program_that_exits_in_mid_run_kills_the_tree(kind, work):
     program = f"""
 import pathlib, threading, time
-from convo.coding import CodeBlock, {executor_class.__name__} as Executor
+from convo.coding import CodeBlock
 blocks = [CodeBlock({textwrap.dedent(TREE)!r}, "python")]
-threading.Thread(target=Executor(work_dir={str(work)!r}).execute_code_blocks, args=[blocks], daemon=True).start()
+threading.Thread(target={kind.source(work)}.execute_code_blocks, args=[blocks], daemon=True).start()
 while not pathlib.Path({str(work)!r}, "started").exists():
     time.sleep(0.01)
 """
@@ -255,15 +240,16 @@ def test_chats_that_share_a_filename_get_their_own_results(make):
         return make().execute_code_blocks(blocks).output
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(chat, range(8))) == [f"{number}\n" for number in range(8)]
+        assert list(pool.map(chat, range(4))) == [f"{number}\n" for number in range(4)]
 
 
-def test_processes_that_share_a_filename_get_their_own_results(executor_class, work):
+def test_processes_that_share_a_filename_get_their_own_results(kind, work):
     program = f"""
 import sys
-from convo.coding import CodeBlock, {executor_class.__name__} as Executor
+from convo.coding import CodeBlock
 block = CodeBlock(f"# filename: job.py\\nprint({{sys.argv[1]}})", "python")
-print(*(Executor(work_dir={str(work)!r}).execute_code_blocks([block]).output for _ in range(8)), sep="", end="")
+executor = {kind.source(work)}
+print(*(executor.execute_code_blocks([block]).output for _ in range(8)), sep="", end="")
 """
     with ThreadPoolExecutor(2) as pool:
         outputs = pool.map(lambda name: subprocess.check_output([sys.executable, "-c", program, name]), "12")

@@ -1,0 +1,84 @@
+"""The executors that the shared suites run on. A new one joins with an entry in `EXECUTORS`."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import pytest
+
+from containers import IMAGE, image_problem
+from convo.coding._sandbox import sandbox_problem
+from needs import needs
+
+
+@dataclass(frozen=True)
+class Kind:
+    module: str
+    name: str
+    options: Mapping = field(default_factory=dict)
+    components: Mapping[str, Callable] = field(default_factory=dict)  # each with what tells why it is missing
+    isolated: bool = False
+    shares_loopback: bool = True  # whether code with a network can reach a server on this machine's loopback
+
+    @property
+    def executor_class(self):
+        return getattr(importlib.import_module(self.module), self.name)
+
+    def source(self, work):
+        """An expression that builds this executor in another program."""
+        arguments = {**self.options, "work_dir": str(work)}
+        return f"__import__('importlib').import_module({self.module!r}).{self.name}(**{arguments!r})"
+
+
+def kernel_problem():
+    return None if importlib.util.find_spec("ipykernel") else "install the jupyter extra"
+
+
+BUBBLEWRAP, IPYKERNEL = {"bubblewrap": sandbox_problem}, {"ipykernel": kernel_problem}
+DOCKER = {"Docker": image_problem}
+JUPYTER = "convo.coding.jupyter", "JupyterCodeExecutor"
+
+EXECUTORS = {
+    "local": Kind("convo.coding", "LocalCommandLineCodeExecutor"),
+    "sandbox": Kind("convo.coding._sandbox", "SandboxCodeExecutor", {}, BUBBLEWRAP, isolated=True),
+    "docker": Kind(
+        "convo.coding", "DockerCommandLineCodeExecutor", {"image": IMAGE}, DOCKER, True, shares_loopback=False
+    ),
+    "jupyter": Kind(*JUPYTER, {}, IPYKERNEL),
+    "sandboxed-jupyter": Kind(*JUPYTER, {"sandbox": True}, BUBBLEWRAP | IPYKERNEL, isolated=True),
+}
+
+
+def pytest_generate_tests(metafunc):
+    """A module narrows the list with `def applies_to(name, kind)`."""
+    if "kind" in metafunc.fixturenames:
+        applies_to = getattr(metafunc.module, "applies_to", lambda name, kind: True)
+        metafunc.parametrize("kind", [name for name in EXECUTORS if applies_to(name, EXECUTORS[name])], indirect=True)
+
+
+@pytest.fixture
+def kind(request):
+    kind = EXECUTORS[request.param]
+    for component, problem in kind.components.items():
+        needs(component, problem())
+    return kind
+
+
+@pytest.fixture
+def work(tmp_path):
+    return tmp_path / "deep" / "work"
+
+
+@pytest.fixture
+def make(kind, work):
+    """`make(**arguments)` builds an executor, which is stopped after the test."""
+    made = []
+
+    def make(**arguments):
+        made.append(executor := kind.executor_class(**{"work_dir": work, **kind.options, **arguments}))
+        return executor
+
+    yield make
+    for executor in made:
+        if hasattr(executor, "stop"):
+            executor.stop()

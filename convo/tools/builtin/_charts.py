@@ -1,0 +1,47 @@
+"""The tool that draws a chart and saves it in a folder."""
+
+import zlib
+from pathlib import PurePath
+
+from convo.runtime._lazy import require
+from convo.tools._tool import Tool
+from convo.tools.builtin._folder import Folder, StrPath
+
+
+def chart_tool(folder: StrPath) -> Tool:
+    """`plot_chart`, which saves a bar, line, scatter or pie chart inside `folder`. It needs the `charts` extra."""
+    require("matplotlib", extra="charts", purpose="chart_tool")
+    from convo.tools.builtin._drawing import Chart, Kind
+
+    files = Folder(folder, create=True)
+
+    def plot_chart(
+        kind: Kind,
+        x: list[str | int | float],
+        series: dict[str, list[float | None]],
+        title: str = "",
+        x_label: str = "",
+        y_label: str = "",
+        filename: str = "",
+    ) -> str:
+        """Draw a chart and save it as a picture.
+
+        Args:
+            kind: The kind of chart.
+            x: The categories, or the numbers along the x axis.
+            series: For each series, its name and one number for each x, as in {"Sales": [3, 5]}. null leaves a gap.
+            title: Shown above the chart.
+            x_label: Shown along the x axis.
+            y_label: Shown along the y axis.
+            filename: Ends in .png or .svg, and replaces any file of that name. By default a new name is chosen.
+        """
+        chart = Chart(kind, x, series, title, x_label, y_label)
+        name = filename or f"{kind}-{zlib.crc32(ascii(chart).encode()):08x}"
+        if not (suffix := PurePath(name).suffix.lower()):
+            name += (suffix := ".png")
+        if suffix not in (".png", ".svg"):
+            raise ValueError(f"filename must end in .png or .svg, not {suffix}.")
+        picture, notes = chart.render(suffix[1:])
+        return " ".join([f"Saved the {kind} chart as {files.write(name, picture)}", *(f"[{note}]" for note in notes)])
+
+    return Tool(plot_chart)

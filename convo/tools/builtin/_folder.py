@@ -1,0 +1,102 @@
+"""A folder that a model's paths cannot leave, and in which private files stay out of reach."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from convo.coding._files import _entered, _open, make_folder, write_file
+from convo.coding._hidden import _FILE_VARIANT, _FILES, _FOLDERS, hidden_paths
+from convo.runtime._errors import ConfigError, LimitError
+from convo.runtime._secrets import private_paths, redact
+
+StrPath = str | os.PathLike[str]
+
+# A repository's config may hold a token, and its hooks run as the user. Some file systems ignore case.
+_PRIVATE_FOLDERS = frozenset(name.casefold() for name in (*_FOLDERS, ".git"))
+_PRIVATE_NAMES = _PRIVATE_FOLDERS | {name.casefold() for name in _FILES}
+
+
+class Folder:
+    def __init__(self, path: StrPath, *, create: bool = False) -> None:
+        self.root = Path(path).expanduser().resolve()
+        if create:
+            with suppress(OSError):
+                make_folder(self.root)
+        if not self.root.is_dir():
+            raise ConfigError(f"There is no folder at {self.root}. Make it, or name another.")
+
+    def entries(self, name: str) -> list[tuple[str, os.stat_result]]:
+        """What a subfolder holds that is within reach, in order of name."""
+        hidden, found = self._hidden(), []
+        with _about(name):
+            for entry in sorted(self._locate(name, hidden).iterdir()):
+                with suppress(OSError):
+                    found.append((entry.name, self._locate(str(entry), hidden).stat()))
+        return found
+
+    def read_text(self, name: str, encoding: str | None, max_bytes: int) -> str:
+        with _about(name):
+            raw = _read(self._locate(name, self._hidden()), max_bytes + 1)
+        if len(raw) > max_bytes:
+            raise LimitError(f"{name} is past this tool's limit of {max_bytes:,} bytes (max_bytes).")
+        try:
+            text = raw.decode(encoding or json.detect_encoding(raw))
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"{name} is not {error.encoding} text. If it is text, call again with its encoding, "
+                "such as cp1252 (Western European) or gb18030 (Chinese)."
+            ) from None
+        if "\0" in text:
+            raise ValueError(f"{name} is not a text file.")
+        return redact(text)
+
+    def write(self, name: str, data: bytes) -> Path:
+        with _about(name):
+            path = self._locate(name, self._hidden())
+            if path.is_dir():
+                raise IsADirectoryError("it is a folder. Name a file")
+            write_file(data, path)
+        return path
+
+    def _hidden(self) -> list[Path]:
+        """With the caches and journals that this process has named but not yet made."""
+        return [*hidden_paths(self.root), *(path for path in private_paths() if self.root in path.parents)]
+
+    def _locate(self, name: str, hidden: list[Path]) -> Path:
+        """The real path. It holds no link, so whoever opens it can refuse to follow any."""
+        asked = self.root / name
+        path = Path(os.path.realpath(asked))
+        if not path.is_relative_to(self.root):
+            raise PermissionError("it is outside the folder. Give a path relative to the folder")
+        if self._has_private_name(asked) or self._has_private_name(path) or any(map(path.is_relative_to, hidden)):
+            raise PermissionError("it is private. Keys, settings, caches and journals are out of reach")
+        return path
+
+    def _has_private_name(self, path: Path) -> bool:
+        """`hidden_paths` finds only what exists, and a model must not plant a config list either."""
+        if self.root not in path.parents:
+            return False
+        *folders, name = (part.casefold() for part in path.relative_to(self.root).parts)
+        return name in _PRIVATE_NAMES or bool(_FILE_VARIANT.fullmatch(name) or _PRIVATE_FOLDERS.intersection(folders))
+
+
+def _read(path: Path, size: int) -> bytes:
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise OSError("it is not a regular file")
+    with _entered(path.parent) as folder:
+        opener = partial(_open, mode=0, folder=folder)
+        with open(path if folder is None else path.name, "rb", opener=opener) as file:
+            return file.read(size)
+
+
+@contextmanager
+def _about(name: str) -> Iterator[None]:
+    """Errors name the path as the model gave it."""
+    try:
+        yield
+    except OSError as error:
+        raise type(error)(f"Cannot use {name!r}: {error.strerror or error}.") from None

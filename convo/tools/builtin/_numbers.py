@@ -1,0 +1,67 @@
+"""Numbers as people and spreadsheets write them: 1,234.50 or 1.234,50 or 1 234,5 € or ($12) or 15%."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from typing import NamedTuple
+
+MARKS = (".", ",")
+
+_UNIT = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫฿%元円]|USD|EUR|GBP|CHF|CNY|JPY|INR|kr\.?|zł)"
+_DRESSED = re.compile(
+    rf"(?P<sign>[-+]?)(?P<before>{_UNIT})? ?(?P<inner>-?)(?P<digits>[\d.,' ]*\d)(?P<exponent>[eE][-+]?\d{{1,3}})?"
+    rf"(?P<trailing>-?) ?(?P<after>{_UNIT})?"
+)
+_BRACKETED = re.compile(rf"^({_UNIT})? ?\((.*)\)")  # an accountant's minus
+_LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+_LONGEST = 60
+
+
+def _digits_with(mark: str, group: str) -> re.Pattern[str]:
+    """Groups are of three, or of two as in India. A leading zero makes a code, such as a postcode, and no number."""
+    grouped = rf"[1-9]\d{{0,2}}(?P<group>[{group}' ])(?:(?:\d{{3}}(?P=group))*|(?:\d\d(?P=group))+)\d{{3}}"
+    return re.compile(rf"(?P<whole>0|[1-9]\d*|{grouped})?(?:[{mark}](?P<fraction>\d+))?")
+
+
+_DIGITS = {".": _digits_with(".", ","), ",": _digits_with(",", ".")}
+_PLAIN = {mark: re.compile(rf"-?(?:0|[1-9]\d*)(?:[{mark}]\d+)?") for mark in MARKS}
+
+
+class Number(NamedTuple):
+    value: Decimal
+    unit: str = ""
+
+
+def read_number(cell: object, mark: str) -> Number | None:
+    """The number in a cell, if `mark` is the decimal mark."""
+    if isinstance(cell, int | float):
+        return Number(value) if (value := Decimal(repr(cell))).is_finite() else None
+    if not isinstance(cell, str) or len(cell) > _LONGEST or not _has_only_plain_digits(cell):
+        return None
+    if _PLAIN[mark].fullmatch(cell):  # most are, and this is several times quicker
+        return Number(Decimal(cell.replace(",", ".")))
+    text = unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES)
+    text = _BRACKETED.sub(r"-\1\2", text)
+    dressed = _DRESSED.fullmatch(text)
+    digits = dressed and _DIGITS[mark].fullmatch(dressed["digits"])
+    if not dressed or not digits or len(sign := dressed["sign"] + dressed["inner"] + dressed["trailing"]) > 1:
+        return None
+    whole = re.sub(r"\D", "", digits["whole"] or "0")
+    value = Decimal(f"{sign}{whole}.{digits['fraction'] or ''}{dressed['exponent'] or ''}")
+    return Number(value, (dressed["before"] or "") + (dressed["after"] or ""))
+
+
+def is_number(cell: object) -> bool:
+    return any(read_number(cell, mark) for mark in MARKS)
+
+
+def written(value: Decimal) -> str:
+    """With a decimal point and no grouping. Whole numbers are exact, and others have 15 digits at most."""
+    return (
+        f"{value.to_integral():f}" if value == value.to_integral() and value.adjusted() < 28 else f"{float(value):.15g}"
+    )
+
+
+def _has_only_plain_digits(text: str) -> bool:
+    """Normalising would turn a raised digit, as in 10², into one more of the number's own."""
+    return text.isascii() or all(each.isdecimal() for each in text if each.isdigit())

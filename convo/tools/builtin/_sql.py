@@ -1,0 +1,49 @@
+"""The tool that queries a SQLite database."""
+
+import json
+from collections.abc import Iterable
+from itertools import chain, islice
+
+from convo.runtime._secrets import redact
+from convo.tools._tool import Tool
+from convo.tools.builtin._folder import StrPath
+from convo.tools.builtin._sizes import check_limits, fitting, shortened
+
+_LONGEST_VALUE = 2_000
+
+
+def sql_tool(database: StrPath, *, max_rows: int = 100, timeout: float = 10) -> Tool:
+    """`query_database`, which reads a SQLite file and cannot change it. Its description holds the present schema."""
+    from convo.tools.builtin._database import Database
+
+    check_limits(max_rows=max_rows, timeout=timeout)
+    source = Database(database, timeout)
+
+    def query_database(query: str) -> str:
+        """Run a query.
+
+        Args:
+            query: One SELECT statement, in SQLite's dialect.
+        """
+        with source.query(query) as rows:
+            names = [column[0] for column in rows.description]
+            lines, too_long = fitting(map(_line, chain([names], islice(rows, max_rows))))
+            count = max(len(lines) - 1, 0)
+            if too_long:
+                note = f"Cut after {count} rows, as no more fit. Select fewer columns, or use LIMIT and OFFSET."
+            elif rows.fetchone() is not None:
+                note = f"Cut at the limit of {count} rows; there are more. Aggregate, filter, or use OFFSET."
+            else:
+                note = "1 row." if count == 1 else f"{count} rows."
+        return "\n".join([*lines, f"({note})"])
+
+    description = (
+        f"Query a read-only SQLite database. Returns the column names, then up to {max_rows} rows, as JSON arrays. "
+        f"The schema:\n{source.schema()}"
+    )
+    return Tool(query_database, description=description, idempotent=True)
+
+
+def _line(row: Iterable[object]) -> str:
+    values = [shortened(redact(value), _LONGEST_VALUE) if isinstance(value, str) else value for value in row]
+    return json.dumps(values, ensure_ascii=False, default=lambda blob: f"[blob of {len(blob)} bytes]")

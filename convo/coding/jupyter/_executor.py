@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from convo.coding._command_line import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor
 from convo.coding._files import make_folder
 from convo.coding._languages import SHELLS
-from convo.coding._memory import memory_bytes
+from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._process import CHECK_SECONDS
-from convo.coding._sandbox import DEFAULT_MEMORY_LIMIT
 from convo.coding._scripts import Script, quiet_pip
 from convo.coding._user_functions import UserFunction
 from convo.coding.base import CodeBlock, CodeResult

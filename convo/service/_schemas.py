@@ -49,8 +49,8 @@ class InputRequest(_Request):
     """POST /runs/{id}/input."""
 
     text: Text = Field(
-        description='For a question: "" approves, "exit" ends the chat, and anything else is the reply, in place of '
-        'running the code. For a step in doubt: "retry" or "skip".'
+        description='For a question, what a person would type at its prompt, with "" for Enter. '
+        'For a step in doubt, "retry" or "skip".'
     )
     step: int | None = Field(default=None, description="The step that this answers. Any other is refused with 409.")
 

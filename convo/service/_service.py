@@ -114,7 +114,7 @@ class Service:
 def how_to_go_on(run: RunRecord) -> str:
     if run.state.question is None:
         return f"This message is queued behind a turn that needs a person. Follow it at GET /runs/{run.id}."
-    choices = '"retry" or "skip"' if run.state.status == "in_doubt" else '"" to approve, "exit" to stop, or a reply'
+    choices = '"retry" or "skip"' if run.state.status == "in_doubt" else 'what you would type, with "" for Enter'
     return (
         f"The run {run.id} needs a person. {run.state.question.prompt.strip()}\n"
         f'To go on, POST /runs/{run.id}/input with {{"text": ...}}: {choices}. Then follow it at GET /runs/{run.id}.'

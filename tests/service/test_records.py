@@ -1,0 +1,143 @@
+"""What is stored, and a crash at every write."""
+
+import asyncio
+import itertools
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import convo
+from cast import assistant
+from convo.journal import RunBusyError
+from convo.journal._files import FileStore
+from convo.runtime._errors import ConfigError
+from convo.service._backend import Backend
+from convo.service._progress import Progress, status_change
+from convo.service._records import Change, RunRecord, change
+from convo.service._runner import Runner
+from convo.service._schemas import InputRequest
+from convo.service._service import Service
+from convo.service._sqlite import open_records
+from convo.service._teams import Teams
+from convo.testing import tool_call
+
+SAMPLE = Path(__file__).with_name("records-v1.sqlite")
+
+
+def adder(calls):
+    def add(a: int, b: int) -> int:
+        """Add."""
+        calls.append((a, b))
+        return a + b
+
+    def script(request):
+        said = [message["content"] for message in request["messages"][1:] if message["content"]]
+        return tool_call("add", a=1, b=2) if said == ["Add."] else f"{'|'.join(said)} TERMINATE"
+
+    def build(folder):
+        user, helper = convo.UserProxyAgent("user", code_execution_config=False), assistant(script)
+        convo.register_function(add, caller=helper, executor=user, description="Add.")
+        return user, helper
+
+    return build
+
+
+def test_the_first_format_still_opens(app):
+    """The sample has a finished run, and one that was queued behind it. Never make it again: add another."""
+    Path(".convo/service").mkdir(parents=True)
+    shutil.copy(SAMPLE, ".convo/service/records.sqlite")
+    client = app(adder(calls := []))
+    queued, finished = client.get("/runs").json()["runs"]
+    assert client.said(finished["id"]) == ["Add.", "", "3", "Add.|3 TERMINATE"]
+    assert client.stopped(queued["id"])["result"]["response"] == "Add.|3|Add.|3 |More."
+    again = client.post("/runs", json={"message": "Add.", "session_id": "s"}, headers={"Idempotency-Key": "k"})
+    assert (again.json()["id"], calls) == (finished["id"], [])
+
+
+@pytest.mark.parametrize(("damage", "advice"), [("newer", "Upgrade convo"), ("garbage", "restore it")])
+def test_a_file_that_cannot_be_read_is_left_alone(tmp_path, damage, advice):
+    path = tmp_path / "records.sqlite"
+    if damage == "newer":
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA user_version = 2")
+    else:
+        path.write_text("not a database" * 20)
+    before = path.read_bytes()
+    with pytest.raises(ConfigError, match=advice), open_records(tmp_path):
+        pass
+    assert path.read_bytes() == before
+
+
+class Idle:
+    async def wake(self, run_id):
+        pass
+
+
+class Outage(Exception):
+    pass
+
+
+class FailingOnce:
+    """Fails at its nth save, either before or after the write."""
+
+    def __init__(self, records, countdown, after_writing):
+        self.records, self.countdown, self.after_writing = records, countdown, after_writing
+
+    def __getattr__(self, name):
+        return getattr(self.records, name)
+
+    async def save(self, *arguments):
+        self.countdown -= 1
+        saved = (self.countdown != 0 or self.after_writing) and await self.records.save(*arguments)
+        if self.countdown == 0:
+            raise Outage
+        return saved
+
+
+@pytest.mark.parametrize("after_writing", [False, True])
+def test_a_failure_at_any_save_leaves_no_gap_and_no_repeat(tmp_path, after_writing):
+    async def attempt(records, countdown):
+        calls, failing = [], FailingOnce(records, countdown, after_writing)
+        teams = Teams(adder(calls))
+        service = Service(Backend(records, Idle()), teams, max_runs=1, owner="o")
+        run = await service.start(session_id=None, idempotency_key=None, task="Add.", approve=True)
+        outcome = None
+        while outcome in (None, "waiting"):
+            if outcome:
+                await service.answer(run.id, InputRequest(text=""))
+            try:
+                outcome = await Runner(failing, FileStore(), teams).advance(run.id)
+            except Outage:
+                outcome = None
+        events = [json.loads(event.data) for event in await records.events(run.id, 0)]
+        assert (outcome, calls) == ("finished", [(1, 2)])
+        assert [each["content"] for each in events if each["type"] == "message"] == [
+            "Add.",
+            "",
+            "3",
+            "Add.|3 TERMINATE",
+        ]
+        assert [each["type"] for each in events if "step" in each] == ["step_started", "step_finished"]
+        return failing.countdown <= 0
+
+    with open_records(tmp_path / "records") as records:
+        untouched = next(count for count in itertools.count(1) if not asyncio.run(attempt(records, count)))
+    assert untouched > 5
+
+
+def test_whoever_lost_a_run_cannot_write_to_it(tmp_path):
+    async def take_over(records):
+        run = await records.add(RunRecord(owner="o", session_id="s", task="t"), idempotency_key=None, most_active=1)
+        run = await change(records, run, lambda state: status_change("running"))
+        loser = Progress(records, run)
+        await change(records, run, lambda state: Change({"attempt": state.attempt + 1}))
+        with pytest.raises(RunBusyError):
+            await loser.save(status_change("failed", error="late"))
+        assert (await records.get(run.id)).state.status == "running"
+
+    with open_records(tmp_path) as records:
+        asyncio.run(take_over(records))

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import re
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
 from convo.runtime._errors import ConfigError
@@ -18,7 +20,6 @@ from convo.service._cluster._workflow import RunWorkflow
 
 _CONNECT_SECONDS = 10.0
 _CALL_TIMEOUT = timedelta(seconds=3)
-_LONGEST_WORKFLOW_TASK_SECONDS = 10.0  # Temporal's own default
 
 
 async def connect(address: str) -> Client:
@@ -27,7 +28,7 @@ async def connect(address: str) -> Client:
         raise ConfigError("Give Temporal's address as HOST:PORT, such as 127.0.0.1:7233.")
     try:
         settings = ClientConfig.load_client_connect_config(disable_file=True)
-        settings["target_host"] = address
+        settings["target_host"], settings["runtime"] = address, _runtime()
         remember_secret(settings.get("api_key"))
         async with asyncio.timeout(_CONNECT_SECONDS):
             client = await Client.connect(**settings)
@@ -40,6 +41,12 @@ async def connect(address: str) -> Client:
             redact(f"Cannot use Temporal at {address}: {problem}. Check the server and its address.")
         ) from None
     return client
+
+
+@cache
+def _runtime() -> Runtime:
+    """At its usual level, Temporal's core prints a long line for every run that has changed hands."""
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("ERROR", "ERROR"))))
 
 
 class TemporalScheduler:
@@ -69,7 +76,6 @@ class TemporalScheduler:
                 id=run_id,
                 task_queue=self.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                task_timeout=timedelta(seconds=min(self._lease_seconds, _LONGEST_WORKFLOW_TASK_SECONDS)),
                 rpc_timeout=_CALL_TIMEOUT,
                 **options,
             )

@@ -62,6 +62,9 @@ class Worker:
             max_cached_workflows=0,  # a cached workflow's next task would wait for this worker, even if it is dead
             max_heartbeat_throttle_interval=timedelta(seconds=self._beat_seconds),
             disable_eager_activity_execution=True,
+            # Steps the workflow on the loop. Otherwise each step takes a thread, and one that a busy or frozen
+            # process holds up for two seconds is reported as a deadlock.
+            debug_mode=True,
         )
 
     async def work(self, stop: asyncio.Event) -> None:

@@ -1,11 +1,10 @@
 """`AssistantAgent`."""
 
-import re
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from convo.agents._compact_prompt import COMPACT_SYSTEM_MESSAGE, WORKED_EXAMPLE
+from convo.agents._compact_prompt import compact_request, suits
 from convo.agents._conversable import ConversableAgent, HumanInputMode
 from convo.agents._model_user import LLMConfig
 from convo.agents._protocols import Agent
@@ -27,9 +26,6 @@ If the code fails, work out why and send the whole corrected program. If an appr
 When no code is needed, simply answer.
 
 Once the task is done and the output bears that out, state the answer in full and end your message with TERMINATE."""
-
-_SMALL_MODEL_BILLIONS = 2
-_SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
 
 
 class AssistantAgent(ConversableAgent):
@@ -68,11 +64,16 @@ class AssistantAgent(ConversableAgent):
             **kwargs,
         )
 
-    def _opening(self) -> list[MessageDict]:
+    async def _request(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
         entries = getattr(self.client, "_entries", None)
-        if entries and self.system_message == _SYSTEM_MESSAGE and _wants_compact_prompt(entries[0]):
-            return [{"role": "system", "content": COMPACT_SYSTEM_MESSAGE}, *WORKED_EXAMPLE]
-        return super()._opening()
+        if (
+            entries
+            and self.system_message == _SYSTEM_MESSAGE
+            and suits(entries[0])
+            and not self._borrowed_tools(sender)
+        ):
+            return await compact_request(messages, sender)
+        return await super()._request(messages, sender)
 
     def _last_resort(self, sender: Agent | None) -> Reply:
         if self._should_warn and self.client is None:
@@ -83,14 +84,3 @@ class AssistantAgent(ConversableAgent):
                 stacklevel=2,
             )
         return super()._last_resort(sender)
-
-
-def _wants_compact_prompt(entry: Any) -> bool:
-    if entry.compact_prompt is not None:
-        return bool(entry.compact_prompt)
-    if entry.tools or entry.functions:  # the example would talk the model out of calling them
-        return False
-    sizes = _SIZE_IN_NAME.findall(entry.model.lower().replace("_", "-"))
-    # "-1M" in a name is the length of the context, and no chat model has under 100 million parameters.
-    billions = [float(n) / (1000 if unit == "m" else 1) for n, unit in sizes if unit == "b" or float(n) >= 100]
-    return entry.api_type == "local" or 0 < max(billions, default=0) <= _SMALL_MODEL_BILLIONS

@@ -74,6 +74,9 @@ class ModelUser(ReplyingAgent):
         """What goes before the conversation in a request."""
         return self._oai_system_message
 
+    async def _request(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
+        return self._opening() + messages
+
     def _borrowed_tools(self, sender: Agent | None) -> list[dict[str, Any]]:
         return []
 
@@ -85,7 +88,7 @@ class ModelUser(ReplyingAgent):
 
         live = None if is_silent(self) else LiveReply(self.name, sender.name if sender else None)
         extra = {"tools": tools} if (tools := self._borrowed_tools(sender)) else {}
-        request = self._opening() + messages
+        request = await self._request(messages, sender)
         message = await ask(client, request, agent=self, cache=self.client_cache, live=live, **extra)
         text = content_text(message.get("content"))
         if has_calls(message):

@@ -43,6 +43,10 @@ NOTEBOOKS = {
         replies=[tool_call("to_kilometres", distance=26.2, unit="mile"), "A marathon. TERMINATE"],
         shows=["How many units", "Calls to_kilometres", "42.16", "A marathon.", "Error: to_kilometres did not run"],
     ),
+    "retrieval": Case(
+        replies=["Up to 140 euros."],
+        shows=["[travel.md]", "Up to 140 euros.", "room: Otter | floor: 3", "[假期.txt]", "up to 160 euros"],
+    ),
     "fallback": Case(
         replies=["Lisbon."],
         shows=["unreachable failed", "gpt-4o answered", "<p>Lisbon.</p>", "Gave up:", "unreachable"],

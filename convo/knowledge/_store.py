@@ -66,12 +66,13 @@ class Store:
 
     def replace(self, source: str, texts: Iterable[str | tuple[str, Metadata]], *, stamp: str = "") -> None:
         """Make these the only texts of `source`, all at once. `stamp` says which version of it they came from."""
-        pairs = [(each, None) if isinstance(each, str) else each for each in texts]
+        pairs = [(each, {}) if isinstance(each, str) else each for each in texts]
         with self._database.writing() as db:
-            self.remove(source)
-            db.execute("INSERT INTO sources VALUES (?, ?)", (storable(source), stamp))
-            for text, metadata in pairs:
-                _insert(db, source, text, metadata)
+            if pairs != [(old.text, old.metadata) for old in self.passages(source)]:  # or their vectors would be lost
+                self.remove(source)
+                for text, metadata in pairs:
+                    _insert(db, source, text, metadata)
+            db.execute("INSERT OR REPLACE INTO sources VALUES (?, ?)", (storable(source), stamp))
 
     def remove(self, source: str) -> int:
         """Remove a source, and return how many texts it had."""
@@ -146,6 +147,10 @@ class Store:
 
     def close(self) -> None:
         self._database.close()
+
+
+def under_home(folder: str) -> Path:
+    return Path(os.environ.get("CONVO_HOME") or ".convo", folder).expanduser().absolute()
 
 
 def storable(text: str) -> str:

@@ -6,9 +6,9 @@ import unicodedata
 from itertools import groupby, pairwise
 
 # Thai, kana, Han and Hangul.
-UNSPACED = "\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U000323af"
+_UNSPACED = "\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U000323af"
 
-_RUN = re.compile(f"[{UNSPACED}]+")
+_RUN = re.compile(f"[{_UNSPACED}]+")
 _MOST_TERMS = 128
 _MOST_MATCHES = 20_000  # ranking costs the same for each match, however little its word says
 _FILLER = frozenset(

@@ -1,0 +1,93 @@
+"""A model's reply, with the learned functions that it calls on the way. The partner need know nothing of them."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from convo.agents import _code_reply
+from convo.agents._conversable import ConversableAgent
+from convo.agents._protocols import Agent
+from convo.agents._reply_functions import PASS, Verdict
+from convo.coding._config import executor_from_config
+from convo.io._transcript import LiveReply, is_silent, notice, show_message
+from convo.knowledge._memories import Memory
+from convo.knowledge._skills import Runner, schema_of
+from convo.runtime._drive import blocking
+from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, as_prose, content_text, has_calls
+
+_MOST_ROUNDS = 10
+
+
+async def reply_with_skills(
+    agent: ConversableAgent,
+    messages: list[MessageDict],
+    sender: Agent | None,
+    functions: Sequence[Memory],
+    code_config: Mapping[str, Any] | None,
+) -> Verdict:
+    if agent.client is None:
+        return PASS
+    own = (agent.llm_config or {}).get("tools") or next((e.tools for e in agent.client._entries if e.tools), [])
+    usual = agent._borrowed_tools(sender) or own
+    taken = {tool.get("function", tool).get("name") for tool in usual}
+    learned = {each.id: each for each in functions if each.id not in taken}  # a lesson never displaces a real tool
+    if not learned:
+        return await agent._model_reply(messages, sender, None)
+    tools = [*usual, *map(schema_of, learned.values())]
+    runner: Runner | None = None
+    aside: list[MessageDict] = []
+    for _ in range(_MOST_ROUNDS):
+        message = await _ask(agent, [*messages, *aside], sender, tools)
+        # Any other call beside these is dropped, and the model makes it again once it has their results.
+        calls = [call for call in message.get("tool_calls") or () if call["function"]["name"] in learned]
+        if not calls:
+            return True, _with_results(message, aside) if has_calls(message) else content_text(message.get("content"))
+        if runner is None:
+            runner = await blocking(partial(_runner, agent, sender, code_config))
+        aside.append(_shown(agent, message | {"role": "assistant", "tool_calls": calls}))
+        for call in calls:
+            result = await runner.call(learned[call["function"]["name"]], call["function"].get("arguments"))
+            aside.append(_shown(agent, {"role": "tool", "tool_call_id": call.get("id"), "content": result}))
+    notice(f"{agent.name} CALLED LEARNED FUNCTIONS {_MOST_ROUNDS} TIMES IN A ROW, AND MUST NOW ANSWER.", agent)
+    return await agent._model_reply([*messages, *as_prose(aside)], sender, None)
+
+
+async def _ask(
+    agent: ConversableAgent, messages: list[MessageDict], sender: Agent | None, tools: list[dict[str, Any]]
+) -> MessageDict:
+    from convo.models._wrapper import ask
+
+    live = None if is_silent(agent) else LiveReply(agent.name, sender.name if sender else None)
+    request = agent._opening() + messages
+    message = await ask(agent.client, request, agent=agent, cache=agent.client_cache, live=live, tools=tools)
+    origin = Origin(from_model=True)
+    if not has_calls(message):
+        shown, fields = bool(live and live.started), message.get(PROVIDER_FIELDS)
+        origin = Origin(from_model=True, already_shown=shown, provider_fields=fields)
+    agent._note_draft(sender, content_text(message.get("content")), origin)
+    return message
+
+
+def _with_results(message: MessageDict, aside: list[MessageDict]) -> MessageDict:
+    """This reply waits on the partner's tool. The next one needs what was found so far, which is in no history."""
+    if not aside:
+        return message
+    return message | {"content": "\n".join(content_text(each.get("content")) for each in (*as_prose(aside), message))}
+
+
+def _runner(agent: ConversableAgent, sender: Any, config: Mapping[str, Any] | None) -> Runner:
+    """Whoever runs code in this chat has chosen where, and who approves it. That choice holds for learned code too."""
+    partners = sender._members() if hasattr(sender, "_members") else [sender]
+    runs_code = [each for each in (agent, *partners) if getattr(each, "_code_execution_config", False) is not False]
+    if config is None and runs_code:
+        executor = _code_reply.executor_of(runs_code[0])
+    else:
+        executor = executor_from_config(config or {})
+    candidates = [each for each in (*runs_code, sender) if isinstance(each, ConversableAgent)]
+    return Runner(agent, executor, next(iter(candidates), None))
+
+
+def _shown(agent: ConversableAgent, message: MessageDict) -> MessageDict:
+    if not is_silent(agent):
+        show_message(message, agent.name, agent.name)
+    return message

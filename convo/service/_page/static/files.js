@@ -13,6 +13,8 @@ const IMAGE_TYPES = new Map([
   ["svg", "image/svg+xml"],
   ["webp", "image/webp"],
 ]);
+// The executor's copy of a block, which the transcript shows already.
+const SCRIPT = /^tmp_code_[0-9a-f]{32}\b/;
 const MOST_PICTURES = 20;
 const LARGEST_PICTURE = 10_000_000;
 
@@ -47,7 +49,7 @@ export class Files {
   async #load() {
     this.#isQueued = false;
     const listing = await patiently(() => get(runPath(this.#runId, "files"), this.#signal), this.#signal);
-    const files = listing.files.filter((file) => file.changed);
+    const files = listing.files.filter((file) => file.changed && !SCRIPT.test(file.path));
     if (JSON.stringify(files) !== this.#listed) {
       this.#listed = JSON.stringify(files);
       this.#buttons.replaceChildren(...files.map((file) => this.#button(file)));
@@ -67,7 +69,7 @@ export class Files {
     if (known?.modified === file.modified) return known.image;
     const content = await patiently(() => this.#content(file), this.#signal);
     const image = known?.image ?? element("img.picture", { alt: file.path });
-    // A blob: address has this page's origin, which an SVG opened in a tab of its own would share. A data: one has none.
+    // Opened in a tab of its own, an SVG at a blob: address would have this page's origin. At a data: one it has none.
     image.src = await dataUrl(new Blob([content], { type: imageType(file) }));
     this.#pictures.set(file.path, { image, modified: file.modified });
     return image;

@@ -32,7 +32,9 @@ export function showRun(run) {
 }
 
 export function markCurrentRun() {
-  for (const link of byId("runs").querySelectorAll("a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
+  for (const link of byId("runs").querySelectorAll("a")) {
+    link.ariaCurrent = link.hash === location.hash ? "page" : null;
+  }
 }
 
 async function load(query) {

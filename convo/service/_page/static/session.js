@@ -36,7 +36,8 @@ export class Session {
       const runs = [];
       let before = null;
       do {
-        const page = await this.#get(`runs?${new URLSearchParams({ session_id: sessionId, ...(before && { before }) })}`);
+        const query = new URLSearchParams({ session_id: sessionId, ...(before && { before }) });
+        const page = await this.#get(`runs?${query}`);
         runs.push(...page.runs);
         before = page.next;
       } while (before);

@@ -72,7 +72,7 @@ export class Transcript {
 
   #startStep({ step, kind, agent, name, input }) {
     const subject = kind === "code" ? `${name} code` : name;
-    const state = element("p.status", { "data-tone": "busy" }, `Running ${subject}`);
+    const state = element("div", {}, element("p.status", { "data-tone": "busy" }, `Running ${subject}`));
     const entry = this.#entry(agent ?? "Team", state);
     this.#steps.get(step)?.entry.remove(); // it is being tried again
     this.#steps.set(step, { entry, state, subject, text: input });
@@ -83,7 +83,8 @@ export class Transcript {
     const started = this.#steps.get(step);
     if (!started) return;
     const caption = succeeded ? `Output of ${started.subject}` : `Error from ${started.subject}`;
-    started.state.replaceWith(block(caption, output.replace(/^\n+/, "") || "(no output)", succeeded ? null : "bad"));
+    const shown = output.replace(/^\n+/, "") || "(no output)";
+    started.state.replaceChildren(block(caption, shown, succeeded ? null : "bad"));
     started.text += output;
     this.#unreported.push(output);
   }
@@ -91,7 +92,7 @@ export class Transcript {
   #halt() {
     this.#dropDrafts();
     for (const { state, subject } of this.#steps.values()) {
-      if (state.parentNode) state.replaceWith(element("p.note.quiet", {}, `${subject} was cut short.`));
+      state.querySelector(".status")?.replaceWith(element("p.note.quiet", {}, `Cut short while running ${subject}.`));
     }
   }
 }

@@ -1,0 +1,178 @@
+"""Starting, watching and steering runs."""
+
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from model_server import Fault, tool_call
+
+CHART = """I will plot it.
+
+```python
+import matplotlib.pyplot as plt
+
+plt.figure(figsize=(4, 2), dpi=100)
+plt.bar(["Jan", "Feb"], [3, 5])
+plt.savefig("sales.png")
+open("top #1 & more.csv", "w").write("Feb,5")
+print("best month:", "Feb")
+```"""
+
+
+def python(code):
+    return f"```python\n{code}\n```"
+
+
+def test_a_chart_is_approved_drawn_shown_and_downloaded(open_site):
+    site = open_site([CHART, "**February** sold most.\n\n| Month | Sales |\n|---|---|\n| Feb | 5 |\n\nTERMINATE"])
+    page = site.page
+    expect(page.get_by_label("Approve code before it runs")).to_be_checked()
+    site.send("Chart the months.")
+    expect(page.locator(".question pre")).to_have_text(CHART.split("```")[1].removeprefix("python"))
+    expect(page.locator("#status")).to_have_text("Needs you")
+    assert not site.server.files("sales.png")
+
+    site.press("Approve")
+    expect(page.locator("#status")).to_have_text("Finished")
+    expect(page.get_by_text("best month: Feb")).to_have_count(1)
+    expect(page.locator(".message").get_by_role("img", name="sales.png")).to_have_js_property("naturalWidth", 400)
+    expect(page.locator("strong")).to_have_text("February")
+    expect(page.locator("td")).to_have_text(["Feb", "5"])
+    expect(page.locator("#usage")).to_have_text("220 tokens · $0.0040")
+    with page.expect_download() as download:
+        site.press("Download top #1 & more.csv")
+    assert download.value.suggested_filename == "top #1 & more.csv"
+    assert Path(download.value.path()).read_text() == "Feb,5"
+
+
+def test_refused_code_does_not_run_and_the_model_hears_why(open_site):
+    site = open_site([python("open('ran', 'w')"), "As you wish. TERMINATE"])
+    site.send("Try it.")
+    site.page.get_by_label("Why not?").fill("It writes a file.")
+    site.page.keyboard.press("Enter")
+    expect(site.page.locator("#status")).to_have_text("Finished")
+    assert not site.server.files("ran")
+    assert "It writes a file." in site.model.requests[-1]["messages"][-1]["content"]
+
+
+def test_tool_calls_are_shown_approved_and_refused(open_site):
+    script = [tool_call("price", item="tea"), tool_call("order", item="tea"), "TERMINATE"]
+    site = open_site([*script, tool_call("order", item="jam"), tool_call("order", item="figs"), "TERMINATE"])
+    page, question = site.page, site.page.locator(".question pre")
+    site.send("Buy tea.")
+    expect(question).to_have_text('price({"item": "tea"})')
+    site.press("Approve")
+    expect(question).to_have_text('order({"item": "tea"})')
+    site.press("Refuse")
+    expect(page.locator("#status")).to_have_text("Finished")
+    expect(page.get_by_text("tea costs 7")).to_have_count(1)
+
+    site.send("Now jam, or figs.", approve=False)  # this tool asks in any case
+    expect(question).to_have_text('order({"item": "jam"})')
+    page.get_by_label("Why not?").fill("yes")
+    site.press("Refuse")
+    expect(question).to_have_text('order({"item": "figs"})')
+    site.press("Approve")
+    expect(page.get_by_text("ordered ")).to_have_text(["ordered figs"])
+
+
+def test_a_team_that_asks_a_person_gets_a_reply(open_site):
+    site = open_site(["Which year?", "Thank you. TERMINATE"], proxy="human_input_mode: always")
+    site.send("Sum the sales.")
+    site.page.get_by_role("textbox", name="Reply").fill("2024")
+    site.press("Send reply")
+    expect(site.page.locator("#status")).to_have_text("Finished")
+    assert site.model.requests[-1]["messages"][-1]["content"] == "2024"
+
+
+def test_tokens_stream_and_those_of_a_failed_attempt_are_dropped(open_site):
+    site = open_site(["A false start HOLD BREAK", Fault(-1)])
+    site.send("Say something.")
+    expect(site.page.locator("[aria-busy] p")).to_have_text("A false start")
+    site.model.go_on.set()
+    expect(site.page.get_by_text("A false start")).to_have_count(0)
+    expect(site.page.locator("#status")).to_have_text("Running")
+
+    site.press("Cancel run")
+    expect(site.page.get_by_text("This run was cancelled.")).to_be_visible()
+    expect(site.page.locator("#send")).to_be_enabled()
+
+
+def test_a_reload_in_mid_run_loses_nothing(open_site):
+    site = open_site([python("print(6 * 7)"), "It is HOLD forty-two. TERMINATE"])
+    page = site.page
+    site.send("Multiply.")
+    expect(page.locator(".question")).to_be_visible()
+    page.reload()
+    site.press("Approve")
+    expect(page.locator("[aria-busy] p")).to_have_text("It is")
+    page.locator("#message").fill("Half typed")
+    before = page.locator("#turns").text_content()
+
+    page.reload()
+    expect(page.locator("#turns")).to_have_text(before)
+    expect(page.locator("#message")).to_have_value("Half typed")
+    site.model.go_on.set()
+    expect(page.locator("#status")).to_have_text("Finished")
+    expect(page.locator(".message").last).to_contain_text("forty-two")
+    expect(page.locator(".message")).to_have_count(4)
+
+
+def test_sessions_go_on_and_earlier_runs_can_be_browsed(open_site):
+    site = open_site(["One. TERMINATE", "Two. TERMINATE", Fault(400, "no_such_model")])
+    page = site.page
+    for number, task in enumerate(["First", "Second"], 1):
+        site.send(task)
+        expect(page.locator("#runs .status")).to_have_text(["Finished"] * number)
+    assert "First" in str(site.model.requests[1]["messages"])
+    site.press("New task")
+    expect(page.locator("#send")).to_have_text("Start")
+    site.send("Third")
+    expect(page.get_by_text("This run failed.")).to_be_visible()
+    assert "First" not in str(site.model.requests[2]["messages"])
+
+    page.reload()
+    expect(page.locator("#runs .task")).to_have_text(["Third", "Second", "First"])
+    page.get_by_role("link", name="First").click()
+    expect(page.locator(".message p")).to_have_text(["First", "One. TERMINATE", "Second", "Two. TERMINATE"])
+    expect(page.locator("#usage")).to_have_text("220 tokens · $0.0040")
+    page.go_back()
+    expect(page.locator("#title")).to_have_text("Third")
+
+
+def test_a_long_history_comes_a_page_at_a_time(open_site):
+    site = open_site(["TERMINATE"] * 52, sign_in=False)
+    for number in range(52):
+        body = {"message": f"Task {number}", "session_id": "long"}
+        site.page.request.post(f"{site.url}chat", data=body, headers={"Authorization": f"Bearer {site.token}"})
+    site.sign_in()
+    expect(site.page.locator("#runs a")).to_have_count(30)
+    site.press("Show older runs")
+    expect(site.page.locator("#runs .task")).to_have_text([f"Task {number}" for number in reversed(range(52))])
+    site.page.get_by_role("link", name="Task 20").click()
+    expect(site.page.locator(".message")).to_have_count(104)
+    expect(site.page.locator(".turn").nth(20)).to_be_in_viewport()
+
+
+def test_a_phone_and_a_keyboard_are_enough(open_site):
+    wide = python(f"print('{'wide' * 80}')")
+    site = open_site([wide, f"{'long' * 80} TERMINATE"], viewport={"width": 360, "height": 640}, color_scheme="dark")
+    page, keys = site.page, site.page.keyboard
+    expect(page.locator("#message")).to_be_focused()
+    keys.type("Print it.")
+    keys.press("Enter")
+    expect(page.locator(".question")).to_be_focused()
+    keys.press("Enter")  # a stray one approves nothing
+    for key in ("Tab", "Tab"):
+        keys.press(key)
+    expect(page.get_by_role("button", name="Approve")).to_be_focused()
+    keys.press("Enter")
+    expect(page.locator("#status")).to_have_text("Finished")
+    expect(page.get_by_text("TERMINATE")).to_be_in_viewport()
+    for part in ("html", "#scroll"):
+        expect(page.locator(part)).to_have_js_property("scrollWidth", 360)
+
+    expect(page.locator("#history")).to_be_hidden()
+    site.press("Runs")
+    page.get_by_role("link", name="Print it.").click()
+    expect(page.get_by_text("TERMINATE")).to_be_in_viewport()

@@ -26,6 +26,15 @@ class Case(NamedTuple):
 
 
 NOTEBOOKS = {
+    "data_analysis": Case(
+        replies=[
+            fenced("import pandas as pd\nsales = pd.read_csv('sales.csv')\nprint(sales.amount.sum())") + "\nTERMINATE",
+            fenced("print(sales.amount.max())") + "\nTERMINATE",
+            fenced("sales.groupby('region').amount.sum().plot.bar();"),
+            "North sold the most. TERMINATE",
+        ],
+        shows=["January,North", "<pre>\n13100", "<pre>\n1480", "Image data saved", "North sold the most.", "DataFrame"],
+    ),
     "first_chat": Case(
         replies=[
             fenced("print(sum(n**2 for n in range(21)))"),

@@ -6,6 +6,7 @@ the journal and the log was ahead at a crash, the next attempt leaves no gap and
 
 import asyncio
 import json
+import string
 import threading
 import time
 from collections.abc import AsyncIterator
@@ -24,6 +25,7 @@ from convo.service import _schemas as api
 from convo.service._records import Change, Records, RunRecord, RunState, change
 
 _GATHER_SECONDS = 0.05  # events that come this close together are saved at once
+_WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 
 
 def status_change(status: api.Status, **details: Any) -> Change:
@@ -52,6 +54,7 @@ class Progress:
         self._usage = api.Usage()
         self._steps: dict[int, Record] = {}
         self._unsaved: list[api.RunEvent] = []
+        self._unfinished_words: dict[str, str] = {}
         self._adding = threading.Lock()
         self._saving = asyncio.Lock()
         self._news = asyncio.Event()
@@ -112,11 +115,12 @@ class Progress:
             if isinstance(event, ModelAttemptFailed):
                 self._add(api.ResetEvent())
             elif isinstance(event, TokenDelta):
-                speaker, last = getattr(event.agent, "name", ""), self._unsaved[-1] if self._unsaved else None
-                if isinstance(last, api.DeltaEvent) and last.speaker == speaker:
-                    last.text += event.text
-                else:
-                    self._add(api.DeltaEvent(speaker=speaker, text=event.text))
+                # A word is held back until it is whole, since a key that came in pieces could not be struck out.
+                speaker = getattr(event.agent, "name", "")
+                text = self._unfinished_words.pop(speaker, "") + event.text
+                whole = text.rstrip(_WORD_CHARACTERS)
+                self._unfinished_words[speaker] = text[len(whole) :]
+                self._add_text(speaker, whole)
 
     def on_record(self, record: Record) -> None:
         with self._adding:
@@ -128,6 +132,18 @@ class Progress:
                     _metrics.count_usage(usage_before, self._usage)
 
     def _add(self, event: api.RunEvent) -> None:
+        while self._unfinished_words:
+            self._add_text(*self._unfinished_words.popitem())
+        self._queue(event)
+
+    def _add_text(self, speaker: str, text: str) -> None:
+        last = self._unsaved[-1] if self._unsaved else None
+        if isinstance(last, api.DeltaEvent) and last.speaker == speaker:
+            last.text += text
+        elif text:
+            self._queue(api.DeltaEvent(speaker=speaker, text=text))
+
+    def _queue(self, event: api.RunEvent) -> None:
         self._unsaved.append(event)
         if len(self._unsaved) == 1:
             self._loop.call_soon_threadsafe(self._news.set)

@@ -97,7 +97,7 @@ class Service:
             batch = await records.events(run.id, after, wait=_QUEUE_CHECK_SECONDS)
             after = batch[-1].number if batch else after
             run = await existing(records, run.id)
-        yield run
+        yield await existing(records, run.id)  # the turn in the way may be this one, which has just paused
 
     async def stopped(self, run: RunRecord) -> RunRecord:
         async for latest in self.until_stopped(run):

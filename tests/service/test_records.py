@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 
 import convo
-from cast import assistant
+from cast import KEY, assistant
 from convo.journal import RunBusyError
 from convo.journal._files import FileStore
 from convo.runtime._errors import ConfigError
+from convo.runtime._events import TokenDelta
+from convo.runtime._secrets import MASK, remember_secret
 from convo.service._backend import Backend
 from convo.service._progress import Progress, status_change
 from convo.service._records import Change, RunRecord, change
@@ -141,3 +143,17 @@ def test_whoever_lost_a_run_cannot_write_to_it(tmp_path):
 
     with open_records(tmp_path) as records:
         asyncio.run(take_over(records))
+
+
+def test_a_key_that_is_streamed_in_pieces_is_struck_out(tmp_path):
+    async def stream(records):
+        run = await records.add(RunRecord(owner="o", session_id="s", task="t"), idempotency_key=None, most_active=1)
+        progress = Progress(records, await change(records, run, lambda state: status_change("running")))
+        for character in f"It is {KEY} now ":
+            progress.on_event(TokenDelta(agent=None, text=character))
+            await progress.save()
+        return "".join(json.loads(event.data)["text"] for event in await records.events(run.id, 1))
+
+    remember_secret(KEY)
+    with open_records(tmp_path) as records:
+        assert asyncio.run(stream(records)) == f"It is {MASK} now "

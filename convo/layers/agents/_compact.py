@@ -8,7 +8,7 @@ from convo.runtime._messages import MessageDict
 
 
 class CodeParser(StrParser):
-    _how_to_act = "You answer by writing Python code that computes the result. After you see the result, state it."
+    _how_to_act = "You answer by writing Python code that prints the result. After you see the result, state it."
 
     def parse_response(self, data: str) -> dict[str, Any]:
         scan = scan_fences(data)
@@ -31,8 +31,8 @@ def _solved(task: str, code: str, result: str) -> tuple[MessageDict, ...]:
 WORKED_EXAMPLES = (
     *_solved(
         "What is the natural logarithm of 40, to three decimal places?",
-        "import math\n\nround(math.log(40), 3)",
+        "import math\n\nresult = math.log(40)\nprint(round(result, 3))",
         "3.689",
     ),
-    *_solved("求1到50的整数之和。", "sum(range(1, 51))", "1275"),
+    *_solved("求1到50的整数之和。", "result = sum(range(1, 51))\nprint(result)", "1275"),
 )

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import cached_property, partial, wraps
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -137,7 +137,8 @@ class BaseModel:
         if not (isinstance(inputs, list) and all(isinstance(each, list) for each in inputs)):
             return await one(_dialog(inputs))
         jobs, width = [partial(one, _dialog(each)) for each in inputs], self._batch_width
-        return [reply for start in range(0, len(jobs), width) for reply in await side_by_side(jobs[start:][:width])]
+        groups = (jobs[start : start + width] for start in range(0, len(jobs), width))
+        return [reply for group in groups for reply in await side_by_side(group)]
 
 
 class BaseAPIModel(BaseModel):
@@ -171,17 +172,20 @@ def _dialog(inputs: Any) -> list[MessageDict]:
 
 def _behind_engine(own_chat: Callable[..., Any]) -> Any:
     """A back end's `chat`, which now runs only when the engine asks. So a direct call is cached and counted too."""
+    names = list(inspect.signature(own_chat).parameters)[1:]
+
+    def ask_engine(model: BaseModel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
+        given = dict(zip(names, args, strict=False)) | kwargs
+        return model._chat(given.pop(names[0], None), given)
 
     @wraps(own_chat)
-    def chat(self: BaseModel, inputs: Any, **gen_params: Any) -> Any:
-        if self._is_being_asked():
-            return own_chat(self, inputs, **gen_params)
-        return run_sync(self._chat(inputs, gen_params))
+    def chat(self: BaseModel, *args: Any, **kwargs: Any) -> Any:
+        return own_chat(self, *args, **kwargs) if self._is_being_asked() else run_sync(ask_engine(self, args, kwargs))
 
     @wraps(own_chat)
-    async def async_chat(self: BaseModel, inputs: Any, **gen_params: Any) -> Any:
+    async def async_chat(self: BaseModel, *args: Any, **kwargs: Any) -> Any:
         if self._is_being_asked():
-            return await own_chat(self, inputs, **gen_params)
-        return await self.achat(inputs, **gen_params)
+            return await own_chat(self, *args, **kwargs)
+        return await run_async(ask_engine(self, args, kwargs))
 
     return async_chat if inspect.iscoroutinefunction(own_chat) else chat

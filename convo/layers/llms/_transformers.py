@@ -41,7 +41,7 @@ class HFTransformer(BaseModel):
     def tokenizer(self) -> Any:
         tokenizer = _library("transformers").AutoTokenizer.from_pretrained(self.path, **self._tokenizer_kwargs)
         if not tokenizer.chat_template:
-            raise ConfigError(f"{self.path} has no chat template. Use a chat or instruct model")
+            raise ConfigError(f"{self.path} has no chat template. Use a chat or instruct model.")
         return tokenizer
 
     @cached_property
@@ -77,7 +77,7 @@ class HFTransformer(BaseModel):
     def _room_after(self, prompt_tokens: int, wanted: int) -> int:
         window = getattr(self.model.config, "max_position_embeddings", None) or prompt_tokens + wanted
         if prompt_tokens >= window:
-            raise PromptTooLong(f"Its maximum context length is {window} tokens, and the messages take {prompt_tokens}")
+            raise PromptTooLong(f"The maximum context length is {window} tokens, and this takes {prompt_tokens}.")
         return min(wanted, window - prompt_tokens)
 
 

@@ -2,5 +2,6 @@
 
 from convo.layers.memory._memory import Memory, MemoryWithHistory, NoneMemory
 from convo.layers.memory._summary import SummaryMemory
+from convo.layers.memory._vector import VectorMemory
 
-__all__ = ["Memory", "MemoryWithHistory", "NoneMemory", "SummaryMemory"]
+__all__ = ["Memory", "MemoryWithHistory", "NoneMemory", "SummaryMemory", "VectorMemory"]

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 import pydantic
@@ -14,7 +13,6 @@ from convo.runtime._errors import ConfigError, ConvoError
 
 __all__ = ["ActionParser", "ChainOfThoughtParser", "JSONParser", "ParseError", "RegexParser", "StrParser", "ToolParser"]
 
-_MOST_CANDIDATES = 20  # so that the time stays linear in the text
 _OBJECT_START = re.compile(r'\{\s*"')
 _ACTION_KEY = re.compile(r"""[{,]\s*["']action["']\s*:""")
 _LABEL = re.compile(
@@ -165,10 +163,9 @@ class ActionParser(StrParser):
         labelled = _labelled(text)
         if "action" in labelled and "args" in labelled:
             return labelled
-        for start in islice(_OBJECT_START.finditer(text), _MOST_CANDIDATES):
-            if call := _call_at(text, start.start()):
-                before = re.sub(r"(```(json)?|<tool_call>)$", "", text[: start.start()].rstrip())
-                return {"thought": _labelled(before)["thought"], **call}
+        if found := _first_call(text):
+            before = re.sub(r"(```(json)?|<tool_call>)$", "", text[: found[0]].rstrip())
+            return {"thought": _labelled(before)["thought"], **found[1]}
         if _ACTION_KEY.search(text):
             raise ParseError("The action is cut off, or is not valid JSON.")
         if not text:
@@ -204,10 +201,14 @@ def _labelled(text: str) -> dict[str, Any]:
     return parsed
 
 
-def _call_at(text: str, start: int) -> dict[str, Any] | None:
-    try:
-        value, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
-    except (ValueError, RecursionError):
-        return None
-    is_call = "action" in value or ("name" in value and not value.keys().isdisjoint(("arguments", "parameters")))
-    return value if is_call else None
+def _first_call(text: str) -> tuple[int, dict[str, Any]] | None:
+    """The first JSON object that is a call, and where it starts. A part of a broken object is never taken for one."""
+    end = 0
+    while start := _OBJECT_START.search(text, end):
+        try:
+            value, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            return None
+        if "action" in value or ("name" in value and not value.keys().isdisjoint(("arguments", "parameters"))):
+            return start.start(), value
+    return None

@@ -1,9 +1,11 @@
 """A real Redis and a real Temporal server, from PATH, on free loopback ports."""
 
 import importlib.util
+import re
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 
@@ -102,3 +104,17 @@ class TemporalServer(Process):
 
     def is_ready(self):
         return "Metrics:" in self.output()  # the last line of its greeting
+
+
+class Convo(Process):
+    """`convo serve` or `convo worker`."""
+
+    def __init__(self, arguments, log, **options):
+        super().__init__([sys.executable, "-m", "convo", *arguments], log, **options)
+
+    def is_ready(self):
+        return re.search(r"(Serving on|Working for) .*\n", self.output())
+
+    @property
+    def url(self):
+        return re.search(r"Serving on (\S+)", self.output())[1]

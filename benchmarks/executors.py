@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from convo.coding import CodeBlock, LocalCommandLineCodeExecutor
-from convo.coding._sandbox import SandboxCodeExecutor
+from convo.coding import CodeBlock, DockerCommandLineCodeExecutor, LocalCommandLineCodeExecutor, SandboxCodeExecutor
+from convo.coding._docker_engine import connect, default_image, first_image
 from convo.coding.jupyter import JupyterCodeExecutor
 from convo.runtime._errors import ConvoError
 
@@ -49,10 +49,26 @@ def bare_kernel(folder):
         manager.shutdown_kernel(now=True)
 
 
+@contextmanager
+def bare_docker_exec(folder):
+    """Through the SDK, which is quicker than the `docker` command."""
+    import docker
+
+    first_image(connect(), [default_image()])
+    (folder / "bare.py").write_text(CODE)
+    options = {"detach": True, "auto_remove": True, "volumes": [f"{folder}:/workspace"], "working_dir": "/workspace"}
+    container = docker.from_env().containers.run(default_image(), ["sleep", "600"], **options)
+    try:
+        yield lambda: container.exec_run(["python", "bare.py"]).output.decode()
+    finally:
+        container.kill()
+
+
 # name: (the executor, what it is compared with, the ratio to stay under)
 CASES = {
     "local": (LocalCommandLineCodeExecutor, bare_subprocess, 1.15),
     "sandbox": (SandboxCodeExecutor, bare_subprocess, 2.0),
+    "docker": (DockerCommandLineCodeExecutor, bare_docker_exec, 1.2),
     "jupyter": (JupyterCodeExecutor, bare_kernel, 1.3),
     "sandboxed-jupyter": (partial(JupyterCodeExecutor, sandbox=True), bare_kernel, 1.3),
 }

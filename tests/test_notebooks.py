@@ -33,7 +33,7 @@ NOTEBOOKS = {
             fenced("sales.groupby('region').amount.sum().plot.bar();"),
             "North sold the most. TERMINATE",
         ],
-        shows=["January,North", "<pre>\n13100", "<pre>\n1480", "Image data saved", "North sold the most.", "DataFrame"],
+        shows=["January,North", "<pre>13100", "<pre>1480", "Image data saved", "North sold the most.", "DataFrame"],
     ),
     "first_chat": Case(
         replies=[

@@ -7,6 +7,9 @@ import pytest
 
 from model_server import ModelServer
 
+# Tests run side by side, and a model's threads spin while they wait for a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 HOSTED_SETTINGS = ("OPENAI_", "AZURE_OPENAI_", "OAI_CONFIG_LIST", "CONVO_RUN", "CONVO_HOME", "CONVO_LIMIT_")
 
 

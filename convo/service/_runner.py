@@ -87,7 +87,7 @@ class Runner:
         with IOStream.set_default(_Nobody()):
             async with self._teams.built(run.session, approve=run.approve) as team:
                 memory.restore(team)
-                store, policy = progress.following(self._journals), self._teams.doubt_policy(team)
+                store, policy = progress.following(self._journals), team._in_doubt
                 journal = await _opened(lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}))
                 with running(journal), watching(progress.on_event) if run.stream else nullcontext():
                     chat = await team.a_run(run.task, silent=True)

@@ -15,10 +15,9 @@ from convo.agents._human_reply import ends_chat
 from convo.agents._protocols import Agent
 from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
 from convo.groupchat._manager import GroupChatManager
-from convo.journal._run import DoubtPolicy
 from convo.models._config_lists import ModelChoice
 from convo.runtime._drive import blocking, run_async, settle
-from convo.runtime._errors import ConfigError
+from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._messages import MessageDict, has_calls
 from convo.teams._file import TeamFile
 from convo.teams._team import Team
@@ -73,11 +72,9 @@ class Teams:
         async with _as_team(made, folder) as team:
             for agent in agents_of(team):
                 self._check(agent)
+                _keep_off_the_network(agent)
                 _ask_only_when_needed(agent, approve)
             yield team
-
-    def doubt_policy(self, team: Team) -> DoubtPolicy | None:
-        return getattr(team, "_in_doubt", None)
 
     def _check(self, agent: ConversableAgent) -> None:
         if agent in self._used:
@@ -105,7 +102,15 @@ def agents_of(team: Team) -> list[ConversableAgent]:
 
 
 async def _from_file(file: TeamFile, model: ModelChoice | None, folder: Path) -> Team:
-    return await run_async(file._builder(folder, model, False).build())
+    try:
+        return await run_async(file._builder(folder, model, False, network_by_default=False).build())
+    except ExecutorError:
+        # Only isolation can keep code off the network. A team with none is for `allow_unisolated` to decide on.
+        team = await run_async(file._builder(folder, model, False).build())
+        if team._code_is_isolated():
+            await team.a_close()
+            raise
+        return team
 
 
 def _as_team(made: Any, folder: Path) -> Team:
@@ -115,6 +120,13 @@ def _as_team(made: Any, folder: Path) -> Team:
         raise ConfigError(f"The factory must return a Team or a (sender, recipient) pair, not a {type(made).__name__}.")
     agents = {agent.name: agent for agent in made}
     return Team(agents, sender=made[0], recipient=made[1], work_dir=folder, max_turns=None, models=())
+
+
+def _keep_off_the_network(agent: ConversableAgent) -> None:
+    """Unless its settings say otherwise. Code could reach this service, and whatever stands behind it."""
+    config = agent._code_execution_config
+    if config is not False and config.get("executor") is None and getattr(agent.code_executor, "isolated", False):
+        config.setdefault("network", False)
 
 
 def _ask_only_when_needed(agent: ConversableAgent, approve: bool) -> None:

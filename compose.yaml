@@ -1,6 +1,5 @@
 # A cluster on one host: a replica, two workers, Redis and Temporal. See docs/cluster.md.
 # Put CONVO_API_TOKENS, REDIS_PASSWORD (letters and digits) and OPENAI_API_KEY in .env, then: docker compose up --build
-name: convo
 
 x-convo: &convo
   image: ${CONVO_IMAGE:-convo}

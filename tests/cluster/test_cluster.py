@@ -103,7 +103,7 @@ class Cluster:
 @pytest.fixture
 def cluster(temporal, redis_url, serve, monkeypatch):
     monkeypatch.setenv("CONVO_API_TOKENS", TOKEN)
-    monkeypatch.setenv("CONVO_LEASE_SECONDS", "3")
+    monkeypatch.setenv("CONVO_LEASE_SECONDS", "4")
     with ExitStack() as stack:
         yield (cluster := Cluster(stack, temporal, redis_url, serve(model).config()))
     for process in cluster.processes:

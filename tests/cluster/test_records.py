@@ -123,12 +123,15 @@ async def test_a_write_sent_again_after_a_lost_reply_counts_once(redis_url, monk
 
 async def test_the_sweep_finds_only_runs_that_can_go_forward(redis_url):
     records = redis_records(redis_url)
-    queued, waiting, _behind_it, cancelled, finished = [await add(records, session=name) for name in "abbcd"]
+    queued, waiting, _behind_it, cancelled, finished, held = [await add(records, session=name) for name in "abbcde"]
+    lease = RedisStore(Server(redis_url)).acquire(held.id)
     await put(records, waiting, status="waiting")
     await put(records, cancelled, status="waiting", cancel_requested=True)
     await put(records, finished, status="finished", cancel_requested=True)
     assert await records.overdue(3600) == []
     assert set(await records.overdue(0)) == {queued.id, cancelled.id}
+    lease.release()
+    assert held.id in await records.overdue(0)
 
 
 async def test_a_newer_format_is_refused(redis_url, redis_server):

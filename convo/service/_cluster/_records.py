@@ -16,7 +16,7 @@ from convo.service._records import LoggedEvent, RunRecord, RunState, TooManyRuns
 from convo.service._schemas import ACTIVE, ENDED
 
 _EVENTS_AT_ONCE = 500
-_SWEPT_AT_ONCE = 200
+_SWEPT_AT_ONCE = 100
 _LOOK_AGAIN_SECONDS = 2.0  # news is lost while its connection is down
 
 
@@ -82,7 +82,7 @@ class RedisRecords:
         return _texts(await self._run(_scripts.CANCELLED, *run_ids))
 
     async def overdue(self, seconds: float) -> list[str]:
-        """Runs that could go forward, and that have been neither changed nor returned from here for so long."""
+        """Runs that could go forward, that nobody holds, and that were neither changed nor swept for so long."""
         return _texts(await self._run(_scripts.OVERDUE, seconds, _SWEPT_AT_ONCE))
 
     def close(self) -> None:

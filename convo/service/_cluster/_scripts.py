@@ -11,6 +11,8 @@
     convo:active:OWNER           set     runs that are queued or running
     convo:keys:OWNER             hash    idempotency key -> id
     convo:due                    zset    runs that need a worker, by when they were last changed or swept
+    convo:journal:ID             list    these two are the journal's: see convo/journal/_redis.py
+    convo:lease:ID               hash
 
 A script runs again if its reply is lost, so each knows its own earlier write.
 """
@@ -98,9 +100,10 @@ local found = {{}}
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', 'convo:due', '-inf', now - ARGV[1], 'LIMIT', 0, ARGV[2])) do
   redis.call('ZADD', 'convo:due', now, id)
   local session, cancel = unpack(redis.call('HMGET', 'convo:run:' .. id, 'session', 'cancel'))
+  local is_free = (tonumber(redis.call('HGET', 'convo:lease:' .. id, 'until')) or 0) < (now + 1) * 1000
   if not session then
     redis.call('ZREM', 'convo:due', id)
-  elseif cancel == '1' or redis.call('ZRANGE', 'convo:unfinished:' .. session, 0, 0)[1] == id then
+  elseif is_free and (cancel == '1' or redis.call('ZRANGE', 'convo:unfinished:' .. session, 0, 0)[1] == id) then
     table.insert(found, id)
   end
 end

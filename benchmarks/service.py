@@ -60,7 +60,7 @@ async def served(model, folder, at_once):
     (folder / "tools.py").write_text(TOOL)
     team = folder / "team.json"
     # The default allows 5 s to connect, and on a busy machine the server may not get its turn within that.
-    team.write_text(json.dumps({"model": model.config(timeout=600), "agents": agents}))
+    team.write_text(json.dumps({"model": model.config(), "agents": agents}))
     options = f"--port 0 --max-runs {max(at_once, CHATS_AT_ONCE)} --requests-per-minute 1000000".split()
     environment = os.environ | {"CONVO_API_TOKENS": TOKEN, "CONVO_HOME": str(folder), "no_proxy": "127.0.0.1"}
     child = await asyncio.create_subprocess_exec(

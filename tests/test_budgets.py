@@ -7,6 +7,7 @@ import pytest
 import convo
 from cast import assistant, bot, proxy, texts
 from convo.testing import tool_call
+from model_server import Fault
 
 
 @pytest.fixture
@@ -110,3 +111,43 @@ def test_concurrent_chats_do_not_spend_again_while_others_replay(server):
     for _ in range(2):
         asyncio.run(main())
     assert len(server.requests) == 8
+
+
+def test_calls_in_flight_are_reserved_for_at_their_longest():
+    async def main():
+        await proxy().a_initiate_chat(assistant(["TERMINATE"], system_message=""), message="Go.")
+        model = convo.testing.ScriptedModel(lambda request: "word " * 499 + "TERMINATE")
+        helpers = [bot("helper", system_message="", llm_config=model.config | {"max_tokens": 500}) for _ in range(20)]
+        await asyncio.gather(*(proxy().a_initiate_chat(helper, message="Go.") for helper in helpers))
+
+    with convo.budget(tokens=1000) as budget:
+        asyncio.run(main())
+    assert 500 < budget.spent.tokens < 1000 + 500
+
+
+def test_a_sync_call_inside_an_async_chat_does_not_wait_on_its_own_loop(server):
+    consulting, consulted = bot("consulting"), pair(server)[1]
+    consulting.register_reply(convo.Agent, lambda messages, sender, config: consulted.generate_reply(messages))
+
+    async def main():
+        chats = (proxy().a_initiate_chat(each, message="Go.", max_turns=1) for each in (pair(server)[1], consulting))
+        return [result.summary for result in await asyncio.gather(*chats)]
+
+    with convo.budget(tokens=10**6):
+        assert asyncio.run(main()) == ["More?", "More?"]
+
+
+def test_a_resume_does_not_make_the_call_that_was_refused():
+    def chat():
+        helper = assistant(lambda request: "word " * 400, system_message="")
+        with convo.durable("job"), convo.budget(tokens=2000):
+            return proxy(default_auto_reply="Yes.").initiate_chat(helper, message="Go.", silent=True)
+
+    assert chat() == chat()
+
+
+def test_no_retry_is_waited_for_past_the_time_limit(drive, serve):
+    server = serve(lambda body: Fault(429, headers={"Retry-After": "100"}))
+    user, helper = pair(server)
+    with convo.budget(seconds=90):
+        assert drive(user).initiate_chat(helper, message="Go.").stop_reason == "budget" and len(server.requests) == 1

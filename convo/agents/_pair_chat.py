@@ -17,7 +17,7 @@ from convo.runtime._drive import call_method, is_sync, settle, within
 from convo.runtime._errors import BudgetExceeded
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
 from convo.runtime._gate import chat_scope
-from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain
+from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain, scalars
 from convo.runtime._turns import pass_on
 from convo.runtime._usage import add_up, cost_report, total_tokens
 
@@ -45,7 +45,8 @@ class ChatOptions:
 async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> ChatResult:
     _check(sender, recipient, options)
     with open_chat(silent=bool(options.silent), cache=options.cache) as chat:
-        async with chat_scope(sender, recipient, (options.message, options.context.get("carryover"))) as replayed:
+        opening = (options.message, options.context.get("carryover"), scalars(options.context))
+        async with chat_scope(sender, recipient, opening) as replayed:
             if anyone_listening():
                 parties = {"agent": sender, "recipient": recipient.name, "_recipient": recipient}
                 emit(ChatStarted(**parties, parent_id=chat.parent.id if chat.parent else None, replayed=replayed))

@@ -1,11 +1,12 @@
 """The ways to sum up a chat."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from convo.agents._stop_word import conclusion
 from convo.runtime._drive import settle
-from convo.runtime._errors import MisuseError
+from convo.runtime._errors import MisuseError, ModelError
 from convo.runtime._messages import MessageDict, content_text
 
 if TYPE_CHECKING:
@@ -37,7 +38,11 @@ async def summarise(
         raise ValueError("summary_prompt and summary_role must be strings.")
     messages = recipient.chat_messages_for_summary(sender) if hasattr(recipient, "chat_messages_for_summary") else said
     request = [*messages, {"role": role, "content": prompt}]
-    return await plain_answer(_summariser(sender, recipient), request, args.get("cache")) or conclusion(said)
+    try:
+        return await plain_answer(_summariser(sender, recipient), request, args.get("cache")) or conclusion(said)
+    except ModelError as error:  # the chat itself is done, and must not be lost
+        warnings.warn(f"The summary is the last message, as reflection failed. {error}", stacklevel=2)
+        return conclusion(said)
 
 
 async def plain_answer(agent: Any, messages: list[MessageDict], cache: Any = None, client: Any = None) -> str:

@@ -1,4 +1,4 @@
-"""Writing into a folder that untrusted code can change, even at the same moment."""
+"""Reading and writing in a folder that untrusted code can change, even at the same moment."""
 
 import os
 import secrets
@@ -46,6 +46,16 @@ def write_file(data: bytes, path: Path) -> None:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
             raise
+
+
+def read_file(path: Path, size: int) -> bytes:
+    """Up to `size` bytes from a resolved path. No link is followed."""
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise OSError("it is not a regular file")
+    with _entered(path.parent) as folder:
+        opener = partial(_open, mode=0, folder=folder)
+        with open(path if folder is None else path.name, "rb", opener=opener) as file:
+            return file.read(size)
 
 
 def _open(name: str, flags: int, *, mode: int, folder: int | None) -> int:

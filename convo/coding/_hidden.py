@@ -37,6 +37,13 @@ def hidden_paths(work_dir: Path) -> list[Path]:
     return sorted(path for path in inside if inside.isdisjoint(path.parents))
 
 
+def has_private_name(relative: Path) -> bool:
+    """Whether this would be hidden by its name, if it existed. Some file systems ignore case."""
+    *folders, name = (part.casefold() for part in relative.parts)
+    is_private_file = name in map(str.casefold, _FILES) or _FILE_VARIANT.fullmatch(name) is not None
+    return is_private_file or not set(_FOLDERS).isdisjoint([*folders, name])
+
+
 def named_paths() -> list[Path]:
     """The existing paths that this process or its environment names as private, wherever they lie."""
     return list(_existing([*private_paths(), *filter(None, map(os.environ.get, _VARIABLES))]))

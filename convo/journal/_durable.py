@@ -2,6 +2,7 @@
 
 import atexit
 import inspect
+import itertools
 import os
 import sys
 import threading
@@ -21,7 +22,7 @@ from convo.runtime._drive import run_async, run_sync, settle
 from convo.runtime._effects import Step
 from convo.runtime._errors import ConfigError, Halt
 from convo.runtime._gate import current_recorder, perform, recorder
-from convo.runtime._secrets import remember_secret
+from convo.runtime._secrets import remember_named_secrets, remember_secret
 
 T = TypeVar("T")
 
@@ -69,6 +70,8 @@ def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | N
     for variable, value in os.environ.items():
         if variable.endswith("API_KEY"):  # a tool may show a key that no model here uses
             remember_secret(value)
+    words = [part for word in sys.orig_argv for part in word.split("=", 1)]  # the command line is stored
+    remember_named_secrets((option, value) for option, value in itertools.pairwise(words) if option.startswith("-"))
     log = store.open(name)
     try:
         return Run(name, log, in_doubt=policy, **{"about": _about_program(), **options})

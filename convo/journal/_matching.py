@@ -33,7 +33,8 @@ class Lane:
 
 
 class Matcher:
-    def __init__(self, recorded: list[Node]) -> None:
+    def __init__(self, recorded: list[Node], *, is_root: bool) -> None:
+        self._is_root = is_root
         self._lock = threading.Lock()
         self._lanes: WeakKeyDictionary[Any, Lane] = WeakKeyDictionary()
         self._lane_numbers = itertools.count()
@@ -50,7 +51,11 @@ class Matcher:
         worker = current_worker()
         with self._lock:
             if worker not in self._lanes:
-                self._lanes[worker] = Lane(str(next(self._lane_numbers)))
+                # One `asyncio.run` after another is still one thing at a time, so those go on in their thread's lane.
+                owner = threading.current_thread() if self._is_root and _is_the_only_task(worker) else worker
+                if owner not in self._lanes:
+                    self._lanes[owner] = Lane(str(next(self._lane_numbers)))
+                self._lanes[worker] = self._lanes[owner]
             return self._lanes[worker].next_slot()
 
     def enter_lane(self, name: str) -> None:
@@ -84,3 +89,11 @@ class Matcher:
                     node.claimed = True
                     return node
         return None
+
+
+def _is_the_only_task(worker: object) -> bool:
+    if isinstance(worker, threading.Thread):
+        return False
+    import asyncio
+
+    return len(asyncio.all_tasks()) == 1

@@ -15,7 +15,7 @@ from itertools import compress, count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from convo.runtime._messages import MessageDict, content_text, copy_plain
+from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import redact
 
 _MOST_NEW_MESSAGES = 6
@@ -108,4 +108,6 @@ def _describe(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(canonical, value))
     text = repr(value)
-    return getattr(value, "__qualname__", type(value).__qualname__) if " at 0x" in text else text
+    if " at 0x" not in text:
+        return text
+    return getattr(value, "__qualname__", None) or [type(value).__qualname__, scalars(getattr(value, "__dict__", {}))]

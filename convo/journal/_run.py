@@ -12,9 +12,9 @@ from convo.journal._format import VERSION, Record
 from convo.journal._history import History, Node
 from convo.journal._requests import Fingerprints
 from convo.journal._store import Log
-from convo.runtime._ambient import current_worker
+from convo.runtime._ambient import blocks_a_loop
 from convo.runtime._budget import active_budgets
-from convo.runtime._drive import blocking, is_sync, sleep
+from convo.runtime._drive import blocking, sleep
 from convo.runtime._errors import JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
@@ -63,9 +63,7 @@ class Run:
             yield
         except JournalError:
             self.under_way.difference_update(path)  # those are waiting for us
-            # A sync call that blocks a loop would wait for ever on that loop's tasks.
-            can_wait = not is_sync() or current_worker() is threading.current_thread()
-            while self.under_way and can_wait and not self._broken:
+            while self.under_way and not self._broken and not blocks_a_loop():
                 await sleep(_CHECK_SECONDS)
             raise
 

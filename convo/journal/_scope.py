@@ -16,7 +16,7 @@ from convo.journal._requests import difference
 from convo.journal._run import Run
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
-from convo.runtime._effects import Effect, Question, Step
+from convo.runtime._effects import Effect, ModelCall, Question, Step
 from convo.runtime._errors import BudgetExceeded, Halt
 from convo.runtime._gate import Action, Job, recorder
 from convo.runtime._messages import copy_plain
@@ -28,11 +28,14 @@ _SHOWN = 200
 
 
 class Scope:
-    def __init__(self, run: Run, node: Node, around: tuple[Node, ...] = ()) -> None:
+    def __init__(
+        self, run: Run, node: Node, around: tuple[Node, ...] = (), *, failure_was_caught: bool = False
+    ) -> None:
         self._run = run
         self._node = node
         self._path = (*around, node)
-        self._matcher = Matcher(node.children)
+        self._failure_was_caught = failure_was_caught
+        self._matcher = Matcher(node.children, is_root=not around)
         self._messages = itertools.count(1)
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R:
@@ -43,8 +46,14 @@ class Scope:
     async def chat(self, sender: Any, recipient: Any, opening: Any) -> AsyncIterator[bool]:
         async with self._run.stopping_gently(self._path):
             node = await self._chat_node(sender, recipient, opening)
-            with recorder.using(Scope(self._run, node, self._path)):
-                yield node.state == "finished"
+            caught = node.state == "failed" and self._went_on_after(node)
+            try:
+                with recorder.using(Scope(self._run, node, self._path, failure_was_caught=caught)):
+                    yield node.state == "finished"
+            except Exception as error:
+                if not isinstance(error, Halt) and node.state != "failed":
+                    self._run.end(node, "failed", **describe_failure(error))
+                raise
             if left := next((each for each in node.children if not each.claimed and _has_results(each)), None):
                 self._drifted(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
             if node.state != "finished" and noted_stop() not in ("budget", "no_human"):  # those may go on next time
@@ -115,6 +124,10 @@ class Scope:
             raise self._run.halt
         return self._matcher.next_slot()
 
+    def _went_on_after(self, node: Node) -> bool:
+        """Whether what the program did next is on record, here or outside a chat that this step's failure ended."""
+        return self._failure_was_caught or self._run.replay_only or self._matcher.went_on_after(node)
+
     def _start_record(self, kind: str, agent: Any, slot: Slot, digest: str, outline: Record) -> Record:
         place = {"parent": self._node.id, "lane": slot[0], "position": slot[1]}
         return {"kind": kind, **place, "agent": getattr(agent, "name", None), "digest": digest, "request": outline}
@@ -122,7 +135,7 @@ class Scope:
     def _replay(self, node: Node, effect: Effect[Any], known_budgets: int) -> tuple[Any] | None:
         """The recorded result, or None if the effect is to be done now."""
         run = self._run
-        went_on = self._matcher.went_on_after(node)
+        went_on = self._went_on_after(node)
         if node.state == "finished" and (went_on or not _found_nobody(node)):
             # A tool that is not run again does not repeat its own chats, so their cost is counted here.
             for each in (node, *node.steps_within()):
@@ -132,6 +145,9 @@ class Scope:
                         budget._charge(each.end["result"]["usage"])
                     if each is not node and node.kind != "model":
                         charge(each.end["result"]["usage"])
+            if isinstance(effect, ModelCall):
+                for budget in active_budgets():
+                    budget._learn(effect, node.end["result"]["usage"])
             return (copy_plain(node.end["result"]),)
         if node.state == "failed" and went_on:  # the program caught the error, and what it did next is on record
             raise recorded_failure(node.end)

@@ -23,6 +23,8 @@ C = TypeVar("C")
 # The async pool scans all of its connections for each request, so many small pools beat one large one.
 _REQUESTS_PER_POOL = 8
 _MOST_ENDPOINTS = 256
+# Time that a busy loop spends on other chats counts against the SDK's five seconds to connect.
+_ASYNC_TIMEOUT = httpx2.Timeout(600, connect=30)
 
 
 def is_async_client(http_client: Any) -> bool:
@@ -42,7 +44,7 @@ async def async_client(endpoint: Endpoint) -> AsyncIterator[openai.AsyncOpenAI]:
     pool = await _pool_with_room()
     if (client := pool.clients.get(endpoint)) is None:
         kind = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
-        arguments = _arguments(endpoint)
+        arguments = _arguments(endpoint) | ({} if endpoint.http_client else {"timeout": _ASYNC_TIMEOUT})
         if callable(key := arguments["api_key"]):
             arguments["api_key"] = lambda: settle(key())
         if len(pool.clients) >= _MOST_ENDPOINTS:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from convo.models._config_lists import modernise
 from convo.models._vendors import vendor_named
 from convo.runtime._errors import ConfigError
-from convo.runtime._secrets import remember_secret
+from convo.runtime._secrets import remember_named_secrets, remember_secret
 
 # Settings of AutoGen's own vendor clients, which mean nothing to an OpenAI-compatible endpoint.
 _IGNORED = frozenset({
@@ -116,6 +116,8 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
         problem = _other_problem(entry, where)
         if not problem:
             remember_secret(entry.api_key)
+            if entry.is_custom:  # whose other settings are the client's own, and not all for the request
+                remember_named_secrets((entry.model_extra or {}).items())
             return entry
     raise ConfigError(problem)  # outside the handler, since pydantic's error carries the input
 

@@ -12,6 +12,7 @@ from convo.models._faults import Failure, Kind, final_error
 from convo.models._fitting import shortened
 from convo.models._health import Health, health_of
 from convo.models._provider import Answer, Provider, TextSink
+from convo.runtime._budget import check_time_to_retry
 from convo.runtime._drive import sleep
 from convo.runtime._errors import Halt
 from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit, is_watched
@@ -88,6 +89,7 @@ async def _with_retries(route: Route, request: Request) -> Answer | Failure:
     sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
     attempt = 0
     while True:
+        check_time_to_retry(0)
         if entry.api_rate_limit:
             await sleep(route.health.wait_for_slot(entry.api_rate_limit))
         try:
@@ -107,6 +109,7 @@ async def _with_retries(route: Route, request: Request) -> Answer | Failure:
         wait = _backoff(attempt) if failure.retry_after is None else failure.retry_after
         if failure.kind is not Kind.TRANSIENT or attempt >= retries or wait > LONGEST_RETRY_AFTER_SECONDS:
             return failure
+        check_time_to_retry(wait)
         await sleep(wait)
         attempt += 1
 

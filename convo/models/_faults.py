@@ -102,6 +102,7 @@ def final_error(failures: Sequence[Failure]) -> Exception:
     causes = "; ".join(f"{failure.label}: {failure.cause}" for failure in failures)
     message = f"No model answered. {causes}."
     if not _is_sdk_error(last.error) and not isinstance(last.error, ConvoError):
+        _strike_keys(last.error, last.secrets)
         last.error.add_note(message)  # from the user's own client, whose traceback they will want
         return last.error
     kind: type = type(last.error)
@@ -121,6 +122,14 @@ def _also_model_error(kind: type) -> type[Exception]:
         "__reduce__": lambda self: (ModelError, self.args),  # a class made at run time cannot be pickled
     }
     return type(kind.__name__, bases, members)
+
+
+def _strike_keys(error: BaseException | None, secrets: Sequence[str]) -> None:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        error.args = tuple(redact(each, secrets) if isinstance(each, str) else each for each in error.args)
+        error = error.__cause__ or error.__context__
 
 
 def _without_secrets(failure: Failure) -> dict[str, Any]:

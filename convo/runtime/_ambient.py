@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
+from convo.runtime._drive import is_sync
+
 T = TypeVar("T")
 
 
@@ -37,6 +39,11 @@ class Ambient(Generic[T]):
             if shared:
                 self._of_script = before
             self._variable.reset(token)
+
+
+def blocks_a_loop() -> bool:
+    """Whether this is a sync call on a loop's thread, which would wait for ever on anything that the loop must do."""
+    return is_sync() and current_worker() is not threading.current_thread()
 
 
 def current_worker() -> object:

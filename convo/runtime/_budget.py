@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
-from convo.runtime._ambient import Ambient
+from convo.runtime._ambient import Ambient, blocks_a_loop
 from convo.runtime._chat import current_chat
 from convo.runtime._drive import sleep
 from convo.runtime._effects import ModelCall
@@ -19,8 +18,10 @@ from convo.runtime._usage import Usage
 # Until a model has counted some, few enough that a first call which could fit is not refused.
 _FIRST_TOKENS_PER_CHARACTER = 1 / 6
 _WAIT_SECONDS = 0.02
+_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _active: Ambient[tuple["Budget", ...]] = Ambient("convo_budgets")
+_around_call: Ambient[tuple["Budget", ...]] = Ambient("convo_budgets_around_call")
 _lock = threading.Lock()
 
 
@@ -52,6 +53,8 @@ class Budget:
         self._settled = Spending()
         self._in_flight: list[Spending] = []
         self._last_call: tuple[int, Usage] | None = None
+        self._longest_reply = 0
+        self._needs_estimates = "tokens" in self._limits or "usd" in self._limits
 
     @property
     def spent(self) -> Spending:
@@ -75,33 +78,44 @@ class Budget:
         error.budget = self
         return error
 
-    def _check_time(self) -> None:
-        if "seconds" in self._limits and self.spent.seconds >= self._limits["seconds"]:
+    def _check_time(self, ahead: float) -> None:
+        if "seconds" in self._limits and self.spent.seconds + ahead >= self._limits["seconds"]:
             raise self._refusal("seconds")
 
-    def _estimate(self, call: ModelCall, size: int) -> Spending:
-        """What the call is likely to take, going by the last one."""
-        prompt, completion, usd = size * _FIRST_TOKENS_PER_CHARACTER, 0, 0.0
+    def _learn(self, call: ModelCall, usage: Usage) -> None:
+        if self._needs_estimates:
+            self._last_call = size_of(call.messages), usage
+            self._longest_reply = max(self._longest_reply, usage["total_tokens"] - usage["prompt_tokens"])
+
+    def _estimates(self, call: ModelCall) -> tuple[Spending, Spending]:
+        """What the call is likely to take, going by the last one; and the most that it is likely to."""
+        if not self._needs_estimates:
+            return Spending(calls=1), Spending(calls=1)
+        size, options = size_of(call.messages), call.options()
+        prompt, reply, last_cost = size * _FIRST_TOKENS_PER_CHARACTER, 0, 0.0
         if self._last_call:
             last_size, last = self._last_call
             # What is added to a prompt is counted at a usual rate: the last rate includes fixed overheads.
             prompt = max(prompt, last["prompt_tokens"] + (size - last_size) * _FIRST_TOKENS_PER_CHARACTER)
-            completion = last["total_tokens"] - last["prompt_tokens"]
-            usd = last["cost"]
-        if "usd" in self._limits:
-            usd = call.quote(int(prompt), completion) or usd
-        return Spending(usd, prompt + completion, 1)
+            reply, last_cost = last["total_tokens"] - last["prompt_tokens"], last["cost"]
+        longest = next(filter(None, map(options.get, _REPLY_LIMITS)), self._longest_reply)
 
-    def _has_room(self, wanted: Spending) -> bool:
-        """False if that depends on calls which are still in flight. Raises if there is none in any case."""
+        def with_reply(tokens: int) -> Spending:
+            usd = (call.quote(int(prompt), tokens) or last_cost) if "usd" in self._limits else 0
+            return Spending(usd, prompt + tokens, 1)
+
+        return with_reply(min(reply, longest)), with_reply(longest)
+
+    def _has_room(self, wanted: Spending, *, can_wait: bool) -> bool:
+        """False if that depends on calls which are still in flight. Raises if there is none to wait for."""
         reserved = alone = self._settled._plus(wanted)
         for each in self._in_flight:
             reserved = reserved._plus(each)
         counted = {name: limit for name, limit in self._limits.items() if name != "seconds"}
         for name, limit in counted.items():
-            if getattr(alone, name) > limit:
+            if getattr(alone if can_wait else reserved, name) > limit:
                 raise self._refusal(name)
-        if self._in_flight and self._last_call is None and counted.keys() - {"calls"}:
+        if can_wait and self._in_flight and self._last_call is None and self._needs_estimates:
             return False  # nothing to base a reservation on yet
         return all(getattr(reserved, name) <= limit for name, limit in counted.items())
 
@@ -112,26 +126,26 @@ class Reservation:
     def __init__(self, budgets: Sequence[Budget], call: ModelCall) -> None:
         self._budgets = budgets
         self._call = call
-        self._size = size_of(call.messages)
-        self._held: list[Spending] = []
+        self._held: dict[Budget, Spending] = {}
 
     async def take(self) -> None:
+        can_wait = not blocks_a_loop()
         while True:
             check_time(self._budgets)
-            wanted = [each._estimate(self._call, self._size) for each in self._budgets]
+            estimates = {each: each._estimates(self._call) for each in self._budgets}
             with _lock:
-                if all(each._has_room(amount) for each, amount in zip(self._budgets, wanted, strict=True)):
-                    for each, amount in zip(self._budgets, wanted, strict=True):
-                        each._in_flight.append(amount)
-                    self._held = wanted
+                if all(each._has_room(likely, can_wait=can_wait) for each, (likely, _) in estimates.items()):
+                    for each, (_, most) in estimates.items():
+                        each._in_flight.append(most)
+                        self._held[each] = most
                     return
             await sleep(_WAIT_SECONDS)
 
     def settle(self, usage: Usage | None) -> None:
-        for each, amount in zip(self._budgets, self._held, strict=False):
+        for each, amount in self._held.items():
             if usage is not None:
                 each._charge(usage)
-                each._last_call = self._size, usage
+                each._learn(self._call, usage)
             with _lock:
                 each._in_flight.remove(amount)
 
@@ -156,14 +170,20 @@ def active_budgets() -> tuple[Budget, ...]:
     return _active.get() or ()
 
 
-def outside_budgets() -> Any:
-    """For the inside of a model call, which is paid for as a whole: a custom client may call models itself."""
-    return _active.using(())
+@contextmanager
+def inside_call() -> Iterator[None]:
+    """A model call is paid for as a whole, though a custom client may call models itself. Only time still counts."""
+    with _around_call.using(active_budgets()), _active.using(()):
+        yield
 
 
-def check_time(budgets: Sequence[Budget]) -> None:
+def check_time(budgets: Sequence[Budget], ahead: float = 0) -> None:
     for each in budgets:
-        each._check_time()
+        each._check_time(ahead)
+
+
+def check_time_to_retry(wait: float) -> None:
+    check_time(_around_call.get() or (), wait)
 
 
 def ends_this_chat(error: BudgetExceeded) -> bool:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
 from convo.runtime._ambient import Ambient
-from convo.runtime._budget import Reservation, active_budgets, check_time, outside_budgets
+from convo.runtime._budget import Reservation, active_budgets, check_time, inside_call
 from convo.runtime._drive import cancelled, gather
 from convo.runtime._effects import Completion, Effect, ModelCall, Step
 from convo.runtime._errors import Cancelled
@@ -100,7 +100,7 @@ async def _within_budget(effect: Effect[R], action: Action[R]) -> R:
     reservation, usage = Reservation(budgets, effect), None
     await reservation.take()
     try:
-        with outside_budgets():
+        with inside_call():
             result = await _reported(cast("Effect[R]", effect), action)
         usage = cast("Completion", result)["usage"]
         return result

@@ -129,3 +129,8 @@ def _told(message: MessageDict) -> MessageDict:
 def size_of(messages: list[MessageDict]) -> int:
     """Characters, as a stand-in for tokens: only the server knows its tokenizer."""
     return sum(len(content_text(each.get("content"))) + len(str(each.get("tool_calls") or "")) for each in messages)
+
+
+def scalars(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are text or whole numbers, which tell one job from another and stay the same from run to run."""
+    return {name: value for name, value in values.items() if isinstance(value, str | int)}

@@ -17,6 +17,13 @@ def remember_secret(value: object) -> None:
         _known.add(value)
 
 
+def remember_named_secrets(settings: Iterable[tuple[str, object]]) -> None:
+    """Remember the values of those settings or options whose names say that they are secret."""
+    for name, value in settings:
+        if name.lower().endswith(("key", "token", "secret", "password")):
+            remember_secret(value)
+
+
 def redact(text: str, also: Iterable[str] = ()) -> str:
     for secret in sorted((*_known, *also), key=len, reverse=True):
         text = text.replace(secret, MASK)

@@ -381,3 +381,35 @@ def test_the_journal_grows_with_the_conversation_not_its_square():
         return len(json.dumps(FileStore().read(f"turns{turns}")))
 
     assert size(300) < 10.5 * size(30)
+
+
+def test_a_chat_that_failed_and_was_tried_again_replays_both_times(drive):
+    def program(script):
+        helper = assistant(script)
+        with pytest.raises(ConnectionError):
+            drive(proxy()).initiate_chat(helper, message="Go.")
+        return drive(proxy()).initiate_chat(helper, message="Go.").summary
+
+    for script in ([ConnectionError(), "Second try. TERMINATE"], []):
+        with convo.durable("job"):
+            assert program(script) == "Second try. "
+
+
+def test_an_object_given_to_a_step_counts_by_its_attributes():
+    class Order:
+        def __init__(self, number):
+            self.number = number
+
+    with convo.durable("job"):
+        convo.step(vars, Order(1))
+    with pytest.raises(DriftError, match="number"), convo.durable("job"):
+        convo.step(vars, Order(2))
+
+
+def test_keys_on_the_command_line_or_for_a_custom_client_are_not_stored(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["job.py"])
+    monkeypatch.setattr("sys.orig_argv", ["python", "job.py", "--api-key=first-made-up-key-123456"])
+    llm_config = convo.testing.ScriptedModel(["Hi."]).config | {"hub_token": "second-made-up-key-123456"}
+    with convo.durable("job"):
+        bot("b", llm_config=llm_config).generate_reply([{"content": "Hi."}])
+    assert "job.py" in JOURNAL.read_text() and "made-up-key" not in JOURNAL.read_text()

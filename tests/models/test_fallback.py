@@ -141,3 +141,17 @@ def test_a_larger_model_is_preferred_to_shortening_and_a_lone_task_is_never_cut(
     with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
         ask((server := serve(small(1))).config())
     assert len(server.requests) == 1
+
+
+def test_a_custom_clients_own_error_is_raised_without_the_key(ask):
+    model = convo.testing.ScriptedModel([PermissionError(f"refused ?key={KEY}")])
+    with pytest.raises(PermissionError, match="refused") as raised:
+        ask(model.config | {"api_key": KEY})
+    assert KEY not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_failed_reflection_does_not_lose_the_chat(drive, serve):
+    helper = bot("helper", llm_config=serve(["Noon. TERMINATE", Fault(400)]).config())
+    with pytest.warns(UserWarning, match="reflection failed"):
+        result = drive(proxy()).initiate_chat(helper, message="When?", summary_method="reflection_with_llm")
+    assert result.summary == "Noon. "

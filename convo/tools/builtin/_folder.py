@@ -2,22 +2,16 @@
 
 import json
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
-from convo.coding._files import _entered, _open, make_folder, write_file
-from convo.coding._hidden import _FILE_VARIANT, _FILES, _FOLDERS, hidden_paths
+from convo.coding._files import make_folder, read_file, write_file
+from convo.coding._hidden import has_private_name, hidden_paths
 from convo.runtime._errors import ConfigError, LimitError
 from convo.runtime._secrets import private_paths, redact
 
 StrPath = str | os.PathLike[str]
-
-# A repository's config may hold a token, and its hooks run as the user. Some file systems ignore case.
-_PRIVATE_FOLDERS = frozenset(name.casefold() for name in (*_FOLDERS, ".git"))
-_PRIVATE_NAMES = _PRIVATE_FOLDERS | {name.casefold() for name in _FILES}
 
 
 class Folder:
@@ -40,7 +34,7 @@ class Folder:
 
     def read_text(self, name: str, encoding: str | None, max_bytes: int) -> str:
         with _about(name):
-            raw = _read(self._locate(name, self._hidden()), max_bytes + 1)
+            raw = read_file(self._locate(name, self._hidden()), max_bytes + 1)
         if len(raw) > max_bytes:
             raise LimitError(f"{name} is past this tool's limit of {max_bytes:,} bytes (max_bytes).")
         try:
@@ -80,17 +74,9 @@ class Folder:
         """`hidden_paths` finds only what exists, and a model must not plant a config list either."""
         if self.root not in path.parents:
             return False
-        *folders, name = (part.casefold() for part in path.relative_to(self.root).parts)
-        return name in _PRIVATE_NAMES or bool(_FILE_VARIANT.fullmatch(name) or _PRIVATE_FOLDERS.intersection(folders))
-
-
-def _read(path: Path, size: int) -> bytes:
-    if not stat.S_ISREG(path.lstat().st_mode):
-        raise OSError("it is not a regular file")
-    with _entered(path.parent) as folder:
-        opener = partial(_open, mode=0, folder=folder)
-        with open(path if folder is None else path.name, "rb", opener=opener) as file:
-            return file.read(size)
+        relative = path.relative_to(self.root)
+        # A repository's config may hold a token, and its hooks run as the user.
+        return has_private_name(relative) or ".git" in map(str.casefold, relative.parts)
 
 
 @contextmanager

@@ -20,8 +20,9 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from cluster_servers import Convo, RedisServer, TemporalServer
 from service import CALLS, TOKEN, Model, long_run, short_chats
+
+from cluster_servers import Convo, RedisServer, TemporalServer
 
 MB = 2**20
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx2 as httpx
 import psutil
 import pytest
-from cluster_servers import PASSWORD, Convo, RedisServer, free_ports, until
 
 from cast import fenced
+from cluster_servers import PASSWORD, Convo, RedisServer, free_ports, until
 from convo.journal._redis import RedisStore
 from convo.journal._redis_lease import Server
 from convo.service._guard import Tokens

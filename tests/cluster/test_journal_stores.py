@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from cluster_servers import PASSWORD, RedisServer, free_ports, until
 
 from cast import KEY, assistant, proxy
+from cluster_servers import PASSWORD, RedisServer, free_ports, until
 from convo import register_event_callback, register_function
 from convo.journal import InDoubtError, JournalError, RunBusyError, _manage
 from convo.journal._durable import open_run, running

@@ -4,8 +4,8 @@ import asyncio
 from contextlib import closing
 
 import pytest
-from cluster_servers import until
 
+from cluster_servers import until
 from convo.journal._redis import RedisStore
 from convo.journal._redis_lease import LeaseLostError, Leases, Server
 from convo.runtime._errors import ConfigError

@@ -28,10 +28,10 @@ async def connect(address: str) -> Client:
         raise ConfigError("Give Temporal's address as HOST:PORT, such as 127.0.0.1:7233.")
     try:
         settings = ClientConfig.load_client_connect_config(disable_file=True)
-        settings["target_host"], settings["runtime"] = address, _runtime()
+        settings["target_host"] = address
         remember_secret(settings.get("api_key"))
         async with asyncio.timeout(_CONNECT_SECONDS):
-            client = await Client.connect(**settings)
+            client = await Client.connect(**settings, runtime=_runtime())
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     except (RuntimeError, ValueError, OSError, RPCError) as error:
         # A failure to connect is a long dump of Rust values, whose last quotation is the cause.

@@ -4,7 +4,6 @@ import io
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import PurePath
 from typing import Any
 
 from convo.knowledge._html import html_text
@@ -25,8 +24,8 @@ _BARE_NAMES = ("readme", "license", "changelog", "makefile", "dockerfile")
 
 
 def kind_of(name: str) -> str:
-    path = PurePath(name.lower())
-    return "txt" if path.name in _BARE_NAMES else path.suffix.removeprefix(".")
+    stem, _, suffix = name.lower().rpartition(".")
+    return suffix if stem else "txt" if suffix in _BARE_NAMES else ""
 
 
 def read(data: bytes, kind: str, encodings: Sequence[str] = USUAL_ENCODINGS) -> Pages:

@@ -136,7 +136,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         # A partial answer is a lead to follow up, and stays in view. Passages that were of no use do not.
         query = inquiry.problem if wants_more(reply) else f"{reply}\n{inquiry.problem}"
         if inquiry.rounds >= _MOST_ROUNDS or not await self._next_round(inquiry, query):
-            notice("NO MORE PASSAGES. THE DOCUMENTS GAVE NO ANSWER.", self)
+            notice("THERE ARE NO MORE PASSAGES TO GIVE.", self)
             return True, None
         if wants_more(reply) and sender is not None and not hasattr(sender, "_members"):
             _withdraw(earlier_prompt, self, sender)

@@ -43,16 +43,23 @@ def find(places: Sequence[Place], kinds: Collection[str], recursive: bool) -> li
         skip(name, "it does not exist")
     folders = [path if path.is_dir() else path.parent for path in paths]
     top = os.path.commonpath(folders) if len({folder.anchor for folder in folders}) == 1 else None
+    files: dict[str, Path | os.DirEntry[str]] = {}
+    for path in paths:
+        name = (path.relative_to(top) if top else path).as_posix()
+        if path.is_dir():
+            private = set(map(str, hidden_paths(path)))  # passages go to a model, and a config list is no document
+            files.update(_walk(str(path.resolve()), "" if name == "." else f"{name}/", kinds, recursive, private))
+        elif path.exists():
+            files[name] = path
     sources = [_page(place) for place in places if isinstance(place, str)]
-    for file in dict.fromkeys(file for path in paths for file in _files(path, kinds, recursive)):
-        name = storable((file.relative_to(top) if top else file).as_posix())
+    for name, file in files.items():
         try:
             status = file.stat()
         except OSError as error:
             skip(name, error.strerror)
         else:
             version = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            sources.append(Source(name, version, partial(_load_file, file)))
+            sources.append(Source(storable(name), version, partial(_load_file, file)))
     return sources
 
 
@@ -60,26 +67,28 @@ def skip(name: str, reason: object) -> None:
     warnings.warn(f"Skipped {name}: {str(reason).rstrip('.')}.", stacklevel=1)
 
 
-def _files(path: Path, kinds: Collection[str], recursive: bool) -> Iterator[Path]:
-    if not path.is_dir():
-        yield from [path] if path.exists() else []
+def _walk(
+    folder: str, prefix: str, kinds: Collection[str], recursive: bool, private: set[str]
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """This runs before every search, and `Path` would cost several times what the system calls do."""
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: (entry.is_dir(follow_symlinks=False), entry.name))
+    except OSError as error:
+        skip(prefix or folder, error.strerror)
         return
-    private = set(hidden_paths(path))  # passages go to a model, and a config list is no document
-    for top, folders, names in os.walk(path, onerror=lambda error: skip(error.filename, error.strerror)):
-        folder = Path(top)
-        entered = (name for name in folders if recursive and not name.startswith(".") and name not in _NOT_ENTERED)
-        folders[:] = sorted(name for name in entered if not _is_among(folder / name, private))
-        for name in sorted(names):
-            # Word keeps a lock file, whose name starts with ~$, beside an open document.
-            if kind_of(name) in kinds and not name.startswith((".", "~$")) and not _is_among(folder / name, private):
-                yield folder / name
+    for entry in entries:
+        real = os.path.realpath(entry) if entry.is_symlink() else entry.path
+        if entry.name.startswith((".", "~$")) or real in private:  # ~$ marks the lock of a document open in Word
+            continue
+        if not entry.is_dir(follow_symlinks=False):
+            yield from [(prefix + entry.name, entry)] if kind_of(entry.name) in kinds else []
+        elif recursive and entry.name not in _NOT_ENTERED:
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", kinds, recursive, private)
 
 
-def _is_among(path: Path, private: set[Path]) -> bool:
-    return bool(private) and Path(os.path.realpath(path)) in private
-
-
-def _load_file(file: Path) -> tuple[bytes, str]:
+def _load_file(place: os.PathLike[str]) -> tuple[bytes, str]:
+    file = Path(place)
     if not file.is_file():  # reading a pipe would never end
         raise ValueError("it is not a regular file")
     within_limit([file.stat().st_size])

@@ -10,7 +10,7 @@ _UNSPACED = "\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\uf900-\u
 
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _MOST_TERMS = 128
-_MOST_MATCHES = 20_000  # ranking costs the same for each match, however little its word says
+_MOST_MATCHES = 10_000  # ranking costs the same for each match, however little its word says
 _FILLER = frozenset(
     """a about am an and any are as at be been but by can could did do does for from had has have he her his how i if
     in into is it its me my of on or our please s she should so t than that the their them then there these they this

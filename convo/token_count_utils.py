@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from convo.models._prices import _listing
+from convo.models._prices import context_window
 from convo.models._tokens import DEFAULT_MODEL, count_text, download_tokenizer
 from convo.runtime._messages import content_text
 
@@ -51,10 +51,9 @@ def get_max_token_limit(model: str = DEFAULT_MODEL) -> int:
     name = re.sub(r"^gpt-?(3\.?5|4)", lambda found: "gpt-4" if found[1] == "4" else "gpt-3.5", model)
     if name in _OLD_WINDOWS:
         return _OLD_WINDOWS[name]
-    listing = _listing(name, "")
-    if not (listing and listing[0].context_window):
+    if not (window := context_window(name)):
         raise KeyError(f"The context window of {model} is not known. Compare count_token with a limit of your own.")
-    return int(listing[0].context_window)
+    return window
 
 
 def token_left(input: _Countable, model: str = DEFAULT_MODEL) -> int:

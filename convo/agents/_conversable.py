@@ -15,7 +15,7 @@ from convo.agents._stop_word import is_stop_word
 from convo.agents._summary import SUMMARY_PROMPT, SummaryMethod
 from convo.agents._tool_user import ToolUser
 from convo.io import IOStream
-from convo.runtime._drive import blocking, run_async, run_sync, settle
+from convo.runtime._drive import blocking, call_method, run_async, run_sync, settle
 from convo.runtime._errors import ConfigError
 from convo.runtime._messages import MessageDict, Reply
 from convo.tools._tool import Tool
@@ -123,14 +123,14 @@ class ConversableAgent(ToolUser, LLMAgent):
         options = ChatOptions(clear_history, silent, cache, max_turns, summary_method, summary_args, message, kwargs)
         return await run_async(run_chat(self, recipient, options))
 
-    def chat_events(self, recipient: Agent, **options: Any) -> "ChatEvents":
+    def chat_events(self, recipient: Agent, **options: Any) -> "ChatEvents[ChatResult]":
         """A chat as its events, token deltas included, for `for` or `async for`. It takes what `initiate_chat` does.
 
         Afterwards, `.result` is the `ChatResult`. Leaving the loop early cancels the chat.
         """
         from convo.agents._event_stream import ChatEvents
 
-        return ChatEvents(self, recipient, {"silent": True, **options})
+        return ChatEvents(partial(call_method, self, "initiate_chat", recipient, **{"silent": True, **options}))
 
     def generate_init_message(self, message: Reply, **kwargs: Any) -> Reply:
         return run_sync(opening_message(self, message, kwargs))

@@ -3,42 +3,37 @@
 import asyncio
 import queue
 import threading
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import wait
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
-from convo.agents._protocols import Agent
-from convo.agents._result import ChatResult
-from convo.runtime._drive import CLEAN_UP_SECONDS, start_thread
+from convo.runtime._drive import CLEAN_UP_SECONDS, run_async, run_sync, start_thread
 from convo.runtime._errors import MisuseError
 from convo.runtime._events import Event, watching
 
-if TYPE_CHECKING:
-    from convo.agents._conversable import ConversableAgent
+T = TypeVar("T")
 
 
-class ChatEvents:
+class ChatEvents(Generic[T]):
     """The chat starts when the loop does: in a thread under `for`, and in a task under `async for`."""
 
-    def __init__(self, sender: "ConversableAgent", recipient: Agent, options: dict[str, Any]) -> None:
-        self._sender = sender
-        self._recipient = recipient
-        self._options = options
+    def __init__(self, chat: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        self._chat = chat
         self._started = False
-        self._result: ChatResult | None = None
+        self._result: T | None = None
 
     @property
-    def result(self) -> ChatResult:
+    def result(self) -> T:
         if self._result is None:
             raise MisuseError("This chat has not finished. Loop over all of its events first.")
         return self._result
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Generator[Event, None, None]:
         self._start_once()
         events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         give_up = threading.Event()
         with watching(events.put):
-            chat = start_thread(lambda: self._sender.initiate_chat(self._recipient, **self._options), give_up)
+            chat = start_thread(lambda: run_sync(self._chat()), give_up)
         chat.add_done_callback(lambda _: events.put(None))
         try:
             while (event := events.get()) is not None:
@@ -48,7 +43,7 @@ class ChatEvents:
             give_up.set()
             wait([chat], CLEAN_UP_SECONDS)
 
-    async def __aiter__(self) -> AsyncIterator[Event]:
+    async def __aiter__(self) -> AsyncGenerator[Event, None]:
         self._start_once()
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
@@ -57,7 +52,7 @@ class ChatEvents:
             loop.call_soon_threadsafe(events.put_nowait, event)  # tools and local models report from threads
 
         with watching(put):
-            chat = asyncio.create_task(self._sender.a_initiate_chat(self._recipient, **self._options))
+            chat = asyncio.create_task(run_async(self._chat()))
         chat.add_done_callback(lambda _: put(None))
         try:
             while (event := await events.get()) is not None:

@@ -54,10 +54,10 @@ async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOpti
                 converse = partial(_converse, sender, recipient, options, chat)
                 result = await (converse() if (chat.depth + 1) % _LEVELS_PER_STACK else within(None, converse))
             except BaseException as error:
-                _announce_end(sender, chat, stop_reason=None, error=type(error).__name__, replayed=replayed)
+                announce_end(sender, chat, stop_reason=None, error=type(error).__name__, replayed=replayed)
                 raise
             ending = {"stop_reason": result.stop_reason, "summary": result.summary}
-            _announce_end(sender, chat, **ending, error=None, replayed=replayed)
+            announce_end(sender, chat, **ending, error=None, replayed=replayed)
             return result
 
 
@@ -151,7 +151,7 @@ async def _take_turns(
     chat.stop_reason = "terminated" if finished else chat.stop_reason or "max_turns"
 
 
-def _announce_end(sender: "ConversableAgent", chat: Chat, **outcome: Any) -> None:
+def announce_end(sender: "ConversableAgent", chat: Chat, **outcome: Any) -> None:
     if anyone_listening():
         usage = add_up([chat.ledger.total])
         emit(ChatFinished(agent=sender, total_tokens=total_tokens(usage), cost=usage["total_cost"], **outcome))

@@ -2,11 +2,10 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import aclosing, closing
-from types import SimpleNamespace
 from typing import Any
 
+from convo.agents._event_stream import ChatEvents
 from convo.layers.schema import AgentMessage, AgentStatusCode
-from convo.runtime._drive import run_async, run_sync
 from convo.runtime._events import Event, ModelAttemptFailed, ModelCallStarted, TokenDelta
 
 Job = Callable[[], Coroutine[Any, Any, AgentMessage]]
@@ -14,27 +13,19 @@ Job = Callable[[], Coroutine[Any, Any, AgentMessage]]
 
 def stream(job: Job, *, anonymous: bool = False) -> Iterator[AgentMessage]:
     """`anonymous` takes in the model calls that no agent makes."""
-    events, texts = _events_of(job), _GrowingTexts(anonymous)
-    with closing(iter(events)) as each_event:
+    events, texts = ChatEvents(job), _GrowingTexts(anonymous)
+    with closing(events.__iter__()) as each_event:
         yield from filter(None, map(texts.after, each_event))
     yield events.result
 
 
 async def astream(job: Job, *, anonymous: bool = False) -> AsyncIterator[AgentMessage]:
-    events, texts = _events_of(job), _GrowingTexts(anonymous)
-    async with aclosing(aiter(events)) as each_event:
+    events, texts = ChatEvents(job), _GrowingTexts(anonymous)
+    async with aclosing(events.__aiter__()) as each_event:
         async for event in each_event:
             if message := texts.after(event):
                 yield message
     yield events.result
-
-
-def _events_of(job: Job) -> Any:
-    from convo.agents._event_stream import ChatEvents
-
-    # Of its sender, ChatEvents needs only a way to start under each driver.
-    starter: Any = SimpleNamespace(initiate_chat=lambda _: run_sync(job()), a_initiate_chat=lambda _: run_async(job()))
-    return ChatEvents(starter, starter, {})
 
 
 class _GrowingTexts:

@@ -4,6 +4,7 @@ import logging
 import time
 from bisect import bisect_left
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -67,6 +68,11 @@ def list_price(models: Iterable[str], base_url: str, usage: Any) -> float | None
     return round(rates.call + prompt * rates.input + output * rates.output + cached, 12)
 
 
+def context_window(model: str) -> int | None:
+    listing = _listing(model)
+    return listing.model.context_window if listing else None
+
+
 def own_price(price: tuple[float, float], usage: Any) -> float:
     prompt, output = _in_and_out(usage)
     return (prompt * price[0] + output * price[1]) / 1000
@@ -86,14 +92,16 @@ def _in_and_out(usage: Any) -> tuple[int, int]:
 
 @lru_cache(maxsize=256)
 def _tariff(model: str, base_url: str, period: int) -> _Tariff | None:
+    listing = _listing(model, base_url, datetime.fromtimestamp(period * _PERIOD_SECONDS + 1, UTC))
+    return _Tariff(listing.model_price) if listing else None
+
+
+def _listing(model: str, base_url: str | None = None, when: datetime | None = None) -> Any:
     with importing_much():
         import genai_prices.data
 
-    nothing, when = genai_prices.Usage(input_tokens=0), datetime.fromtimestamp(period * _PERIOD_SECONDS + 1, UTC)
+    nothing = genai_prices.Usage(input_tokens=0)
     for url in (base_url, None):
-        try:
-            found = genai_prices.calc_price(nothing, model, provider_api_url=url, genai_request_timestamp=when)
-        except LookupError:
-            continue
-        return _Tariff(found.model_price)
+        with suppress(LookupError):
+            return genai_prices.calc_price(nothing, model, provider_api_url=url, genai_request_timestamp=when)
     return None

@@ -5,7 +5,6 @@ import pytest
 import convo
 from convo.layers.agents import Agent
 from convo.layers.llms import HFTransformer
-from needs import needs
 
 pytestmark = pytest.mark.xdist_group("transformers")
 
@@ -14,7 +13,8 @@ COUNT = "Count from one to ten."
 
 @pytest.fixture(scope="module")
 def llm():
-    needs("the transformers extra", None if find_spec("transformers") and find_spec("torch") else "it is not installed")
+    if not (find_spec("transformers") and find_spec("torch")):  # in CI too, since it takes several GB
+        pytest.skip("needs the transformers extra")
     return HFTransformer("HuggingFaceTB/SmolLM2-135M-Instruct", max_new_tokens=12, temperature=0)
 
 

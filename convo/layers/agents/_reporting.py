@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convo.agents._conversable import ConversableAgent
-from convo.agents._pair_chat import _announce_end
+from convo.agents._pair_chat import announce_end
 from convo.layers._acting import acting
 from convo.layers._messages import text_of
 from convo.layers.schema import AgentMessage
@@ -38,10 +38,10 @@ async def as_chat(
             try:
                 reply = await answer()
             except BaseException as error:
-                _announce_end(caller, chat, stop_reason=None, error=type(error).__name__, replayed=replayed)
+                announce_end(caller, chat, stop_reason=None, error=type(error).__name__, replayed=replayed)
                 raise
             summary, stop_reason = text_of(reply), chat.stop_reason or "terminated"
             if stop_reason != "budget":  # a resumed run may yet give the real answer in its place
                 announce(agent, caller, Message(summary, agent.name))
-            _announce_end(caller, chat, stop_reason=stop_reason, summary=summary, error=None, replayed=replayed)
+            announce_end(caller, chat, stop_reason=stop_reason, summary=summary, error=None, replayed=replayed)
             return reply

@@ -12,6 +12,7 @@ from convo.journal._errors import RunBusyError
 from convo.journal._format import Codec, Record
 from convo.journal._store import check_name
 from convo.runtime._errors import JournalError
+from convo.runtime._home import convo_home
 from convo.runtime._secrets import keep_private
 
 _JOURNAL = "journal.jsonl"
@@ -20,7 +21,7 @@ _LOCK_SECONDS = 0.2  # long enough to outlast someone who only looks whether the
 
 class FileStore:
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self._home = Path(home or os.environ.get("CONVO_HOME") or ".convo").expanduser().absolute()
+        self._home = Path(home).absolute() if home else convo_home()
         self._runs = self._home / "runs"
         keep_private(self._runs)
 

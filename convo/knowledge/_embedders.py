@@ -10,7 +10,7 @@ from convo.runtime._chat import charge
 from convo.runtime._drive import run_sync
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
-from convo.runtime._gate import _within_budget
+from convo.runtime._gate import within_budget
 from convo.runtime._lazy import require
 from convo.runtime._usage import Usage
 
@@ -97,7 +97,7 @@ class EndpointEmbedder:
 
         vendor, messages = self._endpoint.vendor.name, [{"role": "user", "content": text} for text in texts]
         # Past the journal, which keeps the passages that were found rather than the vectors that found them.
-        run_sync(_within_budget(ModelCall(None, self._model, vendor, messages, dict, self._quote), call))
+        run_sync(within_budget(ModelCall(None, self._model, vendor, messages, dict, self._quote), call))
         return vectors
 
     def _request(self, texts: list[str]) -> tuple[list[list[float]], int]:

@@ -59,8 +59,8 @@ async def perform(effect: Effect[R], action: Action[R]) -> R:
     if cancelled():
         raise Cancelled("This chat was cancelled.")
     if (journal := current_recorder()) is None:
-        return await _within_budget(effect, action)
-    return await journal.perform(effect, partial(_within_budget, effect, action))
+        return await within_budget(effect, action)
+    return await journal.perform(effect, partial(within_budget, effect, action))
 
 
 async def recorded(name: str, value: Any) -> Any:
@@ -91,7 +91,7 @@ def announce(sender: Any, recipient: Any, record: Message) -> None:
         emit(MessageSent(agent=sender, recipient=recipient.name, message=message, replayed=replayed))
 
 
-async def _within_budget(effect: Effect[R], action: Action[R]) -> R:
+async def within_budget(effect: Effect[R], action: Action[R]) -> R:
     budgets = active_budgets()
     if not budgets or not isinstance(effect, ModelCall):
         if not isinstance(effect, Step):

@@ -18,6 +18,7 @@ from convo.groupchat._manager import GroupChatManager
 from convo.models._config_lists import ModelChoice
 from convo.runtime._drive import blocking, run_async, settle
 from convo.runtime._errors import ConfigError, ExecutorError
+from convo.runtime._home import convo_home
 from convo.runtime._messages import MessageDict, has_calls
 from convo.teams._file import TeamFile
 from convo.teams._team import Team
@@ -29,7 +30,7 @@ _TRIAL_FOLDER = "start-up"
 
 
 def service_home() -> Path:
-    return Path(os.environ.get("CONVO_HOME") or ".convo").expanduser().absolute() / "service"
+    return convo_home() / "service"
 
 
 class Teams:

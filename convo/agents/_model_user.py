@@ -70,12 +70,8 @@ class ModelUser(ReplyingAgent):
             raise MisuseError(f"{self.name} needs an llm_config to {purpose}.")
         return self.client
 
-    def _opening(self) -> list[MessageDict]:
-        """What goes before the conversation in a request."""
-        return self._oai_system_message
-
     async def _request(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
-        return self._opening() + messages
+        return self._oai_system_message + messages
 
     def _borrowed_tools(self, sender: Agent | None) -> list[dict[str, Any]]:
         return []
@@ -84,20 +80,24 @@ class ModelUser(ReplyingAgent):
         client = self.client if config is None else config
         if client is None:
             return PASS
+        message = await self._ask_model(client, messages, sender, self._borrowed_tools(sender))
+        return True, message if has_calls(message) else content_text(message.get("content"))
+
+    async def _ask_model(
+        self, client: Any, messages: list[MessageDict], sender: Agent | None, tools: list[dict[str, Any]]
+    ) -> MessageDict:
+        """Any `tools` take the place of those in the config."""
         from convo.models._wrapper import ask
 
         live = None if is_silent(self) else LiveReply(self.name, sender.name if sender else None)
-        extra = {"tools": tools} if (tools := self._borrowed_tools(sender)) else {}
-        request = await self._request(messages, sender)
+        request, extra = await self._request(messages, sender), {"tools": tools} if tools else {}
         message = await ask(client, request, agent=self, cache=self.client_cache, live=live, **extra)
-        text = content_text(message.get("content"))
-        if has_calls(message):
-            self._note_draft(sender, text, Origin(from_model=True))
-            return True, message
-        shown = live is not None and live.started
-        origin = Origin(from_model=True, already_shown=shown, provider_fields=message.get(PROVIDER_FIELDS))
-        self._note_draft(sender, text, origin)
-        return True, text
+        origin = Origin(from_model=True)
+        if not has_calls(message):  # a message with calls is sent as a dict, and carries its own fields
+            shown = live is not None and live.started
+            origin = Origin(from_model=True, already_shown=shown, provider_fields=message.get(PROVIDER_FIELDS))
+        self._note_draft(sender, content_text(message.get("content")), origin)
+        return message
 
 
 def client_for(llm_config: Mapping[str, Any]) -> "OpenAIWrapper":

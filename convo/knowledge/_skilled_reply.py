@@ -9,11 +9,11 @@ from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._reply_functions import PASS, Verdict
 from convo.coding._config import executor_from_config
-from convo.io._transcript import LiveReply, is_silent, notice, show_message
+from convo.io._transcript import is_silent, notice, show_message
 from convo.knowledge._memories import Memory
 from convo.knowledge._skills import Runner, schema_of
 from convo.runtime._drive import blocking
-from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, as_prose, content_text, has_calls
+from convo.runtime._messages import MessageDict, as_prose, content_text, has_calls
 
 _MOST_ROUNDS = 10
 
@@ -37,7 +37,7 @@ async def reply_with_skills(
     runner: Runner | None = None
     aside: list[MessageDict] = []
     for _ in range(_MOST_ROUNDS):
-        message = await _ask(agent, [*messages, *aside], sender, tools)
+        message = await agent._ask_model(agent.client, [*messages, *aside], sender, tools)
         # Any other call beside these is dropped, and the model makes it again once it has their results.
         calls = [call for call in message.get("tool_calls") or () if call["function"]["name"] in learned]
         if not calls:
@@ -50,22 +50,6 @@ async def reply_with_skills(
             aside.append(_shown(agent, {"role": "tool", "tool_call_id": call.get("id"), "content": result}))
     notice(f"{agent.name} CALLED LEARNED FUNCTIONS {_MOST_ROUNDS} TIMES IN A ROW, AND MUST NOW ANSWER.", agent)
     return await agent._model_reply([*messages, *as_prose(aside)], sender, None)
-
-
-async def _ask(
-    agent: ConversableAgent, messages: list[MessageDict], sender: Agent | None, tools: list[dict[str, Any]]
-) -> MessageDict:
-    from convo.models._wrapper import ask
-
-    live = None if is_silent(agent) else LiveReply(agent.name, sender.name if sender else None)
-    request = agent._opening() + messages
-    message = await ask(agent.client, request, agent=agent, cache=agent.client_cache, live=live, tools=tools)
-    origin = Origin(from_model=True)
-    if not has_calls(message):
-        shown, fields = bool(live and live.started), message.get(PROVIDER_FIELDS)
-        origin = Origin(from_model=True, already_shown=shown, provider_fields=fields)
-    agent._note_draft(sender, content_text(message.get("content")), origin)
-    return message
 
 
 def _with_results(message: MessageDict, aside: list[MessageDict]) -> MessageDict:

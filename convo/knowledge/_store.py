@@ -20,6 +20,7 @@ from typing import Any
 
 from convo.knowledge import _words
 from convo.knowledge._database import Database
+from convo.runtime._home import convo_home
 from convo.runtime._lazy import require
 
 Metadata = Mapping[str, Any]
@@ -150,7 +151,7 @@ class Store:
 
 
 def under_home(folder: str) -> Path:
-    return Path(os.environ.get("CONVO_HOME") or ".convo", folder).expanduser().absolute()
+    return convo_home() / folder
 
 
 def storable(text: str) -> str:

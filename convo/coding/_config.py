@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from convo import coding
 from convo.coding._command_line import CommandLineExecutor
@@ -13,6 +13,8 @@ from convo.coding.base import CodeExecutor
 from convo.coding.local_commandline_code_executor import LocalCommandLineCodeExecutor
 from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ConfigError, ExecutorError
+
+E = TypeVar("E")
 
 DEFAULT_TIMEOUT = 600
 DEFAULT_WORK_DIR = "coding"
@@ -128,11 +130,11 @@ def docker_switch() -> bool | None:
         raise ConfigError(f"AUTOGEN_USE_DOCKER must be 1 or 0, not {value!r}.") from None
 
 
-def _lazily(kind: Any, arguments: Mapping[str, Any]) -> Any:
+def _lazily(kind: type[E], arguments: Mapping[str, Any]) -> E:
     """An executor that leaves the disk alone until code runs, because many agents never run any."""
     executor = kind.__new__(kind)
-    executor._makes_work_dir_at_once = False
-    executor.__init__(**arguments)
+    vars(executor)["_makes_work_dir_at_once"] = False
+    kind.__init__(executor, **arguments)
     return executor
 
 

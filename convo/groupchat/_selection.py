@@ -93,7 +93,8 @@ async def _manual(group: "GroupChat", last_speaker: Agent, selector: Any, agents
 async def _random(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:
     # The draw is made in a replay too, so that a seeded generator stays in step.
     drawn = group.random_select_speaker(agents)
-    return group.agents[await recorded("random speaker", group.agents.index(drawn))]
+    position: int = await recorded("random speaker", group.agents.index(drawn))
+    return group.agents[position]
 
 
 async def _round_robin(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:

@@ -44,7 +44,9 @@ async def async_client(endpoint: Endpoint) -> AsyncIterator[openai.AsyncOpenAI]:
     pool = await _pool_with_room()
     if (client := pool.clients.get(endpoint)) is None:
         kind = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
-        arguments = _arguments(endpoint) | ({} if endpoint.http_client else {"timeout": _ASYNC_TIMEOUT})
+        arguments = _arguments(endpoint)
+        if endpoint.http_client is None:
+            arguments["timeout"] = _ASYNC_TIMEOUT
         if callable(key := arguments["api_key"]):
             arguments["api_key"] = lambda: settle(key())
         if len(pool.clients) >= _MOST_ENDPOINTS:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import filelock
 import pytest
-from blocks import run, wait_for
 
+from blocks import run, wait_for
 from convo.coding import CodeBlock, CodeExecutor
 from convo.coding.func_with_reqs import Alias, FunctionWithRequirements, ImportFromModule, with_requirements
 from convo.runtime._drive import blocking

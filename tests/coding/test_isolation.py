@@ -8,8 +8,8 @@ import zipfile
 
 import filelock
 import pytest
-from blocks import run, wait_for
 
+from blocks import run, wait_for
 from convo.runtime._secrets import keep_private
 
 SECRET = "made-up-secret"

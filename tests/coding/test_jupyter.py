@@ -7,8 +7,8 @@ from pathlib import Path
 import filelock
 import psutil
 import pytest
-from blocks import run, wait_for
 
+from blocks import run, wait_for
 from convo.coding import CodeBlock
 from convo.coding._selection import runnable_blocks
 from convo.coding.jupyter import (

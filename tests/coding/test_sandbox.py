@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from blocks import run, wait_for
 
+from blocks import run, wait_for
 from convo.code_utils import create_virtual_env
 from convo.coding._files import write_file
 from convo.coding._memory import memory_bytes

@@ -1,3 +1,4 @@
+# It needs the jupyter extra.
 # convo run --team configs/data_analysis.yaml "Which month in sales.csv sold most? Chart the months."
 description: A data scientist answers questions about the files in the work folder, and saves charts there.
 
@@ -8,7 +9,7 @@ agents:
       and sends back the output.
 
       - Send one fenced python block at a time, then stop and wait for its output.
-      - Each block is a new process, so load the data again in each. Files stay.
+      - Blocks run in one Jupyter kernel, so variables and imports last. Load the data once.
       - Before you rely on a column, look at its type, its range and its missing values.
       - Use pandas and matplotlib. If one is missing, install it with pip in an sh block.
       - Save each chart as a PNG file with a title and labelled axes. Do not call show().
@@ -22,6 +23,7 @@ agents:
     type: user_proxy
 
 executor:
+  type: jupyter # in the sandbox, where that works
   timeout: 300
 
 limits:

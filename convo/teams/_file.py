@@ -42,7 +42,7 @@ class TeamFile:
         """Fresh agents, with the file's tools imported and its MCP servers started.
 
         `work_dir` replaces the executor's folder, and `llm_config` every model that the file names. With `unattended`,
-        no agent asks a person, so code and tools run without approval.
+        no agent asks a person, so code and tools run without approval, except tools that require it.
         """
         return run_sync(self._builder(work_dir, _choice(llm_config), unattended).build())
 
@@ -56,9 +56,9 @@ class TeamFile:
         return await run_async(self._builder(work_dir, _choice(llm_config), unattended).build())
 
     def _builder(
-        self, work_dir: str | os.PathLike[str] | None, model: ModelChoice | None, unattended: bool, stream: bool = False
+        self, work_dir: str | os.PathLike[str] | None, model: ModelChoice | None, unattended: bool, **overrides: Any
     ) -> Builder:
-        return Builder(self._schema, self._source, work_dir=work_dir, model=model, unattended=unattended, stream=stream)
+        return Builder(self._schema, self._source, work_dir=work_dir, model=model, unattended=unattended, **overrides)
 
 
 def load_team(path: str | os.PathLike[str]) -> TeamFile:

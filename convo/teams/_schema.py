@@ -3,8 +3,10 @@
 from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from convo.coding._memory import memory_bytes
+from convo.runtime._errors import ConfigError
 from convo.teams._models import ModelSection
 from convo.teams._section import AnyCase, Name, OneOrMore, Seconds, Section, suggestion
 from convo.teams._source import Mistake
@@ -20,6 +22,8 @@ class ToolSection(Section):
     description: str | None = None
     timeout: Seconds | None = None
     retries: NonNegativeInt | None = None
+    idempotent: bool | None = None
+    requires_approval: bool | None = None
 
 
 class ServerSection(Section):
@@ -33,6 +37,8 @@ class ServerSection(Section):
     start_timeout: Seconds | None = None
     tools: Names | None = None
     prefix: str = ""
+    idempotent: bool = False
+    requires_approval: bool = False
 
     @model_validator(mode="after")
     def _one_way_to_reach_it(self) -> Self:
@@ -68,10 +74,39 @@ class AgentSection(Section):
 class ExecutorSection(Section):
     _word_is = "type"
 
-    type: Annotated[Literal["default", "local"], AnyCase] = "default"
+    type: Annotated[Literal["default", "local", "sandbox", "docker", "jupyter"], AnyCase] = "default"
     work_dir: Name = "coding"
     timeout: Annotated[Seconds, Field(ge=1)] | None = None
     env: dict[str, str] = Field(default={}, repr=False)
+    image: Name | None = None
+    network: bool | None = None  # None is "not said", which whoever builds the team decides
+    memory_limit: Name | None = None
+    sandbox: bool | None = None
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _is_a_size(cls, value: str) -> str:
+        try:
+            memory_bytes(value)
+        except ConfigError:
+            raise Mistake("this must be a size such as 512m or 2g, and 16m or more") from None
+        return value
+
+    @model_validator(mode="after")
+    def _fields_suit_the_type(self) -> Self:
+        _refuse(self, ("image",) if self.type != "docker" else (), "only `type: docker` has this")
+        _refuse(self, ("sandbox",) if self.type != "jupyter" else (), "only `type: jupyter` has this")
+        if self.type == "local" or self.sandbox is False:
+            limits = ("memory_limit",) if self.network else ("memory_limit", "network")
+            _refuse(self, limits, "only the sandbox and Docker can set this limit")
+        return self
+
+
+class BudgetSection(Section):
+    usd: NonNegativeFloat | None = None
+    tokens: NonNegativeInt | None = None
+    calls: NonNegativeInt | None = None
+    seconds: NonNegativeFloat | None = None
 
 
 class SelectionSection(Section):
@@ -94,9 +129,11 @@ class TeamSchema(Section):
     model: ModelSection | None = None
     agents: list[AgentSection]
     mcp_servers: dict[str, ServerSection] = Field(default={})
-    executor: ExecutorSection = ExecutorSection()
+    executor: ExecutorSection = Field(default_factory=ExecutorSection)
     selection: SelectionSection = SelectionSection()
     limits: LimitsSection = LimitsSection()
+    budget: BudgetSection = BudgetSection()
+    in_doubt: Annotated[Literal["stop", "retry", "skip"], AnyCase] | None = None
 
     @property
     def is_group(self) -> bool:

@@ -1,22 +1,25 @@
 """`Team`: the agents that a team file describes, ready for tasks."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._result import ChatResult
 from convo.models._config_lists import ModelChoice
-from convo.runtime._drive import call_method, run_async, run_sync
+from convo.runtime._budget import budget
+from convo.runtime._drive import blocking, call_method, run_async, run_sync
 from convo.runtime._errors import MisuseError
 
 if TYPE_CHECKING:
+    from convo.journal._run import DoubtPolicy
     from convo.tools._mcp import MCPServer
 
 
 class Team:
-    """Made by `TeamFile.build`. `agents` has each agent by its name. Close it, to stop its MCP servers."""
+    """Made by `TeamFile.build`. `agents` has each agent by its name. Close it, to stop what it has started."""
 
     def __init__(
         self,
@@ -27,6 +30,8 @@ class Team:
         work_dir: Path,
         max_turns: int | None,
         models: Sequence[ModelChoice],
+        budget: Mapping[str, Any] | None = None,
+        in_doubt: "DoubtPolicy | None" = None,
     ) -> None:
         self.agents = agents
         self.work_dir = work_dir
@@ -34,6 +39,8 @@ class Team:
         self._recipient = recipient
         self._max_turns = max_turns
         self._models = models
+        self._budget = budget
+        self._in_doubt = in_doubt  # for whoever opens a journal around this team
         self._servers: list[MCPServer] = []
         self._busy = threading.Lock()
         self._closed = False
@@ -51,7 +58,7 @@ class Team:
         await self.a_close()
 
     def run(self, task: str, *, silent: bool = False) -> ChatResult:
-        """Work on `task`. The agents remember earlier tasks, and the team's limits start afresh."""
+        """Work on `task`. The agents remember earlier tasks, and the team's limits and budget start afresh."""
         return run_sync(self._run(task, silent))
 
     async def a_run(self, task: str, *, silent: bool = False) -> ChatResult:
@@ -63,6 +70,11 @@ class Team:
     async def a_close(self) -> None:
         await run_async(self._close())
 
+    def _code_is_isolated(self) -> bool:
+        """Whether all the code that this team may run is kept from the rest of the machine. Its tools never are."""
+        executors = (agent.code_executor for agent in self.agents.values())
+        return all(getattr(executor, "isolated", False) for executor in executors if executor is not None)
+
     async def _run(self, task: str, silent: bool) -> ChatResult:
         if not isinstance(task, str) or not task.strip():
             raise MisuseError("The task must be text, and cannot be empty.")
@@ -72,12 +84,18 @@ class Team:
             raise MisuseError("This team is still on another task. Wait for it, or build a team for each task.")
         options = {"message": task, "clear_history": False, "max_turns": self._max_turns, "silent": silent}
         try:
-            result: ChatResult = await call_method(self._sender, "initiate_chat", self._recipient, **options)
+            with budget(**self._budget) if self._budget else nullcontext():
+                result: ChatResult = await call_method(self._sender, "initiate_chat", self._recipient, **options)
         finally:
             self._busy.release()
         return result
 
     async def _close(self) -> None:
         self._closed = True
-        for server in self._servers:
-            await call_method(server, "close")
+        async with AsyncExitStack() as closing:  # so that one failure leaves nothing else running
+            for server in self._servers:
+                closing.push_async_callback(call_method, server, "close")
+            for agent in self.agents.values():
+                # Not `code_executor`, which would go and choose one for an agent that has run no code.
+                if agent._executor and (stop := getattr(agent._executor[1], "stop", None)):
+                    closing.push_async_callback(blocking, stop)

@@ -68,7 +68,7 @@ def test_the_analyst_approves_code_and_asks_a_further_question(run):
     script = [
         fenced(rows + "print(max(rows, key=lambda row: int(row['amount']))['month'])"),
         "June. TERMINATE",
-        fenced(rows + "print(sum(int(row['amount']) for row in rows))"),
+        fenced("print(sum(int(row['amount']) for row in rows))"),
         "Twelve. TERMINATE",
     ]
     typed = "\nAnd the total?\n\n\n"

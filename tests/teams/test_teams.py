@@ -117,6 +117,8 @@ def test_a_team_takes_one_task_at_a_time_and_none_once_closed(drive):
 def test_with_nobody_to_ask_code_runs_locally_only_if_the_file_says_so(
     drive, keyboard, monkeypatch, executor, stop_reason
 ):
+    monkeypatch.setattr("convo.coding._config._sandbox_works", lambda: False)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{Path.cwd()}/no-engine")
     monkeypatch.delenv("AUTOGEN_USE_DOCKER")
     keyboard()
     team, _ = built(drive, f"{PAIR}executor: {executor}", [fenced("open('ran', 'w')"), "TERMINATE"], unattended=False)

@@ -5,8 +5,10 @@ import sys
 import click
 
 import convo
+from convo.cli._doctor import doctor
 from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._run import run
+from convo.cli._runs import runs
 from convo.cli._serve import serve
 from convo.cli._terminal import one_line
 from convo.cli._worker import worker
@@ -19,6 +21,8 @@ def commands() -> None:
 
 
 commands.add_command(run)
+commands.add_command(runs)
+commands.add_command(doctor)
 commands.add_command(exec_script)
 commands.add_command(serve)
 commands.add_command(worker)

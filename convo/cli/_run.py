@@ -1,79 +1,60 @@
 """`convo run`."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from pathlib import Path
-from typing import TYPE_CHECKING
+import math
+from typing import Any
 
 import click
 
-from convo.cli._terminal import ErrorStream, plain_errors, tell
+from convo.cli._terminal import plain_errors
 
-if TYPE_CHECKING:
-    from convo.agents._result import ChatResult
-    from convo.teams import Team
+
+def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a limit. Give a number.")
+    return value
 
 
 @click.command()
-@click.argument("task")
-@click.option("--team", "team_file", metavar="FILE", help="A team file. [default: an assistant and a user proxy]")
+@click.argument("task", required=False)
+@click.option("--team", metavar="FILE", help="A team file. [default: an assistant and a user proxy]")
 @click.option("--config", metavar="FILE", help="A config list. [default: OAI_CONFIG_LIST, OPENAI_API_KEY, or embedded]")
 @click.option(
     "--work-dir",
     metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
     help="Where code runs, and finds its files. [default: the team's, or coding]",
 )
-@click.option("--yes", "-y", is_flag=True, help="Run the model's code and tool calls without asking first.")
+@click.option(
+    "--executor",
+    type=click.Choice(["local", "sandbox", "docker", "jupyter"], case_sensitive=False),
+    help="What runs the code. [default: the team's, or the first of sandbox, docker and local that works]",
+)
+@click.option(
+    "--yes",
+    "-y",
+    is_flag=True,
+    default=None,
+    help="Run the model's code and tool calls without asking first, except tools that require approval.",
+)
+@click.option("--max-usd", metavar="USD", type=click.FloatRange(0), callback=_finite, help="The most to spend.")
+@click.option("--max-tokens", metavar="N", type=click.IntRange(0), help="The most tokens, of all model calls together.")
+@click.option("--max-calls", metavar="N", type=click.IntRange(0), help="The most model calls.")
+@click.option("--max-seconds", metavar="N", type=click.FloatRange(0), callback=_finite, help="The most time to take.")
+@click.option("--name", metavar="NAME", help="What to call the run. [default: CONVO_RUN, or a new name]")
+@click.option("--resume", metavar="NAME", help="Go on with a run. Its task and options are kept, unless given again.")
+@click.option("--no-journal", is_flag=True, help="Keep no journal, so that the run cannot be resumed.")
 @click.option("--json", "as_json", is_flag=True, help="Print only the result on stdout, as JSON.")
-def run(task: str, team_file: str | None, config: str | None, work_dir: Path | None, yes: bool, as_json: bool) -> None:
+def run(
+    task: str | None, name: str | None, resume: str | None, no_journal: bool, as_json: bool, **options: Any
+) -> None:
     """Solve TASK: one agent writes code and another runs it, or a team of your own works on it."""
-    if not task.strip():
+    if sum((name is not None, resume is not None, no_journal)) > 1:
+        raise click.UsageError("Give only one of --name, --resume and --no-journal.")
+    if task is not None and not task.strip():
         raise click.UsageError('The task is empty. Give one, as in: convo run "What is 2 to the power of 100?"')
     with plain_errors():
-        from convo.cli._task import with_file_notes
+        from convo.cli._job import plan
+        from convo.cli._solve import solve
 
-        with _conversation_on_stderr() if as_json else nullcontext(), _team(team_file, config, work_dir, yes) as team:
-            result = team.run(with_file_notes(task, team.work_dir))
-        _report(result, as_json=as_json)
-    if result.stop_reason == "no_human":
-        sys.exit(1)
-
-
-@contextmanager
-def _conversation_on_stderr() -> Iterator[None]:
-    from convo.io import IOStream
-
-    with IOStream.set_default(ErrorStream()), redirect_stdout(sys.stderr):  # a team's tools may print too
-        yield
-
-
-def _team(team_file: str | None, config: str | None, work_dir: Path | None, unattended: bool) -> "Team":
-    from convo.models._config_lists import choose_model
-    from convo.runtime._drive import run_sync
-    from convo.teams._file import default_team, load_team
-    from convo.teams._models import model_names
-
-    described = default_team() if team_file is None else load_team(team_file)
-    model = None if config is None else choose_model(config)
-    team = run_sync(described._builder(work_dir, model, unattended, stream=True).build())
-    for models in dict.fromkeys(f"{', then '.join(model_names(each))} ({each.source})" for each in team._models):
-        tell(f"Model: {models}")
-    return team
-
-
-def _report(result: "ChatResult", *, as_json: bool) -> None:
-    import json
-
-    from convo.io._transcript import say
-    from convo.runtime._usage import total_tokens
-
-    if as_json:
-        keys = ("summary", "stop_reason", "cost", "chat_history")
-        click.echo(json.dumps({key: getattr(result, key) for key in keys}, indent=2, default=str))
-        return
-    usage = result.cost["usage_including_cached_inference"]
-    paid = result.cost["usage_excluding_cached_inference"]["total_cost"]
-    say(f"\nAnswer: {str(result.summary).strip()}", "green")
-    say(f"Stopped: {result.stop_reason}\nTokens: {total_tokens(usage):,}  Cost: ${paid:.4f}")
+        given = {option: value for option, value in options.items() if value is not None}
+        solve(plan(task, given, name=name, resume=resume, journal=not no_journal), as_json=as_json)

@@ -1,14 +1,14 @@
 """Looking at stored runs, and changing them: answer, fork, delete."""
 
 import time
-from typing import Literal
+from typing import Any, Literal
 
-from convo.journal._format import Record
-from convo.journal._history import History, Node
+from convo.journal._format import VERSION, Record
+from convo.journal._history import CHAT, ROOT, History, Node
 from convo.journal._store import Store, check_name
 from convo.runtime._errors import ConfigError
 
-Status = Literal["running", "waiting", "in_doubt", "finished", "failed", "interrupted"]
+Status = Literal["running", "waiting", "in_doubt", "finished", "stopped", "failed", "interrupted"]
 
 
 def history_of(store: Store, name: str) -> History:
@@ -19,11 +19,26 @@ def status_of(store: Store, name: str, history: History) -> Status:
     if store.is_open(name):
         return "running"
     if history.ending and not history.ending["error"]:
-        return "finished"
+        last = history.nodes[ROOT].children[-1:]  # a chat that ran out of budget, or found nobody, is left open
+        return "stopped" if last and last[0].kind == CHAT and last[0].state != "finished" else "finished"
     if open_steps := unanswered(history):
         return "waiting" if open_steps[0].state == "waiting" else "in_doubt"
     stopped_by = history.ending["error"] if history.ending else None
     return "interrupted" if stopped_by in (None, "KeyboardInterrupt", "CancelledError") else "failed"
+
+
+def timeline(store: Store, name: str) -> tuple[History, list[Node | Record]]:
+    """A run's history, and its steps and messages in the order in which they began."""
+    records = _records(store, name)
+    history = History(records)
+    unlisted = {step.id: step for step in history.steps}
+    entries = (each if each["type"] == "message" else unlisted.pop(each.get("id", ROOT), None) for each in records)
+    return history, [entry for entry in entries if entry is not None]
+
+
+def about(history: History) -> dict[str, Any]:
+    """How the run was started. A later "run" record, written when its settings change, replaces the first."""
+    return dict(history.header.get("about", {}))
 
 
 def unanswered(history: History) -> list[Node]:
@@ -61,6 +76,8 @@ def fork(store: Store, name: str, last_step: int, new_name: str) -> None:
     try:
         if log.records:
             raise ConfigError(f"There is already a run {new_name!r}. Choose another name, or delete it.")
+        origin = {"about": about(history) | {"forked_from": name}, "time": round(time.time(), 3)}
+        log.append({"type": "run", "version": VERSION} | origin)
         for record in _up_to(records, history, last_step):
             log.append(record)
         log.sync()
@@ -81,7 +98,7 @@ def _up_to(records: list[Record], history: History, last_step: int) -> list[Reco
     entered = {step.id for step in kept if any(each.id > last_step for each in step.steps_within())}
     later = [record for record in records[cut:] if 0 < record.get("id", 0) <= last_step and record["id"] not in entered]
     retries = [{"type": "retry", "id": step, "time": records[cut - 1]["time"]} for step in sorted(entered)]
-    return [record for record in (*records[:cut], *later, *retries) if record["type"] != "ended"]
+    return [record for record in (*records[:cut], *later, *retries) if record["type"] not in ("run", "ended")]
 
 
 def _step_to_answer(history: History, name: str, step: int | None) -> Node:

@@ -1,0 +1,152 @@
+"""`convo runs`."""
+
+import json
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from convo.cli._terminal import plain_errors, tell
+
+if TYPE_CHECKING:
+    from convo.journal._files import FileStore
+
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+@click.pass_context
+def runs(context: click.Context) -> None:
+    """Look at, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
+    from convo.journal._files import FileStore
+
+    context.obj = FileStore()
+
+
+@runs.command("list")
+@_as_json
+@click.pass_obj
+def list_runs(store: "FileStore", as_json: bool) -> None:
+    """List the runs, latest first."""
+    from convo.cli._run_facts import summaries
+    from convo.cli._run_text import table
+
+    with plain_errors():
+        found = summaries(store)
+    if found or as_json:
+        click.echo(json.dumps(found, indent=2) if as_json else table(found))
+    else:
+        tell(f"There are no runs under {store._home}.")
+
+
+@runs.command()
+@click.argument("name")
+@_as_json
+@click.pass_obj
+def show(store: "FileStore", name: str, as_json: bool) -> None:
+    """Print the conversation of the run NAME, with its numbered steps."""
+    from convo.cli._run_facts import description
+    from convo.cli._run_text import narrative
+    from convo.io import IOConsole
+
+    with plain_errors():
+        run = description(store, name)
+        IOConsole().print(json.dumps(run, indent=2) if as_json else narrative(run))
+
+
+@runs.command()
+@click.argument("name")
+@click.option("--html", is_flag=True, expose_value=False, help="As one self-contained page. This is the default.")
+@click.option("--output", "-o", metavar="FILE", type=click.Path(dir_okay=False), default="-", help="[default: stdout]")
+@click.pass_obj
+def export(store: "FileStore", name: str, output: str) -> None:
+    """Write the run NAME as a page to share."""
+    from convo.cli._run_facts import description
+    from convo.cli._run_page import page
+
+    with plain_errors():
+        content = page(description(store, name)).encode()
+        with click.open_file(output, "wb") as file:
+            file.write(content)
+
+
+@runs.command()
+@click.argument("name")
+@click.argument("new")
+@click.option("--at", "step", metavar="STEP", type=int, required=True, help="The last step to keep, as `show` has it.")
+@click.pass_obj
+def fork(store: "FileStore", name: str, new: str, step: int) -> None:
+    """Make the run NEW from the first steps of the run NAME."""
+    from convo.cli._job import how_to_go_on
+    from convo.journal import _manage
+
+    with plain_errors():
+        _manage.fork(store, name, step, new)
+        tell(f"Made the run {new}. {how_to_go_on(new, _manage.about(_manage.history_of(store, new)))}")
+
+
+@runs.command()
+@click.argument("name")
+@click.pass_obj
+def delete(store: "FileStore", name: str) -> None:
+    """Delete the journal of the run NAME. The files that its code made stay."""
+    from convo.journal import _manage
+
+    with plain_errors():
+        _manage.delete(store, name)
+    tell(f"Deleted the run {name}.")
+
+
+@runs.command()
+@click.argument("name")
+@click.argument("text")
+@click.option("--step", metavar="N", type=int, help="Which step this answers, if several are open.")
+@click.option("--no-continue", is_flag=True, help="Only record the answer.")
+@click.pass_obj
+def answer(store: "FileStore", name: str, text: str, step: int | None, no_continue: bool) -> None:
+    """Answer the question that the run NAME is waiting on, and go on with the run.
+
+    TEXT is yes to approve a tool call, or else the reason not to. For a step in doubt it is retry or skip.
+    """
+    from convo.cli._job import OPTIONS, how_to_go_on, plan
+    from convo.cli._run_text import printable
+    from convo.journal import _manage
+
+    with plain_errors():
+        node = _manage.answer(store, name, text, step)
+        tell(printable(f"Answered step {node.id} ({node.title})."))
+        about = _manage.about(_manage.history_of(store, name))
+        if no_continue or not (OPTIONS in about or _can_run_again(about)):
+            tell(how_to_go_on(name, about))
+        elif OPTIONS in about:
+            from convo.cli._solve import solve
+
+            solve(plan(None, {}, resume=name), as_json=False)
+        else:
+            sys.exit(_run_again(store, name, about))
+
+
+def _can_run_again(about: dict[str, Any]) -> bool:
+    """A script that names its own run would go on with the original, and not with a fork of it."""
+    gets_this_run = "forked_from" not in about or about.get("from_environment", False)
+    return bool("command" in about and gets_this_run and Path(about["folder"]).is_dir())
+
+
+def _run_again(store: "FileStore", name: str, about: dict[str, Any]) -> int:
+    import subprocess
+
+    # With CONVO_RUN, what a script does outside its own `durable` block would count as part of the run.
+    named = name if about.get("from_environment", True) else ""
+    environment = os.environ | {"CONVO_HOME": str(store._home), "CONVO_RUN": named}
+    before = store.read(name)
+    tell(f"Running {shlex.join(about['command'])} in {about['folder']}")
+    with subprocess.Popen(about["command"], cwd=about["folder"], env=environment) as program:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal tells the program too, which may need to clean up
+        signal.signal(signal.SIGTERM, lambda *_: program.terminate())
+    if store.read(name) == before:
+        tell(f"convo: warning: the program did not go on with the run {name}. The answer is kept.")
+    return program.returncode if program.returncode >= 0 else 128 - program.returncode

@@ -140,7 +140,7 @@ def _run_again(store: "FileStore", name: str, about: dict[str, Any]) -> int:
     import subprocess
 
     # With CONVO_RUN, what a script does outside its own `durable` block would count as part of the run.
-    named = name if about.get("from_environment", True) else ""
+    named = name if about["from_environment"] else ""
     environment = os.environ | {"CONVO_HOME": str(store._home), "CONVO_RUN": named}
     before = store.read(name)
     tell(f"Running {shlex.join(about['command'])} in {about['folder']}")

@@ -22,7 +22,7 @@ from convo.runtime._drive import run_async, run_sync, settle
 from convo.runtime._effects import Step
 from convo.runtime._errors import ConfigError, Halt
 from convo.runtime._gate import current_recorder, perform, recorder
-from convo.runtime._secrets import remember_named_secrets, remember_secret
+from convo.runtime._secrets import remember_keys_in_environment, remember_named_secrets
 
 T = TypeVar("T")
 
@@ -67,9 +67,7 @@ def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | N
     store = store or FileStore()
     if options.get("replay_only") and store.read(name) is None:
         raise ConfigError(f"There is no run {name!r} to replay. Record it first, or set CONVO_HOME to where it is.")
-    for variable, value in os.environ.items():
-        if variable.endswith("API_KEY"):  # a tool may show a key that no model here uses
-            remember_secret(value)
+    remember_keys_in_environment()
     words = [part for word in sys.orig_argv for part in word.split("=", 1)]  # the command line is stored
     remember_named_secrets((option, value) for option, value in itertools.pairwise(words) if option.startswith("-"))
     log = store.open(name)
@@ -95,7 +93,7 @@ def run_of_process(name: str) -> Scope:
     """The run that CONVO_RUN names, which lasts until the process ends."""
     with _opening:
         if name not in _of_process:
-            run = open_run(name)
+            run = open_run(name, about=_about_program(from_environment=True))
             _of_process[name] = Scope(run, run.history.nodes[ROOT])
             atexit.register(lambda: run.close(run.halt or getattr(sys, "last_value", None)))
         return _of_process[name]
@@ -116,7 +114,8 @@ class _UnstorableResult(Halt, TypeError):
     pass
 
 
-def _about_program() -> dict[str, Any]:
+def _about_program(*, from_environment: bool = False) -> dict[str, Any]:
     """How to run this program again, if it is a plain script. A notebook, a server or a test runner is not."""
     is_script = sys.argv[0].endswith(".py") and sys.argv[0] in sys.orig_argv
-    return {"command": [sys.executable, *sys.orig_argv[1:]], "folder": str(Path.cwd())} if is_script else {}
+    command = [sys.executable, *sys.orig_argv[1:]]
+    return {"command": command, "folder": str(Path.cwd()), "from_environment": from_environment} if is_script else {}

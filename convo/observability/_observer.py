@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any, Self, TextIO
 
 from convo.runtime._events import Event, subscribe
-from convo.runtime._secrets import redact, remember_secret
+from convo.runtime._secrets import redact, remember_keys_in_environment
 
 
 class Observer(ABC):
     """Follows every chat in this process, until `stop()` or the end of its `with` block."""
 
     def __init__(self) -> None:
-        for variable in filter(lambda name: name.endswith("API_KEY"), os.environ):
-            remember_secret(os.environ[variable])  # a tool may show a key that no model here uses
+        remember_keys_in_environment()
         self._unsubscribe = subscribe(self._observe)
 
     def __enter__(self) -> Self:

@@ -1,5 +1,6 @@
 """The keys that this process has seen, to strike from what it shows or stores, and the files to hide from code."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,6 +22,13 @@ def remember_named_secrets(settings: Iterable[tuple[str, object]]) -> None:
     """Remember the values of those settings or options whose names say that they are secret."""
     for name, value in settings:
         if name.lower().endswith(("key", "token", "secret", "password")):
+            remember_secret(value)
+
+
+def remember_keys_in_environment() -> None:
+    """A tool may show a key that no model here uses."""
+    for name, value in os.environ.items():
+        if name.endswith("API_KEY"):
             remember_secret(value)
 
 

@@ -81,6 +81,8 @@ class Engine:
             previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
             with self._busy:
                 signal.signal(signal.SIGINT, previous or signal.SIG_DFL)
+        # A native thread lets go of the callback just after a call returns. Destroying the generator joins that thread.
+        del self._generator
 
 
 def _next(token_ids: queue.SimpleQueue[int | None]) -> int | None:

@@ -36,7 +36,7 @@ def _section(title: str, checks: Iterator[tuple[str, Callable[[], Finding]]]) ->
     for name, check in checks:
         try:
             works, note = check()
-        except (ConvoError, RuntimeError) as error:
+        except (ConvoError, RuntimeError, OSError) as error:
             works, note = False, str(error)
         any_works = any_works or works
         mark = click.style("ok", fg="green") if works else click.style("no", fg="red")

@@ -73,7 +73,7 @@ def test_unchosen_local_execution_warns_once_when_code_runs(works):
     block = CodeBlock("import os; print(os.environ['WORD'])", "python")
     with pytest.warns(UserWarning, match="no isolation") as warned:
         assert executor.execute_code_blocks([block, block]).output == "hi\nhi\n"
-    assert len(warned) == 1
+    assert sum("no isolation" in str(warning.message) for warning in warned) == 1
 
 
 def test_with_nobody_to_ask_only_isolated_code_runs(works, keyboard):

@@ -117,7 +117,8 @@ class _LocalKernel:
 
             self._root = self._tree.start(command, work_dir, env, subprocess.PIPE, launch_kernel)
         else:
-            self._root = self._tree.start(["sh", "-c", _WITH_LIFELINE, "sh", *command], work_dir, env, subprocess.PIPE)
+            launch = ["/bin/sh", "-c", _WITH_LIFELINE, "sh", *command]
+            self._root = self._tree.start(launch, work_dir, env, subprocess.PIPE)
 
     def interrupt(self) -> None:
         if sys.platform == "win32":

@@ -22,7 +22,7 @@ _IGNORED = frozenset({
 _EASILY_MISSPELT = ("api_key", "base_url", "api_type", "api_version", "config_list", "cache_seed", "temperature")
 _REQUEST_FIELDS = ("temperature", "max_tokens", "tools", "functions", "response_format")
 
-Amount = Annotated[float, Field(ge=0)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Entry(BaseModel):

@@ -135,6 +135,7 @@ def test_lists_from_key_files_and_dotenv(monkeypatch):
         ({"model": "m", "api_type": "azur"}, "Did you mean 'azure'"),
         ({"model": "m", "api_type": "watson"}, "Use one of"),
         ({"model": "m", "price": [1]}, "'price'"),
+        ({"model": "m", "price": [float("inf"), 1]}, "finite"),
         ({"model": "m", "timeout": -1}, "seconds"),
     ],
 )

@@ -243,7 +243,7 @@ class ConversableAgent(ToolUser, LLMAgent):
 
     def _record_for(self, initiator: "ConversableAgent") -> list[MessageDict]:
         """The messages for the result of a chat that `initiator` had with this agent."""
-        return initiator._histories.with_peer(self)
+        return initiator._histories.peek(self)
 
     async def _input_off_the_loop(self, prompt: str) -> str:
         return await settle(await blocking(partial(self.get_human_input, prompt)))

@@ -76,7 +76,10 @@ def ends_chat(agent: "ConversableAgent", messages: list[MessageDict], sender: Ag
     if not messages:
         return False
     if agent._is_termination_msg is not is_stop_word:
-        return satisfies(agent._is_termination_msg, messages[-1])
+        try:
+            return satisfies(agent._is_termination_msg, messages[-1])
+        finally:
+            agent._histories.take_back_last(messages, sender)
     if is_stop_word(messages[-1]):
         return True
     signed_off = signs_off(messages[-1], agent._histories.origin_of(messages[-1], sender))

@@ -155,6 +155,9 @@ class MessagingAgent(Agent):
         sync_hooks, async_hooks = self.hook_lists[method], self.hook_lists[f"a_{method}"]
         return sync_hooks + async_hooks if async_hooks and not is_sync() else sync_hooks
 
+    def _history_to_answer(self, peer: Agent | None) -> list[MessageDict]:
+        return self._histories.with_peer(peer)
+
     def _note_draft(self, peer: Agent | None, text: str, origin: Origin) -> None:
         self._drafts[peer] = _Draft(text, origin)
 
@@ -189,8 +192,7 @@ class MessagingAgent(Agent):
         if _origin_in_delivery(sender).ends_chat:
             note_stop("terminated")
         elif request_reply or (request_reply is None and self.reply_at_receive.get(sender)):
-            history = self._histories.with_peer(sender)
-            reply = await call_method(self, "generate_reply", messages=history, sender=sender)
+            reply = await call_method(self, "generate_reply", messages=self._history_to_answer(sender), sender=sender)
             if reply is None:
                 note_stop(noted_stop() or "no_reply")
             else:

@@ -71,7 +71,7 @@ class ModelUser(ReplyingAgent):
         return self.client
 
     async def _request(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
-        return self._oai_system_message + messages
+        return self._histories.request(self._oai_system_message, messages, sender)
 
     def _borrowed_tools(self, sender: Agent | None) -> list[dict[str, Any]]:
         return []

@@ -110,7 +110,7 @@ async def _converse(sender: "ConversableAgent", recipient: Any, options: ChatOpt
 
 def _history(sender: "ConversableAgent", recipient: Any) -> list[MessageDict]:
     keeps_own = hasattr(recipient, "_record_for")
-    return copy_plain(recipient._record_for(sender) if keeps_own else sender._histories.with_peer(recipient))
+    return copy_plain(recipient._record_for(sender) if keeps_own else sender._histories.peek(recipient))
 
 
 async def _exchange(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> None:
@@ -138,14 +138,14 @@ async def _take_turns(
     for turn in range(options.max_turns or 0):
         if turn:
             chat.stop_reason = None
-            history = sender._histories.with_peer(recipient)
+            history = sender._history_to_answer(recipient)
             message = await call_method(sender, "generate_reply", messages=history, sender=recipient)
         if message is None:
             return
         await call_method(sender, "send", message, recipient, request_reply=True, silent=options.silent)
         if chat.stop_reason not in (None, "max_round"):  # each turn with a group is a whole run of that group
             return
-    history = sender._histories.with_peer(recipient)
+    history = sender._histories.peek(recipient)
     # A user's own predicate is not consulted, since it may count its calls.
     finished = sender._is_termination_msg is is_stop_word and _human_reply.ends_chat(sender, history, recipient)
     chat.stop_reason = "terminated" if finished else chat.stop_reason or "max_turns"

@@ -8,9 +8,17 @@ from convo.agents._messaging import MessagingAgent
 from convo.agents._protocols import Agent
 from convo.agents._reply_functions import ReplyFunction, Trigger, from_user, matcher
 from convo.runtime._chat import note_stop
-from convo.runtime._drive import call_method, is_sync, run_async, run_sync, settle
+from convo.runtime._drive import call_method, is_replaced, is_sync, run_async, run_sync, settle
 from convo.runtime._errors import MisuseError
+from convo.runtime._gate import current_recorder
 from convo.runtime._messages import MessageDict, Reply, has_calls
+
+_HOOKS_ON_HISTORY = [
+    prefix + name
+    for name in ("process_last_received_message", "process_all_messages_before_reply")
+    for prefix in ("", "a_")
+]
+_METHODS_ON_HISTORY = ["generate_reply", "a_generate_reply", *_HOOKS_ON_HISTORY]
 
 
 class ReplyingAgent(MessagingAgent):
@@ -18,6 +26,7 @@ class ReplyingAgent(MessagingAgent):
 
     def _set_up_replies(self, built_in: Iterable[ReplyFunction], default_reply: Reply, limit: int | None) -> None:
         self._reply_functions = list(built_in)
+        self._built_in_logic = {each.call for each in self._reply_functions}
         self._default_auto_reply = default_reply
         self._max_consecutive_auto_reply = self.MAX_CONSECUTIVE_AUTO_REPLY if limit is None else limit
         self._limits_by_sender: dict[Agent, int] = {}
@@ -106,8 +115,21 @@ class ReplyingAgent(MessagingAgent):
             raise MisuseError("There is nothing to reply to. Pass messages, or the sender of a history.")
         return self._histories.with_peer(sender) if messages is None else messages
 
+    def _history_to_answer(self, peer: Agent | None) -> list[MessageDict]:
+        """A journal need not search for edits in a history that only the engine has held."""
+        stays_private = current_recorder() is not None and not self._shows_history_to_program()
+        return self._histories.peek(peer) if stays_private else self._histories.with_peer(peer)
+
+    def _shows_history_to_program(self) -> bool:
+        return (
+            any(each.call not in self._built_in_logic for each in self._reply_functions)
+            or any(self.hook_lists[name] for name in _HOOKS_ON_HISTORY)
+            or any(is_replaced(self, ReplyingAgent, name) for name in _METHODS_ON_HISTORY)
+        )
+
     async def _generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
-        messages = self._messages_for(given, sender)
+        is_history = given is None and sender is not None
+        messages = self._history_to_answer(sender) if is_history else self._messages_for(given, sender)
         self._drafts.pop(sender, None)
         messages = await call_method(self, "process_last_received_message", messages)
         messages = await call_method(self, "process_all_messages_before_reply", messages)
@@ -127,7 +149,7 @@ class ReplyingAgent(MessagingAgent):
 
     def _would_idle(self, sender: Agent | None) -> bool:
         """Whether a model has just answered an empty reply of ours. A second one would only buy the same again."""
-        history = self._histories.with_peer(sender) if sender else []
+        history = self._histories.peek(sender) if sender else []
         if len(history) < 2 or not self._histories.origin_of(history[-1], sender).from_model:
             return False
         return history[-2].get("content") == "" and history[-2].get("name") == self.name

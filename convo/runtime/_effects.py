@@ -62,7 +62,7 @@ class ModelCall(Effect[Completion]):
         return {"name": self.model, "options": self.options(), "messages": self.messages}
 
     def started(self, **common: Any) -> events.StepStarted:
-        request: dict[str, Any] = {"messages": self.messages, "options": dict(self.options())}
+        request: dict[str, Any] = {"messages": list(self.messages), "options": dict(self.options())}
         return events.ModelCallStarted(model=self.model, provider=self.provider, **request, **common)
 
     def finished(self, result: Completion | None, **common: Any) -> events.StepFinished:

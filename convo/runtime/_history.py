@@ -1,22 +1,33 @@
 """What one agent has said and heard, by peer.
 
 Programs hold on to `chat_messages[peer]` and edit it, so it has to be a live list of plain dicts. Until someone asks
-for that list, a history holds only references to the shared records.
+for that list, a history holds only references to the shared records. Until the program has been given it, a history
+is private: it can only have grown, so nobody needs to search it for edits.
 """
 
 from collections import defaultdict
 from typing import Any
 
-from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin
+from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin, copy_plain
+
+
+class Continuation(list[MessageDict]):
+    """A request that ends in a private history. One with the same `thread` starts with the same history."""
+
+    __slots__ = ("history_start", "thread")
+
+    history_start: int
+    thread: object
 
 
 class Histories:
-    __slots__ = ("_exposed", "_latest", "_unviewed", "_views")
+    __slots__ = ("_exposed", "_latest", "_private", "_unviewed", "_views")
 
     def __init__(self, adopted: dict[Any, list[MessageDict]] | None = None) -> None:
         self._views: dict[Any, list[MessageDict]] = defaultdict(list) if adopted is None else adopted
         self._exposed = adopted is not None
         self._unviewed: dict[Any, list[MessageDict]] = {}
+        self._private: dict[Any, object] = {}  # the thread of each private view
         self._latest: dict[Any, Message] = {}
 
     def add(self, peer: Any, message: Message, *, own: bool) -> None:
@@ -28,27 +39,46 @@ class Histories:
         if peer in self._unviewed:
             self._unviewed[peer].append(seen)
         elif peer in self._views:
-            self._views[peer].append(seen.copy())
+            self._views[peer].append(self._own_copy(seen, peer))
         elif self._exposed:
             self._views[peer] = [seen.copy()]
         else:
             self._unviewed[peer] = [seen]
 
     def with_peer(self, peer: Any) -> list[MessageDict]:
-        view = self._views.get(peer)
-        if view is None:
-            view = self._views[peer] = [seen.copy() for seen in self._unviewed.pop(peer, ())]
-        return view
+        """The live history, to be edited or handed to the program."""
+        self._private.pop(peer, None)
+        return self._view(peer)
+
+    def peek(self, peer: Any) -> list[MessageDict]:
+        """The live history, for a caller that changes nothing in it and passes none of it to the program."""
+        if peer not in self._views and not self._exposed:
+            self._private[peer] = object()
+        return self._view(peer)
 
     def last_with(self, peer: Any) -> MessageDict:
         """The last message, without making dicts of all the others."""
-        return self._unviewed[peer][-1].copy() if peer in self._unviewed else self._views[peer][-1]
+        return self._unviewed[peer][-1].copy() if peer in self._unviewed else self.with_peer(peer)[-1]
 
     def with_everyone(self) -> dict[Any, list[MessageDict]]:
+        self._private.clear()
         for peer in list(self._unviewed):
-            self.with_peer(peer)
+            self._view(peer)
         self._exposed = True
         return self._views
+
+    def take_back_last(self, messages: list[MessageDict], peer: Any) -> None:
+        """Keep a history private after the program has seen its last message, and perhaps edited or kept it."""
+        if self._is_private(messages, peer):
+            messages[-1] = copy_plain(messages[-1])
+
+    def request(self, head: list[MessageDict], messages: list[MessageDict], peer: Any) -> list[MessageDict]:
+        if not self._is_private(messages, peer):
+            return head + messages
+        request = Continuation(head)
+        request += messages
+        request.history_start, request.thread = len(head), (self._private[peer], len(head))
+        return request
 
     def origin_of(self, message: MessageDict, peer: Any) -> Origin:
         """The origin of `message`, if it is still the last thing that passed between this agent and `peer`."""
@@ -58,10 +88,26 @@ class Histories:
     def clear(self, peer: Any) -> None:
         self._latest.pop(peer, None)
         self._unviewed.pop(peer, None)
+        if peer in self._private:
+            self._private[peer] = object()
         if peer in self._views:
             self._views[peer].clear()
 
     def clear_all(self) -> None:
         self._latest.clear()
         self._unviewed.clear()
+        self._private.clear()
         self._views.clear()
+
+    def _view(self, peer: Any) -> list[MessageDict]:
+        view = self._views.get(peer)
+        if view is None:
+            view = self._views[peer] = [self._own_copy(seen, peer) for seen in self._unviewed.pop(peer, ())]
+        return view
+
+    def _own_copy(self, seen: MessageDict, peer: Any) -> MessageDict:
+        """A private history shares nothing, not even a list of tool calls, with one that the program holds."""
+        return copy_plain(seen) if peer in self._private else seen.copy()
+
+    def _is_private(self, messages: list[MessageDict], peer: Any) -> bool:
+        return peer in self._private and messages is self._views[peer]

@@ -1,0 +1,133 @@
+"""A journal skips the search for edits in a history that only the engine has held, and in no other."""
+
+import pytest
+
+import convo
+from cast import assistant, bot, proxy, texts
+from convo.journal import DriftError, _requests
+from convo.testing import ScriptedModel, tool_call
+
+TURNS = 6
+
+
+def echo(request):
+    return f"Reply {len(request['messages'])}"
+
+
+def amend(messages, edit):
+    if len(messages) > 6:
+        messages[2]["content"] += edit
+
+
+def by_reply_function(helper, user, edit):
+    helper.register_reply(convo.Agent, lambda _, messages, sender, config: amend(messages, edit))
+
+
+def by_hook(helper, user, edit):
+    helper.register_hook("process_all_messages_before_reply", lambda messages: amend(messages, edit) or messages)
+
+
+def by_override(helper, user, edit):
+    def amending(method):
+        return lambda messages, sender: amend(messages, edit) or method(messages, sender)
+
+    helper.generate_reply, helper.a_generate_reply = amending(helper.generate_reply), amending(helper.a_generate_reply)
+
+
+def from_the_other_agent(reach):
+    """The edit begins late, when the history has been private for some calls."""
+
+    def arrange(helper, user, edit):
+        def meddle(_, messages, sender, config):
+            if len(messages) > 6:
+                reach(helper, user, edit)
+
+        user.register_reply(convo.Agent, meddle)
+
+    return arrange
+
+
+def by_kept_list(helper, user, edit):
+    kept = helper.chat_messages_for_summary(user)
+    from_the_other_agent(lambda *_: amend(kept, edit))(helper, user, edit)
+
+
+def by_predicate(helper, user, edit):
+    helper._is_termination_msg = lambda message: message.update(content=message["content"] + edit)
+
+
+WAYS = {
+    "reply function": by_reply_function,
+    "hook": by_hook,
+    "override": by_override,
+    "kept list": by_kept_list,
+    "predicate": by_predicate,
+    "chat_messages": from_the_other_agent(lambda helper, user, edit: amend(helper.chat_messages[user], edit)),
+    "summary list": from_the_other_agent(
+        lambda helper, user, edit: amend(helper.chat_messages_for_summary(user), edit)
+    ),
+    "cleared": from_the_other_agent(lambda helper, user, edit: edit and helper.clear_history(user)),
+    "trimmed": from_the_other_agent(lambda helper, user, edit: edit and helper.clear_history(user, 2)),
+    "system message": from_the_other_agent(lambda helper, _, edit: helper.update_system_message(f"Be brief{edit}")),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_edit_is_drift_however_the_program_reached_the_history(drive, way):
+    def chat(edit):
+        user, helper = proxy(default_auto_reply="More."), assistant(echo)
+        WAYS[way](helper, user, edit)
+        drive(user).initiate_chat(helper, message="Go.", max_turns=TURNS, silent=True)
+        return len(helper.model.requests)
+
+    for calls in (TURNS, 0):
+        with convo.durable("job"):
+            assert chat("") == calls
+    with pytest.raises(DriftError), convo.durable("job"):
+        chat("!")
+
+
+def test_what_the_program_kept_of_a_private_history_cannot_change_it_unseen():
+    kept, opening = [], [{"type": "text", "text": "Go."}]
+
+    def spoil_earlier(message):
+        for each in kept:
+            each["content"] = "Spoiled."
+        if kept:
+            opening[0]["text"] = "Spoiled."
+        kept.append(message)
+
+    helper = assistant(echo, is_termination_msg=spoil_earlier)
+    with convo.durable("job"):
+        proxy(default_auto_reply="More.").initiate_chat(helper, message={"content": opening}, max_turns=3)
+    assert "Spoiled" not in str(texts(helper.model.requests[-1]["messages"]))
+
+
+def pair_with_tools(turns):
+    user, helper = proxy(), assistant(lambda _: tool_call("ping"), is_termination_msg=lambda message: False)
+    convo.register_function(lambda: "pong", caller=helper, executor=user, name="ping", description="Ping.")
+    return user, helper, {"max_turns": turns}
+
+
+def group_in_rotation(turns):
+    members = [bot(name, llm_config=ScriptedModel(echo).llm_config) for name in "abc"]
+    group = convo.GroupChat(members, messages=[], max_round=turns, speaker_selection_method="round_robin")
+    return members[0], convo.GroupChatManager(group, llm_config=False), {}
+
+
+@pytest.mark.parametrize("cast", [pair_with_tools, group_in_rotation])
+def test_a_longer_chat_compares_no_more_messages(drive, monkeypatch, cast):
+    compared = []
+    common_start = _requests._common_start
+    monkeypatch.setattr(_requests, "_common_start", lambda *both: compared.append(len(both[0])) or common_start(*both))
+
+    def messages_compared(turns):
+        compared.clear()
+        for _ in ("recorded", "resumed"):
+            sender, recipient, options = cast(turns)
+            with convo.durable(f"job-{turns}"):
+                result = drive(sender).initiate_chat(recipient, message="Go.", silent=True, **options)
+            assert len(result.chat_history) >= turns
+        return sum(compared)
+
+    assert messages_compared(40) == messages_compared(8) > 0

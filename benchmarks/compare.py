@@ -2,8 +2,8 @@
 
     python benchmarks/compare.py [--scratch DIR] [--runs N] [WORKLOAD ...]
 
-Figures are the client's CPU, and the least of N runs in which the targets take turns. `concurrent` runs once, since the
-peers need about a minute each. It prints a Markdown table.
+Figures are the client's CPU, and the least of N runs in which the targets take turns. The peers run `concurrent`
+once, since they need about a minute each. It prints a Markdown table.
 """
 
 import argparse
@@ -73,7 +73,8 @@ def measure(workload, pythons, scratch, runs):
     targets, figures = WORKLOADS[workload]
     least = {}
     with model_server(0.2 if workload.startswith("concurrent") else 0) as port:
-        for target in targets * (1 if workload == "concurrent" else runs):
+        repeated = ["sdk", "convo"] if workload == "concurrent" else targets
+        for target in targets + repeated * (runs - 1):
             done = run(pythons[target], [HERE / "workloads.py", target, workload, port], scratch)
             if done.returncode:
                 print(f"{target} failed {workload}: {done.stderr.strip()[-300:]}", file=sys.stderr)

@@ -2,7 +2,9 @@
 
     python benchmarks/journal.py
 
-Each step is a call to a model in this process. CPU includes the system's share of writing and syncing.
+Each step is a call to a model in this process. CPU includes the system's share of writing and syncing. It leaves out
+the model's provider, which copies the whole history for each call with or without a journal, and in a long chat would
+drown the difference in noise.
 """
 
 import os
@@ -12,6 +14,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import convo
+from convo.models._custom import CustomProvider
 
 REPLY = "The next step is to check the figures again. " * 8
 
@@ -30,15 +33,36 @@ class Constant:
         return {"prompt_tokens": 100, "completion_tokens": 10}
 
 
+class Stopwatch:
+    """This process's CPU time, less that spent in the provider."""
+
+    def __init__(self):
+        self.left_out, complete = 0, CustomProvider.complete
+
+        async def uncounted(*arguments):
+            before = time.process_time()
+            answer = await complete(*arguments)
+            self.left_out += time.process_time() - before
+            return answer
+
+        CustomProvider.complete = uncounted
+
+    def __call__(self):
+        return time.process_time() - self.left_out
+
+
+now = Stopwatch()
+
+
 def cpu_seconds(scope, chats, steps_each):
     options = {"human_input_mode": "NEVER", "max_consecutive_auto_reply": steps_each}
     user = convo.ConversableAgent("user", default_auto_reply="Go on.", **options)
     helper = convo.ConversableAgent("helper", llm_config={"model": "m", "model_client": Constant()}, **options)
-    before = time.process_time()
+    before = now()
     with scope:
         results = [user.initiate_chat(helper, message="Go.", max_turns=steps_each, silent=True) for _ in range(chats)]
     assert [len(result.chat_history) for result in results] == [2 * steps_each] * chats
-    return time.process_time() - before
+    return now() - before
 
 
 def main():

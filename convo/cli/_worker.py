@@ -39,7 +39,7 @@ def worker(temporal: str | None, redis: str | None, max_runs: int, grace: float,
 async def _work(teams: "Teams", temporal: str, redis: str, max_runs: int, grace: float) -> None:
     import asyncio
 
-    import openai  # noqa: F401 - now, since the first model call would hold up every heartbeat to do it
+    import openai  # noqa: F401 - now, since the first failed model call would hold up every heartbeat to do it
 
     from convo.service._cluster._backend import joined
     from convo.service._cluster._worker import Worker

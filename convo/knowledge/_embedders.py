@@ -101,16 +101,17 @@ class EndpointEmbedder:
         return vectors
 
     def _request(self, texts: list[str]) -> tuple[list[list[float]], int]:
-        from convo.models._clients import sync_client
+        from convo.models._config_text import require_variables
         from convo.models._endpoint import secrets_of
         from convo.models._faults import Failure
+        from convo.models._sdk import sync_client
 
         entry = self._entry
         client = sync_client(self._endpoint).with_options(
             max_retries=_RETRIES if entry.max_retries is None else entry.max_retries,
             timeout=entry.timeout or _TIMEOUT_SECONDS,
-            default_headers={**(entry.default_headers or {}), **(entry.extra_headers or {})},
-            default_query={**(entry.default_query or {}), **(entry.extra_query or {})},
+            default_headers=require_variables(entry.headers),
+            default_query=require_variables(entry.query),
         )
         try:
             reply = client.embeddings.create(model=self._model, input=texts, extra_body=entry.request_options())
@@ -118,9 +119,8 @@ class EndpointEmbedder:
             return [row.embedding for row in rows], getattr(reply.usage, "prompt_tokens", None) or 0
         except Exception as error:  # the SDK does not check a reply's shape, so any kind may come
             cause = Failure(self.name, error, secrets_of(entry)).cause
-        raise ModelError(
-            f"No embeddings came from {self.name}: {cause}."
-        )  # out here, as the SDK's error may hold a key
+        # Raised out here, as the SDK's error may hold a key.
+        raise ModelError(f"No embeddings came from {self.name}: {cause}.")
 
     def _price(self, tokens: int) -> float | None:
         from convo.models._prices import list_price, own_price

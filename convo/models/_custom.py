@@ -61,7 +61,7 @@ class CustomProvider:
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         entry, options = self.entry, self.entry.request_options()
         dialect = Dialect("", entry.send_names is not False, entry.system_role, entry.alternate_roles)
-        params = options | {"messages": [dict(message) for message in to_wire(messages, dialect)]}
+        params = options | {"messages": list(map(dict.copy, to_wire(messages, dialect)))}
         given = {"model": entry.model, "model_client_cls": entry.model_client_cls, "stream": entry.stream}
         params |= {key: value for key, value in given.items() if value}
         native = await settle(await blocking(lambda: self.client.create(params)))

@@ -1,8 +1,9 @@
 """Turns a config entry and the environment into the address and credentials of a server."""
 
+import inspect
 import os
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,7 +35,12 @@ class Endpoint:
     def host(self) -> str:
         return host_of(self.base_url)
 
+    @property
+    def has_async_client(self) -> bool:
+        return self.http_client is not None and inspect.iscoroutinefunction(self.http_client.send)
 
+
+@lru_cache(maxsize=256)
 def host_of(url: str) -> str:
     """The host and port, without the user, password or query, any of which may be secret."""
     return urlsplit(url).netloc.rpartition("@")[2]

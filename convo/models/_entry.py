@@ -100,6 +100,14 @@ class Entry(BaseModel):
     def is_custom(self) -> bool:
         return self.model_client_cls is not None or self.model_client is not None
 
+    @property
+    def headers(self) -> dict[str, str]:
+        return (self.default_headers or {}) | (self.extra_headers or {})
+
+    @property
+    def query(self) -> dict[str, Any]:
+        return (self.default_query or {}) | (self.extra_query or {})
+
     def request_options(self) -> dict[str, Any]:
         """What the entry adds to the body of a request."""
         options = {name: getattr(self, name) for name in _REQUEST_FIELDS} | (self.model_extra or {})

@@ -1,10 +1,7 @@
 """The provider for any server that speaks one of OpenAI's two APIs."""
 
-import importlib
 import re
 from collections.abc import Hashable
-from functools import cache
-from types import ModuleType
 from typing import Any
 
 from convo.models import _vendors as vendors
@@ -17,7 +14,7 @@ from convo.models._replies import offered_names, regular_response
 from convo.models._structured import with_schema
 from convo.models._wire import Dialect, to_wire
 from convo.runtime._errors import ConfigError
-from convo.runtime._lazy import importing_much
+from convo.runtime._lazy import import_large
 from convo.runtime._messages import MessageDict
 
 _ONLY_ON_RESPONSES = re.compile(r"-pro\b|codex|deep-research|computer-use")
@@ -77,7 +74,7 @@ class HostedProvider:
             alternate_roles=entry.alternate_roles,
             empty_text=vendor.takes_empty_text,
         )
-        api = _api("_responses" if responses else "_chat_completions")
+        api = import_large("convo.models._responses" if responses else "convo.models._chat_completions")
         response: dict[str, Any] = await api.ask(endpoint, entry, options, to_wire(messages, dialect), sink)
         return regular_response(response, self._model, messages, offered_names(options), dialect.provider)
 
@@ -103,13 +100,6 @@ class HostedProvider:
         except ConfigError:
             return None
         return self._endpoint
-
-
-@cache
-def _api(module: str) -> ModuleType:
-    """The first call brings in the SDK."""
-    with importing_much():
-        return importlib.import_module(f"convo.models.{module}")
 
 
 def needs_responses_api(options: dict[str, Any]) -> bool:

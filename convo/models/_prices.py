@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from convo.runtime._lazy import importing_much
+from convo.runtime._lazy import import_large
 
 _PERIOD_SECONDS = 900  # some prices depend on the time of day
 
@@ -97,8 +97,8 @@ def _tariff(model: str, base_url: str, period: int) -> _Tariff | None:
 
 
 def _listing(model: str, base_url: str | None = None, when: datetime | None = None) -> Any:
-    with importing_much():
-        import genai_prices.data
+    import_large("genai_prices.data")
+    import genai_prices
 
     nothing = genai_prices.Usage(input_tokens=0)
     for url in (base_url, None):

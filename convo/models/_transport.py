@@ -1,25 +1,25 @@
-"""One POST through the `openai` SDK. The reply is read here, in pieces, so that its size and time are bounded."""
+"""One POST to a model server. The reply is read in pieces, so that its size and time are bounded."""
 
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Protocol
-from urllib.parse import quote
+from collections.abc import Callable
+from contextlib import aclosing, closing
+from typing import Any, NamedTuple, Protocol, cast
 
 import httpx2
-import openai
 import pydantic_core
 
-from convo.models._clients import async_client, is_async_client, sync_client
-from convo.models._config_text import require_variables
+from convo.models import _direct as direct
+from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, sync_pool
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
+from convo.models._sdk_errors import reading_error, sending_error, status_error
 from convo.runtime._drive import blocking, is_sync
+from convo.runtime._lazy import import_large
 from convo.runtime._limits import limits, past_limit
 
-_DEFAULT_TIMEOUT_SECONDS = 600
+_SDK = "convo.models._sdk"
 
 
 class ReplyReader(Protocol):
@@ -35,22 +35,15 @@ class ReplyReader(Protocol):
 async def post(
     endpoint: Endpoint, entry: Entry, path: str, body: dict[str, Any], reader: ReplyReader
 ) -> dict[str, Any]:
-    if endpoint.api_version and path == "/chat/completions" and "/deployments" not in endpoint.base_url:
-        path = (
-            f"/deployments/{quote(body['model'], safe='')}{path}"  # the SDK does this only for a body that it encodes
-        )
-    request: dict[str, Any] = {
-        "content": _encoded(body),
-        "cast_to": httpx2.Response,
-        "stream": True,
-        "options": _options(entry),
-    }
-    seconds = entry.timeout if isinstance(entry.timeout, float) else _DEFAULT_TIMEOUT_SECONDS
+    upload = _Upload(endpoint, entry, path, body["model"], _encoded(body))
+    seconds = entry.timeout if isinstance(entry.timeout, float) else DEFAULT_TIMEOUT_SECONDS
     download = _Download(reader, deadline=time.monotonic() + seconds)
-    if is_sync() or (endpoint.http_client is not None and not is_async_client(endpoint.http_client)):
-        return await blocking(lambda: download.read(sync_client(endpoint).post(path, **request)))
-    async with async_client(endpoint) as client:
-        return await download.a_read(await client.post(path, **request))
+    if is_sync() or (endpoint.http_client is not None and not endpoint.has_async_client):
+        return await blocking(lambda: download.read(upload.send()))
+    from convo.models._async_pools import BorrowedPool
+
+    async with BorrowedPool() as pool:
+        return await download.a_read(await upload.a_send(pool))
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
@@ -60,15 +53,40 @@ def _encoded(body: dict[str, Any]) -> bytes:
         return json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
-def _options(entry: Entry) -> dict[str, Any]:
-    options: dict[str, Any] = {"security": {"bearer_auth": True}}  # without this, an admin key could stand in
-    if entry.timeout is not None:
-        options["timeout"] = entry.timeout
-    if headers := (entry.default_headers or {}) | (entry.extra_headers or {}):
-        options["headers"] = require_variables(headers)
-    if query := (entry.default_query or {}) | (entry.extra_query or {}):
-        options["params"] = require_variables(query)
-    return options
+class _Upload(NamedTuple):
+    endpoint: Endpoint
+    entry: Entry
+    path: str
+    model: str
+    content: bytes
+
+    def send(self) -> httpx2.Response:
+        if not direct.is_usual(self.endpoint, self.entry):
+            return cast(httpx2.Response, import_large(_SDK).send(*self))
+        request = direct.request_for(pool := sync_pool(), self.endpoint, self.entry, self.path, self.content)
+        try:
+            response = pool.send(request, stream=True)
+            if response.is_success:
+                return response
+            with closing(response):
+                response.read()
+        except httpx2.RequestError as error:
+            raise sending_error(error, request) from error
+        raise status_error(response)
+
+    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
+        if not direct.is_usual(self.endpoint, self.entry):
+            return cast(httpx2.Response, await import_large(_SDK).a_send(pool, *self))
+        request = direct.request_for(pool, self.endpoint, self.entry, self.path, self.content)
+        try:
+            response = await pool.send(request, stream=True)
+            if response.is_success:
+                return response
+            async with aclosing(response):
+                await response.aread()
+        except httpx2.RequestError as error:
+            raise sending_error(error, request) from error
+        raise status_error(response)
 
 
 class _Download:
@@ -80,27 +98,29 @@ class _Download:
 
     def read(self, response: httpx2.Response) -> dict[str, Any]:
         try:
-            with _as_sdk_errors(response):
-                if _is_event_stream(response):
-                    for event in httpx2.EventSource(response, limits.reply_bytes):
-                        self._take_event(event.data)
-                else:
-                    for piece in response.iter_bytes():
-                        self._take_piece(piece)
-                return self._result(response)
+            if _is_event_stream(response):
+                for event in httpx2.EventSource(response, limits.reply_bytes):
+                    self._take_event(event.data)
+                return self._reader.finish_stream()
+            for piece in response.iter_bytes():
+                self._take_piece(piece)
+            return self._whole()
+        except (httpx2.RequestError, BadReply) as error:
+            raise reading_error(error, response.request) from None
         finally:
             response.close()
 
     async def a_read(self, response: httpx2.Response) -> dict[str, Any]:
         try:
-            with _as_sdk_errors(response):
-                if _is_event_stream(response):
-                    async for event in httpx2.EventSource(response, limits.reply_bytes):
-                        self._take_event(event.data)
-                else:
-                    async for piece in response.aiter_bytes():
-                        self._take_piece(piece)
-                return self._result(response)
+            if _is_event_stream(response):
+                async for event in httpx2.EventSource(response, limits.reply_bytes):
+                    self._take_event(event.data)
+                return self._reader.finish_stream()
+            async for piece in response.aiter_bytes():
+                self._take_piece(piece)
+            return self._whole()
+        except (httpx2.RequestError, BadReply) as error:
+            raise reading_error(error, response.request) from None
         finally:
             await response.aclose()
 
@@ -120,9 +140,7 @@ class _Download:
         if self._size > limits.reply_bytes:
             raise past_limit("The model's reply", "reply_bytes")
 
-    def _result(self, response: httpx2.Response) -> dict[str, Any]:
-        if _is_event_stream(response):
-            return self._reader.finish_stream()
+    def _whole(self) -> dict[str, Any]:
         result: dict[str, Any] = _read(self._reader.read_whole, b"".join(self._pieces))
         return result
 
@@ -147,18 +165,3 @@ def _read(reader: Callable[[dict[str, Any]], Any], raw: str | bytes) -> Any:
 
 def _is_event_stream(response: httpx2.Response) -> bool:
     return bool(response.headers.get("content-type", "").lower().startswith("text/event-stream"))
-
-
-@contextmanager
-def _as_sdk_errors(response: httpx2.Response) -> Iterator[None]:
-    """Raise what the SDK would have raised had it read the body itself."""
-    try:
-        yield
-    except httpx2.TimeoutException:
-        raise openai.APITimeoutError(response.request) from None
-    except httpx2.SSEError:  # the content type is known to be right, so this is one overlong event
-        raise past_limit("The model's reply", "reply_bytes") from None
-    except httpx2.RequestError as error:
-        raise openai.APIConnectionError(message=f"The reply broke off: {error}", request=response.request) from None
-    except BadReply as bad:
-        raise openai.APIError(str(bad), response.request, body=bad.body) from None

@@ -3,8 +3,8 @@
 import gc
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -33,13 +33,13 @@ def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]
     return load
 
 
-@contextmanager
-def importing_much() -> Iterator[None]:
-    """Pause the garbage collector, which would search a large package's new classes over and over for nothing."""
+@cache
+def import_large(module: str) -> ModuleType:
+    """Import with the garbage collector paused, since it would search the new classes over and over for nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
+        return importlib.import_module(module)
     finally:
         if was_enabled:
             gc.enable()

@@ -1,4 +1,4 @@
-"""What each kind of server is sent, and how its replies are read. The SDK is real; its transport is scripted."""
+"""What each kind of server is sent, and how its replies are read. The client is real; its transport is scripted."""
 
 import json
 

@@ -1,0 +1,80 @@
+"""Requests through the `openai` SDK, for the settings that only it knows how to honour."""
+
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+import openai
+
+from convo.models._config_text import require_variables
+from convo.models._connections import sync_pool
+from convo.models._endpoint import Endpoint
+from convo.models._entry import Entry
+from convo.runtime._drive import settle
+from convo.runtime._errors import ConfigError
+
+_MOST_CLIENTS = 1024
+
+
+def send(endpoint: Endpoint, entry: Entry, path: str, model: str, content: bytes) -> httpx2.Response:
+    response: httpx2.Response = sync_client(endpoint).post(_path(endpoint, path, model), **_request(entry, content))
+    return response
+
+
+async def a_send(
+    pool: httpx2.AsyncClient, endpoint: Endpoint, entry: Entry, path: str, model: str, content: bytes
+) -> httpx2.Response:
+    client = _async_client(endpoint, endpoint.http_client or pool)
+    response: httpx2.Response = await client.post(_path(endpoint, path, model), **_request(entry, content))
+    return response
+
+
+def sync_client(endpoint: Endpoint) -> openai.OpenAI:
+    if endpoint.has_async_client:
+        raise ConfigError("http_client is async, and this call is not; use a_initiate_chat, or a sync http_client")
+    return _sync_client(endpoint, endpoint.http_client or sync_pool())
+
+
+@lru_cache(maxsize=_MOST_CLIENTS)
+def _sync_client(endpoint: Endpoint, http_client: Any) -> openai.OpenAI:
+    kind = openai.AzureOpenAI if endpoint.api_version else openai.OpenAI
+    return kind(**_arguments(endpoint), http_client=http_client)
+
+
+@lru_cache(maxsize=_MOST_CLIENTS)
+def _async_client(endpoint: Endpoint, http_client: Any) -> openai.AsyncOpenAI:
+    kind = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
+    arguments = _arguments(endpoint)
+    if callable(key := arguments["api_key"]):
+        arguments["api_key"] = lambda: settle(key())
+    return kind(**arguments, http_client=http_client)
+
+
+def _arguments(endpoint: Endpoint) -> dict[str, Any]:
+    # Retries are ours, so that they can give way to the next entry.
+    common = {"api_key": endpoint.api_key, "max_retries": 0}
+    if not endpoint.api_version:
+        account = {"organization": endpoint.organization, "project": endpoint.project}
+        return common | account | {"base_url": endpoint.base_url}
+    address = "base_url" if "/openai" in httpx2.URL(endpoint.base_url).path else "azure_endpoint"
+    token = "azure_ad_token_provider" if callable(endpoint.azure_token) else "azure_ad_token"
+    return common | {address: endpoint.base_url, "api_version": endpoint.api_version, token: endpoint.azure_token}
+
+
+def _path(endpoint: Endpoint, path: str, model: str) -> str:
+    """The SDK adds Azure's deployment only for a body that it encodes itself."""
+    if endpoint.api_version and path == "/chat/completions" and "/deployments" not in endpoint.base_url:
+        return f"/deployments/{quote(model, safe='')}{path}"
+    return path
+
+
+def _request(entry: Entry, content: bytes) -> dict[str, Any]:
+    options: dict[str, Any] = {"security": {"bearer_auth": True}}  # without this, an admin key could stand in
+    if entry.timeout is not None:
+        options["timeout"] = entry.timeout
+    if headers := entry.headers:
+        options["headers"] = require_variables(headers)
+    if query := entry.query:
+        options["params"] = require_variables(query)
+    return {"content": content, "cast_to": httpx2.Response, "stream": True, "options": options}

@@ -1,10 +1,13 @@
 import asyncio
 import contextlib
+import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
+from cast import KEY
 from model_server import ModelServer
 
 # Tests run side by side, and a model's threads spin while they wait for a core.
@@ -59,6 +62,18 @@ def serve():
     """`serve(script)` starts a scripted Chat Completions server on loopback."""
     with contextlib.ExitStack() as stack:
         yield lambda script, **options: stack.enter_context(ModelServer(script, **options))
+
+
+@pytest.fixture
+def configure(serve):
+    """`configure(script)` serves a model, and names it in the working folder's config list."""
+
+    def write(script):
+        server = serve(script)
+        Path("OAI_CONFIG_LIST").write_text(json.dumps([server.config(api_key=KEY)]))
+        return server
+
+    return write
 
 
 @pytest.fixture

@@ -14,16 +14,6 @@ from model_server import Fault
 SCRIPT = [fenced("open('ran', 'w'); print(6 * 7)"), "It is 42. TERMINATE"]
 
 
-@pytest.fixture
-def configure(serve):
-    def write(script):
-        server = serve(script)
-        Path("OAI_CONFIG_LIST").write_text(json.dumps([server.config(api_key=KEY)]))
-        return server
-
-    return write
-
-
 def test_it_names_the_model_and_ends_with_the_answer_reason_and_cost(configure):
     server = configure(SCRIPT)
     done = command("run", "--yes", "Multiply.")

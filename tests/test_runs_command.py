@@ -41,16 +41,6 @@ with convo.durable(sys.argv[1]) if sys.argv[1:] else contextlib.nullcontext():
 
 
 @pytest.fixture
-def configure(serve):
-    def write(script):
-        server = serve(script)
-        Path("OAI_CONFIG_LIST").write_text(json.dumps([server.config(api_key=KEY)]))
-        return server
-
-    return write
-
-
-@pytest.fixture
 def paying(configure):
     def write(tool="", more=""):
         Path("tools.py").write_text(TOOLS)

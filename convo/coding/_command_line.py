@@ -15,6 +15,7 @@ from convo.coding._user_functions import UserFunction, loader_source, module_sou
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
 from convo.coding.func_with_reqs import to_stub
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
+from convo.runtime._ambient import Ambient
 from convo.runtime._clip import ClippedBuffer
 from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError
@@ -24,6 +25,8 @@ CANCELLED_MESSAGE = "Cancelled"
 CANCELLED_EXIT_CODE = 130
 
 _TIMEOUT_EXIT_CODE = 124
+
+folders_postponed: Ambient[bool] = Ambient("convo_folders_postponed")
 
 
 class RunCancelledError(Exception):
@@ -115,6 +118,14 @@ class BuiltInExecutor(CodeExecutor):
 
     def _runs(self, language: str) -> bool:
         return language in LANGUAGES and bool(LANGUAGES[language].command and self.execution_policies.get(language))
+
+    def _make_folders_unless_postponed(self) -> None:
+        """The last step of each constructor. Programs put their data there before the chat starts."""
+        if not folders_postponed.get():
+            self._make_folders()
+
+    def _make_folders(self) -> None:
+        self._make_work_dir()
 
     def _make_work_dir(self) -> Path:
         return make_folder(self._work_dir)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from convo import coding
-from convo.coding._command_line import CommandLineExecutor
+from convo.coding._command_line import CommandLineExecutor, folders_postponed
 from convo.coding.base import CodeExecutor
 from convo.coding.local_commandline_code_executor import LocalCommandLineCodeExecutor
 from convo.runtime._clip import ClippedBuffer
@@ -132,10 +132,8 @@ def docker_switch() -> bool | None:
 
 def _lazily(kind: type[E], arguments: Mapping[str, Any]) -> E:
     """An executor that leaves the disk alone until code runs, because many agents never run any."""
-    executor = kind.__new__(kind)
-    vars(executor)["_makes_work_dir_at_once"] = False
-    kind.__init__(executor, **arguments)
-    return executor
+    with folders_postponed.using(True):
+        return kind(**arguments)
 
 
 def _sandbox_works() -> bool:

@@ -152,7 +152,6 @@ class SandboxCodeExecutor(CommandLineExecutor):
     """
 
     isolated: ClassVar[bool] = True
-    _makes_work_dir_at_once: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -176,8 +175,7 @@ class SandboxCodeExecutor(CommandLineExecutor):
             env=env,
         )
         self._sandbox = Sandbox(chosen_python(virtual_env_context), network, memory_bytes(memory_limit))
-        if self._makes_work_dir_at_once:
-            self._make_work_dir()
+        self._make_folders_unless_postponed()
 
     def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
         program = command[0] if os.path.lexists(command[0]) else Path(command[0]).name  # /bin/bash may be elsewhere

@@ -53,7 +53,6 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
     """
 
     isolated: ClassVar[bool] = True
-    _makes_work_dir_at_once: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -97,8 +96,7 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
         self._cleanup: weakref.finalize[[], Any] | None = None
         # Blocks take turns, because a timeout kills everything in the container.
         self._turn = threading.Lock()
-        if self._makes_work_dir_at_once:
-            self._make_work_dir()
+        self._make_folders_unless_postponed()
 
     @property
     def bind_dir(self) -> Path:

@@ -43,7 +43,6 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
     """
 
     isolated: ClassVar[bool] = False
-    _makes_work_dir_at_once: ClassVar[bool] = True  # programs put their data there before the chat starts
 
     def __init__(
         self,
@@ -65,8 +64,7 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
             env=env,
         )
         self._python = chosen_python(virtual_env_context)
-        if self._makes_work_dir_at_once:
-            self._make_work_dir()
+        self._make_folders_unless_postponed()
 
     @staticmethod
     def sanitize_command(lang: str, code: str) -> None:

@@ -20,7 +20,7 @@ from convo.runtime._drive import cancelled
 from convo.runtime._errors import Cancelled, ConfigError
 from convo.runtime._secrets import keep_private, redact
 
-_READER = 1  # raise it when a document would be read or cut differently, and every index follows
+_READER = 2  # raise it when a document would be read or cut differently, and every index follows
 _PASSAGES_PER_WRITE = 2_000
 _QUIET_SECONDS = 1.0
 

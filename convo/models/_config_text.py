@@ -57,6 +57,8 @@ def parse_json(text: str, source: str) -> Any:
         problem = f"{source}, line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}."
         if text[error.pos : error.pos + 1] in ("'", "“", "”"):
             problem += ' JSON takes only plain double quotes (").'
+        elif text.startswith("```", error.pos):
+            problem += " This is a Markdown fence. Remove it."
     raise ConfigError(problem)  # outside the handler, since the JSON error carries the whole text
 
 

@@ -4,7 +4,6 @@ Needs pytest and model_server on the import path. Every model is a scripted serv
 """
 
 import asyncio
-import contextlib
 import importlib
 import json
 import os
@@ -15,7 +14,7 @@ from typing import Annotated, Literal
 
 import pytest
 
-from model_server import Fault, ModelServer, tool_call
+from model_server import Fault, tool_call
 
 fw = importlib.import_module(os.environ.get("FRAMEWORK", "convo"))
 
@@ -36,12 +35,6 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent) + os.pathsep + os.environ.get("PATH", ""))
     monkeypatch.setattr("builtins.input", lambda prompt="": pytest.fail(f"the human was asked: {prompt!r}"))
-
-
-@pytest.fixture
-def serve():
-    with contextlib.ExitStack() as stack:
-        yield lambda script, **options: stack.enter_context(ModelServer(script, **options))
 
 
 @pytest.fixture

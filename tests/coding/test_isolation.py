@@ -2,14 +2,11 @@
 
 import os
 import socket
-import subprocess
-import sys
 import zipfile
 
-import filelock
 import pytest
 
-from blocks import run, wait_for
+from blocks import lock_is_freed_by_a_kill, run
 from convo.runtime._secrets import keep_private
 
 SECRET = "made-up-secret"
@@ -138,10 +135,4 @@ def test_links_and_fifos_that_code_leaves_do_not_mislead_the_host(make, work, tm
 def test_code_dies_when_its_program_is_killed(kind, work):
     code = "import fcntl, time; fcntl.flock(f := open('lock', 'w'), fcntl.LOCK_EX); open('on', 'w'); time.sleep(99)"
     source = f"from convo.coding import CodeBlock; {kind.source(work)}.execute_code_blocks([CodeBlock({code!r}, 'py')])"
-    with subprocess.Popen([sys.executable, "-c", source]) as program:
-        try:
-            wait_for(work / "on")
-        finally:
-            program.kill()
-    with filelock.FileLock(work / "lock", timeout=20) as lock:
-        assert lock.is_locked
+    assert lock_is_freed_by_a_kill(source, work)

@@ -1,14 +1,12 @@
 import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import psutil
 import pytest
 
-from blocks import run, wait_for
+from blocks import lock_is_freed_by_a_kill, run
 from convo.coding import CodeBlock
 from convo.coding._selection import runnable_blocks
 from convo.coding.jupyter import (
@@ -113,13 +111,7 @@ def test_kernel_and_its_children_die_when_the_program_is_killed(work):
 from convo.coding import CodeBlock, jupyter
 jupyter.JupyterCodeExecutor(work_dir={str(work)!r}).execute_code_blocks([CodeBlock({code!r}, "python")])
 """
-    with subprocess.Popen([sys.executable, "-c", source]) as program:
-        try:
-            wait_for(work / "on")
-        finally:
-            program.kill()
-    with filelock.FileLock(work / "lock", timeout=20) as lock:
-        assert lock.is_locked
+    assert lock_is_freed_by_a_kill(source, work)
 
 
 def test_plots_show_when_convo_runs_in_a_notebook():

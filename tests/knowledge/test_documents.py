@@ -39,6 +39,17 @@ def test_one_sentence_is_enough_to_tell_the_encoding(text, encoding):
     assert text_of(text.encode(encoding), "txt") == text
 
 
+@pytest.mark.parametrize("text", ["Vië Sôrî-Beçlânü", "Taru 👩\u200d🎨 ✅", "Foë Nânä-Guçlôgâ", "26 ℃, 93 µm, № 51"])
+@pytest.mark.parametrize("around", ["{}", "region,product\nNorth,{}\nSouth,Bolt", "<title>Returns {}</title> café €5"])
+def test_utf_8_is_never_taken_for_another_encoding(text, around):
+    assert text_of(around.format(text), "txt") == around.format(text)
+
+
+@pytest.mark.parametrize("text", ["Plain words here.", "Привет, как дела у тебя сегодня?"])
+def test_utf_16_without_a_mark_is_not_taken_for_utf_8(text):
+    assert text_of(text.encode("utf-16-le"), "txt") == text
+
+
 def test_html_keeps_what_a_reader_sees():
     page = """<title>Hours</title><style>p {color: red}</style><script>let secret = "<p>"</script>
     <h2>Open&nbsp;days</h2><p>Tea &amp;

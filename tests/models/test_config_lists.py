@@ -48,12 +48,13 @@ def test_old_keys_and_a_whole_llm_config_load():
         (f'/* a\nb */\n[{{"api_key": {KEY}}}]', "list, line 3"),
         (f'[\n{{"api_key": "{KEY}\n}}]', "list, line 2"),
         (f"[{{'api_key': '{KEY}'}}]", "double quotes"),
+        (f'```json\n[{{"api_key": "{KEY}"}}]\n```', "line 1.*Markdown fence"),
         (f'["{KEY}"]', "entry 1 must be an object"),
         (f'[\n{{"api_key": "{KEY}", "tags": "é"}}]'.encode("cp1252"), "line 2.*UTF-8"),
         ("[" * 100_000, "50 levels.*config_depth"),
         (" " * 2**20 + "[]", "1 MB.*config_bytes"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_broken_file_is_explained_without_its_key(content, said):
     with pytest.raises(ValueError, match=said) as raised:

@@ -55,7 +55,6 @@ class JupyterCodeExecutor(BuiltInExecutor):
     """
 
     keeps_state: ClassVar[bool] = True
-    _makes_work_dir_at_once: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -87,14 +86,18 @@ class JupyterCodeExecutor(BuiltInExecutor):
         self._turn = threading.RLock()
         self._output_dir = Path(work_dir if output_dir is None else output_dir)
         self._outputs = Outputs(self._output_dir.resolve())  # resolved now, before code can put a link in the way
-        if self._makes_work_dir_at_once:
-            self._make_work_dir()
-            try:
-                make_folder(self._output_dir)
-            except OSError as error:
-                raise ConfigError(f"Output directory {output_dir} does not exist. Making it failed: {error}") from None
+        self._make_folders_unless_postponed()
         if jupyter_server:
             jupyter_server._executors.add(self)
+
+    def _make_folders(self) -> None:
+        super()._make_folders()
+        try:
+            make_folder(self._output_dir)
+        except OSError as error:
+            raise ConfigError(
+                f"Output directory {self._output_dir} does not exist. Making it failed: {error}"
+            ) from None
 
     @property
     def isolated(self) -> bool:

@@ -277,24 +277,6 @@ def test_assistant_finds_the_config_list_or_warns(serve):
     assert convo.AssistantAgent("a").generate_reply([{"content": "Hi."}]) == "found"
 
 
-@pytest.mark.parametrize(
-    ("entry", "compact"),
-    [
-        ({"model": "gpt-4o"}, False),
-        ({"model": "Qwen2.5-14B-Instruct-1M"}, False),
-        ({"model": "qwen3-30b-a3b"}, False),
-        ({"model": "qwen2.5:0.5b"}, True),
-        ({"model": "SmolLM2-360M-Instruct"}, True),
-        ({"model": "SmolLM2-360M-Instruct", "compact_prompt": False}, False),
-        ({"model": "gpt-4o", "compact_prompt": True}, True),
-    ],
-)
-def test_small_models_get_the_compact_prompt(entry, compact):
-    model = ScriptedModel(["ok"])
-    convo.AssistantAgent("a", llm_config=model.config | entry).generate_reply([{"content": "Hi."}])
-    assert (model.requests[0]["messages"][0]["content"] != convo.AssistantAgent.DEFAULT_SYSTEM_MESSAGE) == compact
-
-
 def test_the_scripted_model_says_when_it_runs_out():
     with pytest.raises(ScriptExhausted, match="request 2"):
         proxy().initiate_chat(assistant([tool_call("f")]), message="Hi.")

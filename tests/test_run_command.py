@@ -74,3 +74,39 @@ def test_the_embedded_model_solves_a_task_with_code(task):
     result = json.loads(done.stdout)
     outputs = [message["content"] for message in result["chat_history"] if message["content"].startswith("exitcode: 0")]
     assert answer in outputs[-1] and answer in result["summary"] and result["stop_reason"] == "terminated"
+
+
+def test_a_data_file_outside_the_work_folder_is_pointed_out(configure):
+    configure(lambda _: "TERMINATE")
+    Path("coding").mkdir()
+    for name in ("stray.csv", "coding/inside.csv", "both.csv", "coding/both.csv"):
+        Path(name).write_text("a,b\n")
+    notes = command("run", "--yes", "Add up stray.csv, coding/inside.csv, both.csv and new.csv.").stderr
+    assert notes.count("may not find") == notes.count("may not find stray.csv") == 1
+
+
+APPEND = fenced("open('log', 'a').write('ran ')")
+
+
+def test_yes_on_a_run_that_found_nobody_to_ask_repeats_no_code(configure):
+    configure([APPEND, "Done. TERMINATE"])
+    assert command("run", "--name", "job", "--max-calls", 1, "Append.").returncode == 3
+    for options in (["--yes", "--max-calls", 9], []):
+        assert "Answer: Done." in command("run", "--resume", "job", *options).stdout
+    assert Path("coding/log").read_text() == "ran "
+
+
+def test_a_run_that_found_nobody_asks_about_new_code_once_someone_is_there(configure):
+    configure([APPEND, fenced("open('new', 'w')"), "As you wish. TERMINATE"])
+    assert command("run", "--name", "job", "--max-calls", 1, "Append.").returncode == 3
+    for typed in ("Do not run that.\n\n", ""):
+        assert "Answer: As you wish." in command("run", "--resume", "job", "--max-calls", 9, stdin=typed).stdout
+    assert Path("coding/log").read_text() == "ran " and not Path("coding/new").exists()
+
+
+def test_a_finished_run_that_found_nobody_replays_without_asking(configure):
+    configure([APPEND, "Done. TERMINATE"])
+    command("run", "--name", "job", "Append.").check_returncode()
+    stored = Path(".convo/runs/job/journal.jsonl").read_bytes()
+    assert "Answer: Done." in command("run", "--resume", "job", stdin="Something else.\n").stdout
+    assert Path(".convo/runs/job/journal.jsonl").read_bytes() == stored

@@ -1,7 +1,8 @@
 """The assistant's prompt for very small models, which lose their way in a long one.
 
-Such a model copies what it sees, so the examples do most of the work, and they work far better as turns than inside
-the system message. Even a changed word changes answers: measure the solve rate after any edit.
+Such a model copies what it sees. So it gets one example, of the very step that it is to take, as turns rather than
+inside the system message; and it never sees its own failed script, which it would only write again. Even a changed word
+changes answers: measure the solve rate after any edit, and see `PROMPT_EDITION`.
 """
 
 import re
@@ -9,51 +10,47 @@ from pathlib import Path
 from typing import Any
 
 from convo.agents._code_reply import SUCCEEDED
-from convo.runtime._gate import recorded
+from convo.agents._script_faults import fault_in
+from convo.runtime._gate import prompt_edition, recorded
 from convo.runtime._messages import MessageDict, content_text
 
 _SMALL_MODEL_BILLIONS = 2
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
+_REPORT = re.compile(r"(exitcode: [^\n]*)\nCode output: (.*)", re.DOTALL)
 
-_SYSTEM_MESSAGE = (
+WRITE_CODE = (
     "You answer by writing a Python script that prints the result. Use only the standard library. "
     "After you see its output, state the answer and end with TERMINATE."
 )
+_STATE_ANSWER = "State the answer that the output gives, and end with TERMINATE."
 
-
-def _solved(task: str, code: str, output: str) -> tuple[dict[str, str], ...]:
-    return (
-        {"role": "user", "content": task},
-        {"role": "assistant", "content": f"```python\n{code}\n```"},
-        {"role": "user", "content": f"{SUCCEEDED}\nCode output: {output}\n"},
-        {"role": "assistant", "content": f"The answer is {output}. TERMINATE"},
-    )
-
-
-_WRITING_CODE: tuple[dict[str, str], ...] = (
-    # No condition on the rows, or the model invents one for every table.
-    *_solved(
-        "What is the lowest weight in pets.csv?\n\n"
-        "pets.csv has the columns name, kind, weight. Convert numbers with float().",
-        "import csv\n\n"
-        'with open("pets.csv") as file:\n'
-        "    rows = list(csv.DictReader(file))\n"
-        'print(min(float(row["weight"]) for row in rows))',
-        "2.5",
-    ),
-    # A search with a helper function, or the model recites numbers from memory instead of computing them.
-    *_solved(
-        "What is the first number whose cube ends in 44?",
-        "def ends_in_44(n):\n    return n % 100 == 44\n\nprint(next(n for n in range(1000) if ends_in_44(n**3)))",
-        "14",
-    ),
+# No condition on the rows, or the model invents one for every table.
+READING_A_FILE = (
+    "What is the lowest weight in pets.csv?\n\n"
+    "pets.csv has the columns name, kind, weight. Convert numbers with float().",
+    "```python\nimport csv\n\n"
+    'with open("pets.csv") as file:\n'
+    "    rows = list(csv.DictReader(file))\n"
+    'print(min(float(row["weight"]) for row in rows))\n```',
 )
+# Without this one, the model makes up the contents of a JSON file rather than open it.
+_READING_JSON = (
+    "What is the lowest price in menu.json?\n\nmenu.json holds a list of objects with the keys dish, price.",
+    "```python\nimport json\n\n"
+    'with open("menu.json") as file:\n'
+    "    items = json.load(file)\n"
+    'print(min(item["price"] for item in items))\n```',
+)
+# A search with a helper function, or the model recites numbers from memory instead of computing them.
+COMPUTING = (
+    "What is the first number whose cube ends in 44?",
+    "```python\ndef ends_in_44(n):\n    return n % 100 == 44\n\n"
+    "print(next(n for n in range(1000) if ends_in_44(n**3)))\n```",
+)
+_ANSWERING = ("What is 12 times 12?\nOutput: 144", "The answer is 144. TERMINATE")
 
-# Once there is output, all that is left to show is how to report it.
-_REPORTING = _solved("What is 12 times 12?", "print(12 * 12)", "144")
-
-_NOTHING_PRINTED = "The script printed nothing. Write it again, and print the result."
-_FAILED = "The script failed with {error}\nWrite it again, in another way."
+_WITH_OUTPUT = "{task}\nOutput: {output}"
+_WITH_FAILURE = "{task}\n\nAn earlier script failed: {error}\nWrite a different one, and print the result."
 
 
 def suits(entry: Any) -> bool:
@@ -69,20 +66,48 @@ def suits(entry: Any) -> bool:
 
 
 async def compact_request(messages: list[MessageDict], sender: Any) -> list[MessageDict]:
-    examples, turns = _WRITING_CODE, list(messages)
-    if turns and isinstance(task := turns[0].get("content"), str) and (work_dir := _work_dir(sender)):
-        from convo.coding._file_notes import with_file_notes
+    from convo.coding._file_notes import LIST_OF_OBJECTS, names_a_data_file, with_file_notes
 
+    turns = list(messages)
+    if turns and isinstance(opening := turns[0].get("content"), str) and (work_dir := _work_dir(sender)):
         # Recorded, because code changes the files, and a resumed run has to ask what it asked before.
-        turns[0] = turns[0] | {"content": await recorded("notes on files", with_file_notes(task, work_dir))}
-    status, _, output = content_text(turns[-1].get("content") if turns else "").partition("\nCode output: ")
-    if status == SUCCEEDED and output.strip():
-        examples = _REPORTING
-    elif status == SUCCEEDED:
-        turns[-1] = turns[-1] | {"content": _NOTHING_PRINTED}
-    elif status.startswith("exitcode: ") and output.strip():  # a whole traceback only gets copied
-        turns[-1] = turns[-1] | {"content": _FAILED.format(error=output.strip().splitlines()[-1])}
-    return [{"role": "system", "content": _SYSTEM_MESSAGE}, *examples, *turns]
+        turns[0] = turns[0] | {"content": await recorded("notes on files", with_file_notes(opening, work_dir))}
+    if prompt_edition() == 1:
+        from convo.agents._compact_prompt_1 import first_edition_request
+
+        return first_edition_request(turns)
+    place = _place_of_task(turns)
+    if place is None:
+        return _request(WRITE_CODE, COMPUTING, turns)
+    task = content_text(turns[place].get("content"))
+    example = _READING_JSON if LIST_OF_OBJECTS in task else READING_A_FILE if names_a_data_file(task) else COMPUTING
+    if not (report := _report_in(turns[-1])):
+        return _request(WRITE_CODE, example, turns)
+    output = report[2].strip()
+    if fault := fault_in(output, task, succeeded=report[1] == SUCCEEDED):
+        asked = _WITH_FAILURE.format(task=task, error=fault)
+        return _request(WRITE_CODE, example, [*turns[:place], {"role": "user", "content": asked}])
+    asked = _WITH_OUTPUT.format(task=content_text(messages[place].get("content")), output=output)
+    return _request(_STATE_ANSWER, _ANSWERING, [*turns[:place], {"role": "user", "content": asked}])
+
+
+def _request(system_message: str, example: tuple[str, str], turns: list[MessageDict]) -> list[MessageDict]:
+    opening = zip(("system", "user", "assistant"), (system_message, *example), strict=True)
+    return [*({"role": role, "content": text} for role, text in opening), *turns]
+
+
+def _place_of_task(turns: list[MessageDict]) -> int | None:
+    """The latest thing that was asked. After it there are only attempts, and their outcomes."""
+    asking = (
+        place
+        for place, turn in reversed(list(enumerate(turns)))
+        if turn.get("role", "user") == "user" and turn.get("content") and not _report_in(turn)
+    )
+    return next(asking, None)
+
+
+def _report_in(message: MessageDict) -> re.Match[str] | None:
+    return _REPORT.match(content_text(message.get("content")))
 
 
 def _work_dir(sender: Any) -> Path | None:

@@ -10,6 +10,7 @@ from convo.io._transcript import inert, notice, say
 from convo.runtime._chat import StopReason, note_stop
 from convo.runtime._drive import call_method
 from convo.runtime._effects import Question
+from convo.runtime._errors import MisuseError
 from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, called_functions, content_text
 
@@ -21,14 +22,18 @@ _NOT_RUN = "USER INTERRUPTED"
 
 
 async def check(agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+    if isinstance(messages, str | dict) and messages:
+        raise MisuseError('messages is a list of dicts, such as [{"role": "user", "content": "Hello"}].')
     mode = agent.human_input_mode
-    if mode == "ALWAYS" and not agent._input_is_closed:
+    # A resumed run may only have been told by its journal that there is nobody, and there may be someone by now.
+    if mode == "ALWAYS" and not (agent._input_is_closed and agent._found_nobody):
         answer = await _ask_about(agent, messages, sender, ending=False)
+        agent._input_is_closed &= answer is None
         if answer:
             return _persons_reply(agent, messages, sender, answer)
         if answer is not None:
             return _stop(agent, sender, "terminated") if ends_chat(agent, messages, sender) else _go_on(agent, sender)
-        if not _carries_on_alone(agent):
+        if not agent._input_is_closed and not _carries_on_alone(agent):
             return _stop(agent, sender, "terminated" if ends_chat(agent, messages, sender) else "no_human")
     finished = ends_chat(agent, messages, sender)
     if finished or agent._consecutive_auto_reply_counter[sender] >= agent.max_consecutive_auto_reply(sender):
@@ -48,16 +53,17 @@ async def check(agent: "ConversableAgent", messages: list[MessageDict], sender: 
     return _go_on(agent, sender)
 
 
-async def ask(agent: Any, prompt: str, *, about: str = "", waits: bool = False) -> str | None:
+async def ask(agent: Any, prompt: str, *, about: str = "", waits: bool = False, optional: bool = False) -> str | None:
     """The answer of whoever is behind `agent`, or None if there is nobody."""
 
     async def read() -> str | None:
         try:
             return str(await call_method(agent, "get_human_input", prompt) or "")
         except EOFError:
+            agent._found_nobody = True
             return None
 
-    answer = await perform(Question(agent, prompt, about, waits), read)
+    answer = await perform(Question(agent, prompt, about, waits, optional), read)
     if answer is not None:
         agent._human_input.append(answer)
     if answer == "":
@@ -69,7 +75,9 @@ async def _ask_about(
     agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None, *, ending: bool
 ) -> str | None:
     about = content_text(messages[-1].get("content")) if messages else ""
-    return await ask(agent, _prompt(agent, messages, sender, ending=ending), about=about)
+    return await ask(
+        agent, _prompt(agent, messages, sender, ending=ending), about=about, optional=agent._input_is_closed
+    )
 
 
 def ends_chat(agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None) -> bool:

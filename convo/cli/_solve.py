@@ -11,12 +11,11 @@ import click
 from convo.agents._result import ChatResult
 from convo.cli._job import Job, fresh_name, how_to_go_on
 from convo.cli._terminal import ErrorStream, tell
-from convo.coding._file_notes import with_file_notes
+from convo.coding._file_notes import files_outside, with_file_notes
 from convo.io import IOStream
 from convo.io._transcript import inert, say
 from convo.journal import InDoubtError, JournalError, WaitingError
 from convo.journal._durable import open_run, running
-from convo.journal._format import VERSION
 from convo.journal._run import DoubtPolicy, Run
 from convo.models._config_lists import choose_model
 from convo.runtime._drive import run_sync
@@ -40,6 +39,8 @@ def solve(job: Job, *, as_json: bool) -> None:
     with _conversation_on_stderr() if as_json else nullcontext(), _team(described, job.options) as team:
         # Code may have changed the files since, so a resumed run sends the notes that it sent before.
         message = job.earlier["message"] if job.earlier else with_file_notes(job.task, team.work_dir)
+        for path in () if job.earlier else files_outside(job.task, team.work_dir):
+            tell(f"Code runs in {team.work_dir}, and may not find {path}. Copy it there, or use --work-dir.")
         about = job.about(message)
         with _journal(job, about, team._in_doubt) as name:
             result = team.run(message)
@@ -99,7 +100,7 @@ def _remembering(about: dict[str, Any], run: Run) -> Iterator[None]:
     def store(event: Event) -> None:
         if isinstance(event, StepStarted):
             unsubscribe()
-            run.write({"type": "run", "version": VERSION, "about": about})
+            run.write(run.history.header_with(about))
 
     unsubscribe = subscribe(store)
     try:

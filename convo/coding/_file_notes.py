@@ -2,17 +2,36 @@
 
 import csv
 import json
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from convo.coding._hidden import hidden_paths
 
+LIST_OF_OBJECTS = "holds a list of objects"
+
 _DATA_FILE = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.(?:csv|tsv|txt|jsonl?|log)\b", re.IGNORECASE | re.ASCII)
 _MOST_FILES = 5
 _MOST_NAMES = 40
 _SAMPLE_BYTES = 1024 * 1024
 _LONGEST_LINE = 100
+
+
+def names_a_data_file(task: str) -> bool:
+    return _DATA_FILE.search(task) is not None
+
+
+def files_outside(task: str, work_dir: Path) -> list[str]:
+    """The data files that the task names and that exist, but not in the work folder."""
+    folder = work_dir.resolve()
+    named = dict.fromkeys(_DATA_FILE.findall(task))
+    existing = (name for name in named if os.path.isfile(name))  # noqa: PTH113 - Path's raises on a very long name
+    return [name for name in existing if not Path(name).resolve().is_relative_to(folder) and not _is_in(folder, name)]
+
+
+def _is_in(folder: Path, name: str) -> bool:
+    return (path := (folder / name).resolve()).is_relative_to(folder) and path.is_file()
 
 
 def with_file_notes(task: str, work_dir: Path) -> str:
@@ -63,7 +82,7 @@ def _document(text: str) -> str:
     with suppress(ValueError, RecursionError):
         match json.loads(text):
             case [dict(first), *_]:
-                return f"holds a list of objects with the keys {', '.join(list(first)[:_MOST_NAMES])}."
+                return f"{LIST_OF_OBJECTS} with the keys {', '.join(list(first)[:_MOST_NAMES])}."
             case dict(whole):
                 return f"holds an object with the keys {', '.join(list(whole)[:_MOST_NAMES])}."
     return f"starts with {text[:_LONGEST_LINE]!r}."

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from convo.journal._format import Record
+from convo.journal._format import VERSION, Record
+from convo.runtime._gate import PROMPT_EDITION
 
 State = Literal["started", "finished", "failed", "waiting", "retry", "skip"]
 Slot = tuple[str, int]  # a lane, and a position in it
@@ -54,6 +55,7 @@ class Node:
 class History:
     def __init__(self, records: Iterable[Record]) -> None:
         self.header: Record = {}
+        self.prompt_edition = PROMPT_EDITION
         self.ending: Record | None = None
         self.nodes = {ROOT: Node(ROOT, {"kind": CHAT})}
         self.transcript: list[Record] = []
@@ -65,12 +67,15 @@ class History:
     def steps(self) -> list[Node]:
         return [node for node in self.nodes.values() if node.id > 0]
 
+    def header_with(self, about: Record) -> Record:
+        return {"type": "run", "version": VERSION, "prompts": self.prompt_edition, "about": about}
+
     def _read(self, record: Record) -> None:
         kind: Any = record["type"]
         self.ending = record if kind == "ended" else None
         self.budgets.update(record.get("budgets", ()))
         if kind == "run":
-            self.header = record
+            self.header, self.prompt_edition = record, record.get("prompts", 1)
         elif kind == "message":
             self.nodes[record["parent"]].messages += 1
             self.transcript.append(record)

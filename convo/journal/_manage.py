@@ -3,7 +3,7 @@
 import time
 from typing import Any, Literal
 
-from convo.journal._format import VERSION, Record
+from convo.journal._format import Record
 from convo.journal._history import CHAT, ROOT, History, Node
 from convo.journal._store import Store, check_name
 from convo.runtime._errors import ConfigError
@@ -76,8 +76,7 @@ def fork(store: Store, name: str, last_step: int, new_name: str) -> None:
     try:
         if log.records:
             raise ConfigError(f"There is already a run {new_name!r}. Choose another name, or delete it.")
-        origin = {"about": about(history) | {"forked_from": name}, "time": round(time.time(), 3)}
-        log.append({"type": "run", "version": VERSION} | origin)
+        log.append(history.header_with(about(history) | {"forked_from": name}) | {"time": round(time.time(), 3)})
         for record in _up_to(records, history, last_step):
             log.append(record)
         log.sync()

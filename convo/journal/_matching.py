@@ -8,7 +8,7 @@ than last time, so a request that says enough about itself may also take a like 
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -48,15 +48,14 @@ class Matcher:
         self._recorded_lanes = sum("." not in lane for lane in self._last_position)
 
     def next_slot(self) -> Slot:
-        worker = current_worker()
         with self._lock:
-            if worker not in self._lanes:
-                # One `asyncio.run` after another is still one thing at a time, so those go on in their thread's lane.
-                owner = threading.current_thread() if self._is_root and _is_the_only_task(worker) else worker
-                if owner not in self._lanes:
-                    self._lanes[owner] = Lane(str(next(self._lane_numbers)))
-                self._lanes[worker] = self._lanes[owner]
-            return self._lanes[worker].next_slot()
+            return self._lane().next_slot()
+
+    def ahead(self) -> list[Node]:
+        """The records in the next slot, which is not taken."""
+        with self._lock:
+            lane = self._lane()
+            return self._by_slot.get((lane.name, lane.position + 1), [])
 
     def enter_lane(self, name: str) -> None:
         with self._lock:
@@ -81,6 +80,27 @@ class Matcher:
                     return None
                 await sleep(_GRACE_SECONDS)
         return self._take(self._by_slot.get(slot, ()), None)
+
+    def claim_beyond(self, slot: Slot, digest: str, may_pass: Callable[[Node], bool]) -> Node | None:
+        """The record of this request further along the lane, which then goes on from there."""
+        name, position = slot
+        while (nodes := self._by_slot.get((name, position))) and all(map(may_pass, nodes)):
+            position += 1
+            if node := self._take(self._by_slot.get((name, position), ()), digest):
+                with self._lock:
+                    self._lane().position = position
+                return node
+        return None
+
+    def _lane(self) -> Lane:
+        worker = current_worker()
+        if worker not in self._lanes:
+            # One `asyncio.run` after another is still one thing at a time, so those go on in their thread's lane.
+            owner = threading.current_thread() if self._is_root and _is_the_only_task(worker) else worker
+            if owner not in self._lanes:
+                self._lanes[owner] = Lane(str(next(self._lane_numbers)))
+            self._lanes[worker] = self._lanes[owner]
+        return self._lanes[worker]
 
     def _take(self, nodes: Iterable[Node], digest: str | None) -> Node | None:
         with self._lock:

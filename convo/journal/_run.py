@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import astuple
 from typing import Any, Literal, NoReturn
 
-from convo.journal._format import VERSION, Record
+from convo.journal._format import Record
 from convo.journal._history import History, Node
 from convo.journal._requests import Fingerprints
 from convo.journal._store import Log
@@ -49,7 +49,7 @@ class Run:
         self._step_ids = itertools.count(max(self.history.nodes) + 1)
         self._chat_ids = itertools.count(min(self.history.nodes) - 1, -1)
         if not log.records:
-            self.write({"type": "run", "version": VERSION, "about": about or {}})
+            self.write(self.history.header_with(about or {}))
 
     def stop(self, error: JournalError) -> NoReturn:
         """Stop for good. Should the program catch the error and go on, its next step raises it again."""

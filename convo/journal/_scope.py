@@ -5,7 +5,7 @@ import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._failures import describe_failure, recorded_failure
@@ -31,6 +31,7 @@ class Scope:
     def __init__(
         self, run: Run, node: Node, around: tuple[Node, ...] = (), *, failure_was_caught: bool = False
     ) -> None:
+        self.prompt_edition = run.history.prompt_edition
         self._run = run
         self._node = node
         self._path = (*around, node)
@@ -79,11 +80,12 @@ class Scope:
 
     async def _perform(self, effect: Effect[R], action: Action[R]) -> R:
         run, request = self._run, effect.request()
-        slot = self._next_slot()
         digest, outline = run.fingerprints.of(effect.agent, request)
+        if isinstance(effect, Question) and effect.optional and self._went_on_without(digest):
+            return cast("R", None)
         # Calls of one function with no arguments look alike, and need not be.
         distinctive = not isinstance(effect, Step) or bool(effect.arguments)
-        earlier = await self._matcher.claim(slot, digest, distinctive=distinctive)
+        slot, earlier = await self._claim(digest, distinctive=distinctive)
         if earlier is not None:
             known_budgets = run.restore_budgets(earlier)
             if earlier.start["digest"] != digest:
@@ -105,12 +107,12 @@ class Scope:
             run.under_way.discard(node)
 
     async def _chat_node(self, sender: Any, recipient: Any, opening: Any) -> Node:
-        run, slot = self._run, self._next_slot()
+        run = self._run
         parties = [(each.name, getattr(each, "system_message", None)) for each in (sender, recipient)]
         digest, _ = run.fingerprints.of(None, {"parties": parties, "opening": opening})
         outline = {"name": recipient.name}
         # A chat that has changed still takes its old place, where its first step will tell how.
-        node = await self._matcher.claim(slot, digest, distinctive=True)
+        slot, node = await self._claim(digest, distinctive=True)
         if node is not None and node.kind != CHAT:
             self._check_replaceable(node, CHAT, outline)
             node = None
@@ -118,6 +120,20 @@ class Scope:
             return run.start(self._start_record(CHAT, sender, slot, digest, outline), None)
         run.restore_budgets(node)
         return node
+
+    async def _claim(self, digest: str, *, distinctive: bool) -> tuple[Slot, Node | None]:
+        slot = self._next_slot()
+        node = await self._matcher.claim(slot, digest, distinctive=distinctive)
+        # A step that came to nothing may have been dropped since. What followed it must not be done again in its place.
+        differs = node is not None and node.start["digest"] != digest
+        if differs and (later := self._matcher.claim_beyond(slot, digest, _came_to_nothing)):
+            return later.slot, later
+        return slot, node
+
+    def _went_on_without(self, digest: str) -> bool:
+        if ahead := self._matcher.ahead():
+            return all(node.start["digest"] != digest for node in ahead)
+        return self._run.replay_only or self._node.state == "finished"
 
     def _next_slot(self) -> Slot:
         if self._run.halt is not None:
@@ -184,7 +200,7 @@ class Scope:
 
     def _check_replaceable(self, node: Node, kind: str, request: Record) -> None:
         """A record that holds no result and leaves no doubt gives way to whatever is asked now."""
-        if _has_results(node) or node.is_in_doubt:
+        if not _came_to_nothing(node):
             same_kind = node.kind == kind
             asked = f"the program now asks for a {kind} ({request['name']}) instead"
             self._drifted(node, difference(node.start["request"], request) if same_kind else asked)
@@ -212,6 +228,10 @@ class Scope:
 
 def _found_nobody(node: Node) -> bool:
     return node.kind == "question" and node.end.get("result") is None
+
+
+def _came_to_nothing(node: Node) -> bool:
+    return not _has_results(node) and not node.is_in_doubt
 
 
 def _has_results(node: Node) -> bool:

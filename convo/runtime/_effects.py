@@ -144,6 +144,8 @@ class Question(Effect[str | None]):
     about: str = ""
     # Whether a durable run waits on disk, rather than take it that there is nobody.
     waits: bool = False
+    # Whether to take it that there is nobody wherever an earlier run went on without asking.
+    optional: bool = False
 
     def request(self) -> dict[str, Any]:
         return {"name": "a person", "prompt": self.prompt, "about": self.about}

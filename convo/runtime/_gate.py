@@ -23,12 +23,18 @@ from convo.runtime._messages import Message
 
 R = TypeVar("R")
 
+# A run replays only if it asks what it asked before. So any change to a built-in prompt raises this, and keeps the old
+# wording for the runs that began with it.
+PROMPT_EDITION = 2
+
 Action = Callable[[], Awaitable[R]]
 Job = Callable[[], Coroutine[Any, Any, R]]
 
 
 class Recorder(Protocol):
     """The place in a durable run's journal that the current code has reached."""
+
+    prompt_edition: int
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R: ...
 
@@ -53,6 +59,11 @@ def current_recorder() -> Recorder | None:
 
         return run_of_process(name)
     return found
+
+
+def prompt_edition() -> int:
+    journal = current_recorder()
+    return PROMPT_EDITION if journal is None else journal.prompt_edition
 
 
 async def perform(effect: Effect[R], action: Action[R]) -> R:

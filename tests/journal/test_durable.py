@@ -413,3 +413,19 @@ def test_keys_on_the_command_line_or_for_a_custom_client_are_not_stored(monkeypa
     with convo.durable("job"):
         bot("b", llm_config=llm_config).generate_reply([{"content": "Hi."}])
     assert "job.py" in JOURNAL.read_text() and "made-up-key" not in JOURNAL.read_text()
+
+
+def test_dropping_a_step_that_failed_repeats_nothing_after_it():
+    paid = []
+
+    def program(*, with_check):
+        if with_check:
+            with pytest.raises(ZeroDivisionError):
+                convo.step(lambda: 1 / 0, name="check")
+        for amount in (5, 6):
+            convo.step(paid.append, amount)
+
+    for with_check in (True, False, False):
+        with convo.durable("job"):
+            program(with_check=with_check)
+    assert paid == [5, 6]

@@ -7,10 +7,15 @@ from pathlib import Path
 import pytest
 
 import convo
-from cast import bot, proxy
+from cast import bot, command, proxy, runner
 from convo.testing import ScriptedModel
 
 SAMPLES = Path(__file__).with_name("fixtures")
+
+
+def install(journal):
+    Path(".convo/runs/sample").mkdir(parents=True)
+    shutil.copy(journal, ".convo/runs/sample/journal.jsonl")
 
 
 def program(script=()):
@@ -29,12 +34,30 @@ def program(script=()):
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("journal-*.jsonl")), ids=lambda path: path.stem)
 def test_a_stored_journal_replays(sample):
-    Path(".convo/runs/sample").mkdir(parents=True)
-    shutil.copy(sample, ".convo/runs/sample/journal.jsonl")
+    install(sample)
     with convo.durable("sample", replay_only=True):
         day, result, spent = program()
     assert (day, result.summary, result.human_input, spent.calls) == (datetime.date(2026, 12, 25), "42. ", ["yes"], 3)
     assert result.chat_history[2]["content"] == "paid 5" and not Path("work").exists()
+
+
+def small_model_program(script=()):
+    """The program that made the samples of each edition of the prompts: code that fails, is silent, and prints."""
+    Path("work").mkdir(exist_ok=True)
+    Path("work/ages.csv").write_text("name,age\nA,42\n")
+    helper = convo.AssistantAgent("helper", llm_config=ScriptedModel(script).config | {"compact_prompt": True})
+    return runner().initiate_chat(helper, message="What is the highest age in ages.csv?")
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("prompts-*.jsonl")), ids=lambda path: path.stem)
+def test_a_run_and_its_forks_keep_the_prompts_that_it_began_with(sample):
+    install(sample)
+    with convo.durable("sample", replay_only=True):
+        assert small_model_program().summary == "42. "
+    command("runs", "fork", "sample", "--at", 9, "variant").check_returncode()
+    for script in (["Forty-two. TERMINATE"], []):
+        with convo.durable("variant"):
+            assert small_model_program(script).summary == "Forty-two. "
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("cache-*.db")), ids=lambda path: path.stem)

@@ -1,0 +1,78 @@
+"""What a very small model is shown at each step."""
+
+from pathlib import Path
+
+import pytest
+
+import convo
+from cast import fenced, runner, texts
+from convo.agents._script_faults import fault_in
+from convo.testing import ScriptedModel
+
+
+@pytest.mark.parametrize(
+    ("entry", "compact"),
+    [
+        ({"model": "gpt-4o"}, False),
+        ({"model": "Qwen2.5-14B-Instruct-1M"}, False),
+        ({"model": "qwen3-30b-a3b"}, False),
+        ({"model": "qwen2.5:0.5b"}, True),
+        ({"model": "SmolLM2-360M-Instruct"}, True),
+        ({"model": "SmolLM2-360M-Instruct", "compact_prompt": False}, False),
+        ({"model": "gpt-4o", "compact_prompt": True}, True),
+    ],
+)
+def test_small_models_get_the_compact_prompt(entry, compact):
+    model = ScriptedModel(["ok"])
+    convo.AssistantAgent("a", llm_config=model.config | entry).generate_reply([{"content": "Hi."}])
+    assert (model.requests[0]["messages"][0]["content"] != convo.AssistantAgent.DEFAULT_SYSTEM_MESSAGE) == compact
+
+
+def shown(script, *tasks):
+    """The texts of each request, after the system message and the example's two turns; and the example's task."""
+    model = ScriptedModel(script)
+    helper, user = convo.AssistantAgent("a", llm_config=model.config | {"compact_prompt": True}), runner()
+    for task in tasks:
+        user.initiate_chat(helper, message=task, clear_history=False, silent=True)
+    return [(texts(request["messages"])[3:], request["messages"][1]["content"]) for request in model.requests]
+
+
+def test_a_task_on_a_file_comes_with_its_columns_and_an_example_that_reads_one():
+    Path("work").mkdir()
+    Path("work/ages.csv").write_text("name,age\nA,42\n")
+    [([task], example)] = shown(["TERMINATE"], "Who is oldest in ages.csv?")
+    [(_, other_example)] = shown(["TERMINATE"], "What is 6 times 7?")
+    assert "columns name, age" in task and ".csv" in example and ".csv" not in other_example
+    Path("work/ages.json").write_text('[{"age": 42}]')
+    [([task], example)] = shown(["TERMINATE"], "Who is oldest in ages.json?")
+    assert "keys age" in task and ".json" in example
+
+
+@pytest.mark.parametrize(("code", "told"), [("wrong_name", "NameError"), ("wrong_name = 1", "printed nothing")])
+def test_after_a_failure_the_task_is_set_afresh_without_the_script(code, told):
+    _, ([again], _) = shown([fenced(f"marker = 0\n{code}"), "TERMINATE"], "Multiply.")
+    assert again.startswith("Multiply.") and told in again and "marker" not in again and "Traceback" not in again
+
+
+@pytest.mark.parametrize(
+    ("task", "output", "fault"),
+    [
+        ("How many are red?", "r\n" * 6, "many lines"),
+        ("How many are red?", "Counting\n6", None),
+        ("List the red ones.", "r\n" * 6, None),
+        ("Give pi to three decimal places.", "3.14159", "round"),
+        ("Give pi, rounded to 2 decimals.", "pi = 3.14159", "round"),
+        ("Give pi to three decimal places.", "3.142", None),
+        ("Give 2.71828 to two decimals.", "2.71828 is 2.72", None),
+        ("Give pi to zero decimal places.", "3.0", None),
+        ("Convert 0.11 in binary to decimal.", "0.75", None),
+    ],
+)
+def test_output_that_plainly_does_not_answer_the_task_is_a_fault(task, output, fault):
+    found = fault_in(output, task, succeeded=True)
+    assert fault in found if fault else found is None
+
+
+def test_output_is_put_beside_the_latest_task_and_earlier_talk_stays():
+    *_, (turns, _) = shown(["Hello. TERMINATE", fenced("print(6 * 7)"), "42. TERMINATE"], "Hi.", "Multiply.")
+    assert turns == ["Hi.", "Hello. TERMINATE", "Multiply.\nOutput: 42"]

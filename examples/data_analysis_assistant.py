@@ -64,6 +64,8 @@ def main() -> None:
     parser.add_argument("--database", type=Path, help="a SQLite file (default: one made from coding/sales.csv)")
     parser.add_argument("--charts", type=Path, default="coding", help="the folder for charts (default: coding)")
     options = parser.parse_args()
+    if not options.database and not SAMPLE.exists():
+        parser.error("the sample data is in convo's repository. Run this from there, or pass --database.")
 
     with tempfile.TemporaryDirectory() as scratch:
         database = options.database or make_sample_database(Path(scratch, "sales.db"))

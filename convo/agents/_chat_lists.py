@@ -1,7 +1,7 @@
 """Chats made of chats: a list run in order, a graph run side by side, and a list that answers for an agent."""
 
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -107,6 +107,8 @@ def _history_owners(chat: Mapping[str, Any]) -> frozenset[Any]:
 
 def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:
     check_ids(chat_queue)
+    if any(not isinstance(chat.get("prerequisites") or (), Iterable) for chat in chat_queue):
+        raise TypeError("prerequisites is a list of chat ids, even if there is only one.")
     needs = {chat["chat_id"]: list(chat.get("prerequisites") or ()) for chat in chat_queue}
     if unknown := [earlier for wanted in needs.values() for earlier in wanted if earlier not in needs]:
         raise ValueError(f"prerequisites names the chat {unknown[0]!r}, but the chat ids are {list(needs)}.")

@@ -22,6 +22,9 @@ class ModelUser(ReplyingAgent):
     DEFAULT_CONFIG: LLMConfig = False
 
     def _set_up_model(self, llm_config: LLMConfig, system_message: Any) -> None:
+        if isinstance(system_message, Mapping) and system_message.keys() & {"config_list", "model", "api_key"}:
+            # It would be sent to a model as text, keys and all.
+            raise MisuseError("An agent's second argument is its system_message. Pass the config as llm_config=...")
         self._oai_system_message: list[MessageDict] = [{"content": system_message, "role": "system"}]
         self.client_cache: Any = None
         chosen = self.DEFAULT_CONFIG if llm_config is None else llm_config

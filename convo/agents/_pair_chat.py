@@ -1,7 +1,8 @@
 """One chat from its opening message to its result."""
 
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from convo.io._transcript import notice
 from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import Chat, open_chat
 from convo.runtime._drive import call_method, is_sync, settle, within
-from convo.runtime._errors import BudgetExceeded
+from convo.runtime._errors import BudgetExceeded, MisuseError
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
 from convo.runtime._gate import chat_scope
 from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain, scalars
@@ -40,6 +41,9 @@ class ChatOptions:
     summary_args: Mapping[str, Any] | None
     message: Opening
     context: dict[str, Any]
+
+
+_OPTIONS = {field.name for field in fields(ChatOptions)} - {"context"} | {"carryover"}
 
 
 async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> ChatResult:
@@ -80,7 +84,14 @@ async def opening_message(agent: "ConversableAgent", message: Reply, context: Ma
 
 def _check(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> None:
     if not hasattr(recipient, "receive"):
-        raise TypeError(f"recipient must be an agent, not a {type(recipient).__name__}. Pass the text as message=...")
+        advice = "Talk to a GroupChatManager of it." if hasattr(recipient, "agents") else "Pass the text as message=..."
+        raise TypeError(f"recipient must be an agent, not a {type(recipient).__name__}. {advice}")
+    if options.message is None and isinstance(options.clear_history, str | dict):
+        raise MisuseError("initiate_chat's second argument is clear_history. Pass the text as message=...")
+    if options.cache is not None and not hasattr(options.cache, "get") and _has_model(sender, recipient):
+        raise MisuseError(f"cache must be a cache, such as convo.Cache.disk(), or None; not {options.cache!r}.")
+    if not callable(options.message):
+        _warn_of_misspellings(options.context)
     check_summary_method(options.summary_method, sender, recipient)
     if not is_sync():
         return
@@ -90,6 +101,19 @@ def _check(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> 
                 f"{agent.name} has the async reply function {getattr(waiting[0], '__name__', waiting[0])}. "
                 "Use a_initiate_chat, or register it with ignore_async_in_sync_chat=True."
             )
+
+
+def _has_model(*agents: Any) -> bool:
+    return any(getattr(agent, "client", None) for agent in agents)
+
+
+def _warn_of_misspellings(context: Mapping[str, Any]) -> None:
+    """Any keyword may be meant for `generate_init_message`, so only one that is nearly an option is pointed out."""
+    for name in context.keys() - _OPTIONS:
+        import difflib
+
+        for meant in difflib.get_close_matches(name, _OPTIONS, n=1, cutoff=0.9):
+            warnings.warn(f"initiate_chat has no option {name!r}. Did you mean {meant!r}?", stacklevel=1)
 
 
 async def _converse(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> ChatResult:

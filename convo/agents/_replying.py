@@ -1,5 +1,6 @@
 """The part of an agent that decides on a reply, by asking its reply functions in turn."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -163,10 +164,16 @@ class ReplyingAgent(MessagingAgent):
             return messages
         content = last["content"]
         for hook in hooks:
-            content = await settle(hook(content))
+            content = await _through(hook, content)
         return messages if content == last["content"] else [*messages[:-1], last | {"content": content}]
 
     async def _process_all(self, messages: list[MessageDict]) -> list[MessageDict]:
         for hook in self._hooks("process_all_messages_before_reply"):
-            messages = await settle(hook(messages))
+            messages = await _through(hook, messages)
         return messages
+
+
+async def _through(hook: Callable[..., Any], value: Any) -> Any:
+    if (changed := await settle(hook(value))) is None:
+        warnings.warn(f"The hook {hook!r} returned nothing. Return what it is given, changed or not.", stacklevel=1)
+    return changed

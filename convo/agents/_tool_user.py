@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
 from convo.agents import _tool_reply
@@ -15,11 +15,18 @@ from convo.runtime._messages import MessageDict
 from convo.tools._tool import Tool, as_tool, check_name, described_schema
 
 F = TypeVar("F", bound=Callable[..., Any])
+V = TypeVar("V")
+
+
+def _by_name(function_map: Mapping[str, V]) -> Iterable[tuple[str, V]]:
+    if not hasattr(function_map, "items"):
+        raise MisuseError('function_map is a dict of functions by name, such as {"add": add}.')
+    return function_map.items()
 
 
 class ToolUser(ModelUser):
     def _set_up_tools(self, function_map: Mapping[str, Callable[..., Any]] | None, parallel: bool | None) -> None:
-        self._function_map = {check_name(name): function for name, function in (function_map or {}).items()}
+        self._function_map = {check_name(name): function for name, function in _by_name(function_map or {})}
         self._tools: dict[str, Tool] = {}
         self._offered: set[str] = set()
         self.parallel_tools = parallel
@@ -33,7 +40,7 @@ class ToolUser(ModelUser):
 
     def register_function(self, function_map: Mapping[str, Callable[..., Any] | None]) -> None:
         """Run these functions, and offer them to any partner whose model has no tools. None removes one."""
-        for name, function in function_map.items():
+        for name, function in _by_name(function_map):
             if function is not None:
                 self._add_function(name, function)
                 self._offered.add(name)

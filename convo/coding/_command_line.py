@@ -63,7 +63,7 @@ class BuiltInExecutor(CodeExecutor):
         if not functions_module.isidentifier():
             raise ConfigError(f"functions_module must be a name that Python can import, not {functions_module!r}.")
         self._timeout = timeout
-        self._work_dir = Path(work_dir)
+        self._work_dir = Path(work_dir).expanduser()
         self._env = _checked_env(env)
         self._functions = list(functions)
         self._functions_module = functions_module

@@ -150,7 +150,11 @@ def _docker_works() -> bool:
 
 def _common_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := [key for key in config if key not in _KNOWN_KEYS]:  # AutoGen lets them pass
-        warnings.warn(f"code_execution_config ignores {unknown}. Its keys are: {', '.join(_KNOWN_KEYS)}.", stacklevel=1)
+        warnings.warn(
+            f"code_execution_config ignores {unknown}. Its keys are: {', '.join(_KNOWN_KEYS)}. "
+            "For any other setting, make an executor, and pass that as 'executor'.",
+            stacklevel=1,
+        )
     work_dir, timeout = config.get("work_dir"), config.get("timeout")
     if not isinstance(work_dir, str | os.PathLike | None):
         raise ConfigError(f"'work_dir' must be the path of a folder, not {work_dir!r}.")

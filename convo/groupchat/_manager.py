@@ -39,6 +39,8 @@ class GroupChatManager(ConversableAgent):
         speaker_selection_method: SelectionMethod | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(groupchat, list | tuple):
+            raise TypeError("A manager takes a group, as in GroupChatManager(GroupChat(agents, messages=[])).")
         super().__init__(
             name,
             system_message,

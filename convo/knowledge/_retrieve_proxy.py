@@ -112,7 +112,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         return run_sync(self._next_passages(given, sender, config))
 
     async def _first_message(self, message: Reply, context: Mapping[str, Any]) -> Reply:
-        if message is None and "problem" in context:
+        if message is None and context.keys() & {"problem", "question", "query"}:  # _open says which it takes
             message = await _open(self, None, context)
         return await opening_message(self, message, context)
 

@@ -1,5 +1,6 @@
 """The provider for the embedded model."""
 
+import warnings
 from collections.abc import Hashable
 from functools import partial
 
@@ -32,6 +33,8 @@ class LocalProvider:
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         options = self.entry.request_options()
+        if options.get("tools") or options.get("functions"):
+            warnings.warn("The embedded model cannot call tools. Configure a model that can.", stacklevel=1)
         if kind := schema_class(options.get("response_format")):
             messages = with_schema_in_prompt(kind, messages)
         stop = options.get("stop", ())

@@ -1,7 +1,9 @@
 """Typed events, and their delivery to whoever listens. A listener that fails never breaks a chat."""
 
+import inspect
 import logging
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -213,4 +215,6 @@ def register_event_callback(callback: Callable[..., object], *, include_text: bo
     """
     if not callable(callback):
         raise TypeError(f"callback must be a function of (agent, event_name, **details), not {callback!r}.")
+    if inspect.iscoroutinefunction(callback):
+        warnings.warn("An async callback is never awaited. Use a plain function, or chat_events.", stacklevel=2)
     return subscribe(lambda event: callback(event.agent, event.name, **event.details(include_text=include_text)))

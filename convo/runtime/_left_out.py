@@ -22,7 +22,7 @@ _ADVICE_AND_NAMES = {
         f"{_CONTRIB}.math_user_proxy_agent",
         "convo.math_utils",
     ],
-    "search and fetch functions given to register_function, or the tools of a browser's MCP server": [
+    "search_tool and fetch_tool from convo.tools.builtin, or the tools of a browser's MCP server": [
         f"{_CONTRIB}.web_surfer",
         "convo.browser_utils",
     ],

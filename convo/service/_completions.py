@@ -33,7 +33,8 @@ async def complete(
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return EventStream(_chunks(caller, run, common, with_usage))
     run = await caller.stopped(run)
-    choice = api.CompletionChoice(message=api.CompletionMessage(role="assistant", content=_answer(run)))
+    message = api.CompletionMessage(role="assistant", content=_answer(run))
+    choice = api.CompletionChoice(message=message, finish_reason=_finish_reason(run))
     return api.Completion(**common, choices=[choice], usage=run.state.usage)
 
 
@@ -52,7 +53,7 @@ async def _chunks(caller: Service, run: RunRecord, common: dict[str, Any], with_
     except Refusal as refusal:
         yield frame(refusal.body.model_dump_json())
         return
-    yield chunk(api.ChunkChoice(delta={}, finish_reason="stop"))
+    yield chunk(api.ChunkChoice(delta={}, finish_reason=_finish_reason(run)))
     if with_usage:
         yield chunk(usage=run.state.usage)
     yield frame("[DONE]")
@@ -63,6 +64,11 @@ def _answer(run: RunRecord) -> str:
     if run.state.result is None:
         raise Refusal(409, how_to_go_on(run), run_id=run.id)
     return run.state.result.response
+
+
+def _finish_reason(run: RunRecord) -> api.FinishReason:
+    """A team may be meant to end at its limit on turns, but never at its budget."""
+    return "length" if run.state.result and run.state.result.stop_reason == "budget" else "stop"
 
 
 def _plain(message: api.CompletionMessage) -> dict[str, str]:

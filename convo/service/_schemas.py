@@ -237,10 +237,13 @@ class CompletionRequest(BaseModel):
     n: Literal[1] | None = 1
 
 
+FinishReason = Literal["stop", "length"]
+
+
 class CompletionChoice(BaseModel):
     index: int = 0
     message: CompletionMessage
-    finish_reason: Literal["stop"] = "stop"
+    finish_reason: FinishReason = "stop"
 
 
 class Completion(BaseModel):
@@ -255,7 +258,7 @@ class Completion(BaseModel):
 class ChunkChoice(BaseModel):
     index: int = 0
     delta: dict[str, str]
-    finish_reason: Literal["stop"] | None = None
+    finish_reason: FinishReason | None = None
 
 
 class CompletionChunk(BaseModel):

@@ -54,6 +54,8 @@ class MCPServer:
         require("mcp", extra="mcp", purpose="MCPServer")
         if start_timeout <= 0 or (timeout is not None and timeout <= 0):
             raise ConfigError("timeout and start_timeout must be numbers of seconds above 0.")
+        if isinstance(command, str) and command.startswith(("http://", "https://")):
+            raise ConfigError("The first argument is a command. Pass an address as url=...")
         if command and not (url or headers):
             self._new_transport = _stdio(command, args, env or {}, cwd)
         elif url and not (command or args or env or cwd):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import convo
 from convo.models._embedded import MODEL, PromptTooLong, _convert, _store, generate, is_downloaded
 from convo.models._embedded._chat_format import ChatFormat
 from convo.models._embedded._stop_strings import StopStrings
@@ -254,3 +255,11 @@ def test_a_disk_that_fills_up_leaves_nothing_behind(monkeypatch, tmp_path):
     with pytest.raises(ModelError, match="No space left on device"):
         _store.ensure_downloaded()
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+def test_tools_that_it_cannot_call_are_pointed_out():
+    client = convo.OpenAIWrapper(
+        api_type="local", max_tokens=1, tools=[{"type": "function", "function": {"name": "f"}}]
+    )
+    with pytest.warns(UserWarning, match="cannot call tools"):
+        client.create(prompt="Hi.")

@@ -73,9 +73,10 @@ def test_the_body_limit_holds_for_chunked_bodies_too(app, build, monkeypatch):
     body = json.dumps({"message": "x" * 1000}).encode()
     for content in (body, iter([body[:600], body[600:]])):
         refused = client.post("/chat", content=content, headers={"Content-Type": "application/json"})
-        assert refused.status_code == 413
+        assert (refused.status_code, refused.json()["error"]["type"]) == (413, "request_entity_too_large")
         assert "CONVO_LIMIT_REQUEST_BYTES" in refused.json()["error"]["message"]
     assert client.chat("x" * 900).status_code == 200
+    assert client.post("/chat", json={"task": "x"}).json()["error"]["type"] == "unprocessable_entity"
 
 
 def test_the_rate_limit_is_for_each_token(app, build):

@@ -84,7 +84,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
         self._kernel_name = kernel_name
         self._kernel: Kernel | None = None
         self._turn = threading.RLock()
-        self._output_dir = Path(work_dir if output_dir is None else output_dir)
+        self._output_dir = Path(work_dir if output_dir is None else output_dir).expanduser()
         self._outputs = Outputs(self._output_dir.resolve())  # resolved now, before code can put a link in the way
         self._make_folders_unless_postponed()
         if jupyter_server:

@@ -62,7 +62,8 @@ class Database:
             return time.monotonic() > deadline or cancelled()
 
         try:
-            with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", self._timeout, uri=True)) as connection:
+            address = f"{self._path.as_uri()}?mode=ro"
+            with closing(sqlite3.connect(address, timeout=self._timeout, uri=True)) as connection:
                 _restrict(connection)
                 connection.set_progress_handler(must_stop, _STEPS_BETWEEN_CHECKS)
                 with closing(connection.execute(sql)) as rows:

@@ -40,6 +40,8 @@ class Chart:
         most = _MOST_POINTS[self.kind]
         if not 1 <= len(self.x) <= most:
             raise ValueError(f"A {self.kind} chart takes 1 to {most} values of x, not {len(self.x)}.")
+        if not isinstance(self.series, Mapping):
+            raise ValueError('series gives the values of each series by its name, as in {"sales": [1, 2]}.')
         most = 1 if self.kind == "pie" else _MOST_SERIES
         if not 1 <= len(self.series) <= most:
             raise ValueError(f"A {self.kind} chart takes at least 1 series and at most {most}, not {len(self.series)}.")

@@ -26,6 +26,8 @@ def table_tool(source: StrPath, *, max_bytes: int = 20 * MB, timeout: float = 30
     path = Path(source).expanduser()
     if path.suffix.lower() in _CSV_SUFFIXES and not path.is_dir():
         raise ConfigError(f"table_tool takes the folder that holds {path.name}, and the model names the file.")
+    if not path.exists() and not path.suffix:
+        raise ConfigError(f"There is no folder or database at {path}. Give a folder of CSV files, or a SQLite file.")
     return _for_folder(Folder(path), max_bytes) if path.is_dir() else _for_database(path, max_bytes, timeout)
 
 

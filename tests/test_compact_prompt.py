@@ -6,7 +6,7 @@ import pytest
 
 import convo
 from cast import fenced, runner, texts
-from convo.agents._script_faults import fault_in
+from convo.agents._script_faults import doubt_about
 from convo.testing import ScriptedModel
 
 
@@ -59,6 +59,8 @@ def test_after_a_failure_the_task_is_set_afresh_without_the_script(code, told):
     [
         ("How many are red?", "r\n" * 6, "many lines"),
         ("How many are red?", "Counting\n6", None),
+        ("How many are there in each month?", "r\n" * 12, None),
+        ("Give pi to fıve decimals.", "3.1415926", None),
         ("List the red ones.", "r\n" * 6, None),
         ("Give pi to three decimal places.", "3.14159", "round"),
         ("Give pi, rounded to 2 decimals.", "pi = 3.14159", "round"),
@@ -68,9 +70,25 @@ def test_after_a_failure_the_task_is_set_afresh_without_the_script(code, told):
         ("Convert 0.11 in binary to decimal.", "0.75", None),
     ],
 )
-def test_output_that_plainly_does_not_answer_the_task_is_a_fault(task, output, fault):
-    found = fault_in(output, task, succeeded=True)
+def test_output_that_seems_not_to_answer_the_task_is_doubted(task, output, fault):
+    found = doubt_about(output, task)
     assert fault in found if fault else found is None
+
+
+def test_output_is_doubted_only_once():
+    *_, ([asked], _) = shown([fenced("print(1 / 3)")] * 2 + ["TERMINATE"], "Give a third to two decimals.")
+    assert asked.endswith("Output: 0.3333333333333333")
+
+
+def test_the_same_failure_never_gives_the_same_request():
+    asked = [turns[0] for turns, _ in shown([fenced("wrong_name")] * 3 + ["TERMINATE"], "Multiply.")]
+    assert len(set(asked)) == 4
+
+
+def test_a_picture_in_the_task_stays():
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+    *_, ([asked], _) = shown([fenced("print(2)"), "TERMINATE"], {"content": [picture]})
+    assert asked == [picture, {"type": "text", "text": "\nOutput: 2"}]
 
 
 def test_output_is_put_beside_the_latest_task_and_earlier_talk_stays():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from convo.agents._code_reply import SUCCEEDED
-from convo.agents._script_faults import fault_in
+from convo.agents._script_faults import doubt_about, failure_in
 from convo.runtime._gate import prompt_edition, recorded
 from convo.runtime._messages import MessageDict, content_text
 
@@ -49,8 +49,7 @@ COMPUTING = (
 )
 _ANSWERING = ("What is 12 times 12?\nOutput: 144", "The answer is 144. TERMINATE")
 
-_WITH_OUTPUT = "{task}\nOutput: {output}"
-_WITH_FAILURE = "{task}\n\nAn earlier script failed: {error}\nWrite a different one, and print the result."
+_TRY_AGAIN = "\n\n{failed} failed: {fault}\nWrite a different one, and print the result."
 
 
 def suits(entry: Any) -> bool:
@@ -83,12 +82,20 @@ async def compact_request(messages: list[MessageDict], sender: Any) -> list[Mess
     example = _READING_JSON if LIST_OF_OBJECTS in task else READING_A_FILE if names_a_data_file(task) else COMPUTING
     if not (report := _report_in(turns[-1])):
         return _request(WRITE_CODE, example, turns)
-    output = report[2].strip()
-    if fault := fault_in(output, task, succeeded=report[1] == SUCCEEDED):
-        asked = _WITH_FAILURE.format(task=task, error=fault)
-        return _request(WRITE_CODE, example, [*turns[:place], {"role": "user", "content": asked}])
-    asked = _WITH_OUTPUT.format(task=content_text(messages[place].get("content")), output=output)
-    return _request(_STATE_ANSWER, _ANSWERING, [*turns[:place], {"role": "user", "content": asked}])
+    output, attempts = report[2].strip(), sum(_report_in(turn) is not None for turn in turns[place:])
+    fault = failure_in(output, succeeded=report[1] == SUCCEEDED)
+    if fault := fault or (doubt_about(output, task) if attempts == 1 else None):
+        # The count keeps each request different, since the same one would get the same script.
+        failed = "An earlier script" if attempts == 1 else f"The last of {attempts} scripts"
+        again = _added_to(turns[place], _TRY_AGAIN.format(failed=failed, fault=fault))
+        return _request(WRITE_CODE, example, [*turns[:place], again])
+    return _request(_STATE_ANSWER, _ANSWERING, [*turns[:place], _added_to(messages[place], f"\nOutput: {output}")])
+
+
+def _added_to(task: MessageDict, text: str) -> MessageDict:
+    content = task["content"]
+    longer = [*content, {"type": "text", "text": text}] if isinstance(content, list) else content_text(content) + text
+    return {"role": "user", "content": longer}
 
 
 def _request(system_message: str, example: tuple[str, str], turns: list[MessageDict]) -> list[MessageDict]:

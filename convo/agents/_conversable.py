@@ -78,7 +78,7 @@ class ConversableAgent(ToolUser, LLMAgent):
         if chosen not in ("ALWAYS", "TERMINATE", "NEVER"):
             raise ConfigError(f"human_input_mode is 'ALWAYS', 'TERMINATE' or 'NEVER', not {mode!r}.")
         self._human_input_mode: HumanInputMode = chosen
-        self._mode_is_default = self._input_is_closed = self._found_nobody = False
+        self._mode_is_default = self._input_is_closed = self._went_on_alone = self._found_nobody = False
 
     @property
     def code_executor(self) -> "CodeExecutor | None":

@@ -28,7 +28,7 @@ async def check(agent: "ConversableAgent", messages: list[MessageDict], sender: 
     # A resumed run may only have been told by its journal that there is nobody, and there may be someone by now.
     if mode == "ALWAYS" and not (agent._input_is_closed and agent._found_nobody):
         answer = await _ask_about(agent, messages, sender, ending=False)
-        agent._input_is_closed &= answer is None
+        agent._input_is_closed = agent._went_on_alone and answer is None
         if answer:
             return _persons_reply(agent, messages, sender, answer)
         if answer is not None:
@@ -75,19 +75,15 @@ async def _ask_about(
     agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None, *, ending: bool
 ) -> str | None:
     about = content_text(messages[-1].get("content")) if messages else ""
-    return await ask(
-        agent, _prompt(agent, messages, sender, ending=ending), about=about, optional=agent._input_is_closed
-    )
+    return await ask(agent, _prompt(agent, messages, sender, ending=ending), about=about, optional=agent._went_on_alone)
 
 
 def ends_chat(agent: "ConversableAgent", messages: list[MessageDict], sender: Agent | None) -> bool:
     if not messages:
         return False
     if agent._is_termination_msg is not is_stop_word:
-        try:
+        with agent._histories.showing(messages[-1], sender):
             return satisfies(agent._is_termination_msg, messages[-1])
-        finally:
-            agent._histories.take_back_last(messages, sender)
     if is_stop_word(messages[-1]):
         return True
     signed_off = signs_off(messages[-1], agent._histories.origin_of(messages[-1], sender))
@@ -97,7 +93,7 @@ def ends_chat(agent: "ConversableAgent", messages: list[MessageDict], sender: Ag
 def _carries_on_alone(agent: "ConversableAgent") -> bool:
     """With nobody to ask, only an agent whose mode was left to the default goes on."""
     if agent._mode_is_default:
-        agent._input_is_closed = True
+        agent._input_is_closed = agent._went_on_alone = True
         say(f"\nInput is closed, so {agent.name} goes on without asking.", "yellow")
     else:
         say(f'\nInput is closed, so {agent.name} stops. To go on unattended, set human_input_mode="NEVER".', "red")

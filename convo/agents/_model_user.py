@@ -74,7 +74,7 @@ class ModelUser(ReplyingAgent):
         return self.client
 
     async def _request(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
-        return self._histories.request(self._oai_system_message, messages, sender)
+        return self._histories.request(self._oai_system_message, messages, self, sender)
 
     def _borrowed_tools(self, sender: Agent | None) -> list[dict[str, Any]]:
         return []

@@ -8,7 +8,7 @@ than last time, so a request that says enough about itself may also take a like 
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -46,15 +46,22 @@ class Matcher:
             self._by_digest[node.start["digest"]].append(node)
             self._last_position[node.slot[0]] = max(node.slot[1], self._last_position.get(node.slot[0], 0))
         self._recorded_lanes = sum("." not in lane for lane in self._last_position)
+        # The slot that branches set out from holds no record, but their lanes are named after it.
+        forks = (lane.rsplit(".", 2) for lane in self._last_position if "." in lane)
+        self._forks = {(lane, int(position)) for lane, position, _ in forks}
+        for lane, position in self._forks:
+            self._last_position[lane] = max(position, self._last_position.get(lane, 0))
 
     def next_slot(self) -> Slot:
         with self._lock:
             return self._lane().next_slot()
 
-    def ahead(self) -> list[Node]:
-        """The records in the next slot, which is not taken."""
+    def ahead(self) -> list[Node] | None:
+        """The records in the next slot, which is not taken. None if the lane had not come this far."""
         with self._lock:
             lane = self._lane()
+            if self._last_position.get(lane.name, 0) <= lane.position:
+                return None
             return self._by_slot.get((lane.name, lane.position + 1), [])
 
     def enter_lane(self, name: str) -> None:
@@ -83,14 +90,25 @@ class Matcher:
 
     def claim_beyond(self, slot: Slot, digest: str, may_pass: Callable[[Node], bool]) -> Node | None:
         """The record of this request further along the lane, which then goes on from there."""
-        name, position = slot
-        while (nodes := self._by_slot.get((name, position))) and all(map(may_pass, nodes)):
-            position += 1
-            if node := self._take(self._by_slot.get((name, position), ()), digest):
-                with self._lock:
-                    self._lane().position = position
+        for later in self._slots_beyond(slot, may_pass):
+            if node := self._take(self._by_slot.get(later, ()), digest):
+                self._move_to(later)
                 return node
         return None
+
+    def fork_from(self, slot: Slot, may_pass: Callable[[Node], bool]) -> Slot:
+        """The slot that branches set out from: this one, unless the recorded ones are further along the lane."""
+        found = next((later for later in self._slots_beyond(slot, may_pass) if later in self._forks), slot)
+        self._move_to(found)
+        return found
+
+    def _slots_beyond(self, slot: Slot, may_pass: Callable[[Node], bool]) -> Iterator[Slot]:
+        while (nodes := self._by_slot.get(slot)) and all(map(may_pass, nodes)):
+            yield (slot := (slot[0], slot[1] + 1))
+
+    def _move_to(self, slot: Slot) -> None:
+        with self._lock:
+            self._lane().position = slot[1]
 
     def _lane(self) -> Lane:
         worker = current_worker()

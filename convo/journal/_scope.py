@@ -70,7 +70,7 @@ class Scope:
     def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
         if len(jobs) == 1:
             return jobs
-        lane, position = self._next_slot()
+        lane, position = self._matcher.fork_from(self._next_slot(), _came_to_nothing)
 
         async def in_lane(number: int, job: Job[R]) -> R:
             self._matcher.enter_lane(f"{lane}.{position}.{number}")
@@ -131,7 +131,7 @@ class Scope:
         return slot, node
 
     def _went_on_without(self, digest: str) -> bool:
-        if ahead := self._matcher.ahead():
+        if (ahead := self._matcher.ahead()) is not None:
             return all(node.start["digest"] != digest for node in ahead)
         return self._run.replay_only or self._node.state == "finished"
 

@@ -38,7 +38,7 @@ def _is_usual(endpoint: Endpoint) -> bool:
         isinstance(endpoint.api_key, str)
         and endpoint.http_client is None
         and endpoint.api_version is None
-        and "?" not in endpoint.base_url
+        and not {"?", "#"} & set(endpoint.base_url)
         and not any(map(os.environ.get, _READ_BY_THE_SDK))
     )
 

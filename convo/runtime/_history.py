@@ -5,10 +5,13 @@ for that list, a history holds only references to the shared records. Until the 
 is private: it can only have grown, so nobody needs to search it for edits.
 """
 
+import sys
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin, copy_plain
+from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin
 
 
 class Continuation(list[MessageDict]):
@@ -21,13 +24,16 @@ class Continuation(list[MessageDict]):
 
 
 class Histories:
-    __slots__ = ("_exposed", "_latest", "_private", "_unviewed", "_views")
+    __slots__ = ("_exposed", "_latest", "_private", "_shared_with_peer", "_shared_with_program", "_unviewed", "_views")
 
     def __init__(self, adopted: dict[Any, list[MessageDict]] | None = None) -> None:
         self._views: dict[Any, list[MessageDict]] = defaultdict(list) if adopted is None else adopted
         self._exposed = adopted is not None
         self._unviewed: dict[Any, list[MessageDict]] = {}
         self._private: dict[Any, object] = {}  # the thread of each private view
+        # Copies of a message share its lists: tool calls with the peer's history, and content with whoever made it.
+        self._shared_with_peer: set[Any] = set()
+        self._shared_with_program: set[Any] = set()
         self._latest: dict[Any, Message] = {}
 
     def add(self, peer: Any, message: Message, *, own: bool) -> None:
@@ -36,10 +42,13 @@ class Histories:
     def add_seen(self, peer: Any, message: Message, seen: MessageDict) -> None:
         """`seen` is the message from this agent's side. Many histories may share it, since each hands out a copy."""
         self._latest[peer] = message
+        if not message.is_flat:
+            made_by_engine = message.origin.from_model or "tool_responses" in message.fields
+            (self._shared_with_peer if made_by_engine else self._shared_with_program).add(peer)
         if peer in self._unviewed:
             self._unviewed[peer].append(seen)
         elif peer in self._views:
-            self._views[peer].append(self._own_copy(seen, peer))
+            self._views[peer].append(seen.copy())
         elif self._exposed:
             self._views[peer] = [seen.copy()]
         else:
@@ -67,13 +76,20 @@ class Histories:
         self._exposed = True
         return self._views
 
-    def take_back_last(self, messages: list[MessageDict], peer: Any) -> None:
-        """Keep a history private after the program has seen its last message, and perhaps edited or kept it."""
-        if self._is_private(messages, peer):
-            messages[-1] = copy_plain(messages[-1])
+    @contextmanager
+    def showing(self, message: MessageDict, peer: Any) -> Iterator[None]:
+        """Around code of the program's that sees one message. If it keeps that, it may edit it at any time."""
+        holders = sys.getrefcount(message)
+        try:
+            yield
+        finally:
+            if sys.getrefcount(message) > holders:
+                self._private.pop(peer, None)
 
-    def request(self, head: list[MessageDict], messages: list[MessageDict], peer: Any) -> list[MessageDict]:
-        if not self._is_private(messages, peer):
+    def request(self, head: list[MessageDict], messages: list[MessageDict], owner: Any, peer: Any) -> list[MessageDict]:
+        if peer in self._shared_with_program or (peer in self._shared_with_peer and _has_handed_out(peer, owner)):
+            self._private.pop(peer, None)
+        if peer not in self._private or messages is not self._views[peer]:
             return head + messages
         request = Continuation(head)
         request += messages
@@ -88,26 +104,27 @@ class Histories:
     def clear(self, peer: Any) -> None:
         self._latest.pop(peer, None)
         self._unviewed.pop(peer, None)
+        self._shared_with_peer.discard(peer)
+        self._shared_with_program.discard(peer)
         if peer in self._private:
             self._private[peer] = object()
         if peer in self._views:
             self._views[peer].clear()
 
     def clear_all(self) -> None:
-        self._latest.clear()
-        self._unviewed.clear()
-        self._private.clear()
-        self._views.clear()
+        for by_peer in (self._latest, self._unviewed, self._private, self._views):
+            by_peer.clear()
+        self._shared_with_peer.clear()
+        self._shared_with_program.clear()
 
     def _view(self, peer: Any) -> list[MessageDict]:
         view = self._views.get(peer)
         if view is None:
-            view = self._views[peer] = [self._own_copy(seen, peer) for seen in self._unviewed.pop(peer, ())]
+            view = self._views[peer] = [seen.copy() for seen in self._unviewed.pop(peer, ())]
         return view
 
-    def _own_copy(self, seen: MessageDict, peer: Any) -> MessageDict:
-        """A private history shares nothing, not even a list of tool calls, with one that the program holds."""
-        return copy_plain(seen) if peer in self._private else seen.copy()
 
-    def _is_private(self, messages: list[MessageDict], peer: Any) -> bool:
-        return peer in self._private and messages is self._views[peer]
+def _has_handed_out(agent: Any, peer: Any) -> bool:
+    """Whether the program may hold the agent's history with `peer`."""
+    histories: Histories | None = getattr(agent, "_histories", None)
+    return histories is None or histories._exposed or (peer in histories._views and peer not in histories._private)

@@ -32,11 +32,12 @@ UNKNOWN_ORIGIN = Origin()
 
 
 class Message:
-    __slots__ = ("fields", "fixed_role", "origin")
+    __slots__ = ("fields", "fixed_role", "is_flat", "origin")
 
     def __init__(self, raw: str | Mapping[str, Any], speaker: str, origin: Origin = UNKNOWN_ORIGIN) -> None:
         self.origin = origin
         self.fixed_role: str | None = None
+        self.is_flat = True  # whether a shallow copy shares nothing that can be edited
         if isinstance(raw, str):
             self.fields: MessageDict = {"content": raw, "name": speaker}
             return
@@ -44,6 +45,7 @@ class Message:
         self.fields = {key: given[key] for key in _KEYS if given.get(key) is not None}
         if self.fields.get("tool_calls") == []:
             del self.fields["tool_calls"]
+        self.is_flat = all(isinstance(value, str) for value in self.fields.values())
         if has_calls(self.fields):
             self.fields.setdefault("content", None)
             self.fixed_role = "assistant"

@@ -3,7 +3,7 @@
 import pytest
 
 import convo
-from cast import assistant, bot, proxy, texts
+from cast import assistant, bot, proxy
 from convo.journal import DriftError, _requests
 from convo.testing import ScriptedModel, tool_call
 
@@ -87,20 +87,46 @@ def test_an_edit_is_drift_however_the_program_reached_the_history(drive, way):
         chat("!")
 
 
-def test_what_the_program_kept_of_a_private_history_cannot_change_it_unseen():
-    kept, opening = [], [{"type": "text", "text": "Go."}]
+def kept_by_the_predicate(edit):
+    kept = []
+    helper = assistant(echo, is_termination_msg=lambda message: kept.append(message) or amend(kept * 2, edit))
+    return proxy(default_auto_reply="More."), helper, "Go."
 
-    def spoil_earlier(message):
-        for each in kept:
-            each["content"] = "Spoiled."
-        if kept:
-            opening[0]["text"] = "Spoiled."
-        kept.append(message)
 
-    helper = assistant(echo, is_termination_msg=spoil_earlier)
+def kept_in_the_opening(edit):
+    parts = [{"type": "text", "text": "Go."}]
+
+    def meddle(message):
+        if message["content"] == "Reply 6":
+            parts[0]["text"] += edit
+
+    return proxy(default_auto_reply="More.", is_termination_msg=meddle), assistant(echo), {"content": parts}
+
+
+def shared_with_the_peer(edit):
+    def meddle(messages):
+        if len(messages) > 6:
+            messages[1]["tool_calls"][0]["id"] += edit
+        return messages
+
+    user, helper, _ = pair_with_tools(TURNS)
+    user.register_hook("process_all_messages_before_reply", meddle)
+    return user, helper, "Go."
+
+
+@pytest.mark.parametrize("cast", [kept_by_the_predicate, kept_in_the_opening, shared_with_the_peer])
+def test_an_edit_to_what_a_history_shares_reaches_the_model_and_is_drift(cast):
+    def last_request(edit):
+        user, helper, opening = cast(edit)
+        user.initiate_chat(helper, message=opening, max_turns=TURNS, silent=True)
+        return str(helper.model.requests[-1:])
+
     with convo.durable("job"):
-        proxy(default_auto_reply="More.").initiate_chat(helper, message={"content": opening}, max_turns=3)
-    assert "Spoiled" not in str(texts(helper.model.requests[-1]["messages"]))
+        assert "XYZ" in last_request("XYZ")
+    with convo.durable("job", replay_only=True):
+        last_request("XYZ")
+    with pytest.raises(DriftError), convo.durable("job"):
+        last_request("")
 
 
 def pair_with_tools(turns):

@@ -129,6 +129,7 @@ def test_a_cookie_is_returned(sent):
     ("settings", "environment", "expected"),
     [
         ({"api_key": lambda: "made-just-now"}, {}, "Bearer made-just-now"),
+        ({"base_url": "https://custom.test/v1#x"}, {}, "/v1/chat/completions"),
         ({"extra_query": {"a": {"b": 1}}}, {}, "a%5Bb%5D=1"),
         ({"timeout": httpx2.Timeout(9, connect=2)}, {}, "'connect': 2"),
         ({"api_type": "azure", "base_url": "https://x.openai.azure.com", "api_version": "1"}, {}, "api-key"),

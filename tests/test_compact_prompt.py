@@ -91,6 +91,16 @@ def test_a_picture_in_the_task_stays():
     assert asked == [picture, {"type": "text", "text": "\nOutput: 2"}]
 
 
+def test_notes_on_files_are_left_out_once_there_is_output():
+    *_, (turns, _) = shown([fenced("print(42)"), "TERMINATE"], "Who is oldest?\n\nBe brief.\n\nages.csv has a header.")
+    assert turns == ["Who is oldest?\n\nBe brief.\nOutput: 42"]
+
+
+def test_an_answer_without_the_stop_word_is_followed_only_by_a_call_for_that():
+    *_, (turns, example) = shown([fenced("print(42)"), "It is 42.", "TERMINATE"], "Multiply.")
+    assert turns == [example] and "Multiply." not in turns
+
+
 def test_output_is_put_beside_the_latest_task_and_earlier_talk_stays():
     *_, (turns, _) = shown(["Hello. TERMINATE", fenced("print(6 * 7)"), "42. TERMINATE"], "Hi.", "Multiply.")
     assert turns == ["Hi.", "Hello. TERMINATE", "Multiply.\nOutput: 42"]

@@ -23,6 +23,7 @@ WRITE_CODE = (
     "After you see its output, state the answer and end with TERMINATE."
 )
 _STATE_ANSWER = "State the answer that the output gives, and end with TERMINATE."
+_SIGN_OFF = "Reply with the one word TERMINATE."
 
 # No condition on the rows, or the model invents one for every table.
 READING_A_FILE = (
@@ -48,6 +49,7 @@ COMPUTING = (
     "print(next(n for n in range(1000) if ends_in_44(n**3)))\n```",
 )
 _ANSWERING = ("What is 12 times 12?\nOutput: 144", "The answer is 144. TERMINATE")
+_SIGNING_OFF = ("That is all.", "TERMINATE")
 
 _TRY_AGAIN = "\n\n{failed} failed: {fault}\nWrite a different one, and print the result."
 
@@ -65,7 +67,7 @@ def suits(entry: Any) -> bool:
 
 
 async def compact_request(messages: list[MessageDict], sender: Any) -> list[MessageDict]:
-    from convo.coding._file_notes import LIST_OF_OBJECTS, names_a_data_file, with_file_notes
+    from convo.coding._file_notes import LIST_OF_OBJECTS, names_a_data_file, with_file_notes, without_file_notes
 
     turns = list(messages)
     if turns and isinstance(opening := turns[0].get("content"), str) and (work_dir := _work_dir(sender)):
@@ -75,6 +77,8 @@ async def compact_request(messages: list[MessageDict], sender: Any) -> list[Mess
         from convo.agents._compact_prompt_1 import first_edition_request
 
         return first_edition_request(turns)
+    if _has_answered(turns):
+        return _request(_SIGN_OFF, _SIGNING_OFF, [{"role": "user", "content": _SIGNING_OFF[0]}])
     place = _place_of_task(turns)
     if place is None:
         return _request(WRITE_CODE, COMPUTING, turns)
@@ -89,7 +93,15 @@ async def compact_request(messages: list[MessageDict], sender: Any) -> list[Mess
         failed = "An earlier script" if attempts == 1 else f"The last of {attempts} scripts"
         again = _added_to(turns[place], _TRY_AGAIN.format(failed=failed, fault=fault))
         return _request(WRITE_CODE, example, [*turns[:place], again])
-    return _request(_STATE_ANSWER, _ANSWERING, [*turns[:place], _added_to(messages[place], f"\nOutput: {output}")])
+    asked = {"content": without_file_notes(task)} if isinstance(turns[place]["content"], str) else turns[place]
+    return _request(_STATE_ANSWER, _ANSWERING, [*turns[:place], _added_to(asked, f"\nOutput: {output}")])
+
+
+def _has_answered(turns: list[MessageDict]) -> bool:
+    """Whether it stated a script's result and forgot the stop word, and its partner has nothing to add."""
+    if len(turns) < 3 or turns[-1].get("content") != "" or "```" in content_text(turns[-2].get("content")):
+        return False
+    return (report := _report_in(turns[-3])) is not None and report[1] == SUCCEEDED
 
 
 def _added_to(task: MessageDict, text: str) -> MessageDict:

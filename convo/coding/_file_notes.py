@@ -52,6 +52,11 @@ def with_file_notes(task: str, work_dir: Path) -> str:
     return "\n\n".join([task, *(f"{name} {_described(files[name])}" for name in new[:_MOST_FILES])])
 
 
+def without_file_notes(task: str) -> str:
+    first, *paragraphs = task.split("\n\n")
+    return "\n\n".join([first, *(each for each in paragraphs if not _DATA_FILE.match(each))])
+
+
 def _is_private(path: Path, folder: Path) -> bool:
     return any(path.is_relative_to(hidden) for hidden in hidden_paths(folder))
 

@@ -4,6 +4,7 @@ import json
 import socket
 from pathlib import Path
 
+import openai
 import pytest
 
 from cast import ROOT, command, fenced
@@ -141,3 +142,14 @@ def test_a_port_in_use_is_one_line(team):
         refused = command("serve", *team(), "--port", taken.getsockname()[1])
     assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
     assert "--port" in refused.stderr
+
+
+def test_the_openai_client_is_told_when_the_budget_cut_the_answer_short(process, serve):
+    model = serve(lambda _: "Still thinking.").config()
+    agents = [{"name": "assistant"}, {"name": "user", "type": "user_proxy", "runs_code": False}]
+    Path("team.json").write_text(json.dumps({"model": model, "agents": agents, "budget": {"calls": 1}}))
+    client = process("--team", "team.json")
+    create = openai.OpenAI(base_url=f"{client.url}/v1", api_key=client.token).chat.completions.create
+    request = {"model": "x", "messages": [{"role": "user", "content": "Go."}]}
+    *_, last = create(**request, stream=True)
+    assert (create(**request).choices[0].finish_reason, last.choices[0].finish_reason) == ("length", "length")

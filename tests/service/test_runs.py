@@ -1,6 +1,5 @@
 """Chats, runs, sessions and questions, through an app on loopback."""
 
-import json
 import threading
 from pathlib import Path
 
@@ -281,13 +280,3 @@ def test_the_openai_client_hears_of_trouble_and_does_not_retry(app, serve, strea
             sdk(client).chat.completions.create(model="x", messages=[{"role": "user", "content": "Go."}], stream=stream)
         )
     assert len(client.get("/runs").json()["runs"]) == 1
-
-
-def test_the_openai_client_is_told_when_the_budget_cut_the_answer_short(process, serve):
-    model = serve(lambda _: "Still thinking.").config()
-    agents = [{"name": "assistant"}, {"name": "user", "type": "user_proxy", "runs_code": False}]
-    Path("team.json").write_text(json.dumps({"model": model, "agents": agents, "budget": {"calls": 1}}))
-    create = sdk(process("--team", "team.json")).chat.completions.create
-    request = {"model": "x", "messages": [{"role": "user", "content": "Go."}]}
-    *_, last = create(**request, stream=True)
-    assert (create(**request).choices[0].finish_reason, last.choices[0].finish_reason) == ("length", "length")

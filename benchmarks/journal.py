@@ -2,18 +2,19 @@
 
     python benchmarks/journal.py
 
-Each step is a call to a model in this process. CPU includes the system's share of writing and syncing. It leaves out
-the model's provider, which copies the whole history for each call with or without a journal, and in a long chat would
-drown the difference in noise.
+Each step is a call to a model in this process. CPU leaves out the disk sync. It also leaves out the model's provider,
+which copies the whole history for each call with or without a journal, and in a long chat would drown the difference
+in noise. The time to resume is the least of three.
 """
 
 import os
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import convo
+from convo.journal._files import FileLog
 from convo.models._custom import CustomProvider
 
 REPLY = "The next step is to check the figures again. " * 8
@@ -34,21 +35,25 @@ class Constant:
 
 
 class Stopwatch:
-    """This process's CPU time, less that spent in the provider."""
+    """This process's CPU time, less that spent in the provider and in syncing."""
 
     def __init__(self):
         self.left_out, complete = 0, CustomProvider.complete
 
-        async def uncounted(*arguments):
-            before = time.process_time()
-            answer = await complete(*arguments)
-            self.left_out += time.process_time() - before
-            return answer
+        async def complete_uncounted(*arguments):
+            with self.paused():
+                return await complete(*arguments)
 
-        CustomProvider.complete = uncounted
+        CustomProvider.complete, FileLog.sync = complete_uncounted, self.paused()(FileLog.sync)
 
     def __call__(self):
         return time.process_time() - self.left_out
+
+    @contextmanager
+    def paused(self):
+        before = time.process_time()
+        yield
+        self.left_out += time.process_time() - before
 
 
 now = Stopwatch()
@@ -71,13 +76,11 @@ def main():
     for chats, steps_each in ((10, 100), (100, 100), (1, 1_000), (1, 10_000)):
         with tempfile.TemporaryDirectory() as os.environ["CONVO_HOME"]:
             plain = cpu_seconds(nullcontext(), chats, steps_each)
-            recording, resuming = (cpu_seconds(convo.durable("run"), chats, steps_each) for _ in range(2))
+            recording, *resuming = (cpu_seconds(convo.durable("run"), chats, steps_each) for _ in range(4))
             size = Path(os.environ["CONVO_HOME"], "runs/run/journal.jsonl").stat().st_size
         steps = chats * steps_each
-        print(
-            f"| {steps:,} | {chats} | {(recording - plain) / steps * 1000:.2f} | {size / 1e6:.1f} | {resuming:.2f} |",
-            flush=True,
-        )
+        added = (recording - plain) / steps * 1000
+        print(f"| {steps:,} | {chats} | {added:.2f} | {size / 1e6:.1f} | {min(resuming):.2f} |", flush=True)
 
 
 if __name__ == "__main__":

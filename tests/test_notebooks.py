@@ -4,6 +4,7 @@ To add one, save it in notebooks/ without outputs, and give it an entry in NOTEB
 """
 
 import json
+import shutil
 import signal
 import threading
 import time
@@ -94,6 +95,9 @@ def own_profile(monkeypatch, tmp_path):
 
 
 def client_for(notebook, **options):
+    """For a kernel in the working folder, which gets the sample data, since an installed package has none."""
+    Path("coding").mkdir(exist_ok=True)
+    shutil.copy(ROOT / "coding/sales.csv", "coding")
     return NotebookClient(notebook, kernel_name="python3", timeout=120, **options)
 
 

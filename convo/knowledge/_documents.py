@@ -1,26 +1,19 @@
 """The text of a document, whatever its format."""
 
-import codecs
 import io
 import json
-import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from convo.knowledge._html import html_text
 from convo.knowledge._tables import table_text
 from convo.runtime._lazy import require
 from convo.runtime._limits import MB, limits, past_limit
+from convo.runtime._text import decode
 
 # The text of each page, with its number if the format has pages.
 Pages = list[tuple[int | None, str]]
-
-# Given every encoding to choose from, the library takes short Chinese for Korean, and French for Czech.
-USUAL_ENCODINGS = ("utf_8", "utf_16", "utf_16_le", "utf_32", "gb18030", "big5", "cp932", "cp1251", "cp1252")
-
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 _PLAIN = """txt text md markdown mdx rst adoc org tex log json jsonl xml yaml yml toml
     py pyi js jsx mjs ts tsx vue css java kt scala c h cc cpp hpp cs go rs rb php swift lua pl r jl sh ps1 sql"""
@@ -33,13 +26,13 @@ def kind_of(name: str) -> str:
     return suffix if stem else "txt" if suffix in _BARE_NAMES else ""
 
 
-def read(data: bytes, kind: str, encodings: Sequence[str] = USUAL_ENCODINGS) -> Pages:
+def read(data: bytes, kind: str, encodings: Sequence[str] = ()) -> Pages:
     """Raises whatever the format's library does if the document cannot be read."""
     if kind in _NOT_READ:
         raise ValueError(f"convo does not read .{kind} files. Save it as PDF, DOCX, CSV or text")
     if kind in _BINARY_READERS:
         return _BINARY_READERS[kind](data)
-    text = _decoded(data, encodings).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
+    text = decode(data, encodings).text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ")
     return [(None, _TEXT_READERS.get(kind, str)(text))]
 
 
@@ -50,19 +43,6 @@ def within_limit(sizes: Iterable[int]) -> None:
         total += size
         if total > limits.document_bytes:
             raise past_limit("its unpacked size", "document_bytes")
-
-
-def _decoded(data: bytes, encodings: Sequence[str]) -> str:
-    # Left to weigh it, the library takes UTF-8 that is rich in accents or emoji for Japanese or Russian. Other
-    # encodings are valid as UTF-8 only if they are built from ASCII's control characters, as UTF-16 may be.
-    if not _CONTROL.search(data) and any(codecs.lookup(each).name == "utf-8" for each in encodings):
-        with suppress(UnicodeDecodeError):
-            return data.decode()
-    import charset_normalizer
-
-    if (decoded := charset_normalizer.from_bytes(data, cp_isolation=list(encodings)).best()) is None:
-        raise ValueError("it does not read as text. Save it as UTF-8, or list its encoding in 'encodings'")
-    return str(decoded)
 
 
 def _pdf(data: bytes) -> Pages:

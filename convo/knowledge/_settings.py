@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from convo.knowledge._documents import USUAL_ENCODINGS, USUAL_KINDS
+from convo.knowledge._documents import USUAL_KINDS
 from convo.knowledge._embedders import LOCAL_MODEL, EmbedderChoice, is_local_model
 from convo.knowledge._sources import Place, place_of
 from convo.knowledge._store import under_home
@@ -33,7 +33,7 @@ class Settings(BaseModel):
     overwrite: bool = False
     recursive: bool = True
     custom_text_types: frozenset[str] = USUAL_KINDS
-    encodings: tuple[str, ...] = USUAL_ENCODINGS
+    encodings: tuple[str, ...] = ()
     chunk_token_size: Count = 200
     context_max_tokens: Count | None = None
     model: str = "gpt-4"

@@ -15,6 +15,9 @@ from convo.runtime._secrets import private_paths
 SANDBOX_FOLDER = ".sandbox"
 """Where sandboxed code keeps the packages that it installs."""
 
+MOST_MOUNTS = 1_000
+"""Each hidden path takes a mount, and so does each folder above it. Many more would take minutes, or fail."""
+
 _FILES = (".env", ".envrc", "OAI_CONFIG_LIST", "OAI_CONFIG_LIST.json", ".netrc", ".pypirc", ".git-credentials")
 _FOLDERS = (".cache", ".convo", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker")
 _FILE_VARIANT = re.compile(r"(?!.*(?:example|sample|template))(?:\.env\..+|.+\.env|.*OAI_CONFIG_LIST.*)", re.IGNORECASE)
@@ -35,6 +38,15 @@ def hidden_paths(work_dir: Path) -> list[Path]:
     work_dir = work_dir.resolve()
     inside = {path for path in _existing([*_search_of(work_dir).run(), *named_paths()]) if work_dir in path.parents}
     return sorted(path for path in inside if inside.isdisjoint(path.parents))
+
+
+def too_much_to_hide(work_dir: Path) -> str:
+    paths = hidden_paths(work_dir)
+    example = f", such as {paths[0].relative_to(work_dir)}" if paths else ""
+    return (
+        f"{work_dir} holds {len(paths):,} private files and folders{example}. That is too many to hide from code, so "
+        "none was run. Remove them, or choose another work folder."
+    )
 
 
 def has_private_name(relative: Path) -> bool:

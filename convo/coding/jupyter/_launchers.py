@@ -14,7 +14,7 @@ from convo.coding._languages import canonical
 from convo.coding._process import ProcessTree, kill_all
 from convo.coding._python_env import activation, code_environment
 from convo.coding._sandbox import Sandbox
-from convo.coding._sandbox_process import SandboxProcess
+from convo.coding._sandbox._process import SandboxProcess
 from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ConfigError
 from convo.runtime._lazy import require

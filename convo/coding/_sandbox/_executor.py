@@ -1,7 +1,8 @@
-"""The executor that runs code in a bubblewrap sandbox, on Linux."""
+"""The executor that runs code in a sandbox on Linux, and the choice of its back end."""
 
 import hashlib
 import os
+import pkgutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -14,15 +15,19 @@ from typing import ClassVar
 from convo.coding._command_line import CommandLineExecutor
 from convo.coding._hidden import SANDBOX_FOLDER
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
-from convo.coding._process import result_within
 from convo.coding._python_env import chosen_python, code_environment
-from convo.coding._sandbox_mounts import Layout, user_packages
-from convo.coding._sandbox_process import SandboxProcess
+from convo.coding._sandbox._layout import Layout, user_packages
+from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._scripts import BlockRefusedError, reserved
 from convo.coding._user_functions import UserFunction
 from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ConfigError, ExecutorError
 
+# In order of preference: bubblewrap can hide a file inside the work folder, and Landlock cannot.
+_BACK_ENDS = {
+    "bubblewrap": "convo.coding._sandbox._bubblewrap:BubblewrapProcess",
+    "landlock": "convo.coding._sandbox._landlock:LandlockProcess",
+}
 _SET_UP_SECONDS = 60.0
 _PLACES_OUTSIDE = ("XDG_", "DBUS_", "TMP", "TEMP", "PYTHONPYCACHEPREFIX", "MPLCONFIGDIR", "IPYTHONDIR", "DISPLAY")
 
@@ -50,6 +55,7 @@ class Sandbox:
     python: str
     network: bool
     memory_limit: int
+    tried: type[SandboxProcess] | None = None  # a back end on trial, in place of the chosen one
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, bool):
@@ -63,20 +69,18 @@ class Sandbox:
         output: ClippedBuffer,
         shared: Sequence[Path] = (),
     ) -> SandboxProcess:
-        if problem := sandbox_problem():
-            raise ExecutorError(problem)
         layer = self._layer(work_dir)
         env = _environment(work_dir, given_env)
         env["VIRTUAL_ENV"] = str(layer)
         env["PATH"] = os.pathsep.join([str(layer / "bin"), str(Path(self.python).parent), env.get("PATH", os.defpath)])
         return self._start(command, work_dir, env, output, shared)
 
-    def check_call(self, arguments: list[str], work_dir: Path) -> None:
+    def check_call(self, arguments: list[str], work_dir: Path, advice: str = "") -> None:
         """Run the user's Python itself, with none of the work folder's modules."""
         output = ClippedBuffer()
         process = self._start([self.python, "-I", *arguments], work_dir, _environment(work_dir, {}), output, ())
-        if outcome(process, _SET_UP_SECONDS):
-            raise ExecutorError(f"{self.python} does not work in the sandbox: {output.text().strip()}")
+        if process.outcome(_SET_UP_SECONDS):
+            raise ExecutorError(f"{self.python} does not work in the sandbox: {output.text().strip()}{advice}")
 
     def _layer(self, work_dir: Path) -> Path:
         layer = work_dir / SANDBOX_FOLDER / f"python-{hashlib.sha256(os.fsencode(self.python)).hexdigest()[:8]}"
@@ -84,19 +88,17 @@ class Sandbox:
             with reserved([layer]):
                 if not os.path.lexists(layer / "ready"):
                     extra = user_packages() if self.python == sys.executable else []
-                    try:
-                        self.check_call(["-c", _MAKE_LAYER, str(layer), *extra], work_dir)
-                    except ExecutorError as error:
-                        raise ExecutorError(
-                            f"{error}\nCheck that {layer.parent} can be written, or delete it."
-                        ) from None
+                    advice = f"\nCheck that {layer.parent} can be written, or delete it."
+                    self.check_call(["-c", _MAKE_LAYER, str(layer), *extra], work_dir, advice)
         return layer
 
     def _start(
         self, command: list[str], work_dir: Path, env: Mapping[str, str], output: ClippedBuffer, shared: Sequence[Path]
     ) -> SandboxProcess:
-        layout = Layout(self.python, work_dir, env, shared)
-        process = SandboxProcess(layout, network=self.network, memory_limit=self.memory_limit, output=output)
+        kind, layout = self.tried or back_end(), Layout(self.python, work_dir, env, shared)
+        if problem := kind.layout_problem(layout, network=self.network):
+            raise ExecutorError(problem)
+        process = kind(layout, network=self.network, memory_limit=self.memory_limit, output=output)
         try:
             process.start(command, work_dir, env)
         except BaseException:
@@ -105,44 +107,68 @@ class Sandbox:
         return process
 
 
-def outcome(process: SandboxProcess, timeout: float) -> int:
-    """Return the exit code, or end the sandbox and raise. After a normal exit, background children live on."""
-    try:
-        return result_within(timeout, process.exit_code)
-    except BaseException:
-        process.kill()
-        raise
-    finally:
-        process.finish_output()
-
-
 def _environment(work_dir: Path, given: Mapping[str, str]) -> dict[str, str]:
     inherited = {name: value for name, value in code_environment({}).items() if not name.startswith(_PLACES_OUTSIDE)}
+    inherited.pop("HOME", None)  # each back end has a private one
     # Caches outlast the block, or matplotlib would index the fonts every time.
-    return {**inherited, "HOME": "/tmp", "XDG_CACHE_HOME": str(work_dir / SANDBOX_FOLDER / "cache"), **given}
+    return {**inherited, "XDG_CACHE_HOME": str(work_dir / SANDBOX_FOLDER / "cache"), **given}
+
+
+def back_end() -> type[SandboxProcess]:
+    """The first back end that really runs code here. Raises `ExecutorError` with what to do if none does."""
+    if sys.platform != "linux":
+        raise ExecutorError("The sandbox needs Linux. Use Docker here.")
+    only = os.environ.get("CONVO_SANDBOX", "").strip().lower()
+    if only and only not in _BACK_ENDS:
+        raise ConfigError(f"CONVO_SANDBOX must be {' or '.join(_BACK_ENDS)}, not {only!r}.")
+    problems = []
+    for name in [only] if only else _BACK_ENDS:
+        kind: type[SandboxProcess] = pkgutil.resolve_name(_BACK_ENDS[name])
+        if (problem := _trial(kind)) is None:
+            return kind
+        problems.append(f"{kind.name}: {problem}")
+    raise ExecutorError("\n".join(["The sandbox cannot start here. Mend one of these, or use Docker.", *problems]))
+
+
+def sandbox_problem() -> str | None:
+    """Why the sandbox cannot be used here and what to do about it, or None. This really starts it, once."""
+    try:
+        back_end()
+    except ExecutorError as error:
+        return str(error)
+    return None
+
+
+def folder_problem(work_dir: Path, *, network: bool = True, for_kernel: bool = False) -> str | None:
+    """As `sandbox_problem`, for code in this work folder as it is now."""
+    try:
+        shared = [Path(tempfile.gettempdir(), "kernel")] if for_kernel else []
+        layout = Layout(sys.executable, work_dir.expanduser().resolve(), {}, shared)
+        return back_end().layout_problem(layout, network=network)
+    except ExecutorError as error:
+        return str(error)
 
 
 @cache
-def sandbox_problem() -> str | None:
-    """Why the sandbox cannot be used here and what to do about it, or None. This really starts it, once."""
-    if sys.platform != "linux":
-        return "The sandbox needs Linux. Use Docker here."
+def _trial(kind: type[SandboxProcess]) -> str | None:
     try:
         with tempfile.TemporaryDirectory(prefix="convo-") as folder:
-            sandbox = Sandbox(sys.executable, network=False, memory_limit=memory_bytes(DEFAULT_MEMORY_LIMIT))
-            sandbox.check_call(["-c", "import venv"], Path(folder).resolve())
+            sandbox = Sandbox(sys.executable, False, memory_bytes(DEFAULT_MEMORY_LIMIT), kind)
+            sandbox.check_call(["-c", "import os, venv; os.chmod('.', 0o700)"], Path(folder).resolve())
     except (ExecutorError, OSError) as error:
         if "bwrap:" not in str(error):
-            return str(error) or "The sandbox did not start in time. Check that bwrap works, or use Docker."
+            return str(error) or "It did not start in time."
         return (
-            f"{error}\nbubblewrap needs unprivileged user namespaces. Allow them (on Ubuntu 24.04 and later, with an "
-            "AppArmor profile for bwrap; most containers forbid them), or use Docker."
+            f"{error}\nIt needs unprivileged user namespaces. Allow them (on Ubuntu 24.04 and later, with an "
+            "AppArmor profile for bwrap; most containers forbid them)."
         )
     return None
 
 
 class SandboxCodeExecutor(CommandLineExecutor):
-    """Runs code in a sandbox that can write only to the work folder, and sees little else. It needs bubblewrap.
+    """Runs code in a sandbox that can write only to the work folder, and sees little else. It needs Linux.
+
+    It uses bubblewrap where that works, and otherwise Landlock, which needs nothing installed.
 
     The arguments are those of `LocalCommandLineCodeExecutor`, and:
 
@@ -180,7 +206,7 @@ class SandboxCodeExecutor(CommandLineExecutor):
     def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
         program = command[0] if os.path.lexists(command[0]) else Path(command[0]).name  # /bin/bash may be elsewhere
         try:
-            return outcome(self._sandbox.start([program, *command[1:]], work_dir, self._env, output), self._timeout)
+            return self._sandbox.start([program, *command[1:]], work_dir, self._env, output).outcome(self._timeout)
         except TimeoutError:
             raise
         except (OSError, ValueError) as error:

@@ -1,10 +1,10 @@
-"""What sandboxed code sees of the file system, as options for bubblewrap. Whatever is not listed here is absent."""
+"""What sandboxed code may read and write, on either back end. Whatever is not listed here is out of its reach."""
 
 import os
 import site
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from convo.coding._hidden import hidden_paths, named_paths
 from convo.runtime._errors import ExecutorError
 
 SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
+CONVO_FOLDER = Path(__file__).resolve().parents[2]
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store", "gnu/store")
 _SYSTEM_PARTS = frozenset({"bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share"})
@@ -22,118 +23,102 @@ _SETTINGS = (
     *("passwd", "group", "hosts", "resolv.conf", "nsswitch.conf", "localtime", "os-release", "ld.so.cache"),
     *("alternatives", "fonts", "matplotlibrc", "ssl/certs", "ssl/cert.pem", "ca-certificates"),
     *("pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust", "crypto-policies"),
+    # Under Landlock a file that is not allowed still exists, and programs that find one of these must read it.
+    *("mime.types", "apache2/mime.types", "httpd/conf/mime.types", "ssl/openssl.cnf", "timezone", "debian_version"),
+    "python{}.{}".format(*sys.version_info),
 )
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 
 
-class _Kind(Enum):
+class Access(Enum):
     READ_ONLY = auto()
     WRITABLE = auto()
     SCRATCH = auto()
     HIDDEN = auto()
 
 
-class _Mount(NamedTuple):
-    kind: _Kind
+class Place(NamedTuple):
+    access: Access
     source: Path | None = None  # resolved
 
 
 class Layout:
-    """The mounts for one start of the sandbox."""
+    """The places for one start of the sandbox. Where one lies inside another, the inner one decides."""
 
     def __init__(self, python: str, work_dir: Path, env: Mapping[str, str], shared: Sequence[Path] = ()) -> None:
         if work_dir == work_dir.parent:
             raise ExecutorError("The sandbox would hide nothing with / as its work folder. Choose another work_dir.")
-        self._work_dir = work_dir
-        self._mounts = dict(_system().mounts)
-        for folder in _own_folders():
-            if _is_an_application_in_usr(folder):
-                self._mounts[folder] = _Mount(_Kind.HIDDEN)
-        self._mounts.update({folder: _Mount(_Kind.WRITABLE, folder) for folder in (work_dir, *shared)})
-        for path, source in _python_paths(python, (*_own_folders(), work_dir)):
+        own_folders = _own_folders()
+        self.work_dir = work_dir
+        self.shared = shared
+        self.applications = list(filter(_is_an_application_in_usr, own_folders))
+        self.places = _system().places | dict.fromkeys(self.applications, Place(Access.HIDDEN))
+        self.places.update({folder: Place(Access.WRITABLE, folder) for folder in (work_dir, *shared)})
+        for path, source in _python_paths(python, (*own_folders, work_dir)):
             self._show(path, source)
+        for path in program_parts_in(work_dir):
+            self._show(path, path)
         for name in dict.fromkeys(filter(None, map(env.get, _CERTIFICATE_VARIABLES))):
             path = Path(name)
-            if path.is_absolute() and self._around(path).source is None and path.is_file():
-                self._mounts[path] = _Mount(_Kind.READ_ONLY, path.resolve())
-        for path in self.private_places():
-            if self._around(path).source:
-                self._mounts[path] = _Mount(_Kind.HIDDEN)
-        self._pin_folders()
+            if path.is_absolute() and self.around(path).source is None and path.is_file():
+                self.places[path] = Place(Access.READ_ONLY, path.resolve())
+        self.places.update(dict.fromkeys(self.private_places(), Place(Access.HIDDEN)))
 
     def private_places(self) -> dict[Path, Path]:
         """Each place in the sandbox where something private would show now, and its path outside."""
-        places = {path: path for path in hidden_paths(self._work_dir)}
+        places = {path: path for path in hidden_paths(self.work_dir)}
         for path in named_paths():
-            for place, mount in self._mounts.items():
-                if mount.kind is _Kind.READ_ONLY and mount.source and path.is_relative_to(mount.source):
-                    places[place / path.relative_to(mount.source)] = path
-        return dict(sorted(places.items()))
+            for place, (access, source) in self.places.items():
+                if access is Access.READ_ONLY and source and path.is_relative_to(source):
+                    places[place / path.relative_to(source)] = path
+        outermost = (place for place in sorted(places) if places.keys().isdisjoint(place.parents))
+        return {place: places[place] for place in outermost if self.around(place.parent).source}
 
-    def options(self, scratch_options: Sequence[str], opened: ExitStack) -> tuple[list[str], list[int]]:
-        """The options, and the descriptors that they refer to."""
-        options = ["--proc", "/proc", "--dev", "/dev", *_system().links]
-        sealed, descriptors = ["/dev", "/proc", "/"], []  # root needs no capability to write much of /proc/sys
-        for place, (kind, source) in sorted(self._mounts.items(), key=lambda item: len(item[0].parts)):
-            bind = "--bind" if kind is _Kind.WRITABLE else "--ro-bind"
-            if source and source.is_relative_to(self._work_dir):
-                descriptors.append(_open_exactly(source, opened))
-                options += [f"{bind}-fd", str(descriptors[-1]), str(place)]
-            elif source:
-                options += [bind, str(source), str(place)]
-            elif kind is _Kind.SCRATCH:
-                options += [*scratch_options, "--tmpfs", str(place)]
-            elif place.is_dir():
-                options += ["--tmpfs", str(place)]
-                sealed.append(str(place))  # last, since a Python environment may be mounted inside
-            else:
-                options += [bind, os.devnull, str(place)]
-        return [*options, *(word for place in sealed for word in ("--remount-ro", place))], descriptors
+    def around(self, path: Path) -> Place:
+        """The place that decides what is at this path."""
+        places = (place for place in (path, *path.parents) if place in self.places)
+        return self.places.get(next(places, path), Place(Access.HIDDEN))
 
-    def _around(self, path: Path) -> _Mount:
-        """The mount that decides what is at this path."""
-        places = (place for place in (path, *path.parents) if place in self._mounts)
-        return self._mounts.get(next(places, path), _Mount(_Kind.HIDDEN))
+    def shows(self, folder: str) -> bool:
+        return not os.path.isabs(folder) or self.around(Path(os.path.realpath(folder))).source is not None  # noqa: PTH117
+
+    def sources(self, access: Access) -> list[Path]:
+        return [place.source for place in self.places.values() if place.access is access and place.source]
 
     def _show(self, path: Path, source: Path) -> None:
-        if self._around(source).kind is not _Kind.READ_ONLY and source != self._work_dir:
-            self._mounts[source] = _Mount(_Kind.READ_ONLY, source)
+        if self.around(source).access is not Access.READ_ONLY and source != self.work_dir:
+            self.places[source] = Place(Access.READ_ONLY, source)
         # The name that it is known by may go through a link that is not in the sandbox.
-        if self._around(path).source is None and path.parts[1] not in _SYSTEM:
-            self._mounts[path] = _Mount(_Kind.READ_ONLY, source)
-
-    def _pin_folders(self) -> None:
-        """A mount point cannot be renamed. Otherwise code could move a secret's folder to where nobody looks."""
-        for place in list(self._mounts):
-            for folder in place.parents:
-                if self._work_dir in folder.parents and self._around(folder).kind is _Kind.WRITABLE:
-                    self._mounts[folder] = _Mount(_Kind.WRITABLE, folder)
+        if self.around(path).source is None and path.parts[1] not in _SYSTEM:
+            self.places[path] = Place(Access.READ_ONLY, source)
 
 
-def _open_exactly(path: Path, opened: ExitStack) -> int:
-    """Code that is still running could swap this path for a link, and so choose what gets mounted."""
-    descriptor = os.open(path, os.O_PATH)
-    opened.callback(os.close, descriptor)
-    if Path(f"/proc/self/fd/{descriptor}").readlink() != path:
-        raise OSError(f"{path} has been replaced by a link")
-    return descriptor
+def program_parts_in(work_dir: Path) -> list[Path]:
+    """The parts of this program's Python and of convo itself that lie in a work folder. Code must not change them."""
+    parts = {CONVO_FOLDER, *(source for _, source in _python_paths(sys.executable, [work_dir]))}
+    return sorted(part for part in parts if work_dir in part.parents and parts.isdisjoint(part.parents))
 
 
 class _System(NamedTuple):
-    mounts: dict[Path, _Mount]
-    links: list[str]
+    places: dict[Path, Place]
+    links: dict[Path, Path]
 
 
 @cache
 def _system() -> _System:
-    system = _System({Path(folder): _Mount(_Kind.SCRATCH) for folder in SCRATCH_FOLDERS}, [])
+    system = _System({Path(folder): Place(Access.SCRATCH) for folder in SCRATCH_FOLDERS}, {})
     for path in (*(Path("/", name) for name in _SYSTEM), *(Path("/etc", name) for name in _SETTINGS)):
         if path.is_symlink() and path.resolve().is_relative_to("/usr"):
-            system.links.extend(["--symlink", str(path.resolve()), str(path)])
-        elif path.exists():
-            system.mounts[path] = _Mount(_Kind.READ_ONLY, path.resolve())
+            system.links[path] = path.resolve()
+        elif os.access(path, os.R_OK):
+            system.places[path] = Place(Access.READ_ONLY, path.resolve())
     return system
+
+
+def system_links() -> dict[Path, Path]:
+    """The links into /usr, such as /bin, and where each leads."""
+    return _system().links
 
 
 def _own_folders() -> list[Path]:

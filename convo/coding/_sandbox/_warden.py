@@ -1,0 +1,213 @@
+"""The processes that start code under Landlock and watch over it.
+
+Starting Python would double the cost of a block, so one small process stays, and forks a warden for each. The warden
+starts the code, answers its file calls, measures its memory, and kills all of it when told to or when the program ends.
+
+A warden is given a socket, on which it reads one line of JSON, an `Order`. It writes back a line with the code's
+process id, and later one with its exit code or `OUT_OF_MEMORY`. Shutting the socket down ends the code.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from convo.coding._sandbox import _restrictions as restrictions
+from convo.coding._sandbox._file_calls import FILE_CALLS, answer_call
+from convo.coding._sandbox._usage import uses_more_than
+
+OUT_OF_MEMORY = "out of memory"
+
+_NOT_FOUND, _NOT_STARTED = 127, 126  # as a shell reports them
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/uptime", "/proc/loadavg")
+
+
+class Order(NamedTuple):
+    command: list[str]
+    cwd: str
+    env: dict[str, str]
+    readable: list[str]
+    writable: list[str]
+    scratch: str  # made and removed by the warden
+    network: bool
+    memory_limit: int
+    check_seconds: float
+    landlock_version: int
+
+
+def serve() -> None:
+    """Fork a warden for each pair of descriptors that arrives on standard input, until the program ends."""
+    program = os.pidfd_open(os.getppid())  # its sockets may stay open after it, in a child that it forked
+    requests = socket.socket(fileno=0)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that wardens need no waiting for
+    for network in (False, True):  # built here once, not in each warden
+        restrictions.call_filter(FILE_CALLS, network=network, version=restrictions.landlock_version())
+    while program not in select.select([requests, program], [], [])[0]:
+        _, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
+        if not descriptors:
+            return
+        if os.fork() == 0:
+            _as_child(lambda: _Warden(program, *descriptors).run())  # noqa: B023 - it is called at once
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _as_child(life: Callable[[], None]) -> NoReturn:
+    """A forked child must never return into its parent's code."""
+    try:
+        life()
+    except Exception as error:
+        os.write(2, f"{error}\n".encode(errors="backslashreplace"))
+    finally:
+        os._exit(_NOT_STARTED)
+
+
+class _Warden:
+    def __init__(self, program: int, reports: int, output: int) -> None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        os.set_inheritable(reports, False)
+        self._program = program
+        self._reports = socket.socket(fileno=reports)
+        self._order = Order(*json.loads(self._reports.makefile("rb").readline()))
+        self._scratch = Path(self._order.scratch)
+        self._writable = [*self._order.writable, str(self._scratch / "tmp")]
+        self._first_process = 0
+
+    def run(self) -> None:
+        restrictions.give_up_privileges()
+        restrictions.system_call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+        restrictions.confine_signals()
+        if _can_signal(os.getppid()):
+            raise OSError("Landlock did not confine signals.")
+        self._scratch.mkdir(0o700)
+        try:
+            (self._scratch / "tmp").mkdir()
+            (self._scratch / "shm").mkdir()
+            self._watch()
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)  # all that we can signal, which is exactly the code, in one step
+            with suppress(ChildProcessError):
+                while True:
+                    os.wait()
+            _remove(self._scratch)
+
+    def _watch(self) -> None:
+        child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        shared_memory = os.open(self._scratch / "shm", os.O_PATH)
+        if (listener := self._start_code()) is None:
+            return
+        events = select.poll()
+        for source in (self._program, self._reports.fileno(), child_ended, listener):
+            events.register(source, select.POLLIN)
+        next_check = time.monotonic() + self._order.check_seconds
+        while True:
+            ready = dict(events.poll(max(0, next_check - time.monotonic()) * 1000))
+            if self._program in ready or self._reports.fileno() in ready:
+                return
+            if child_ended in ready and os.read(child_ended, 4096) and not self._collect_children():
+                return
+            if ready.get(listener, 0) & select.POLLIN:
+                answer_call(listener, self._writable, shared_memory)
+            elif listener in ready:  # no caller is left
+                events.unregister(listener)
+            if time.monotonic() >= next_check:
+                if uses_more_than(self._order.memory_limit, _code_processes(), _size_of(self._scratch)):
+                    self._report(OUT_OF_MEMORY)
+                    return
+                next_check = time.monotonic() + self._order.check_seconds
+
+    def _start_code(self) -> int | None:
+        """Returns where its file calls arrive, or None if it could not be confined and has said why."""
+        ours, theirs = socket.socketpair()
+        self._first_process = os.fork()
+        if self._first_process == 0:
+            _as_child(lambda: self._become_code(theirs))
+        theirs.close()
+        # The rule for the code's own /proc folder holds only while the kernel keeps that folder, so it stays open.
+        listener, *_ = socket.recv_fds(ours, 1, 2)[1] or [None]
+        if listener is not None:
+            for stream in (1, 2):  # or the program would wait for our end of the output too
+                os.dup2(0, stream)
+            self._report(self._first_process)
+        return listener
+
+    def _become_code(self, warden: socket.socket) -> None:
+        order = self._order
+        os.setsid()
+        os.chdir(order.cwd)
+        restrictions.system_call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        own_folder = f"/proc/{os.getpid()}"
+        kept_open = os.open(own_folder, os.O_PATH)
+        readable = [*order.readable, *_MACHINE_FACTS, own_folder]
+        restrictions.confine_files(readable, [*self._writable, *_DEVICES], order.landlock_version)
+        program = restrictions.call_filter(FILE_CALLS, network=order.network, version=order.landlock_version)
+        socket.send_fds(warden, [b"."], [restrictions.filter_calls(program), kept_open])
+        try:
+            os.execvpe(order.command[0], order.command, order.env)
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError)
+            os.write(2, os.fsencode(f"{order.command[0]}: {'not found' if missing else error.strerror}\n"))
+            os._exit(_NOT_FOUND if missing else _NOT_STARTED)
+
+    def _collect_children(self) -> bool:
+        """Report the exit code once there is one. Returns whether any of the code is still running."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._first_process:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    self._report(code if code >= 0 else 128 - code)
+        except ChildProcessError:
+            return False
+        return True
+
+    def _report(self, news: int | str) -> None:
+        self._reports.sendall(f"{news}\n".encode())
+
+
+def _can_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _code_processes() -> Iterator[Path]:
+    others = (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid())  # noqa: PTH208
+    return (Path(f"/proc/{pid}") for pid in others if _can_signal(pid))
+
+
+def _size_of(folder: Path) -> int:
+    size, waiting = 0, [str(folder)]
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:  # the code is changing them
+            for entry in entries:
+                size += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+    return size
+
+
+def _remove(scratch: Path) -> None:
+    for parent, folders, _ in os.walk(scratch):
+        for folder in (Path(parent, name) for name in folders):
+            if not folder.is_symlink():
+                folder.chmod(0o700)  # code may have locked it
+    shutil.rmtree(scratch, ignore_errors=True)

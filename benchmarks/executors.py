@@ -3,6 +3,7 @@
 Usage: python benchmarks/executors.py [NAME ...]
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -64,10 +65,16 @@ def bare_docker_exec(folder):
         container.kill()
 
 
+def sandbox_on(back_end, **arguments):
+    os.environ["CONVO_SANDBOX"] = back_end
+    return SandboxCodeExecutor(**arguments)
+
+
 # name: (the executor, what it is compared with, the ratio to stay under)
 CASES = {
     "local": (LocalCommandLineCodeExecutor, bare_subprocess, 1.15),
-    "sandbox": (SandboxCodeExecutor, bare_subprocess, 2.0),
+    "bubblewrap": (partial(sandbox_on, "bubblewrap"), bare_subprocess, 2.0),
+    "landlock": (partial(sandbox_on, "landlock"), bare_subprocess, 1.5),
     "docker": (DockerCommandLineCodeExecutor, bare_docker_exec, 1.2),
     "jupyter": (JupyterCodeExecutor, bare_kernel, 1.3),
     "sandboxed-jupyter": (partial(JupyterCodeExecutor, sandbox=True), bare_kernel, 1.3),
@@ -100,6 +107,7 @@ def main():
     print(f"{'executor':<18} {'convo ms':>9} {'bare ms':>8} {'ratio':>6} {'target':>7}")
     for name in sys.argv[1:] or CASES:
         make_executor, baseline, target = CASES[name]
+        os.environ.pop("CONVO_SANDBOX", None)
         try:
             ours, bare = medians(make_executor, baseline)
         except ConvoError as error:

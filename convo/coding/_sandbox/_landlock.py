@@ -21,7 +21,7 @@ from convo.coding._process import CHECK_SECONDS
 from convo.coding._sandbox import _restrictions as restrictions
 from convo.coding._sandbox._layout import CONVO_FOLDER, Access, Layout
 from convo.coding._sandbox._process import SandboxProcess
-from convo.coding._sandbox._warden import OUT_OF_MEMORY, Order
+from convo.coding._sandbox._warden import OUT_OF_MEMORY, TEMPORARY_FOLDER, Order
 from convo.runtime._errors import ExecutorError
 
 if TYPE_CHECKING:
@@ -95,8 +95,9 @@ class LandlockProcess(SandboxProcess):
     def _order(self, command: list[str], cwd: Path, env: Mapping[str, str]) -> Order:
         version = _usable_version()
         scratch = Path(os.path.realpath(tempfile.gettempdir()), f"convo-{secrets.token_hex(4)}")
+        temporary = str(scratch / TEMPORARY_FOLDER)
         # Git stops at a settings file that exists and may not be read.
-        variables = {"HOME": f"{scratch}/tmp", "TMPDIR": f"{scratch}/tmp", "GIT_CONFIG_NOSYSTEM": "1", **env}
+        variables = {"HOME": temporary, "TMPDIR": temporary, "GIT_CONFIG_NOSYSTEM": "1", **env}
         if "PATH" in env:  # a shell would stop at a program that it can see and may not run
             variables["PATH"] = os.pathsep.join(filter(self._layout.shows, env["PATH"].split(os.pathsep)))
         return Order(
@@ -104,7 +105,7 @@ class LandlockProcess(SandboxProcess):
             cwd=str(cwd),
             env=variables,
             readable=[str(part) for source in self._layout.sources(Access.READ_ONLY) for part in self._parts(source)],
-            writable=list(map(str, self._layout.sources(Access.WRITABLE))),
+            writable=[*map(str, self._layout.sources(Access.WRITABLE)), temporary],
             scratch=str(scratch),
             network=self._network,
             memory_limit=self._memory_limit,

@@ -1,10 +1,11 @@
 """The processes that start code under Landlock and watch over it.
 
-Starting Python would double the cost of a block, so one small process stays, and forks a warden for each. The warden
-starts the code, answers its file calls, measures its memory, and kills all of it when told to or when the program ends.
+Starting Python would double the cost of a block, so one small process stays, and keeps a warden forked and waiting. A
+warden serves one block. It starts the code, answers its file calls, measures its memory, and kills all of it when told
+to or when the program ends.
 
-A warden is given a socket, on which it reads one line of JSON, an `Order`. It writes back a line with the code's
-process id, and later one with its exit code or `OUT_OF_MEMORY`. Shutting the socket down ends the code.
+It is given a socket, on which it reads one line of JSON, an `Order`. It writes back a line with the code's process id,
+and later one with its exit code or `OUT_OF_MEMORY`. Shutting the socket down ends the code.
 """
 
 import json
@@ -16,14 +17,16 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from convo.coding._sandbox import _restrictions as restrictions
 from convo.coding._sandbox._file_calls import FILE_CALLS, answer_call
 from convo.coding._sandbox._usage import uses_more_than
 
 OUT_OF_MEMORY = "out of memory"
+TEMPORARY_FOLDER = "tmp"  # in an order's scratch folder
 
 _NOT_FOUND, _NOT_STARTED = 127, 126  # as a shell reports them
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -45,76 +48,122 @@ class Order(NamedTuple):
 
 
 def serve() -> None:
-    """Fork a warden for each pair of descriptors that arrives on standard input, until the program ends."""
+    """Have a warden ready for each request that arrives on standard input, until the program ends."""
     program = os.pidfd_open(os.getppid())  # its sockets may stay open after it, in a child that it forked
-    requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that wardens need no waiting for
     for network in (False, True):  # built here once, not in each warden
         restrictions.call_filter(FILE_CALLS, network=network, version=restrictions.landlock_version())
-    while program not in select.select([requests, program], [], [])[0]:
-        _, descriptors, _, _ = socket.recv_fds(requests, 1, 2)
-        if not descriptors:
-            return
-        if os.fork() == 0:
-            _as_child(lambda: _Warden(program, *descriptors).run())  # noqa: B023 - it is called at once
-        for descriptor in descriptors:
-            os.close(descriptor)
+    while True:
+        ours, theirs = socket.socketpair()
+        _fork(partial(_live_as_warden, program, theirs), closing=ours)
+        theirs.close()
+        with ours:
+            if not ours.recv(1):
+                return
 
 
-def _as_child(life: Callable[[], None]) -> NoReturn:
-    """A forked child must never return into its parent's code."""
+def _fork(life: Callable[[], None], closing: socket.socket) -> int:
+    """The child closes the parent's end of their socket, so that it notices if the parent goes."""
+    if pid := os.fork():
+        return pid
     try:
+        closing.close()
         life()
     except Exception as error:
         os.write(2, f"{error}\n".encode(errors="backslashreplace"))
     finally:
-        os._exit(_NOT_STARTED)
+        os._exit(_NOT_STARTED)  # never back into the parent's code
+
+
+def _live_as_warden(program: int, server: socket.socket) -> None:
+    restrictions.give_up_privileges()
+    restrictions.system_call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
+    restrictions.confine_signals()
+    if _can_signal(os.getppid()):
+        raise OSError("Landlock did not confine signals.")
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    code, theirs = socket.socketpair()
+    first_process = _fork(partial(_live_as_code, theirs), closing=code)
+    theirs.close()
+    with socket.socket(fileno=0) as requests:
+        if program in select.select([requests, program], [], [])[0]:
+            return
+        descriptors = socket.recv_fds(requests, 1, 2)[1]
+    if descriptors:
+        reports, output = descriptors
+        os.dup2(output, 2)
+        os.close(output)
+        server.send(b".")  # the server forks the next warden
+        _Warden(program, socket.socket(fileno=reports), first_process).run(code)
+
+
+def _live_as_code(warden: socket.socket) -> None:
+    """Wait for the order, give up all that it does not allow, and become its command."""
+    os.setsid()
+    restrictions.system_call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # A rule for a folder of /proc holds only while the kernel keeps that folder, so the warden keeps it open.
+    own_folder = f"/proc/{os.getpid()}"
+    kept_open = os.open(own_folder, os.O_PATH)
+    if not (descriptors := socket.recv_fds(warden, 1, 1)[1]):
+        return
+    (output,) = descriptors
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    order = Order(*json.loads(_line(warden)))
+    os.chdir(order.cwd)
+    readable = [*order.readable, *_MACHINE_FACTS, own_folder]
+    restrictions.confine_files(readable, [*order.writable, *_DEVICES], order.landlock_version)
+    program = restrictions.call_filter(FILE_CALLS, network=order.network, version=order.landlock_version)
+    socket.send_fds(warden, [b"."], [restrictions.filter_calls(program), kept_open])
+    try:
+        os.execvpe(order.command[0], order.command, order.env)
+    except OSError as error:
+        missing = isinstance(error, FileNotFoundError)
+        os.write(2, os.fsencode(f"{order.command[0]}: {'not found' if missing else error.strerror}\n"))
+        os._exit(_NOT_FOUND if missing else _NOT_STARTED)
 
 
 class _Warden:
-    def __init__(self, program: int, reports: int, output: int) -> None:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.close(output)
-        os.set_inheritable(reports, False)
+    def __init__(self, program: int, reports: socket.socket, first_process: int) -> None:
         self._program = program
-        self._reports = socket.socket(fileno=reports)
-        self._order = Order(*json.loads(self._reports.makefile("rb").readline()))
-        self._scratch = Path(self._order.scratch)
-        self._writable = [*self._order.writable, str(self._scratch / "tmp")]
-        self._first_process = 0
+        self._reports = reports
+        self._first_process = first_process
+        self._order_line = _line(reports)
+        self._order = Order(*json.loads(self._order_line))
 
-    def run(self) -> None:
-        restrictions.give_up_privileges()
-        restrictions.system_call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
-        restrictions.confine_signals()
-        if _can_signal(os.getppid()):
-            raise OSError("Landlock did not confine signals.")
-        self._scratch.mkdir(0o700)
+    def run(self, code: socket.socket) -> None:
+        scratch = self._order.scratch
+        os.mkdir(scratch, 0o700)
         try:
-            (self._scratch / "tmp").mkdir()
-            (self._scratch / "shm").mkdir()
-            self._watch()
+            os.mkdir(f"{scratch}/{TEMPORARY_FOLDER}")
+            socket.send_fds(code, [b"."], [2])
+            code.sendall(self._order_line)
+            os.mkdir(f"{scratch}/shm")
+            if descriptors := socket.recv_fds(code, 1, 2)[1]:  # or it could not be confined, and has said why
+                os.dup2(1, 2)  # the program waits for the output to be closed
+                self._report(self._first_process)
+                self._watch(descriptors[0], os.open(f"{scratch}/shm", os.O_PATH))
         finally:
             with suppress(ProcessLookupError):
                 os.kill(-1, signal.SIGKILL)  # all that we can signal, which is exactly the code, in one step
             with suppress(ChildProcessError):
                 while True:
                     os.wait()
-            _remove(self._scratch)
+            _remove(scratch)
 
-    def _watch(self) -> None:
-        child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    def _watch(self, listener: int, shared_memory: int) -> None:
+        order = self._order
+        child_ended, wake = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        shared_memory = os.open(self._scratch / "shm", os.O_PATH)
-        if (listener := self._start_code()) is None:
-            return
+        os.write(wake, b".")  # it may have ended already
         events = select.poll()
         for source in (self._program, self._reports.fileno(), child_ended, listener):
             events.register(source, select.POLLIN)
-        next_check = time.monotonic() + self._order.check_seconds
+        next_check = time.monotonic() + order.check_seconds
         while True:
             ready = dict(events.poll(max(0, next_check - time.monotonic()) * 1000))
             if self._program in ready or self._reports.fileno() in ready:
@@ -122,49 +171,14 @@ class _Warden:
             if child_ended in ready and os.read(child_ended, 4096) and not self._collect_children():
                 return
             if ready.get(listener, 0) & select.POLLIN:
-                answer_call(listener, self._writable, shared_memory)
+                answer_call(listener, order.writable, shared_memory)
             elif listener in ready:  # no caller is left
                 events.unregister(listener)
             if time.monotonic() >= next_check:
-                if uses_more_than(self._order.memory_limit, _code_processes(), _size_of(self._scratch)):
+                if uses_more_than(order.memory_limit, _code_processes(), _size_of(order.scratch)):
                     self._report(OUT_OF_MEMORY)
                     return
-                next_check = time.monotonic() + self._order.check_seconds
-
-    def _start_code(self) -> int | None:
-        """Returns where its file calls arrive, or None if it could not be confined and has said why."""
-        ours, theirs = socket.socketpair()
-        self._first_process = os.fork()
-        if self._first_process == 0:
-            _as_child(lambda: self._become_code(theirs))
-        theirs.close()
-        # The rule for the code's own /proc folder holds only while the kernel keeps that folder, so it stays open.
-        listener, *_ = socket.recv_fds(ours, 1, 2)[1] or [None]
-        if listener is not None:
-            for stream in (1, 2):  # or the program would wait for our end of the output too
-                os.dup2(0, stream)
-            self._report(self._first_process)
-        return listener
-
-    def _become_code(self, warden: socket.socket) -> None:
-        order = self._order
-        os.setsid()
-        os.chdir(order.cwd)
-        restrictions.system_call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
-        own_folder = f"/proc/{os.getpid()}"
-        kept_open = os.open(own_folder, os.O_PATH)
-        readable = [*order.readable, *_MACHINE_FACTS, own_folder]
-        restrictions.confine_files(readable, [*self._writable, *_DEVICES], order.landlock_version)
-        program = restrictions.call_filter(FILE_CALLS, network=order.network, version=order.landlock_version)
-        socket.send_fds(warden, [b"."], [restrictions.filter_calls(program), kept_open])
-        try:
-            os.execvpe(order.command[0], order.command, order.env)
-        except OSError as error:
-            missing = isinstance(error, FileNotFoundError)
-            os.write(2, os.fsencode(f"{order.command[0]}: {'not found' if missing else error.strerror}\n"))
-            os._exit(_NOT_FOUND if missing else _NOT_STARTED)
+                next_check = time.monotonic() + order.check_seconds
 
     def _collect_children(self) -> bool:
         """Report the exit code once there is one. Returns whether any of the code is still running."""
@@ -181,6 +195,13 @@ class _Warden:
         self._reports.sendall(f"{news}\n".encode())
 
 
+def _line(source: socket.socket) -> bytes:
+    line = b""
+    while not line.endswith(b"\n") and (more := source.recv(64 * 1024)):
+        line += more
+    return line
+
+
 def _can_signal(pid: int) -> bool:
     try:
         os.kill(pid, 0)
@@ -194,8 +215,8 @@ def _code_processes() -> Iterator[Path]:
     return (Path(f"/proc/{pid}") for pid in others if _can_signal(pid))
 
 
-def _size_of(folder: Path) -> int:
-    size, waiting = 0, [str(folder)]
+def _size_of(folder: str) -> int:
+    size, waiting = 0, [folder]
     while waiting:
         with suppress(OSError), os.scandir(waiting.pop()) as entries:  # the code is changing them
             for entry in entries:
@@ -205,7 +226,7 @@ def _size_of(folder: Path) -> int:
     return size
 
 
-def _remove(scratch: Path) -> None:
+def _remove(scratch: str) -> None:
     for parent, folders, _ in os.walk(scratch):
         for folder in (Path(parent, name) for name in folders):
             if not folder.is_symlink():

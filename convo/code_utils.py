@@ -107,7 +107,10 @@ def execute_code(
         script = Script.from_block(CodeBlock(code, language))
         script = replace(script, filename=filename or script.filename)
     elif filename is not None:
-        script = Script(language, (executor.work_dir / filename).read_bytes().decode(), filename)
+        try:
+            script = Script(language, (executor.work_dir / filename).read_bytes().decode(), filename)
+        except UnicodeDecodeError:  # a script is saved before it runs, so any other encoding would rewrite the file
+            return 1, f"Cannot run {filename}: it is not UTF-8 text. Save it as UTF-8.", None
     else:
         raise AssertionError("Give execute_code some code, or the filename of some.")  # the type that AutoGen raises
     result = executor._execute([script])

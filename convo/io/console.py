@@ -3,16 +3,16 @@
 import sys
 from typing import Any
 
+from convo.runtime._text import encodable
+
 __all__ = ["IOConsole"]
 
 
 class IOConsole:
     def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
-        try:
-            print(*objects, sep=sep, end=end, flush=flush)
-        except UnicodeEncodeError as error:  # a legacy console must not end the chat
-            text = sep.join(map(str, objects)).encode(sys.stdout.encoding or error.encoding, "replace")
-            print(text.decode(sys.stdout.encoding or error.encoding), end=end, flush=flush)
+        # A legacy console must not end the chat. What stands in for stdout, such as a mock, may name no encoding.
+        encoding = name if isinstance(name := getattr(sys.stdout, "encoding", None), str) else "utf-8"
+        print(*(encodable(str(each), encoding) for each in objects), sep=sep, end=end, flush=flush)
 
     def input(self, prompt: str = "", *, password: bool = False) -> str:
         try:

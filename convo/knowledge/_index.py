@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from convo.knowledge import _chunks, _documents, _sources
 from convo.knowledge._embedders import embedder_for
+from convo.knowledge._escapes import unescaped
 from convo.knowledge._settings import Settings
 from convo.knowledge._sources import Source
 from convo.knowledge._store import Metadata, Passage, Store
@@ -20,7 +21,7 @@ from convo.runtime._drive import cancelled
 from convo.runtime._errors import Cancelled, ConfigError
 from convo.runtime._secrets import keep_private, redact
 
-_READER = 2  # raise it when a document would be read or cut differently, and every index follows
+_READER = 3  # raise it when a document would be read or cut differently, and every index follows
 _PASSAGES_PER_WRITE = 2_000
 _QUIET_SECONDS = 1.0
 
@@ -106,8 +107,8 @@ class Index:
         if not self._store.sources():
             why = f"none of its {len(sources)} documents could be read" if sources else "it holds no documents"
             raise ConfigError(
-                f"There is nothing to search in docs_path: {why}. It takes text, Markdown, code, HTML, CSV, PDF and "
-                "DOCX; list any other suffix in custom_text_types."
+                f"There is nothing to search in docs_path: {why}. It takes text, Markdown, code, HTML, CSV, PDF, "
+                "DOCX and PPTX; list any other suffix in custom_text_types."
             )
 
     def _stamp(self, source: Source) -> str:
@@ -119,11 +120,14 @@ class Index:
 
     def _read(self, source: Source) -> Texts | None:
         try:
-            pages = _documents.read(*source.load(), self._settings.encodings)
+            data, kind = source.load()
+            pages = _documents.read(data, kind, self._settings.encodings)
         except Exception as error:  # each format's library has errors of its own, and lets others through
             self._failed[source.name] = self._stamp(source)
             _sources.skip(source.name, redact(getattr(error, "strerror", None) or str(error) or repr(error)))
             return None
+        if self._settings.custom_text_split_function is None:  # one of the user's may parse the file as it was written
+            pages = [(page, unescaped(whole, kind)) for page, whole in pages]
         return [(text, {"page": page} if page else {}) for page, whole in pages for text in self._split(redact(whole))]
 
     def _split(self, text: str) -> list[str]:

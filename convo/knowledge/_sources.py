@@ -9,14 +9,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from convo.coding._hidden import hidden_paths
-from convo.knowledge._documents import USUAL_KINDS, kind_of, within_limit
+from convo.documents._refusals import within_limit
+from convo.knowledge._documents import USUAL_KINDS, kind_of
 from convo.knowledge._store import storable
 from convo.runtime._errors import MissingFileError
 
 Place = Path | str  # an absolute path, or a URL
 
 _NOT_ENTERED = ("__pycache__", "node_modules", "site-packages")
-_KIND_BY_MEDIA_TYPE = {"text/html": "html", "text/csv": "csv", "application/pdf": "pdf"}
+_KIND_BY_MEDIA_TYPE = {"text/html": "html", "text/csv": "csv", "application/json": "json", "application/pdf": "pdf"}
 _TIMEOUT_SECONDS = 30
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from convo.runtime._errors import ConfigError
 from convo.runtime._limits import limits, past_limit
 from convo.runtime._secrets import keep_private
+from convo.runtime._text import decode
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|#[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -27,7 +28,8 @@ def read_text(path: Path) -> str:
     if len(raw) > limits.config_bytes:
         raise past_limit(str(path), "config_bytes")
     try:
-        return raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n").replace("\r", "\n")
+        # JSON and YAML allow only Unicode. Naming the form also spares every start the loading of a detector.
+        return decode(raw, [json.detect_encoding(raw)], errors="strict").text.replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
     raise ConfigError(f"{path}, line {line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.")

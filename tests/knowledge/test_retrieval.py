@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import yaml
 
 import convo
 from cast import KEY, assistant, fenced, runner, texts
@@ -19,6 +20,7 @@ from convo.testing import ScriptedModel
 from model_server import Fault, ModelServer
 from model_server import http as http_reply
 from needs import needs
+from sample_documents import pdf
 
 TEAS = {f"docs/{name}.txt": f"{name} tea" for name in ("green", "black", "white")}
 
@@ -118,7 +120,7 @@ def test_retrieval_as_a_tool(write):
     assert "[black.txt]" in asker._generate_retrieve_user_reply("UPDATE CONTEXT")[1]
 
 
-def test_pages_are_cited(write, pdf):
+def test_pages_are_cited(write):
     write({"docs/rules.pdf": pdf("Wear a helmet.", "Lock the gate.")})
     assert "[rules.pdf, page 2]\nLock the gate." in librarian().generate_init_message(problem="gate")
 
@@ -168,9 +170,34 @@ def test_an_unreadable_file_is_named_and_skipped(write, monkeypatch):
 
 
 def test_other_encodings_can_be_named(write):
-    write({"docs/a.txt": "회의는 월요일 오전 열 시에 시작합니다.".encode("euc-kr")})
-    assert cited(librarian(), "회의") == []
-    assert cited(librarian(encodings=["UTF-8", "EUC-KR"]), "회의") == ["a.txt"]
+    write({"docs/a.txt": "Schůze začíná v pondělí.".encode("cp1250"), "docs/b.txt": "Schůze končí."})
+    assert sorted(cited(librarian(encodings=["Windows-1250"]), "schůze")) == ["a.txt", "b.txt"]
+    with pytest.warns(UserWarning, match="Skipped a.txt: it is not utf-8 text"):
+        assert cited(librarian(encodings=["UTF-8"]), "schůze") == ["b.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", json.dumps({"menu": ["绿茶", "First line\nsencha 🍵"]})),
+        ("a.jsonl", json.dumps({"id": 1}) + "\n" + json.dumps({"name": "绿茶\tsencha 🍵"}) + '\n{"cut": "sho'),
+        ("a.json", "// exported\n" + json.dumps({"body": json.dumps({"name": "绿茶\nsencha 🍵"})})),
+        ("a.yaml", yaml.safe_dump({"name": "é " * 60 + "绿茶\nsencha 🍵"})),
+        ("a.xml", "<tea>绿茶 sencha 🍵</tea>".encode("ascii", "xmlcharrefreplace")),
+    ],
+    ids=["json", "lines", "nested", "yaml", "xml"],
+)
+def test_escaped_characters_are_found(write, name, text):
+    write({f"docs/{name}": text})
+    for word in ("绿茶", "sencha"):
+        [(document, _)] = librarian().retrieve_docs(word)
+        assert "sencha 🍵" in document["content"]
+
+
+def test_a_splitter_of_ones_own_gets_json_that_it_can_parse(write):
+    write({"docs/a.json": json.dumps(['the "green"\ntea', "coffee"])})
+    [(document, _)] = librarian(custom_text_split_function=json.loads).retrieve_docs("tea")
+    assert document["content"] == 'the "green"\ntea'
 
 
 def test_keys_stay_out_of_the_index(write):

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from functools import partial
 
+from convo.documents._formats import is_document
 from convo.runtime._drive import blocking
-from convo.runtime._lazy import require
+from convo.runtime._errors import LimitError
 from convo.runtime._limits import MB
 from convo.tools._tool import Tool
 from convo.tools.builtin._addresses import Reach
@@ -14,7 +15,7 @@ _MOST_REDIRECTS = 10
 
 
 def fetch_tool(*, allow_private: bool | Iterable[str] = False, max_bytes: int = 2 * MB, timeout: float = 20) -> Tool:
-    """`fetch_page`, which gives a web page as Markdown. It needs the `web` extra.
+    """`fetch_page`, which gives a web page as Markdown, and a PDF, Word or PowerPoint file as text.
 
     Args:
         allow_private: Whether it may reach this machine and private networks, or which, as in `["10.1.0.0/16"]`.
@@ -22,9 +23,8 @@ def fetch_tool(*, allow_private: bool | Iterable[str] = False, max_bytes: int = 
         timeout: The seconds for a whole call, with its look-ups and redirects.
     """
     check_limits(max_bytes=max_bytes, timeout=timeout)
-    require("markdownify", extra="web", purpose="fetch_tool")
     from convo.tools.builtin._http import get, in_time, web_url
-    from convo.tools.builtin._pages import readable
+    from convo.tools.builtin._pages import label, readable
 
     reach = Reach(allow_private)
 
@@ -38,6 +38,8 @@ def fetch_tool(*, allow_private: bool | Iterable[str] = False, max_bytes: int = 
             if not response.is_success:
                 raise ConnectionError(f"{url.host} answered with HTTP status {response.status_code}.")
             notes = [f"[Redirected to {shortened(str(url), 500)}]"] if redirects else []
+            if was_cut and is_document(body):  # its start cannot be read without its end
+                raise LimitError(f"{label(url)} is past this tool's limit of {max_bytes:,} bytes (max_bytes).")
             if was_cut:
                 notes.append(f"[Cut: only the first {max_bytes:,} bytes of this page were read.]")
             text = await blocking(partial(readable, body, response, url))

@@ -11,7 +11,13 @@ from convo.tools.builtin._sizes import check_limits, fitting, part
 def file_tools(folder: StrPath, *, read_only: bool = False, max_bytes: int = 50 * MB) -> list[Tool]:
     """`list_files`, `read_file` and, unless `read_only`, `write_file`. None of them can leave `folder`.
 
-    Config lists, `.env` files, credentials, caches and journals are hidden. `max_bytes` is the largest file to read.
+    `read_file` reads text, and gives the text of PDF, Word and PowerPoint files. Config lists, `.env` files,
+    credentials, caches and journals are hidden.
+
+    Args:
+        folder: The top folder. Unless `read_only`, it is made if it is missing.
+        read_only: Whether to leave out `write_file`.
+        max_bytes: The largest file to read.
     """
     check_limits(max_bytes=max_bytes)
     files = Folder(folder, create=not read_only)
@@ -50,7 +56,9 @@ def file_tools(folder: StrPath, *, read_only: bool = False, max_bytes: int = 50 
             path: The file, relative to the top folder.
             content: All of its text.
         """
-        data = content.encode()
+        if files.holds_document(path):  # a model that has read its text may take it for a text file
+            raise FileExistsError(f"{path} is a PDF, Office or ZIP file, which text would destroy. Use another name.")
+        data = content.encode(errors="replace")
         files.write(path, data)
         return f"Wrote {len(data)} bytes to {path}."
 

@@ -1,6 +1,5 @@
 """A folder that a model's paths cannot leave, and in which private files stay out of reach."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,10 +7,15 @@ from pathlib import Path
 
 from convo.coding._files import make_folder, read_file, write_file
 from convo.coding._hidden import has_private_name, hidden_paths
+from convo.documents._formats import document_text, is_document
+from convo.documents._plain import plain_text
+from convo.documents._refusals import naming
 from convo.runtime._errors import ConfigError, LimitError
 from convo.runtime._secrets import private_paths, redact
 
 StrPath = str | os.PathLike[str]
+
+_SIGNATURE_BYTES = 16
 
 
 class Folder:
@@ -32,21 +36,24 @@ class Folder:
                     found.append((entry.name, self._locate(str(entry), hidden).stat()))
         return found
 
-    def read_text(self, name: str, encoding: str | None, max_bytes: int) -> str:
-        with _about(name):
-            raw = read_file(self._locate(name, self._hidden()), max_bytes + 1)
-        if len(raw) > max_bytes:
+    def read_bytes(self, name: str, max_bytes: int) -> bytes:
+        data = self._read_start(name, max_bytes + 1)
+        if len(data) > max_bytes:
             raise LimitError(f"{name} is past this tool's limit of {max_bytes:,} bytes (max_bytes).")
-        try:
-            text = raw.decode(encoding or json.detect_encoding(raw))
-        except UnicodeDecodeError as error:
-            raise ValueError(
-                f"{name} is not {error.encoding} text. If it is text, call again with its encoding, "
-                "such as cp1252 (Western European) or gb18030 (Chinese)."
-            ) from None
-        if "\0" in text:
-            raise ValueError(f"{name} is not a text file.")
-        return redact(text)
+        return data
+
+    def read_text(self, name: str, encoding: str | None, max_bytes: int) -> str:
+        """A text file as it is, or the text of a PDF, Word or PowerPoint file."""
+        data = self.read_bytes(name, max_bytes)
+        with naming(name):
+            if is_document(data):
+                return redact(document_text(data))
+            return redact(plain_text(data, [encoding], strict=True) if encoding else plain_text(data))
+
+    def holds_document(self, name: str) -> bool:
+        with suppress(OSError):
+            return is_document(self._read_start(name, _SIGNATURE_BYTES))
+        return False
 
     def write(self, name: str, data: bytes) -> Path:
         with _about(name):
@@ -55,6 +62,10 @@ class Folder:
                 raise IsADirectoryError("it is a folder. Name a file")
             write_file(data, path)
         return path
+
+    def _read_start(self, name: str, size: int) -> bytes:
+        with _about(name):
+            return read_file(self._locate(name, self._hidden()), size)
 
     def _hidden(self) -> list[Path]:
         """With the caches and journals that this process has named but not yet made."""

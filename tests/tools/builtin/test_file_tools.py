@@ -8,6 +8,7 @@ from cast import KEY, assistant, proxy
 from convo.runtime._secrets import keep_private, remember_secret
 from convo.testing import tool_call
 from convo.tools.builtin import file_tools
+from sample_documents import pdf, word
 
 
 @pytest.fixture
@@ -134,10 +135,24 @@ def test_encodings_and_what_is_not_text(top):
     (top / "binary").write_bytes(b"abcd\0")
     (top / "large").write_text("x" * 101)
     os.mkfifo(top / "pipe")
-    assert read_file("wide") == read_file("old", encoding="cp1252") == "café"
-    problems = {"old": "its encoding", "binary": "not a text", "large": "100 bytes", "pipe": "regular", ".": "regular"}
+    assert read_file("wide") == read_file("old") == read_file("old", encoding="cp1252") == "café"
+    with pytest.raises(ValueError, match="Cannot read old: it is not utf-8 text"):
+        read_file("old", encoding="utf-8")
+    problems = {"binary": "not a text", "large": "100 bytes", "pipe": "regular", ".": "regular"}
     for name, problem in problems.items():
         with pytest.raises((OSError, ValueError), match=problem):
             read_file(name)
     with pytest.raises(IsADirectoryError):
         write_file(".", "text")
+
+
+def test_a_document_is_read_as_text_and_never_replaced_by_text(top):
+    _, read_file, write_file = file_tools(top)
+    (top / "report.pdf").write_bytes(report := pdf("First.", "Second."))
+    (top / "cut.docx").write_bytes(word("")[:200])
+    assert read_file("report.pdf") == "[Page 1]\nFirst.\n\n[Page 2]\nSecond."
+    with pytest.raises(ValueError, match=r"^Cannot read cut\.docx: it is damaged"):
+        read_file("cut.docx")
+    with pytest.raises(FileExistsError, match=r"report\.pdf"):
+        write_file("report.pdf", "First, corrected.")
+    assert (top / "report.pdf").read_bytes() == report

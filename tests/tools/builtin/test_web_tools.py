@@ -20,6 +20,7 @@ from cast import KEY, assistant, proxy
 from convo.testing import tool_call
 from convo.tools.builtin import fetch_tool, search_tool
 from needs import needs
+from sample_documents import pdf
 
 PAGE = """<html><head><meta charset="gb18030"><title>Tea</title><style>p {}</style><script>run()</script>
 <body><nav>Menu</nav><h1>绿茶 &amp; more</h1><p>See <a href="../prices">the prices</a>.<img src="x" alt="A cup">
@@ -150,13 +151,25 @@ def test_other_kinds_of_page(site, fetch):
     assert "JavaScript" in fetch(site.page("/", "<script>draw()</script>"))
     start = int(fetch(url := site.page("/", "a" * 40_000 + "end")).rpartition("start=")[2].strip(".]"))
     assert fetch(url, start) == "a" * (40_000 - start) + "end"
-    with pytest.raises(ValueError, match="application/pdf"):
-        fetch(site.page("/", "%PDF", "application/pdf"))
+    with pytest.raises(ValueError, match="image/png"):
+        fetch(site.page("/", "PNG", "image/png"))
     with pytest.raises(ConnectionError, match="404"):
         fetch(site.url + "/absent")
     site.pages["/"] = lambda out: None
     with pytest.raises(ConnectionError, match="disconnected"):
         fetch(site.url)
+
+
+def test_a_document_is_read_whole_or_not_at_all(site, fetch):
+    url = site.page("/report", pdf("Tea is up."), "application/octet-stream")
+    assert fetch(url) == "[Page 1]\nTea is up."
+    with pytest.raises(convo.LimitError, match=r"/report is past .* 100 bytes"):
+        fetch_tool(allow_private=["127.0.0.1"], max_bytes=100)(url)
+
+
+def test_a_cut_inside_a_character_spoils_only_that_one(site):
+    url = site.page("/", "绿茶" * 100, "text/plain")
+    assert fetch_tool(allow_private=["127.0.0.1"], max_bytes=301)(url).endswith("绿茶" * 50 + "\ufffd")
 
 
 @pytest.mark.parametrize("path", ["/searx", "/searx/", "/searx/search"])

@@ -1,0 +1,75 @@
+"""What a reader would see of a web page, as Markdown."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urljoin
+
+from bs4 import BeautifulSoup, Tag
+from bs4.dammit import EncodingDetector
+from markdownify import MarkdownConverter
+
+from convo.documents._plain import plain_text
+from convo.runtime._text import USUAL_ENCODINGS
+
+_NOT_TEXT = "title, script, style, template, svg, canvas, iframe"
+_NOT_CONTENT = "noscript, nav, select, [hidden]"
+
+# The elements that a start tag closes, since HTML lets their end tags be left out.
+_CLOSES = {
+    **dict.fromkeys(("p", "div", "table", "ul", "ol", "pre", "h1", "h2", "h3", "h4", "h5", "h6"), ("p",)),
+    **dict.fromkeys(("td", "th"), ("p", "td", "th")),
+    **dict.fromkeys(("dt", "dd"), ("p", "dt", "dd")),
+    **dict.fromkeys(("tbody", "tfoot"), ("p", "td", "th", "tr", "thead", "tbody")),
+    "tr": ("p", "td", "th", "tr"),
+    "li": ("p", "li"),
+    "option": ("option",),
+}
+# markdownify would join the words of one of these to those of the next.
+_OWN_LINE = "header, footer, nav, main, aside, address, summary, details, option, button, label, legend, form, center"
+
+
+def decode_html(data: bytes, encodings: Sequence[str] = ()) -> str:
+    """A page may declare any encoding, and may have been saved in another since."""
+    declared = EncodingDetector.find_declared_encoding(data, is_html=True)
+    is_usual = declared in (None, "iso-8859-1", "latin1")  # browsers read those as cp1252, and pages rely on it
+    return plain_text(data, encodings or (() if is_usual else [str(declared), *USUAL_ENCODINGS]))
+
+
+def html_text(html: str, url: str | None = None) -> str:
+    """All the text of a page. With the `url` that it came from, only its content, with links that can be followed."""
+    page = _Page(f"{html}\n", "html.parser")  # bs4 warns about a single line that looks like a URL or a file's name
+    title = page.title.get_text(" ", strip=True) if page.title else ""
+    for element in page.select(f"{_NOT_TEXT}, {_NOT_CONTENT}" if url else _NOT_TEXT):
+        element.extract()
+    for image in page.select("img"):
+        image.replace_with(str(image.get("alt", "")))
+    for element in page.select(_OWN_LINE):
+        element.name = "div"
+    _resolve_links(page, url)
+    converter = MarkdownConverter(heading_style="atx", escape_asterisks=False, escape_underscores=False)
+    try:
+        text = converter.convert_soup(page)
+    except RecursionError:  # hundreds of tags that were never closed
+        text = page.get_text("\n", strip=True)
+    return "\n\n".join(filter(None, [title and f"Title: {title}", re.sub(r"\n{3,}", "\n\n", text.strip())]))
+
+
+def _resolve_links(page: BeautifulSoup, url: str | None) -> None:
+    base = page.select_one("base[href]")
+    for link in page.select("a[href]"):
+        href = str(link.attrs.pop("href"))
+        with suppress(ValueError):
+            target = url and urljoin(urljoin(url, str(base["href"])) if base else url, href)
+            if target and target.startswith(("http://", "https://")):
+                link.attrs = {"href": target}
+
+
+class _Page(BeautifulSoup):
+    """Left alone, Python's parser puts each unclosed cell or list item inside the one before."""
+
+    def handle_starttag(self, name: str, *details: Any, **options: Any) -> Tag | None:
+        while self.currentTag is not None and self.currentTag.name in _CLOSES.get(name, ()):
+            self.handle_endtag(self.currentTag.name)
+        return super().handle_starttag(name, *details, **options)

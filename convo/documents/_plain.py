@@ -1,0 +1,26 @@
+"""Plain text, told apart from binary data."""
+
+import re
+from collections.abc import Sequence
+
+from convo.documents._refusals import UnreadableError
+from convo.runtime._text import decode
+
+# Not those that text does hold: backspace, white space, DOS's end-of-file mark and the escape that starts a colour.
+_CONTROL = re.compile(r"[\0-\x06\x0e-\x19\x1c-\x1f]")
+_SAMPLE_CHARACTERS = 64_000
+_MOST_CONTROL_SHARE = 0.05  # compressed data has about 0.09, and a log may hold a few
+
+
+def plain_text(data: bytes, encodings: Sequence[str] = (), *, strict: bool = False) -> str:
+    """The text in `data`, read as `decode` reads it. Binary data is refused, and so is a bad byte if `strict`."""
+    try:
+        text = decode(data, encodings, errors="strict" if strict else "replace").text
+    except UnicodeDecodeError:
+        raise UnreadableError(f"it is not {' or '.join(encodings)} text. Name its encoding, or name none") from None
+    sample = text[:_SAMPLE_CHARACTERS]
+    controls = _CONTROL.findall(sample)
+    # Some exports separate their fields with a control character, but not with NUL.
+    if "\0" in controls and len(controls) > _MOST_CONTROL_SHARE * len(sample):
+        raise UnreadableError("it is binary, not a text file")
+    return text

@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
-from convo.documents._plain import plain_text
+from convo.documents._plain import plain_text, raised
 from convo.runtime._text import USUAL_ENCODINGS
 
 _NOT_TEXT = "title, script, style, template, svg, canvas, iframe"
@@ -44,7 +44,10 @@ def html_text(html: str, url: str | None = None) -> str:
     for element in page.select(f"{_NOT_TEXT}, {_NOT_CONTENT}" if url else _NOT_TEXT):
         element.extract()
     for image in page.select("img"):
-        image.replace_with(str(image.get("alt", "")))
+        image.name, image.string = "span", str(image.get("alt", ""))
+    for superscript in page.select("sup"):
+        if superscript.string and not superscript.a:  # one that is a link is the mark of a footnote
+            superscript.string = raised(superscript.string)
     for element in page.select(_OWN_LINE):
         element.name = "div"
     _resolve_links(page, url)

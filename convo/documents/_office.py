@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from convo.documents._html import decode_html, html_text
 from convo.documents._office_text import text_in
 from convo.documents._package import Package
 from convo.documents._refusals import UnreadableError
@@ -40,6 +39,8 @@ def _whole_text(package: Package, part: str, root: Element) -> str:
     for link in links:
         # Report generators embed HTML, which Word converts only when it next saves the file.
         if link.kind == "aFChunk" and link.part.lower().endswith((".htm", ".html", ".xhtml")):
+            from convo.documents._html import decode_html, html_text
+
             texts.append(html_text(decode_html(package.read(link.part))))
     for kind in _LINKED_TEXT:
         texts += [text_in(package.parse(link.part)) for link in links if link.kind == kind]

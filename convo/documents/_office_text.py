@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from xml.etree.ElementTree import Element
 
+from convo.documents._plain import raised
+
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 
 # Tracked deletions, lists of tab stops and the phonetic guide above a word.
@@ -15,7 +17,6 @@ _LEFT_OUT = frozenset({"del", "moveFrom", "tabs", "tabLst", "rt"})
 
 # Equations are written on one line. Each name in braces is a child element.
 _FORMULAS = {
-    "f": "{num}/{den}",
     "sSup": "{e}^{sup}",
     "sSub": "{e}_{sub}",
     "sSubSup": "{e}_{sub}^{sup}",
@@ -28,7 +29,7 @@ _SINGLE_TERM = re.compile(r"\d+(?:\.\d+)?|[^\W\d]+|\([^()]*\)|.?")
 
 def text_in(root: Element) -> str:
     """Paragraphs and table rows, with an empty line after each but the last."""
-    return re.sub(r"\s*\n\n", "\n\n", _text(root)).strip()
+    return "\n\n".join(filter(None, map(str.rstrip, _text(root).split("\n\n")))).strip()
 
 
 def _text(element: Element | None) -> str:
@@ -54,6 +55,13 @@ def _paragraph(element: Element) -> str:
     text = _children(element)
     heading = re.fullmatch(r"(?i)heading([1-6])", _value(element, "pPr/pStyle"))
     return f"{'#' * int(heading[1])} {text}\n\n" if heading and text.strip() else f"{text}\n\n"
+
+
+def _run(element: Element) -> str:
+    text, style = _children(element), element.find("rPr")
+    baseline = "" if style is None else style.get("baseline", "")  # how PowerPoint raises text
+    is_raised = _value(element, "rPr/vertAlign") == "superscript" or baseline.startswith(tuple("123456789"))
+    return raised(text) if is_raised else text
 
 
 def _row(element: Element) -> str:
@@ -115,9 +123,14 @@ def _term(element: Element | None) -> str:
 
 
 def _formula(element: Element) -> str:
-    if not len(element):  # in a chart, `f` is a reference to cells
-        return ""
     return re.sub(r"{(\w+)}", lambda name: _term(element.find(name[1])), _FORMULAS[element.tag])
+
+
+def _fraction(element: Element) -> str:
+    if not len(element):  # in a chart, an element of this name refers to cells
+        return ""
+    bar = "; " if _value(element, "fPr/type") == "noBar" else "/"
+    return f"({_term(element.find('num'))}{bar}{_term(element.find('den'))})"
 
 
 def _root(element: Element) -> str:
@@ -142,6 +155,7 @@ def _joined(separator: str, tag: str) -> Callable[[Element], str]:
 _RULES: dict[str, Callable[[Element], str]] = {
     "t": lambda element: element.text or "",
     "p": _paragraph,
+    "r": _run,
     "tr": _row,
     "AlternateContent": _first_alternative,
     "txbxContent": lambda element: f"\n\n{_children(element)}",
@@ -155,6 +169,7 @@ _RULES: dict[str, Callable[[Element], str]] = {
     **dict.fromkeys(("footnote", "endnote"), _note),
     **dict.fromkeys(("comment", "cm"), _comment),
     **dict.fromkeys(_FORMULAS, _formula),
+    "f": _fraction,
     "rad": _root,
     "nary": _sum_or_integral,
     "d": _brackets,

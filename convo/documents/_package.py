@@ -78,7 +78,7 @@ def parse_xml(data: bytes) -> Element:
 
 
 class _LocalNames(TreeBuilder):
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:  # type: ignore[override]
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         local = {_attribute_name(name): value for name, value in attributes.items()}
         return super().start(tag.rpartition("}")[2], local)
 

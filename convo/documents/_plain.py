@@ -24,3 +24,8 @@ def plain_text(data: bytes, encodings: Sequence[str] = (), *, strict: bool = Fal
     if "\0" in controls and len(controls) > _MOST_CONTROL_SHARE * len(sample):
         raise UnreadableError("it is binary, not a text file")
     return text
+
+
+def raised(text: str) -> str:
+    """A superscript as plain text. Unmarked, ten to the sixth would read as 106."""
+    return f"^{text}" if re.match(r"[-+−]?\d", text) else text

@@ -20,6 +20,10 @@ def test_words_of_neighbouring_elements_stay_apart():
     assert html_text(page).split() == ["one", "two", "three", "four", "five"]
 
 
+def test_an_exponent_does_not_join_its_base():
+    assert html_text("<p>10<sup>6</sup> on the 1<sup>st</sup>") == "10^6 on the 1st"
+
+
 def test_a_fetched_page_loses_its_navigation_and_keeps_its_links():
     page = '<nav>Menu</nav><a href="b">next</a>'
     assert html_text(page, "http://site.test/a") == "[next](http://site.test/b)"

@@ -61,6 +61,8 @@ def test_a_word_document_has_its_headings_tables_comments_and_margins():
         (f"<r><instrText>REF total</instrText></r>{run('12')}<r><noBreakHyphen/></r>{run('B')}", "12-B"),
         ("<r><ffData><checkBox><checked/></checkBox><checkBox><default val='0'/></checkBox></ffData></r>", "☒☐"),
         ("<ddList><result val='1'/><listEntry val='tea'/><listEntry val='coffee'/></ddList>", "coffee"),
+        (f"{run('10')}<r><rPr><vertAlign val='superscript'/></rPr><t>6</t></r>", "10^6"),
+        (f"{run('10')}<r><rPr baseline='30000'/><t>-6</t></r><r><rPr baseline='0'/><t> g</t></r>", "10^-6 g"),
         ("<r><drawing><docPr descr='A map'/></drawing></r>", "[A map]"),
         (
             f"{run('Body')}<mc:AlternateContent><mc:Choice><txbxContent>{paragraph('Box')}</txbxContent></mc:Choice>"
@@ -86,7 +88,8 @@ def test_notes_are_tied_to_their_marks():
     ("xml", "text"),
     [
         (math(e="E=3v"), "E=3v"),
-        (math(f=math(num="a+1", den="2b")), "(a+1)/(2b)"),
+        (math(f=math(num="a+1", den="2b")), "((a+1)/(2b))"),
+        (math(f=math(fPr='<m:type m:val="noBar"/>', num="n", den="k")), "(n; k)"),
         (math(sSup=math(e="10", sup="3")), "10^3"),
         (math(rad=math(deg="", e=math(sSub=math(e="x", sub="i")))), "√(x_i)"),
         (math(nary=math(naryPr='<m:chr m:val="∑"/>', sub="i=1", sup="n", e="i")), "∑_(i=1)^n i"),

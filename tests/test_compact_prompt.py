@@ -1,5 +1,6 @@
 """What a very small model is shown at each step."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import convo
 from cast import fenced, runner, texts
 from convo.agents._script_faults import doubt_about
+from convo.coding._file_notes import with_file_notes
 from convo.testing import ScriptedModel
 
 
@@ -91,9 +93,33 @@ def test_a_picture_in_the_task_stays():
     assert asked == [picture, {"type": "text", "text": "\nOutput: 2"}]
 
 
-def test_notes_on_files_are_left_out_once_there_is_output():
-    *_, (turns, _) = shown([fenced("print(42)"), "TERMINATE"], "Who is oldest?\n\nBe brief.\n\nages.csv has a header.")
-    assert turns == ["Who is oldest?\n\nBe brief.\nOutput: 42"]
+def test_notes_on_files_are_left_out_once_there_is_output_and_what_the_user_wrote_stays():
+    Path("work").mkdir()
+    Path("work/ages.csv").write_text("name;age\nA;42\n")
+    task = "Who is oldest?\n\nages.csv is from last year."
+    for sent in (task, with_file_notes(task, Path("work"))):
+        ([first], _), (turns, _) = shown([fenced("print(42)"), "TERMINATE"], sent)
+        assert first.count("has the columns") == 1 and turns == [f"{task}\nOutput: 42"]
+
+
+def test_a_small_model_hears_only_of_the_clean_copy_even_in_a_later_task():
+    Path("work").mkdir()
+    Path("work/ages.csv").write_text("Members\n\nname;age\nA;42,5\n")
+    _, (turns, _) = shown(["Hello. TERMINATE", "TERMINATE"], "Hi.", "Who is oldest in work/ages.csv?")
+    task, note = turns[-1].split("\n\n")
+    assert task == "Who is oldest in .clean/ages.csv?" and note.startswith(".clean/ages.csv has the columns name, age.")
+    assert Path("work/.clean/ages.csv").read_text() == "name,age\nA,42.5\n"
+
+
+def test_a_replay_neither_reads_files_nor_copies_them():
+    Path("work").mkdir()
+    Path("work/ages.csv").write_text("name;age\nA;42\n")
+    with convo.durable("ages"):
+        shown(["TERMINATE"], "Who is oldest in ages.csv?")
+    shutil.rmtree("work/.clean")
+    with convo.durable("ages", replay_only=True):
+        assert shown([], "Who is oldest in ages.csv?") == []
+    assert not Path("work/.clean").exists()
 
 
 def test_an_answer_without_the_stop_word_is_followed_only_by_a_call_for_that():

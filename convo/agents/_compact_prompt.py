@@ -6,13 +6,18 @@ changes answers: measure the solve rate after any edit, and see `PROMPT_EDITION`
 """
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from convo.agents._code_reply import SUCCEEDED
 from convo.agents._script_faults import doubt_about, failure_in
-from convo.runtime._gate import prompt_edition, recorded
+from convo.runtime._drive import blocking
+from convo.runtime._gate import prompt_edition, recorded_result
 from convo.runtime._messages import MessageDict, content_text
+
+Example = tuple[str, str]  # a task, and the reply to it
 
 _SMALL_MODEL_BILLIONS = 2
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
@@ -35,7 +40,7 @@ READING_A_FILE = (
     'print(min(float(row["weight"]) for row in rows))\n```',
 )
 # Without this one, the model makes up the contents of a JSON file rather than open it.
-_READING_JSON = (
+READING_JSON = (
     "What is the lowest price in menu.json?\n\nmenu.json holds a list of objects with the keys dish, price.",
     "```python\nimport json\n\n"
     'with open("menu.json") as file:\n'
@@ -67,23 +72,45 @@ def suits(entry: Any) -> bool:
 
 
 async def compact_request(messages: list[MessageDict], sender: Any) -> list[MessageDict]:
-    from convo.coding._file_notes import LIST_OF_OBJECTS, names_a_data_file, with_file_notes, without_file_notes
+    from convo.coding._file_notes import with_brief_file_notes, without_file_notes
 
-    turns = list(messages)
-    if turns and isinstance(opening := turns[0].get("content"), str) and (work_dir := _work_dir(sender)):
-        # Recorded, because code changes the files, and a resumed run has to ask what it asked before.
-        turns[0] = turns[0] | {"content": await recorded("notes on files", with_file_notes(opening, work_dir))}
-    if prompt_edition() == 1:
-        from convo.agents._compact_prompt_1 import first_edition_request
+    turns, work_dir = list(messages), _work_dir(sender)
+    if (edition := prompt_edition()) < 3:
+        from convo.agents._compact_prompt_2 import earlier_edition_request
 
-        return first_edition_request(turns)
+        return await earlier_edition_request(edition, turns, work_dir)
+    place = _place_of_task(turns)
+    if place is None or not isinstance(task := turns[place]["content"], str):
+        return request_for_step(turns, _example_for, str)
+    if work_dir:
+        turns[place] = await noted(turns[place], with_brief_file_notes, work_dir)
+    return request_for_step(turns, _example_for, lambda _: without_file_notes(task))
+
+
+async def noted(turn: MessageDict, add_notes: Callable[[str, Path], str], work_dir: Path) -> MessageDict:
+    """Recorded, because code changes the files, and a resumed run has to ask what it asked before."""
+    action = partial(blocking, partial(add_notes, turn["content"], work_dir))
+    return turn | {"content": await recorded_result("notes on files", action)}
+
+
+def _example_for(task: str) -> Example:
+    from convo.coding._file_contents import LIST_OF_OBJECTS
+    from convo.coding._named_files import names_a_data_file
+
+    return READING_JSON if LIST_OF_OBJECTS in task else READING_A_FILE if names_a_data_file(task) else COMPUTING
+
+
+def request_for_step(
+    turns: list[MessageDict], example_for: Callable[[str], Example], without_notes: Callable[[str], str]
+) -> list[MessageDict]:
+    """The request to write a script, to write another, to state its result, or to sign off."""
     if _has_answered(turns):
         return _request(_SIGN_OFF, _SIGNING_OFF, [{"role": "user", "content": _SIGNING_OFF[0]}])
     place = _place_of_task(turns)
     if place is None:
         return _request(WRITE_CODE, COMPUTING, turns)
     task = content_text(turns[place].get("content"))
-    example = _READING_JSON if LIST_OF_OBJECTS in task else READING_A_FILE if names_a_data_file(task) else COMPUTING
+    example = example_for(task)
     if not (report := _report_in(turns[-1])):
         return _request(WRITE_CODE, example, turns)
     output, attempts = report[2].strip(), sum(_report_in(turn) is not None for turn in turns[place:])
@@ -93,7 +120,7 @@ async def compact_request(messages: list[MessageDict], sender: Any) -> list[Mess
         failed = "An earlier script" if attempts == 1 else f"The last of {attempts} scripts"
         again = _added_to(turns[place], _TRY_AGAIN.format(failed=failed, fault=fault))
         return _request(WRITE_CODE, example, [*turns[:place], again])
-    asked = {"content": without_file_notes(task)} if isinstance(turns[place]["content"], str) else turns[place]
+    asked = {"content": without_notes(task)} if isinstance(turns[place]["content"], str) else turns[place]
     return _request(_STATE_ANSWER, _ANSWERING, [*turns[:place], _added_to(asked, f"\nOutput: {output}")])
 
 
@@ -110,7 +137,7 @@ def _added_to(task: MessageDict, text: str) -> MessageDict:
     return {"role": "user", "content": longer}
 
 
-def _request(system_message: str, example: tuple[str, str], turns: list[MessageDict]) -> list[MessageDict]:
+def _request(system_message: str, example: Example, turns: list[MessageDict]) -> list[MessageDict]:
     opening = zip(("system", "user", "assistant"), (system_message, *example), strict=True)
     return [*({"role": role, "content": text} for role, text in opening), *turns]
 

@@ -1,93 +1,112 @@
-"""Adds to a task what a model would otherwise have to guess about the files that it names."""
+"""Adds to a task what a model would otherwise have to guess about the files that it names.
 
-import csv
-import json
-import os
+There are two forms. Full notes say all that was found and done, for a capable model and for the person who reads along.
+Brief notes are for a very small model, which does best if it hears of nothing but one clean file.
+"""
+
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from convo.coding._hidden import hidden_paths
+from convo.coding._clean_copies import save_copy
+from convo.coding._file_contents import Contents, Part, examine
+from convo.coding._named_files import named_files
+from convo.runtime._secrets import redact
+from convo.runtime._text import encodable
 
-LIST_OF_OBJECTS = "holds a list of objects"
-
-_DATA_FILE = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.(?:csv|tsv|txt|jsonl?|log)\b", re.IGNORECASE | re.ASCII)
+_HEADING = "\n\nNotes on the files, added by convo:\n\n"
 _MOST_FILES = 5
-_MOST_NAMES = 40
-_SAMPLE_BYTES = 1024 * 1024
-_LONGEST_LINE = 100
-
-
-def names_a_data_file(task: str) -> bool:
-    return _DATA_FILE.search(task) is not None
+_MOST_REMARKS = 20
 
 
 def files_outside(task: str, work_dir: Path) -> list[str]:
     """The data files that the task names and that exist, but not in the work folder."""
-    folder = work_dir.resolve()
-    named = dict.fromkeys(_DATA_FILE.findall(task))
-    existing = (name for name in named if os.path.isfile(name))  # noqa: PTH113 - Path's raises on a very long name
-    return [name for name in existing if not Path(name).resolve().is_relative_to(folder) and not _is_in(folder, name)]
-
-
-def _is_in(folder: Path, name: str) -> bool:
-    return (path := (folder / name).resolve()).is_relative_to(folder) and path.is_file()
+    return list(dict.fromkeys(task[each.start : each.end] for each in named_files(task, work_dir) if not each.name))
 
 
 def with_file_notes(task: str, work_dir: Path) -> str:
-    """The task, with each data file named as code will see it, and then described."""
-    folder = work_dir.resolve()
-    files: dict[str, Path] = {}
+    """The task, with each data file named as code will see it, and then full notes."""
+    task = without_file_notes(task)
+    notes = [_full_note(name, contents) for name, contents in _examine_all(task, work_dir).items()]
+    return _renamed(task, work_dir, {}) + (_HEADING + _fit_to_send(notes) if notes else "")
 
-    def as_code_sees_it(found: re.Match[str]) -> str:
-        with suppress(OSError):
-            for path in ((folder / found[0]).resolve(), Path(found[0]).resolve()):
-                if path.is_relative_to(folder) and path.is_file() and not _is_private(path, folder):
-                    files[name := path.relative_to(folder).as_posix()] = path
-                    return name
-        return found[0]
 
-    task = _DATA_FILE.sub(as_code_sees_it, task)
-    new = [name for name in files if f"\n\n{name} " not in task]  # a task may have been through here before
-    return "\n\n".join([task, *(f"{name} {_described(files[name])}" for name in new[:_MOST_FILES])])
+def with_brief_file_notes(task: str, work_dir: Path) -> str:
+    """The task, with each messy file's clean copy named in its place, and then brief notes."""
+    task = without_file_notes(task)
+    parts = {name: _likeliest_part(each, task) for name, each in _examine_all(task, work_dir).items()}
+    copies = {name: part.path for name, part in parts.items() if part.path}
+    notes = [_brief_note(part.path or name, part, task) for name, part in parts.items()]
+    return _renamed(task, work_dir, copies) + ("\n\n" + _fit_to_send(notes) if notes else "")
 
 
 def without_file_notes(task: str) -> str:
-    first, *paragraphs = task.split("\n\n")
-    return "\n\n".join([first, *(each for each in paragraphs if not _DATA_FILE.match(each))])
+    """The task as it was before `with_file_notes`, but for the names of its files."""
+    return task.partition(_HEADING)[0]
 
 
-def _is_private(path: Path, folder: Path) -> bool:
-    return any(path.is_relative_to(hidden) for hidden in hidden_paths(folder))
+def _renamed(task: str, work_dir: Path, copies: dict[str, str]) -> str:
+    for start, end, name in reversed(list(named_files(task, work_dir))):
+        if name:
+            task = task[:start] + copies.get(name, name) + task[end:]
+    return task
 
 
-def _described(path: Path) -> str:
-    """Small models do better with a description than with sample rows, from which they invent filters."""
-    with path.open("rb") as file:
-        raw = file.read(_SAMPLE_BYTES)
-    encoding = json.detect_encoding(raw)
-    text, suffix = raw.decode(encoding, "replace"), path.suffix.lower()
-    lines = text.splitlines()
-    note = f"is plain text, not CSV. Its first lines are {[line[:_LONGEST_LINE] for line in lines[:3]]}."
-    if suffix in (".csv", ".tsv") and lines:
-        note = _table(lines[0][: _MOST_NAMES * _LONGEST_LINE])
-    elif suffix == ".json":
-        note = _document(text)
-    return note if encoding == "utf-8" else f"{note} Open it with encoding={encoding!r}."
+def _examine_all(task: str, work_dir: Path) -> dict[str, Contents]:
+    folder = work_dir.resolve()
+    names = list(dict.fromkeys(each.name for each in named_files(task, folder) if each.name))
+    return {name: _with_copies_saved(examine(folder / name), Path(name), folder) for name in names[:_MOST_FILES]}
 
 
-def _table(header: str) -> str:
-    delimiter = max(",;\t|", key=header.count)
-    columns = next(csv.reader([header], delimiter=delimiter), [])
-    note = f"has the columns {', '.join(columns[:_MOST_NAMES])}. Convert numbers with float()."
-    return note if delimiter == "," else f"{note} Its delimiter is {delimiter!r}."
+def _with_copies_saved(contents: Contents, name: Path, folder: Path) -> Contents:
+    suffix = ".csv" if contents.is_table else name.suffix
+    try:
+        parts = [
+            part._replace(path=save_copy(part.copy, f"{name.stem} {part.sheet}", suffix, folder)) if part.copy else part
+            for part in contents.parts
+        ]
+    except OSError as error:
+        problem = f"{contents.original}, and a clean copy of it could not be saved: {error.strerror or error}."
+        return Contents([Part(problem + contents.opening)])
+    return contents._replace(parts=parts)
 
 
-def _document(text: str) -> str:
-    with suppress(ValueError, RecursionError):
-        match json.loads(text):
-            case [dict(first), *_]:
-                return f"{LIST_OF_OBJECTS} with the keys {', '.join(list(first)[:_MOST_NAMES])}."
-            case dict(whole):
-                return f"holds an object with the keys {', '.join(list(whole)[:_MOST_NAMES])}."
-    return f"starts with {text[:_LONGEST_LINE]!r}."
+def _full_note(name: str, contents: Contents) -> str:
+    if not (first := contents.parts[0]).path:
+        return "\n".join([f"{name} {first.description}", *_remarks(first)])
+    form = "plain CSV in UTF-8" if contents.is_table else "in UTF-8"
+    copies = "copy" if len(contents.parts) == 1 else "copies"
+    lines = [f"{name} {contents.original}. To read its data, use the clean {copies}, {form}:"]
+    for part in contents.parts:
+        lines += [f"{part.path}{f' ({part.source})' if part.source else ''} {part.description}", *_remarks(part)]
+    return "\n".join([*lines, *contents.omitted])
+
+
+def _remarks(part: Part) -> list[str]:
+    remarks = [*part.ambiguous.values(), *part.notes]
+    if len(remarks) > _MOST_REMARKS:
+        remarks[_MOST_REMARKS:] = [f"There are {len(remarks) - _MOST_REMARKS} more such remarks."]
+    return [f"- {remark}" for remark in remarks]
+
+
+def _brief_note(path: str, part: Part, task: str) -> str:
+    return " ".join([path, part.description, *(doubt for name, doubt in part.ambiguous.items() if _names(task, name))])
+
+
+def _likeliest_part(contents: Contents, task: str) -> Part:
+    """Of a workbook's sheets, the one that the task names, or else the first with most of the columns that it names."""
+
+    def fit(part: Part) -> tuple[bool, int, bool]:
+        return _names(task, part.sheet), sum(_names(task, column) for column in part.columns), part.is_combined
+
+    return max(contents.parts, key=fit)
+
+
+def _names(task: str, name: str) -> bool:
+    """As a word of its own, and not as a part of a file's name."""
+    return (
+        bool(name) and re.search(rf"(?<![\w/]){re.escape(name.lower())}(?!\.?\w)", task.lower(), re.ASCII) is not None
+    )
+
+
+def _fit_to_send(notes: list[str]) -> str:
+    return encodable(redact("\n\n".join(notes)))

@@ -18,11 +18,20 @@ def is_document(data: bytes) -> bool:
     return data.startswith((_PDF, _ZIP, _COMPOUND_FILE))
 
 
+def is_office_file(data: bytes) -> bool:
+    return data.startswith((_ZIP, _COMPOUND_FILE))
+
+
+def is_encrypted_office_file(data: bytes) -> bool:
+    return data.startswith(_COMPOUND_FILE) and "EncryptedPackage".encode("utf-16-le") in data
+
+
 def document_pages(data: bytes) -> Pages:
     """Raises `UnreadableError`, `LimitError` or `MissingExtraError`, none of which names the file."""
+    if is_encrypted_office_file(data):
+        raise UnreadableError(ENCRYPTED)
     if data.startswith(_COMPOUND_FILE):
-        is_encrypted = "EncryptedPackage".encode("utf-16-le") in data
-        raise UnreadableError(ENCRYPTED if is_encrypted else "it is in Office's old format. Save it in the current one")
+        raise UnreadableError("it is in Office's old format. Save it in the current one")
     with reporting_damage():
         if data.startswith(_ZIP):
             from convo.documents._office import office_pages

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from convo.documents._formats import DOCUMENT_KINDS, Pages, document_pages, is_document
 from convo.documents._plain import plain_text
 from convo.documents._refusals import UnreadableError, reporting_damage
-from convo.knowledge._tables import table_text
+from convo.documents._table_text import csv_text, workbook_text
+from convo.documents._workbooks import WORKBOOK_KINDS, is_workbook
 
 _PLAIN = """txt text md markdown mdx rst adoc org tex log json jsonl ndjson xml yaml yml toml
     py pyi js jsx mjs ts tsx vue css java kt scala c h cc cpp hpp cs go rs rb php swift lua pl r jl sh ps1 sql"""
-_NOT_READ = ("doc", "odt", "rtf", "epub", "xls", "xlsx", "ods", "ppt", "odp")
+_NOT_READ = ("doc", "odt", "rtf", "epub", "ppt", "odp")
 _WEB_PAGES = ("html", "htm", "xhtml")
+_TABLES = ("csv", "tsv", *WORKBOOK_KINDS)  # either may be saved under the name of the other
 _BARE_NAMES = ("readme", "license", "changelog", "makefile", "dockerfile")
 
 
@@ -24,6 +26,8 @@ def read(data: bytes, kind: str, encodings: Sequence[str] = ()) -> Pages:
     """Raises an error whose message is the cause, such as "it is encrypted", if the document cannot be read."""
     if kind in _NOT_READ:
         raise UnreadableError(f"convo does not read .{kind} files. Save it as PDF, DOCX, PPTX, CSV or text")
+    if kind in _TABLES and is_workbook(data):
+        return [(None, workbook_text(data))]
     if kind in DOCUMENT_KINDS or is_document(data):
         return document_pages(data)
     encodings = encodings and list(dict.fromkeys(["utf-8", *encodings]))  # a folder seldom has only the one
@@ -44,7 +48,7 @@ def _notebook(text: str) -> str:
 
 
 _TEXT_READERS: dict[str, Callable[[str], str]] = {
-    **dict.fromkeys(("csv", "tsv"), table_text),
+    **dict.fromkeys(_TABLES, csv_text),
     "ipynb": _notebook,
 }
 

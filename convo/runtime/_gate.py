@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 # A run replays only if it asks what it asked before. So any change to a built-in prompt raises this, and keeps the old
 # wording for the runs that began with it.
-PROMPT_EDITION = 2
+PROMPT_EDITION = 3
 
 Action = Callable[[], Awaitable[R]]
 Job = Callable[[], Coroutine[Any, Any, R]]
@@ -80,8 +80,13 @@ async def recorded(name: str, value: Any) -> Any:
     async def give() -> Any:
         return value
 
+    return await recorded_result(name, give)
+
+
+async def recorded_result(name: str, action: Action[Any]) -> Any:
+    """As `recorded`, for a value that takes work: a resumed run does not do that work again."""
     journal = current_recorder()
-    return value if journal is None else await journal.perform(Step(None, name, idempotent=True), give)
+    return await (action() if journal is None else journal.perform(Step(None, name, idempotent=True), action))
 
 
 async def side_by_side(jobs: Sequence[Job[R]]) -> list[R]:

@@ -18,6 +18,7 @@ class Limits:
     request_bytes: int = MB
     chat_depth: int = 32
     document_bytes: int = 100 * MB
+    table_bytes: int = 20 * MB
 
 
 def _variable(name: str) -> str:

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sample_workbooks import workbook
 
 from convo.knowledge._chunks import split
 from convo.knowledge._documents import read
@@ -33,6 +34,11 @@ def test_each_row_of_a_table_names_its_columns(table):
         "part: bolt | price: 1,5",
         "part: nut | price: 2 | note: in stock",
     ]
+
+
+def test_a_workbook_is_read_like_a_table():
+    data = workbook({"Parts": [["part", "price"], ["bolt", 1.5]]})
+    assert read(data, "xlsx") == [(None, "Sheet: Parts\npart | price\npart: bolt | price: 1.5")]
 
 
 def test_a_notebook_gives_its_cells_and_not_their_output():

@@ -1,30 +1,37 @@
-"""The tool that describes a table: of a CSV file, or of a SQLite database."""
+"""The tool that describes a table: of a CSV file, a workbook or a SQLite database."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+from convo.documents._cells import Sheet, quoted
+from convo.documents._columns import columns_of
+from convo.documents._refusals import naming
+from convo.documents._tables import UnevenRowError, find_table, read_sheets
+from convo.documents._workbooks import WORKBOOK_KINDS, TooManyCellsError
 from convo.runtime._errors import ConfigError, LimitError
 from convo.runtime._limits import MB
 from convo.tools._tool import Tool
-from convo.tools.builtin._columns import Column
-from convo.tools.builtin._csv import read_csv
 from convo.tools.builtin._folder import Folder, StrPath
-from convo.tools.builtin._sizes import check_limits, fitting, shortened
+from convo.tools.builtin._sizes import check_limits, fitting, room, shortened
+from convo.tools.builtin._statistics import describe_column
 
-_CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+_TABLE_KINDS = ("csv", "tsv", "txt", *WORKBOOK_KINDS)
 _FIGURES = "its rows, and each column's type, missing values, and range, sum and mean or most common values"
 
 
 def table_tool(source: StrPath, *, max_bytes: int = 20 * MB, timeout: float = 30) -> Tool:
-    """`describe_table`, for the CSV files in a folder, or for the tables and queries of a SQLite file.
+    """`describe_table`, for the CSV files and workbooks in a folder, or for the tables and queries of a SQLite file.
 
-    A table past `max_bytes` is refused, never sampled. `timeout` is for reading a database, in seconds.
+    Args:
+        source: The folder, or the SQLite file.
+        max_bytes: A larger table is refused, never sampled.
+        timeout: For reading a database, in seconds.
     """
     check_limits(max_bytes=max_bytes, timeout=timeout)
     path = Path(source).expanduser()
-    if path.suffix.lower() in _CSV_SUFFIXES and not path.is_dir():
+    if path.suffix.lower()[1:] in _TABLE_KINDS and not path.is_dir():
         raise ConfigError(f"table_tool takes the folder that holds {path.name}, and the model names the file.")
     if not path.exists() and not path.suffix:
         raise ConfigError(f"There is no folder or database at {path}. Give a folder of CSV files, or a SQLite file.")
@@ -48,10 +55,38 @@ def _for_folder(folder: Folder, max_bytes: int) -> Tool:
             header_line: The line that names the columns, from 1, if the wrong one was found. 0 if none does.
             encoding: Needed only if the file is not Unicode.
         """
-        sheet = read_csv(folder.read_text(path, encoding, max_bytes), delimiter, header_line)
-        return _description(sheet.names, ((row.line, row.cells) for row in sheet.rows), decimal, "line", sheet.notes)
+        data = folder.read_bytes(path, max_bytes)
+        with naming(path):
+            try:
+                sheets = read_sheets(data, max_bytes, encoding, delimiter)
+                first, *others = (_of_sheet(sheet, header_line, decimal, len(sheets)) for sheet in sheets)
+            except TooManyCellsError:
+                raise LimitError(f"unpacked, it is past this tool's limit of {max_bytes:,} bytes (max_bytes)") from None
+            except UnevenRowError as error:
+                raise UnevenRowError(
+                    f"{error}. If the file is right, call again with delimiter or header_line"
+                ) from None
+        kept, more = fitting(others, room() - len(first.encode(errors="replace")))
+        return "\n".join([first, *kept, *[f"[Cut after {len(kept) + 1} of {len(sheets)} sheets.]"] * more])
 
+    # A tool's description and parameters are part of each request in a journal, so stored runs need them as they are.
     return Tool(describe_table, description=f"Describe a CSV file: {_FIGURES}.", idempotent=True)
+
+
+def _of_sheet(sheet: Sheet, header_line: int | None, decimal: str | None, sheets: int) -> str:
+    table = find_table(sheet, header_line)
+    title = f"Sheet {quoted(sheet.name)}{' (hidden)' * sheet.is_hidden}:\n" if sheet.name else ""
+    if table.may_lack_header:
+        line = table.rows[0].line
+        doubt = (
+            f"{sheet.place.capitalize()} {line} holds numbers or dates, so it may be data and not the header. "
+            f"Call again with header_line={line} if it names the columns, or header_line=0 if no line does."
+        )
+        if sheets == 1:
+            raise ValueError(doubt)
+        return title + doubt
+    rows = [(row.line, row.cells) for row in table.rows]
+    return title + _description(table.names, rows, decimal, sheet.place, table.notes)
 
 
 def _for_database(path: Path, max_bytes: int, timeout: float) -> Tool:
@@ -96,13 +131,10 @@ def _description(
     place: str,
     notes: Sequence[str] = (),
 ) -> str:
-    columns, count = [Column(name) for name in names], 0
-    for position, cells in rows:
-        count += 1
-        for column, cell in zip(columns, cells, strict=True):
-            column.add(cell, position)
+    columns = columns_of(names, rows, place)
+    count = columns[0].counts.total() + columns[0].empty
     opening = "\n".join([f"Rows: {count}. Columns: {len(columns)}.", *notes])
-    lines, more = fitting(chain([opening], (column.describe(decimal, place) for column in columns)))
+    lines, more = fitting(chain([opening], (describe_column(column, decimal) for column in columns)))
     if more:
         lines.append(f"[Cut after {max(len(lines) - 1, 0)} of {len(columns)} columns.]")
     return "\n".join(lines)

@@ -4,6 +4,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+from sample_workbooks import workbook
 
 import convo
 from convo.tools.builtin import table_tool
@@ -30,6 +31,7 @@ def column(*cells, **options):
         (PLAIN, []),
         (PLAIN.replace("\n", "\r\n").encode("utf-8-sig"), []),
         (PLAIN.replace("\n", "\r"), []),
+        (PLAIN.encode("cp1252"), []),
         (PLAIN.replace(",", "\t").encode("utf-16"), []),
         ("item;amount\ntea;1.200,5\ncafé;-3\ntea;40", []),
         ("sep=|\n" + PLAIN.replace(",", "|"), []),
@@ -101,15 +103,30 @@ def test_a_last_row_with_gaps_and_a_header_with_one_are_kept():
     [
         ("\n\n", "empty"),
         ("tea,1\ncafé,2\n", "header_line=0"),
-        ("amount\n1,5\n2,5\n", "may be data"),
-        (PLAIN + "milk,1,200\n", "Line 5 has 3 cells"),
-        (PLAIN + '"milk,1\nsugar,2\n', "Line 5 .* never closed"),
-        (PLAIN.encode("cp1252"), "its encoding"),
+        (PLAIN + "milk,1,200\n", "table.csv: line 5 has 3 cells.* call again with delimiter"),
+        (PLAIN + '"milk,1\nsugar,2\n', "line 5 .* never closed"),
+        (bytes(range(32)) * 9 + bytes(99), "binary"),
     ],
 )
 def test_a_file_in_doubt_is_refused_with_the_cause(content, problem):
     with pytest.raises(ValueError, match=problem):
         describe(content)
+
+
+def test_each_sheet_of_a_workbook_is_described():
+    rows = [["Sales"], [], ["item", "amount"], ["tea", 1200.5], ["café", -3], ["tea", 40]]
+    Path("book.xlsx").write_bytes(workbook({"Till": rows, "Rates": [["rate"], [1.234]]}))
+    lines = table_tool(".")("book.xlsx").splitlines()
+    assert lines[:5] == [
+        'Sheet "Till":',
+        "Rows: 3. Columns: 2.",
+        'Left out row 1, above the header: "Sales".',
+        *COLUMNS,
+    ]
+    assert lines[5] == 'Sheet "Rates":' and "sum 1.234," in lines[-1]
+    Path("book.xlsx").write_bytes(workbook({"Long": [["text" * 100]] * 100}))
+    with pytest.raises(convo.LimitError, match=r"book\.xlsx.*max_bytes"):
+        table_tool(".", max_bytes=10_000)("book.xlsx")
 
 
 def test_a_wide_table_is_cut_and_the_folder_is_kept_to():

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 MARKS = (".", ",")
 
-_UNIT = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫฿%元円]|USD|EUR|GBP|CHF|CNY|JPY|INR|kr\.?|zł)"
+_CODES = "USD|EUR|GBP|CHF|CNY|RMB|JPY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|SGD|HKD|KRW"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿元円]|{_CODES}|kr\.?|Fr\.|zł|Kč)"
+_MEASURE = r"(?:%|[mk]?g|lbs?|oz|[mck]?m|m?[lL]|m?s|min|h|k?Wh?|°[CF]|pcs)"
 _DRESSED = re.compile(
-    rf"(?P<sign>[-+]?)(?P<before>{_UNIT})? ?(?P<inner>-?)(?P<digits>[\d.,' ]*\d)(?P<exponent>[eE][-+]?\d{{1,3}})?"
-    rf"(?P<trailing>-?) ?(?P<after>{_UNIT})?"
+    rf"(?P<sign>[-+]?)(?P<before>{_CURRENCY}|%)? ?(?P<inner>-?)(?P<digits>[\d.,' ]*\d)"
+    rf"(?P<exponent>[eE][-+]?\d{{1,3}})?(?P<trailing>-?) ?(?P<after>{_CURRENCY}|{_MEASURE})?"
 )
-_BRACKETED = re.compile(rf"^({_UNIT})? ?\((.*)\)")  # an accountant's minus
+_BRACKETED = re.compile(rf"^({_CURRENCY})? ?\((.*)\)")  # an accountant's minus
+_NO_CENTS = re.compile(r"(?<=\d)([.,])--?(?!\d)")  # a price such as 12,-
 _LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 _LONGEST = 60
 
@@ -31,6 +34,9 @@ class Number(NamedTuple):
     value: Decimal
     unit: str = ""
 
+    def __str__(self) -> str:
+        return written(self.value)
+
 
 def read_number(cell: object, mark: str) -> Number | None:
     """The number in a cell, if `mark` is the decimal mark."""
@@ -41,7 +47,7 @@ def read_number(cell: object, mark: str) -> Number | None:
     if _PLAIN[mark].fullmatch(cell):  # most are, and this is several times quicker
         return Number(Decimal(cell.replace(",", ".")))
     text = unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES)
-    text = _BRACKETED.sub(r"-\1\2", text)
+    text = _NO_CENTS.sub(r"\g<1>00", _BRACKETED.sub(r"-\1\2", text))
     dressed = _DRESSED.fullmatch(text)
     digits = dressed and _DIGITS[mark].fullmatch(dressed["digits"])
     if not dressed or not digits or len(sign := dressed["sign"] + dressed["inner"] + dressed["trailing"]) > 1:
@@ -53,6 +59,15 @@ def read_number(cell: object, mark: str) -> Number | None:
 
 def is_number(cell: object) -> bool:
     return any(read_number(cell, mark) for mark in MARKS)
+
+
+def is_currency(unit: str) -> bool:
+    return re.fullmatch(_CURRENCY, unit) is not None
+
+
+def is_unit(text: str) -> bool:
+    """Whether this is a unit alone, as under a header: kg, or anything short in brackets."""
+    return re.fullmatch(rf"(?:in )?(?:{_CURRENCY}|{_MEASURE})|[(\[].{{1,12}}[)\]]", text) is not None
 
 
 def written(value: Decimal) -> str:

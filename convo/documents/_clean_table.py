@@ -1,0 +1,166 @@
+"""Writes a table's cells as any program can read them, and says what was changed and what is in doubt."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from decimal import Decimal
+
+from convo.documents._cells import is_placeholder, quoted
+from convo.documents._columns import Column, Reading, V, columns_of, units_of
+from convo.documents._dates import Date
+from convo.documents._numbers import Number, is_currency
+from convo.documents._tables import Table
+
+_FLOAT = re.compile(r"[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])")
+_NAMES_A_DATE = re.compile(r"(?<![a-z])(?:date|day|fecha)(?![a-z])|datum|日期|日付", re.IGNORECASE)
+_DAY_ZERO = date(1899, 12, 30)
+_LIKELY_DAY_NUMBERS = (20_000, 60_000)  # 1954 to 2064
+
+
+@dataclass
+class CleanTable:
+    names: list[str]
+    rows: list[list[str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was left out or rewritten, and what to beware of
+    ambiguous: dict[str, str] = field(default_factory=dict)  # a sentence for each column that has two readings
+    with_gaps: list[str] = field(default_factory=list)  # the columns of numbers that have empty cells
+    unconverted: list[str] = field(default_factory=list)  # those that are left as written, since they are in doubt
+
+    def as_csv(self) -> bytes:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\r\n").writerows([self.names, *self.rows])
+        return text.getvalue().encode(errors="replace")
+
+    def is_same_as(self, data: bytes) -> bool:
+        """Whether a program that takes `data` for plain CSV in UTF-8 gets these very cells."""
+        try:
+            return [*filter(None, csv.reader(io.StringIO(data.decode(), newline="")))] == [self.names, *self.rows]
+        except (UnicodeDecodeError, csv.Error):
+            return False
+
+
+def clean_table(table: Table) -> CleanTable:
+    clean = CleanTable(table.names, notes=list(table.notes))
+    if table.may_lack_header:
+        clean.notes.append("Its first row holds numbers or dates, so it was taken as data, though it may be a header.")
+    columns = columns_of(table.names, ((row.line, row.cells) for row in table.rows), table.sheet.place)
+    numbers = [column.numbers() for column in columns]
+    proved = {reading.proved for reading in numbers if reading and reading.proved}
+    # Where the comma is the decimal mark, spreadsheets separate cells with something else.
+    likely_mark = proved.pop() if len(proved) == 1 else "." if table.sheet.delimiter == "," else None
+    rewritten = []
+    for column, reading in zip(columns, numbers, strict=True):
+        if reading:
+            rewritten.append(_plain_numbers(column, reading, likely_mark, clean))
+        elif dates := column.dates():
+            rewritten.append(_iso_dates(column, dates, clean))
+        else:
+            rewritten.append(_one_spelling(column, clean))
+    clean.rows = [
+        [new.get(cell, str(cell)) for new, cell in zip(rewritten, row.cells, strict=True)] for row in table.rows
+    ]
+    return clean
+
+
+def _plain_numbers(
+    column: Column, reading: Reading[Number], likely_mark: str | None, clean: CleanTable
+) -> dict[object, str]:
+    name, units = quoted(column.name), units_of(reading)
+    if mixed := column.mixed_units(reading):
+        clean.notes.append(f"{name} has {mixed}, and is left as written.")
+        clean.unconverted.append(column.name)
+        return {}
+    if ambiguity := reading.ambiguity:
+        if likely_mark is None and units and is_currency(units[0]):  # money has thousands more often than thousandths
+            likely_mark = "." if any("," in str(cell) for cell in reading.values) else ","
+        likely = column.numbers(likely_mark) if likely_mark else None
+        outcome = f"The decimal mark was taken to be {quoted(likely_mark)}." if likely else "It is left as written."
+        clean.ambiguous[column.name] = f"{name} has ambiguous numbers: {ambiguity}. {outcome}"
+        if likely is None:
+            clean.unconverted.append(column.name)
+            return {}
+        reading = likely
+    new = {cell: f"{number.value:f}" for cell, number in reading.values.items() if not _is_plain(cell, number)}
+    if new:
+        clean.notes.append(
+            f"{name}{''.join(f', in {unit},' for unit in units)} has plain numbers now: {_example(new)}."
+        )
+    if reading.missing:
+        clean.with_gaps.append(column.name)
+    _point_out_day_numbers(column, reading, clean)
+    return new | _without_placeholders(column, reading, "numbers", clean)
+
+
+def _is_plain(cell: object, number: Number) -> bool:
+    return not isinstance(cell, str) or (_FLOAT.fullmatch(cell) is not None and Decimal(cell) == number.value)
+
+
+def _point_out_day_numbers(column: Column, reading: Reading[Number], clean: CleanTable) -> None:
+    (low, high), numbers = _LIKELY_DAY_NUMBERS, reading.values.values()
+    if _NAMES_A_DATE.search(column.name) and all(low < each.value < high and not each.unit for each in numbers):
+        first = int(next(iter(numbers)).value)
+        clean.ambiguous[column.name] = (
+            f"{quoted(column.name)} may hold dates as a spreadsheet's day numbers, "
+            f"in which {first} is {_DAY_ZERO + timedelta(first)}."
+        )
+
+
+def _iso_dates(column: Column, reading: Reading[Date], clean: CleanTable) -> dict[object, str]:
+    name = quoted(column.name)
+    if reading.ambiguity:
+        clean.ambiguous[column.name] = f"{name} has ambiguous dates: {reading.ambiguity}. It is left as written."
+        return {}
+    new = {cell: str(value) for cell, value in reading.values.items() if not _ISO_DATE.match(str(cell))}
+    if new:
+        clean.notes.append(f"{name} has ISO dates now: {_example(new)}.")
+    return new | _without_placeholders(column, reading, "dates", clean)
+
+
+def _without_placeholders(column: Column, reading: Reading[V], kind: str, clean: CleanTable) -> dict[object, str]:
+    name = quoted(column.name)
+    if reading.missing:
+        clean.notes.append(f"{name} has no value in {reading.missing} of the rows.")
+    if unread := reading.unread:
+        clean.notes.append(
+            f"{name} has other things than {kind} in {column.count(unread)} of the rows: {column.cite(unread[0])}."
+        )
+    return dict.fromkeys(filter(is_placeholder, column.counts), "")
+
+
+def _one_spelling(column: Column, clean: CleanTable) -> dict[object, str]:
+    if all(str(cell).lower() in ("true", "false") for cell in column.counts):
+        return {cell: str(cell).lower() for cell in column.counts}
+    new: dict[object, str] = {}
+    groups = column.spellings()
+    for group in filter(_are_one_word, groups):
+        usual = max(group, key=lambda text: (column.counts[text], _is_as_usually_typed(text), text[0].isupper()))
+        new |= {text: usual for text in group if text != usual}
+    if new:
+        clean.notes.append(f"{quoted(column.name)} has one spelling for each value now: {_example(new)}.")
+    if apart := next((group for group in groups if not _are_one_word(group)), None):
+        clean.notes.append(f"{quoted(column.name)} has both {quoted(apart[0])} and {quoted(apart[1])}.")
+    return new
+
+
+def _are_one_word(spellings: Iterable[str]) -> bool:
+    """In a code or a symbol, such as aB3 or mW, the case may matter."""
+    return all(
+        len(text) > 1
+        and not any(map(str.isdigit, text))
+        and text in (text.lower(), text.upper(), text.title(), text.capitalize())
+        for text in spellings
+    )
+
+
+def _is_as_usually_typed(text: str) -> bool:
+    return unicodedata.is_normalized("NFKC", text) and not text.endswith(".") and not text.isupper()
+
+
+def _example(new: dict[object, str]) -> str:
+    old, text = next(iter(new.items()))
+    return f"{quoted(old)} became {quoted(text)}"

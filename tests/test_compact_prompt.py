@@ -111,6 +111,32 @@ def test_a_small_model_hears_only_of_the_clean_copy_even_in_a_later_task():
     assert Path("work/.clean/ages.csv").read_text() == "name,age\nA,42.5\n"
 
 
+@pytest.mark.parametrize(
+    ("table", "task", "noted", "in_example"),
+    [
+        ("city,km\nOslo,1\nRome,2\n", "Add up km for oslo", "whose city is Oslo.", "whose kind is dog."),
+        ("city,km\nOslo,1\nRome,\n", "Add up km", "an empty km.", "an empty weight."),
+        ("CITY,KM\nOslo,1\n", "Add up km", "Add up KM in", "lowest WEIGHT"),
+        ("city;km\nOslo;1\n", "Add up km", "in .clean/trips.csv", "in .clean/pets.csv"),
+    ],
+)
+def test_the_example_has_the_shape_of_the_table_and_the_question(table, task, noted, in_example):
+    Path("work").mkdir()
+    Path("work/trips.csv").write_text(table)
+    [([sent], example)] = shown(["TERMINATE"], f"{task} in trips.csv.")
+    assert noted in sent and in_example in example
+
+
+@pytest.mark.parametrize(
+    "task", ["Add up km", "Add up km except for Oslo", "Compare Oslo and Rome", "Give km in total"]
+)
+def test_no_condition_is_suggested_unless_the_task_picks_one_label(task):
+    Path("work").mkdir()
+    Path("work/trips.csv").write_text("city,km\nOslo,1\nRome,2\nTotal,7\nGive,3\n")
+    [([sent], example)] = shown(["TERMINATE"], f"{task} in trips.csv.")
+    assert "whose" not in sent + example
+
+
 def test_a_replay_neither_reads_files_nor_copies_them():
     Path("work").mkdir()
     Path("work/ages.csv").write_text("name;age\nA;42\n")

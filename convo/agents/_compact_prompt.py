@@ -22,6 +22,8 @@ Example = tuple[str, str]  # a task, and the reply to it
 _SMALL_MODEL_BILLIONS = 2
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
 _REPORT = re.compile(r"(exitcode: [^\n]*)\nCode output: (.*)", re.DOTALL)
+_COLUMN_IN_CAPITALS = re.compile(r" has the columns [^a-z\n]*[A-Z]{2}[^a-z\n]*\.")
+_PET_COLUMN = re.compile(r"\b(?:name|kind|weight)\b")
 
 WRITE_CODE = (
     "You answer by writing a Python script that prints the result. Use only the standard library. "
@@ -97,7 +99,33 @@ def _example_for(task: str) -> Example:
     from convo.coding._file_contents import LIST_OF_OBJECTS
     from convo.coding._named_files import names_a_data_file
 
-    return READING_JSON if LIST_OF_OBJECTS in task else READING_A_FILE if names_a_data_file(task) else COMPUTING
+    if LIST_OF_OBJECTS in task:
+        return READING_JSON
+    return _reading_a_table(task) if names_a_data_file(task) else COMPUTING
+
+
+def _reading_a_table(task: str) -> Example:
+    """`READING_A_FILE`, with whatever the task's note has: a condition, empty cells, a clean copy, capitals."""
+    from convo.coding._clean_copies import COPIES_FOLDER
+    from convo.coding._file_notes import KEEP_ONLY, SKIP_EMPTY
+
+    question, code = READING_A_FILE
+    conditions = []
+    if KEEP_ONLY in task:
+        question = question.replace("weight in", "weight of the kind dog in") + f" {KEEP_ONLY} kind is dog."
+        conditions.append('row["kind"] == "dog"')
+    if SKIP_EMPTY in task:
+        question += f" {SKIP_EMPTY} weight."
+        conditions.append('row["weight"]')
+    if conditions:
+        code = code.replace(
+            "list(csv.DictReader(file))", f"[row for row in csv.DictReader(file) if {' and '.join(conditions)}]"
+        )
+    if f"{COPIES_FOLDER}/" in task:
+        question, code = (text.replace("pets.csv", f"{COPIES_FOLDER}/pets.csv") for text in (question, code))
+    if _COLUMN_IN_CAPITALS.search(task):  # or the model writes the names in lower case all the same
+        question, code = (_PET_COLUMN.sub(lambda name: name[0].upper(), text) for text in (question, code))
+    return question, code
 
 
 def request_for_step(

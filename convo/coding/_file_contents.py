@@ -4,11 +4,11 @@ Small models do better with a description than with sample rows, from which they
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from types import MappingProxyType
 from typing import NamedTuple
 
 from convo.coding._files import read_file
@@ -39,9 +39,7 @@ class Part(NamedTuple):
     sheet: str = ""  # given only where there are several
     source: str = ""  # the sheets that it comes from, in words
     is_combined: bool = False
-    columns: Sequence[str] = ()
-    notes: Sequence[str] = ()
-    ambiguous: Mapping[str, str] = MappingProxyType({})
+    table: CleanTable | None = None  # without its rows
 
 
 class Contents(NamedTuple):
@@ -76,7 +74,7 @@ def _examine(data: bytes, suffix: str, max_bytes: int) -> Contents:
         with suppress(ValueError):
             if _is_regular(table := find_table(read_sheets(data, max_bytes)[0])):
                 return _csv(table, data)
-    description = _json(text) if suffix == ".json" else f"is plain text.{_first_lines(text)}"
+    description = _json(text) if suffix == ".json" else _text(text)
     copy = text.encode(errors="replace")
     part = Part(description if text.strip() else "is empty.", b"" if copy == data else copy)
     return Contents([part], original=f"has the encoding {decode(data).encoding}", opening=_first_lines(text))
@@ -125,6 +123,7 @@ def _combined(sheets: dict[str, CleanTable], names: list[str]) -> Part:
     for each in sheets.values():
         whole.ambiguous |= each.ambiguous
         whole.with_gaps += [name for name in each.with_gaps if name not in whole.with_gaps]
+        whole.labels |= each.labels
         whole.unconverted += each.unconverted
     source = "the rows of all these sheets"
     return _table_part(whole)._replace(copy=whole.as_csv(), sheet="all sheets", source=source, is_combined=True)
@@ -136,7 +135,13 @@ def _table_part(clean: CleanTable) -> Part:
         description += " It has no rows."
     elif not clean.unconverted:
         description += " Convert numbers with float()."
-    return Part(description, columns=clean.names, notes=clean.notes, ambiguous=clean.ambiguous)
+    return Part(description, table=replace(clean, rows=[]))
+
+
+def _text(text: str) -> str:
+    lines = text[:_OPENING_BYTES].splitlines()[:3]
+    may_be_csv = any(all(delimiter in line for line in lines) for delimiter in ",;\t")
+    return f"is plain text{'' if may_be_csv else ', not CSV'}.{_first_lines(text)}"
 
 
 def _json(text: str) -> str:

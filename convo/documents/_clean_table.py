@@ -18,6 +18,7 @@ from convo.documents._tables import Table
 _FLOAT = re.compile(r"[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])")
 _NAMES_A_DATE = re.compile(r"(?<![a-z])(?:date|day|fecha)(?![a-z])|datum|日期|日付", re.IGNORECASE)
+_MOST_LABELS = 1_000
 _DAY_ZERO = date(1899, 12, 30)
 _LIKELY_DAY_NUMBERS = (20_000, 60_000)  # 1954 to 2064
 
@@ -29,6 +30,7 @@ class CleanTable:
     notes: list[str] = field(default_factory=list)  # what was left out or rewritten, and what to beware of
     ambiguous: dict[str, str] = field(default_factory=dict)  # a sentence for each column that has two readings
     with_gaps: list[str] = field(default_factory=list)  # the columns of numbers that have empty cells
+    labels: dict[str, str] = field(default_factory=dict)  # the column of each text, where a column has few
     unconverted: list[str] = field(default_factory=list)  # those that are left as written, since they are in doubt
 
     def as_csv(self) -> bytes:
@@ -61,6 +63,8 @@ def clean_table(table: Table) -> CleanTable:
             rewritten.append(_iso_dates(column, dates, clean))
         else:
             rewritten.append(_one_spelling(column, clean))
+            if len(column.counts) <= _MOST_LABELS:
+                clean.labels |= {rewritten[-1].get(cell, str(cell)): column.name for cell in column.counts}
     clean.rows = [
         [new.get(cell, str(cell)) for new, cell in zip(rewritten, row.cells, strict=True)] for row in table.rows
     ]

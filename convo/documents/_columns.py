@@ -1,5 +1,6 @@
 """What a column of a table holds: numbers, dates or text. Whatever could be read in two ways is named."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +14,7 @@ from convo.documents._numbers import MARKS, Number, is_currency, read_number
 V = TypeVar("V", Number, Date)
 
 _SAMPLE_CELLS = 200
+_IP_ADDRESS = re.compile(r"(?:[12]?\d?\d\.){3}[12]?\d?\d")  # 192.168.100.200 would pass for billions
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Column:
 
     def numbers(self, decimal: str | None = None) -> Reading[Number] | None:
         """None unless most cells are numbers. `decimal` is the decimal mark, if that is known."""
+        if all(_IP_ADDRESS.fullmatch(str(cell)) for cell in self.counts):
+            return None
         return self._read(read_number, [decimal] if decimal else MARKS)
 
     def dates(self) -> Reading[Date] | None:

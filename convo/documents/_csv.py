@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby, islice
 
-from convo.documents._cells import Cell, Row, Sheet, tidied
+from convo.documents._cells import Cell, Row, Sheet, is_value, is_word, tidied
 from convo.documents._numbers import is_number
 from convo.documents._refusals import UnreadableError
 
 _DELIMITERS = "\t;|,"  # the first wins a tie, since commas also occur in numbers and in prose
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', re.IGNORECASE)
+_RULE = re.compile(r"(?::?[-=+]{3,}:?)?")  # a line drawn under the header
 _SAMPLE_CHARACTERS = 256_000
 _SAMPLE_ROWS = 100
 _END = "\uffff"  # no text holds this
@@ -26,7 +27,20 @@ def csv_sheet(text: str, delimiter: str | None = None) -> Sheet:
     delimiter = (delimiter or _find_delimiter(text[:_SAMPLE_CHARACTERS])).replace("\\t", "\t")
     if len(delimiter) != 1:
         raise ValueError(f"delimiter must be one character, not {delimiter!r}.")
-    return Sheet(list(_rows(text, delimiter)), delimiter)
+    rows = list(_rows(text, delimiter))
+    if delimiter == "," and (title := _title_with_commas(text, rows)):
+        rows[0] = rows[0]._replace(cells=[title])
+    return Sheet(rows, delimiter)
+
+
+def _title_with_commas(text: str, rows: list[Row]) -> str | None:
+    """A first line that has a space after its commas, as prose does, above a header that has none."""
+    if len(rows) < 3 or not all(map(is_word, rows[1].filled)) or not any(map(is_value, rows[2].cells)):
+        return None
+    first, second, *_ = *filter(str.strip, text[:_SAMPLE_CHARACTERS].splitlines()), ""
+    return (
+        tidied(first) if 0 < first.count(", ") == first.count(",") and '"' not in first and ", " not in second else None
+    )
 
 
 def _find_delimiter(sample: str) -> str:
@@ -56,7 +70,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
             if raw and raw[-1].endswith(_END):
                 raise csv.Error("a quote is never closed")
             cells: list[Cell] = list(map(tidied, raw))
-            if any(cells):
+            if any(cells) and not all(_RULE.fullmatch(str(cell)) for cell in cells):
                 yield Row(line, cells, follows_gap)
             line, follows_gap = reader.line_num + 1, not any(cells)
     except csv.Error as error:

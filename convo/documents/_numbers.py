@@ -21,9 +21,9 @@ _LONGEST = 60
 
 
 def _digits_with(mark: str, group: str) -> re.Pattern[str]:
-    """Groups are of three, or of two as in India. A leading zero makes a code, such as a postcode, and no number."""
+    """Groups are of three, or of two as in India. A whole number with a leading zero is a code, such as 00501."""
     grouped = rf"[1-9]\d{{0,2}}(?P<group>[{group}' ])(?:(?:\d{{3}}(?P=group))*|(?:\d\d(?P=group))+)\d{{3}}"
-    return re.compile(rf"(?P<whole>0|[1-9]\d*|{grouped})?(?:[{mark}](?P<fraction>\d+))?")
+    return re.compile(rf"(?P<whole>0|[1-9]\d*|\d+(?=[{mark}])|{grouped})?(?:[{mark}](?P<fraction>\d+))?")
 
 
 _DIGITS = {".": _digits_with(".", ","), ",": _digits_with(",", ".")}

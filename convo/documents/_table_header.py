@@ -11,7 +11,8 @@ _SAMPLE_ROWS = 100
 _MOST_ROWS_ABOVE = 30
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _CAPTION = re.compile(
-    r"[#*©] |```|[^:]{1,30}:(?: |$)|(?:exported|generated|printed|created) (?:on|by|at|from|with)\b|page \d|end of ",
+    r"[#*©] |```|[^:]{1,30}:(?: |$)|page \d|end of |\d+ (?:rows|records)\b"
+    r"|(?:\w+ )?(?:exported|generated|printed|created) (?:on|by|at|from|with)\b",
     re.IGNORECASE,
 )
 
@@ -27,11 +28,7 @@ def header_index(rows: list[Row]) -> int:
     for at in range(index + 1, min(len(sample) - 1, _MOST_ROWS_ABOVE)):
         if _starts_anew(sample[index:at], sample[at], sample[at + 1]):
             index = at
-    # A header may also leave some columns without a name.
-    above = sample[index - 1]
-    if index and holds_data(rows, index) and not holds_data(rows, index - 1) and 2 * len(above.filled) > usual:
-        return index - 1
-    return index
+    return index - 1 if index and _is_header_with_gaps(rows, index - 1, usual) else index
 
 
 def holds_data(rows: list[Row], index: int) -> bool:
@@ -70,6 +67,15 @@ def is_units_row(row: Row, below: Row) -> bool:
     return all(is_unit(str(row.at(at))) for at in units) and any(is_number(below.at(at)) for at in units)
 
 
+def _is_header_with_gaps(rows: list[Row], index: int, usual: int) -> bool:
+    """Whether this row is the header, although it leaves some columns without a name."""
+    row, below = rows[index : index + 2]
+    if 2 * len(row.filled) <= usual or holds_data(rows, index) or is_caption(row):
+        return False
+    is_all_text = not any(is_value(cell) for each in rows[index : index + _SAMPLE_ROWS] for cell in each.cells)
+    return holds_data(rows, index + 1) or (is_all_text and not below.follows_gap and len(row.filled) == usual - 1)
+
+
 def _starts_anew(above: list[Row], row: Row, below: Row) -> bool:
     """Whether `row` is the real header, although the rows above it are as wide as the table's usual row."""
     names_over_values = {cell for at, cell in enumerate(row.cells) if is_word(cell) and is_value(below.at(at))}
@@ -80,7 +86,7 @@ def _starts_anew(above: list[Row], row: Row, below: Row) -> bool:
         return False
     if len(above) > 2 and all(map(is_word, above[0].filled)) and all(is_value(each.filled[-1]) for each in above[1:]):
         return False  # they are a table already
-    if widest <= 2 and (row.follows_gap or is_caption(above[0])):
+    if widest == 1 or (widest == 2 and (row.follows_gap or is_caption(above[0]))):
         return True
     # Or it is the lower half of a header. A row of data may have a word such as "pending", but hardly two of them.
     return _width(row) > widest or (len(above) == 1 and len(names_over_values) > 1)

@@ -11,7 +11,7 @@ from convo.documents._numbers import MARKS, is_number, read_number
 _WORDS = (
     r"(?:grand |sub-? ?|sous-)?totals?|sum|(?:gesamt|zwischen|end)?summe|(?:ins)?gesamt|totale|totaal|totalt|totaux"
     r"|somme|suma|summa|soma|razem|celkem|yhteensä|toplam|итого|всего|合计|总计|小计|合計|総計|小計|합계"
-    r"|average|mean|durchschnitt|mittelwert|moyenne|promedio"
+    r"|average|mean|durchschnitt|mittelwert|moyenne|promedio|count|rows|records|anzahl"
 )
 _LABEL = re.compile(rf"(?:{_WORDS}) ?:?", re.IGNORECASE)
 _IN_A_LABEL = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)
@@ -48,7 +48,7 @@ def find_totals(rows: list[Row]) -> Totals:
         if is_total:
             totals.certain.append(at)
             start = at + 1
-        elif is_exact and matches:
+        elif matches and (is_exact or at > data[-1]):
             totals.doubtful.append(at)
     _judge_last_rows(rows, data, sums, totals)
     return totals
@@ -60,7 +60,7 @@ def _judge_last_rows(rows: list[Row], data: list[int], sums: "_Sums", totals: To
     below = range(totals.certain[-1] + 1, len(rows)) if totals.certain else range(0)
     if 0 < len(below) <= _MOST_ROWS_BELOW and all(_lacks_labels(rows[at], typical) for at in below):
         totals.certain.extend(below)
-    elif data[-1] == last and len(data) > 2 and (matches := sums.matches(last, 0)) and all(matches):
+    elif data[-1] == last and len(data) > 2 and sums.may_be_sum(last) and all(sums.matches(last, 0)):
         if _lacks_labels(rows[last], typical) and (rows[last].cells[0] == "" or len(data) > 3):
             totals.certain.append(last)
         elif len(data) > 3:
@@ -79,8 +79,16 @@ class _Sums:
 
     def matches(self, index: int, start: int) -> list[bool]:
         """For each number in a row, whether it is the sum of the rows from `start`, of all above, or of all others."""
-        columns = (at for at, cell in enumerate(self._rows[index].cells) if is_number(cell) and cell not in (0, "0"))
+        columns = self._columns_with_numbers(index)
         return [any(self._is_sum(index, start, column, mark) for mark in MARKS) for column in columns]
+
+    def may_be_sum(self, index: int) -> bool:
+        """Whether its last number adds up. Most rows fail this, which spares reading their other columns."""
+        columns = self._columns_with_numbers(index)
+        return bool(columns) and any(self._is_sum(index, 0, columns[-1], mark) for mark in MARKS)
+
+    def _columns_with_numbers(self, index: int) -> list[int]:
+        return [at for at, cell in enumerate(self._rows[index].cells) if is_number(cell) and cell not in (0, "0")]
 
     def _is_sum(self, index: int, start: int, column: int, mark: str) -> bool:
         if (number := read_number(self._rows[index].at(column), mark)) is None:
@@ -89,7 +97,7 @@ class _Sums:
         above, below = running[index], running[-1] - running[index + 1]
         # The rows and their total were each rounded for display.
         places = -int(number.value.as_tuple().exponent)
-        slack = Decimal(1).scaleb(-places) if places > 1 else 0
+        slack = Decimal(1).scaleb(-places) if places > 0 else 0
         return any(
             each and abs(each - number.value) <= slack for each in (above - running[start], above, above + below)
         )

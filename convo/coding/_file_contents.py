@@ -77,7 +77,7 @@ def _examine(data: bytes, suffix: str, max_bytes: int) -> Contents:
     description = _json(text) if suffix == ".json" else _text(text)
     copy = text.encode(errors="replace")
     part = Part(description if text.strip() else "is empty.", b"" if copy == data else copy)
-    return Contents([part], original=f"has the encoding {decode(data).encoding}", opening=_first_lines(text))
+    return Contents([part], original=f"is text, read as {decode(data).encoding}", opening=_first_lines(text))
 
 
 def _is_regular(table: Table) -> bool:
@@ -92,7 +92,7 @@ def _csv(table: Table, data: bytes) -> Contents:
     clean = clean_table(table)
     if clean.is_same_as(data):
         return Contents([_table_part(clean)], is_table=True)
-    original = f"is a table with the delimiter {table.sheet.delimiter!r} and the encoding {decode(data).encoding}"
+    original = f"is a table with the delimiter {table.sheet.delimiter!r}, read as {decode(data).encoding}"
     return Contents([_table_part(clean)._replace(copy=clean.as_csv())], True, original, _opening(data))
 
 

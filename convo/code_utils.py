@@ -14,7 +14,7 @@ from convo.coding._command_line import TIMEOUT_MESSAGE
 from convo.coding._config import DEFAULT_TIMEOUT, DEFAULT_WORK_DIR, docker_switch, executor_from_settings
 from convo.coding._fences import scan_fences
 from convo.coding._languages import LANGUAGES, canonical, guess_language, parse_python
-from convo.coding._scripts import Script
+from convo.coding._scripts import BlockRefusedError, Script
 from convo.coding.base import CodeBlock
 from convo.runtime._messages import content_text
 
@@ -108,9 +108,9 @@ def execute_code(
         script = replace(script, filename=filename or script.filename)
     elif filename is not None:
         try:
-            script = Script(language, (executor.work_dir / filename).read_bytes().decode(), filename)
-        except UnicodeDecodeError:  # a script is saved before it runs, so any other encoding would rewrite the file
-            return 1, f"Cannot run {filename}: it is not UTF-8 text. Save it as UTF-8.", None
+            script = Script.from_file(filename, language, executor.work_dir.resolve())
+        except BlockRefusedError as refusal:
+            return 1, str(refusal), None
     else:
         raise AssertionError("Give execute_code some code, or the filename of some.")  # the type that AutoGen raises
     result = executor._execute([script])

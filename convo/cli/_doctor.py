@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 
 from convo.cli._terminal import one_line, plain_errors
-from convo.runtime._errors import ConvoError
+from convo.runtime._errors import ConvoError, ExecutorError
 
 _TIMEOUT_SECONDS = 20
 
@@ -78,39 +79,47 @@ def _embedded_model() -> Finding:
 def _executors() -> Iterator[tuple[str, Callable[[], Finding]]]:
     from convo import coding
 
-    yield "sandbox", partial(_runs_code, coding.SandboxCodeExecutor, "isolated by bubblewrap")
+    yield "sandbox", _sandbox
     yield "docker", _docker
     yield "jupyter", partial(_runs_code, coding.JupyterCodeExecutor, "keeps variables between blocks")
     yield "local", partial(_runs_code, coding.LocalCommandLineCodeExecutor, "no isolation")
 
 
 def _runs_code(kind: Callable[..., Any], note: str) -> Finding:
-    import tempfile
+    from convo.coding._trial import trial
 
-    from convo.coding import CodeBlock
+    problem = trial(kind)
+    return problem is None, problem or note
 
-    with tempfile.TemporaryDirectory(prefix="convo-") as folder:
-        executor = kind(work_dir=folder, timeout=_TIMEOUT_SECONDS)
-        try:
-            result = executor.execute_code_blocks([CodeBlock("print(6 * 7)", "python")])
-        finally:
-            if hasattr(executor, "stop"):
-                executor.stop()
-    return (True, note) if result.output.strip() == "42" else (False, f"a test block gave: {result.output}")
+
+def _sandbox() -> Finding:
+    from convo.coding._config import DEFAULT_WORK_DIR
+    from convo.coding._sandbox import SandboxCodeExecutor, back_end, folder_problem
+
+    if problem := folder_problem(Path(DEFAULT_WORK_DIR)):
+        return False, problem
+    return _runs_code(SandboxCodeExecutor, f"isolated by {back_end().name}")
 
 
 def _docker() -> Finding:
-    from convo.coding import DockerCommandLineCodeExecutor
-    from convo.coding._docker_engine import connect, default_image
+    from convo.coding._config import DEFAULT_WORK_DIR
+    from convo.coding._docker_engine import connect, default_image, pull_problem
+    from convo.coding._sandbox import folder_problem
+    from convo.coding._trial import docker_trial
 
     image = default_image()
-    if not connect().images(image):  # a check-up should not download anything
-        return True, f"the daemon answers, but no code was tried: {image} is not here yet (docker pull {image})"
-    return _runs_code(DockerCommandLineCodeExecutor, f"isolated, in {image}")
+    # A check-up downloads an image only if the default executor would.
+    if not connect().images(image) and folder_problem(Path(DEFAULT_WORK_DIR)) is None:
+        problem = pull_problem(image)
+        return problem is None, problem or f"no code was tried: {image} is not here yet, and can be pulled"
+    problem = docker_trial()
+    return problem is None, problem or f"isolated, in {image}"
 
 
 def _default_executor() -> str:
     from convo.coding._config import executor_from_settings
 
-    name = type(executor_from_settings({})).__name__
-    return {"SandboxCodeExecutor": "sandbox", "DockerCommandLineCodeExecutor": "docker"}.get(name, "local")
+    try:
+        return executor_from_settings({})._whereabouts().partition(",")[0]
+    except ExecutorError as error:
+        return f"nothing. {one_line(error)}"

@@ -19,6 +19,7 @@ from convo.journal._durable import open_run, running
 from convo.journal._run import DoubtPolicy, Run
 from convo.models._config_lists import choose_model
 from convo.runtime._drive import run_sync
+from convo.runtime._errors import ExecutorError
 from convo.runtime._events import Event, StepStarted, subscribe
 from convo.runtime._usage import total_tokens
 from convo.teams import Team, TeamFile, load_team
@@ -37,6 +38,7 @@ class _Paused(click.ClickException):
 def solve(job: Job, *, as_json: bool) -> None:
     described = load_team(job.options["team"]) if "team" in job.options else default_team()
     with _conversation_on_stderr() if as_json else nullcontext(), _team(described, job.options) as team:
+        _settle_executors(team, resuming=job.earlier is not None)
         # Code may have changed the files since, so a resumed run sends the notes that it sent before.
         message = job.earlier["message"] if job.earlier else with_file_notes(job.task, team.work_dir)
         for path in () if job.earlier else files_outside(job.task, team.work_dir):
@@ -71,6 +73,19 @@ def _team(described: TeamFile, options: dict[str, Any]) -> Team:
     for models in dict.fromkeys(f"{', then '.join(model_names(each))} ({each.source})" for each in team._models):
         tell(f"Model: {models}")
     return team
+
+
+def _settle_executors(team: Team, *, resuming: bool) -> None:
+    """Before a model is paid to write code, make sure that it can run, and say where."""
+    for executor in dict.fromkeys(team._executors()):
+        try:
+            executor._prove()
+        except ExecutorError as error:
+            if not resuming:
+                raise
+            tell(f"Code cannot run now, so this run can go only as far as its next block. {error}")
+        else:
+            tell(f"Code runs in: {executor._whereabouts()}")
 
 
 @contextmanager

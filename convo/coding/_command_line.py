@@ -4,21 +4,25 @@ import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from string import Template
 from typing import ClassVar
 
 from convo.coding._files import make_folder
+from convo.coding._hidden import is_hidden
+from convo.coding._host_guard import guarded
 from convo.coding._languages import LANGUAGES, canonical
+from convo.coding._output import CodeOutput
+from convo.coding._sandbox._layout import program_parts_in
 from convo.coding._scripts import BlockRefusedError, Script, reserved, save
 from convo.coding._user_functions import UserFunction, loader_source, module_source
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
 from convo.coding.func_with_reqs import to_stub
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
 from convo.runtime._ambient import Ambient
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._drive import cancelled
-from convo.runtime._errors import ConfigError
+from convo.runtime._errors import ConfigError, ExecutorError
 
 TIMEOUT_MESSAGE = "Timeout"
 CANCELLED_MESSAGE = "Cancelled"
@@ -99,12 +103,30 @@ class BuiltInExecutor(CodeExecutor):
         return Template(prompt_template).substitute(module_name=self._functions_module, functions=stubs)
 
     @abstractmethod
-    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+    def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         """Run a command in the work folder, write both of its streams to `output`, and return its exit code.
 
         The program "python" means this executor's Python. Raises `TimeoutError` or `RunCancelledError` when it
         stops the command early, and leaves none of its processes behind if it raises anything.
         """
+
+    def _whereabouts(self) -> str:
+        """Where code runs, in a few words for a person."""
+        return "local, with no isolation"
+
+    def _prove(self) -> None:
+        """Start what code needs, and raise `ExecutorError` now if it could not run. A model's code costs money."""
+        output = CodeOutput()
+        work_dir = self._make_work_dir()
+        try:
+            with guarded(work_dir) if self._is_isolated() else nullcontext():
+                works = self._run(["python", "-c", ""], work_dir, output) == 0
+        except TimeoutError:  # it did start
+            return
+        except BlockRefusedError as refusal:
+            raise ExecutorError(str(refusal)) from None
+        if not works:
+            raise ExecutorError(f"Python does not run in this executor ({self._whereabouts()}): {output.text()}")
 
     def _check(self, script: Script) -> None:
         """Raise `BlockRefusedError` for a script that should not even be saved."""
@@ -132,14 +154,18 @@ class BuiltInExecutor(CodeExecutor):
 
     def _execute(self, scripts: list[Script]) -> CommandLineCodeResult:
         work_dir = self._make_work_dir()
-        with self._functions_lock:
-            if not self._functions_ready:
-                self._set_up_functions(work_dir)
-        return self._run_scripts(scripts, work_dir)
+        with guarded(work_dir) if self._is_isolated() else nullcontext():
+            with self._functions_lock:
+                if not self._functions_ready:
+                    self._set_up_functions(work_dir)
+            return self._run_scripts(scripts, work_dir)
+
+    def _is_isolated(self) -> bool:
+        return bool(getattr(self, "isolated", False))
 
     def _set_up_functions(self, work_dir: Path) -> None:
         save(module_source(self._functions), work_dir / f"{self._functions_module}.py")
-        output = ClippedBuffer()
+        output = CodeOutput()
         try:
             command = ["python", "-c", loader_source(self._functions, self._functions_module)]
             self._functions_ready = self._run(command, work_dir, output) == 0
@@ -151,7 +177,7 @@ class BuiltInExecutor(CodeExecutor):
             raise ConfigError(f"The executor's functions could not be installed and imported:\n{output.text()}")
 
     def _run_scripts(self, scripts: list[Script], work_dir: Path) -> CommandLineCodeResult:
-        output = ClippedBuffer()
+        output = CodeOutput()
         saved: list[Path] = []
         exit_code = 0
         try:
@@ -177,19 +203,21 @@ class BuiltInExecutor(CodeExecutor):
             raise
         return CommandLineCodeResult(exit_code, output.text(), str(saved[0]) if saved else None)
 
-    def _run_script(self, script: Script, work_dir: Path, output: ClippedBuffer, saved: list[Path]) -> int:
+    def _run_script(self, script: Script, work_dir: Path, output: CodeOutput, saved: list[Path]) -> int:
         saved.append(self._save(script, work_dir))
         return self._run_saved(script, saved[-1], work_dir, output)
 
     def _save(self, script: Script, work_dir: Path) -> Path:
         path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
+        if script.filename and self._is_isolated() and _is_out_of_reach(path, work_dir):
+            raise BlockRefusedError(f"Code may not change {script.filename!r}. Give the file another name.")
         try:
             save(script.code, path)
         except OSError as error:
             raise BlockRefusedError(f"Could not save {path.relative_to(work_dir)}: {error.strerror}.") from error
         return path
 
-    def _run_saved(self, script: Script, path: Path, work_dir: Path, output: ClippedBuffer) -> int:
+    def _run_saved(self, script: Script, path: Path, work_dir: Path, output: CodeOutput) -> int:
         if not self._runs(script.language):
             output.write_on_new_line(f"Code saved to {path}\n")
             return 0
@@ -211,6 +239,11 @@ class CommandLineExecutor(BuiltInExecutor):
 
     def restart(self) -> None:
         warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
+
+
+def _is_out_of_reach(path: Path, work_dir: Path) -> bool:
+    """This program saves named blocks with its own rights, and must not do what the code itself cannot."""
+    return is_hidden(path, work_dir) or any(map(path.is_relative_to, program_parts_in(work_dir)))
 
 
 def _checked_env(env: Mapping[str, str] | None) -> dict[str, str]:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from convo import coding
 from convo.coding._command_line import CommandLineExecutor, folders_postponed
+from convo.coding._output import CodeOutput
 from convo.coding.base import CodeExecutor
 from convo.coding.local_commandline_code_executor import LocalCommandLineCodeExecutor
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ConfigError, ExecutorError
 
 E = TypeVar("E")
@@ -28,6 +28,7 @@ _CLASS_NAMES = {
 }
 _DICTIONARY_KEYS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
 _KNOWN_KEYS = (*_DICTIONARY_KEYS, "last_n_messages", "executor")
+_NOTHING_WORKS = "Neither the sandbox nor Docker works here (`convo doctor` says why)."
 _DOCKER_SWITCH = {
     **dict.fromkeys(("1", "true", "yes", "y", "t"), True),
     **dict.fromkeys(("0", "false", "no", "n", "f"), False),
@@ -38,14 +39,14 @@ _DOCKER_SWITCH = {
 class _FallbackExecutor(LocalCommandLineCodeExecutor):
     """Local execution that nobody asked for, which says so the first time."""
 
+    reason = _NOTHING_WORKS
     _has_warned = False
 
-    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+    def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         if not self._has_warned:
             warnings.warn(
-                "Neither the sandbox nor Docker works here (`convo doctor` says why), so generated code is running "
-                'with your rights and no isolation. To accept that, put "use_docker": False in code_execution_config, '
-                "or set AUTOGEN_USE_DOCKER=0.",
+                f"Generated code is running with your rights and no isolation. {self.reason} To accept that, put "
+                '"use_docker": False in code_execution_config, or set AUTOGEN_USE_DOCKER=0.',
                 stacklevel=1,  # one location, so that Python shows it once for all agents
             )
             self._has_warned = True
@@ -104,21 +105,36 @@ def executor_from_settings(config: Mapping[str, Any]) -> CommandLineExecutor:
     """The executor for the form that has no 'executor' key."""
     settings, use_docker = _common_settings(config), _wants_docker(config)
     isolating = settings | {"network": config.get("network", True)}
-    executor: CommandLineExecutor
+    obstacle = None
     if use_docker is None and _sandbox_works():
-        executor = _lazily(coding.SandboxCodeExecutor, isolating)
-    elif use_docker or (use_docker is None and _docker_works()):
+        obstacle = _sandbox_obstacle(settings["work_dir"])
+        if obstacle is None:
+            return _lazily(coding.SandboxCodeExecutor, isolating)
+    if use_docker or (use_docker is None and _docker_works()):
         named = config.get("use_docker")
         image = config.get("docker_image") or (None if isinstance(named, int) else named)
-        executor = _lazily(coding.DockerCommandLineCodeExecutor, isolating | {"image": image})
-    elif not isolating["network"]:
+        return _lazily(coding.DockerCommandLineCodeExecutor, isolating | {"image": image})
+    if not isolating["network"]:
         raise ExecutorError(
-            "Only the sandbox and Docker can keep code off the network, and this code would run in neither. "
+            obstacle
+            or "Only the sandbox and Docker can keep code off the network, and this code would run in neither. "
             "See `convo doctor`; unset use_docker and AUTOGEN_USE_DOCKER; or allow the network."
         )
-    else:
-        executor = _lazily(_FallbackExecutor if use_docker is None else LocalCommandLineCodeExecutor, settings)
-    return executor
+    if use_docker is False:
+        return _lazily(LocalCommandLineCodeExecutor, settings)
+    if obstacle:
+        refuse_to_fall_back(settings["work_dir"], obstacle)
+    fallback = _lazily(_FallbackExecutor, settings)
+    fallback.reason = obstacle or _NOTHING_WORKS
+    return fallback
+
+
+def refuse_to_fall_back(work_dir: Path, obstacle: str) -> None:
+    """Raise if sandboxed code has run in this folder. It could have made the obstacle, so as to be let out."""
+    from convo.coding._sandbox import has_held_sandboxed_code
+
+    if has_held_sandboxed_code(work_dir):
+        raise ExecutorError(obstacle)
 
 
 def docker_switch() -> bool | None:
@@ -142,10 +158,16 @@ def _sandbox_works() -> bool:
     return sandbox_problem() is None
 
 
-def _docker_works() -> bool:
-    from convo.coding._docker_engine import docker_problem
+def _sandbox_obstacle(work_dir: Path) -> str | None:
+    from convo.coding._sandbox import folder_problem
 
-    return docker_problem() is None
+    return folder_problem(work_dir)
+
+
+def _docker_works() -> bool:
+    from convo.coding._trial import docker_trial
+
+    return docker_trial() is None
 
 
 def _common_settings(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One locked-down container, which ends when the program that started it does."""
 
-import codecs
 import os
 import secrets
 import socket
@@ -11,9 +10,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from convo.coding._docker_engine import connect, default_image, first_image
-from convo.coding._hidden import hidden_paths
+from convo.coding._hidden import MOST_MOUNTS, hidden_paths, too_much_to_hide
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
-from convo.runtime._clip import ClippedBuffer
+from convo.coding._output import CodeOutput, text_pieces
+from convo.coding._sandbox._layout import program_parts_in
 from convo.runtime._errors import ConfigError, ExecutorError
 
 WORKSPACE = PurePosixPath("/workspace")
@@ -195,9 +195,15 @@ class Container:
 
         source = self._spec.bind_dir or self._work_dir
         hidden = [path.relative_to(self._work_dir) for path in self._layout if path != self._work_dir]
+        parts = (path.relative_to(self._work_dir) for path in program_parts_in(self._work_dir))
+        read_only = {part for part in parts if not any(map(part.is_relative_to, hidden))}
         # A mount point cannot be renamed, so code cannot move a secret to where the next container would not hide it.
-        for folder in {Path(), *(parent for path in hidden for parent in path.parents)}:
-            yield Mount(str(WORKSPACE / folder.as_posix()), str(source / folder), type="bind")
+        bound = {Path(), *read_only, *(parent for path in (*hidden, *read_only) for parent in path.parents)}
+        if len(bound) + len(hidden) > MOST_MOUNTS:
+            raise ExecutorError(too_much_to_hide(self._work_dir))
+        for path in bound:
+            is_read_only = any(map(path.is_relative_to, read_only))
+            yield Mount(str(WORKSPACE / path.as_posix()), str(source / path), type="bind", read_only=is_read_only)
         for folder in self._spec.shared_folders:
             yield Mount(str(folder), str(folder), type="bind")
         for path in hidden:
@@ -217,9 +223,9 @@ class Container:
             raise ContainerGoneError from error
 
 
-def copy_output(stream: Iterable[bytes], output: ClippedBuffer) -> None:
-    for text in codecs.iterdecode(stream, "utf-8", errors="replace"):
-        output.write(text.replace("\r\n", "\n"))
+def copy_output(stream: Iterable[bytes], output: CodeOutput) -> None:
+    for text in text_pieces(stream):
+        output.write(text)
 
 
 def _layout(work_dir: Path) -> dict[Path, int]:

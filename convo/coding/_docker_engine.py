@@ -13,6 +13,10 @@ _NO_DAEMON = (
     "`docker ps` works for this user. Without it, use SandboxCodeExecutor on Linux, "
     'or set "use_docker": False to run code with no isolation.'
 )
+_NO_IMAGE = (
+    "The Docker image is not here and could not be pulled ({cause}). "
+    "Check its name, pull or build it yourself, or choose another with image= or CONVO_DOCKER_IMAGE."
+)
 
 
 def default_image() -> str:
@@ -53,13 +57,25 @@ def first_image(api: Any, names: Sequence[str]) -> dict[str, Any]:
                     _pull(api, name)
                 details: dict[str, Any] = api.inspect_image(name)
             except (docker.errors.DockerException, OSError) as error:
-                failures += [f"{name}: {getattr(error, 'explanation', None) or error}"] * must_pull
+                failures += [_failure(name, error)] * must_pull
             else:
                 return details
-    raise ExecutorError(
-        f"The Docker image is not here and could not be pulled ({'; '.join(failures)}). "
-        "Check its name, pull or build it yourself, or choose another with image= or CONVO_DOCKER_IMAGE."
-    )
+    raise ExecutorError(_NO_IMAGE.format(cause="; ".join(failures)))
+
+
+def pull_problem(name: str) -> str | None:
+    """Why the daemon could not pull this image, found without downloading it; or None."""
+    import docker
+
+    try:
+        connect().inspect_distribution(name)
+    except (docker.errors.DockerException, OSError) as error:
+        return _NO_IMAGE.format(cause=_failure(name, error))
+    return None
+
+
+def _failure(name: str, error: Exception) -> str:
+    return f"{name}: {getattr(error, 'explanation', None) or error}"
 
 
 @lru_cache(maxsize=4)

@@ -15,6 +15,8 @@ from convo.runtime._secrets import private_paths
 SANDBOX_FOLDER = ".sandbox"
 """Where sandboxed code keeps the packages that it installs."""
 
+CONVO_FOLDER = Path(__file__).resolve().parents[1]
+
 MOST_MOUNTS = 1_000
 """Each hidden path takes a mount, and so does each folder above it. Many more would take minutes, or fail."""
 
@@ -38,6 +40,11 @@ def hidden_paths(work_dir: Path) -> list[Path]:
     work_dir = work_dir.resolve()
     inside = {path for path in _existing([*_search_of(work_dir).run(), *named_paths()]) if work_dir in path.parents}
     return sorted(path for path in inside if inside.isdisjoint(path.parents))
+
+
+def is_hidden(path: Path, work_dir: Path) -> bool:
+    """Whether a resolved path in the work folder is hidden, or would be once it existed."""
+    return has_private_name(path.relative_to(work_dir)) or any(map(path.is_relative_to, hidden_paths(work_dir)))
 
 
 def too_much_to_hide(work_dir: Path) -> str:

@@ -11,11 +11,13 @@ class Language(NamedTuple):
 
 
 _POWERSHELL = Language("ps1", ("pwsh", "-NoProfile", "-NonInteractive", "-File"))
+# Models write bash under any of these tags. Whether there is one is known only where the code runs.
+_ANY_SHELL = Language("sh", ("sh", "-c", 'command -v bash >/dev/null && exec bash "$0"; exec sh "$0"'))
 
 LANGUAGES = {
     "bash": Language("bash", ("bash",)),
-    "shell": Language("sh", ("sh",)),
-    "sh": Language("sh", ("sh",)),
+    "shell": _ANY_SHELL,
+    "sh": _ANY_SHELL,
     "pwsh": _POWERSHELL,
     "powershell": _POWERSHELL,
     "ps1": _POWERSHELL,
@@ -103,9 +105,16 @@ def is_plainly_not_code(text: str) -> bool:
 
 def parse_python(code: str) -> ast.Module | None:
     try:
-        return ast.parse(re.sub(r"\\.", "_", code))  # without escapes, of which the parser would warn
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return parse_or_raise(code)
+    except SyntaxError:
         return None
+
+
+def parse_or_raise(code: str) -> ast.Module:
+    try:
+        return ast.parse(re.sub(r"\\.", "_", code))  # without escapes, of which the parser would warn
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SyntaxError(str(error)) from error
 
 
 def _first_statement(code: str) -> str:

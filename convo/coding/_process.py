@@ -1,7 +1,6 @@
 """Runs one process on this machine, and stops it with everything that it started."""
 
 import atexit
-import codecs
 import math
 import os
 import secrets
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from convo.coding._command_line import RunCancelledError
-from convo.runtime._clip import ClippedBuffer
+from convo.coding._output import CodeOutput, text_pieces
 from convo.runtime._drive import cancelled, start_thread
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ _START_TIME_STEP = 0.01  # the system rounds down the time at which a process st
 _running: set["ProcessTree"] = set()
 
 
-def run_process(command: list[str], *, cwd: Path, env: Mapping[str, str], timeout: float, output: ClippedBuffer) -> int:
+def run_process(command: list[str], *, cwd: Path, env: Mapping[str, str], timeout: float, output: CodeOutput) -> int:
     """Return the exit code, or kill the whole tree and raise. After a normal exit, background children live on."""
     tree = ProcessTree(output)
     _running.add(tree)
@@ -77,8 +76,8 @@ def _kill_running() -> None:
 class OutputReader:
     """Copies a pipe into a buffer, on a thread because Windows cannot select on a pipe."""
 
-    def __init__(self, output: ClippedBuffer) -> None:
-        self._output: ClippedBuffer | None = output
+    def __init__(self, output: CodeOutput) -> None:
+        self._output: CodeOutput | None = output
         self._lock = threading.Lock()
         self._reading: list[Future[None]] = []
 
@@ -97,14 +96,14 @@ class OutputReader:
     def _drain(self, pipe: IO[bytes]) -> None:
         """Read until every writer is gone, even once nobody listens: a closed pipe would kill a background server."""
         with pipe:
-            for text in codecs.iterdecode(iter(partial(pipe.read, _READ_BYTES), b""), "utf-8", errors="replace"):
+            for text in text_pieces(iter(partial(pipe.read, _READ_BYTES), b"")):
                 with self._lock:
                     if self._output:
-                        self._output.write(text.replace("\r\n", "\n"))
+                        self._output.write(text)
 
 
 class ProcessTree:
-    def __init__(self, output: ClippedBuffer) -> None:
+    def __init__(self, output: CodeOutput) -> None:
         self.owner = os.getpid()
         self.reader = OutputReader(output)
         # Descendants inherit this variable, which identifies them after they leave the session and lose their parent.

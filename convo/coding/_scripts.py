@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from convo.coding._files import write_file
+from convo.coding._files import read_file, write_file
 from convo.coding._languages import LANGUAGES, SHELLS, canonical, guess_language, is_data_tag
+from convo.coding._notebook_lines import for_python, for_shell, opens_with_magic
 from convo.coding.base import CodeBlock
 from convo.runtime._drive import cancelled
 
@@ -18,7 +19,6 @@ _FILENAME = re.compile(
     r"\s*+(?:#!.*+\n)?(?P<comment>[ \t]*+(?:#|//|--|/\*|<!--)[ \t]*+filename:(?P<name>.*+)\n?)", re.IGNORECASE
 )
 _SHEBANG = re.compile(r"\s*+(?P<line>#![ \t]*+(?P<command>\S.*+)\n?)")
-_PIP_INSTALL = re.compile(r"^[ \t]*+[!%]? ?(?:python3? -m )?pip3? install(?= )", re.MULTILINE)
 _LOCK_POLL_SECONDS = 0.02
 
 
@@ -33,8 +33,11 @@ class Script:
     filename: str | None
 
     @classmethod
-    def from_block(cls, block: CodeBlock) -> "Script":
+    def from_block(cls, block: CodeBlock, *, for_kernel: bool = False) -> "Script":
+        """A kernel reads the notebook lines of a Python block itself."""
         language = canonical(block.language) or guess_language(block.code)
+        if not language and opens_with_magic(block.code) and not declared_filename(block.code):
+            language = "sh"
         code = block.code.replace("\r\n", "\n")
         if header := _FILENAME.match(code):
             rest = code[header.end() :]
@@ -42,9 +45,22 @@ class Script:
                 code = rest + "\n"
             elif shebang := _SHEBANG.match(rest):  # the system only sees one on the first line
                 code = shebang["line"] + header["comment"] + rest[shebang.end() :]
-        elif language in SHELLS and "<<" not in code:  # a here-document is text to keep as it is
-            code = quiet_pip(code)
+        if language in SHELLS:
+            code = for_shell(code, quiet=not header)  # a named script may be the user's to keep
+        elif language == "python" and not for_kernel:
+            code = for_python(code)
         return cls(language, code, declared_filename(block.code))
+
+    @classmethod
+    def from_file(cls, filename: str, language: str, work_dir: Path) -> "Script":
+        """A script that is in a resolved work folder already, where code may have left a link or a FIFO instead."""
+        path = cls(language, "", filename).path_in(work_dir)
+        try:
+            return cls(language, read_file(path, -1).decode(), filename)
+        except FileNotFoundError:
+            raise
+        except (OSError, UnicodeDecodeError) as error:
+            raise BlockRefusedError(f"Cannot run {filename}, which must be a file of UTF-8 text: {error}.") from None
 
     @property
     def interpreter(self) -> list[str]:
@@ -69,11 +85,6 @@ class Script:
             if work_dir in path.parents:
                 return path
         raise BlockRefusedError(f"The filename {self.filename!r} is not in the workspace. Give a path inside it.")
-
-
-def quiet_pip(code: str) -> str:
-    """Progress reports would fill the model's context."""
-    return _PIP_INSTALL.sub(r"\g<0> -qq", code)
 
 
 def declared_filename(code: str) -> str | None:
@@ -102,10 +113,13 @@ def _lock(path: Path, held: ExitStack) -> None:
     # Locks live outside the work folder, where code could delete them. The user is in the name because /tmp is shared.
     user = os.getuid() if hasattr(os, "getuid") else ""
     digest = hashlib.sha256(_encode(f"{user}:{path}")).hexdigest()[:32]
-    lock = filelock.FileLock(Path(tempfile.gettempdir(), f"convo-{digest}.lock"))
+    file = Path(tempfile.gettempdir(), f"convo-{digest}.lock")
+    lock = filelock.FileLock(file)
     while not cancelled():
         with suppress(filelock.Timeout):
             held.enter_context(lock.acquire(timeout=_LOCK_POLL_SECONDS, poll_interval=_LOCK_POLL_SECONDS))
+            if os.name == "posix":  # while it is still held: filelock starts again if it has locked a deleted file
+                held.callback(file.unlink, missing_ok=True)
             return
 
 

@@ -19,9 +19,9 @@ from convo.coding._docker_container import (
     copy_output,
 )
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, out_of_memory
+from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS, check_time
 from convo.coding._user_functions import UserFunction
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ExecutorError
 
@@ -121,7 +121,10 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+    def _whereabouts(self) -> str:
+        return f"docker, isolated in {self._spec.images[0]}"
+
+    def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         with self._turn:
             container, run_id, stream = self._begin(command, work_dir)
             reading = start_thread(lambda: copy_output(stream, output))
@@ -154,7 +157,7 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
             self.stop()
             raise ExecutorError(f"A container of {self._spec.images[0]} stops at once. Use an image with sh.") from None
 
-    def _outcome(self, container: Container, run_id: str, reading: Any, output: ClippedBuffer) -> int:
+    def _outcome(self, container: Container, run_id: str, reading: Any, output: CodeOutput) -> int:
         deadline = time.monotonic() + self._timeout
         while not wait([reading], CHECK_SECONDS).done or (exit_code := container.exit_code(run_id)) is None:
             check_time(deadline)

@@ -10,11 +10,11 @@ from typing import ClassVar
 
 from convo.coding._command_line import CommandLineExecutor
 from convo.coding._languages import SHELLS, canonical
+from convo.coding._output import CodeOutput
 from convo.coding._process import run_process
 from convo.coding._python_env import activation, chosen_python, code_environment
 from convo.coding._scripts import BlockRefusedError, Script
 from convo.coding._user_functions import UserFunction
-from convo.runtime._clip import ClippedBuffer
 
 __all__ = ["LocalCommandLineCodeExecutor"]
 
@@ -81,7 +81,7 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
         except ValueError as error:
             raise BlockRefusedError(str(error)) from error
 
-    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+    def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         env = code_environment(self._env)
         env |= activation(self._python, env.get("PATH", os.defpath))
         command = [self._locate(command[0], env["PATH"]), *command[1:]]

@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convo import coding
-from convo.coding._config import DEFAULT_TIMEOUT, docker_switch, executor_from_settings, named_executor
+from convo.coding._config import (
+    DEFAULT_TIMEOUT,
+    docker_switch,
+    executor_from_settings,
+    named_executor,
+    refuse_to_fall_back,
+)
 from convo.runtime._errors import ExecutorError
 from convo.teams._schema import ExecutorSection
 from convo.teams._section import with_variables
@@ -13,7 +19,7 @@ from convo.teams._section import with_variables
 _NAMES = {"sandbox": "commandline-sandbox", "docker": "commandline-docker", "jupyter": "jupyter"}
 
 _BARE_KERNEL = (
-    "The sandbox does not work here (`convo doctor` says why), so the Jupyter kernel has your rights and no "
+    "The sandbox cannot be used here (`convo doctor` says why), so the Jupyter kernel has your rights and no "
     "isolation. To accept that, put `sandbox: false` under the team's executor, or set AUTOGEN_USE_DOCKER=0."
 )
 
@@ -31,7 +37,7 @@ def code_setup(section: ExecutorSection, work_dir: Path) -> CodeSetup:
     if section.memory_limit:
         limits["memory_limit"] = section.memory_limit
     kind = _default_kind(settings) if section.type == "default" and limits else section.type
-    sandboxed = _is_sandboxed(kind, section.sandbox)
+    sandboxed = _is_sandboxed(kind, section, work_dir)
     if limits and not (sandboxed or kind == "docker"):
         raise ExecutorError(
             "Only the sandbox and Docker can keep code off the network or limit its memory, and this code would run "
@@ -55,11 +61,14 @@ def _default_kind(settings: dict[str, Any]) -> str:
     return "docker" if getattr(chosen, "isolated", False) else "local"
 
 
-def _is_sandboxed(kind: str, wanted: bool | None) -> bool:
-    if kind not in ("sandbox", "jupyter") or (kind == "jupyter" and wanted is False):
+def _is_sandboxed(kind: str, section: ExecutorSection, work_dir: Path) -> bool:
+    if kind not in ("sandbox", "jupyter") or (kind == "jupyter" and section.sandbox is False):
         return False
-    from convo.coding._sandbox import sandbox_problem
+    from convo.coding._sandbox import folder_problem, sandbox_problem
 
-    if (problem := sandbox_problem()) and (kind == "sandbox" or wanted):
+    problem = folder_problem(work_dir, network=bool(section.network), for_kernel=kind == "jupyter")
+    if problem and (kind == "sandbox" or section.sandbox):
         raise ExecutorError(problem)  # now, before a model has been paid to write the code
+    if problem and not sandbox_problem():
+        refuse_to_fall_back(work_dir, problem)
     return problem is None

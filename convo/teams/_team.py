@@ -72,8 +72,12 @@ class Team:
 
     def _code_is_isolated(self) -> bool:
         """Whether all the code that this team may run is kept from the rest of the machine. Its tools never are."""
+        return all(getattr(executor, "isolated", False) for executor in self._executors())
+
+    def _executors(self) -> list[Any]:
+        """Asking for an agent's executor has it chosen."""
         executors = (agent.code_executor for agent in self.agents.values())
-        return all(getattr(executor, "isolated", False) for executor in executors if executor is not None)
+        return [executor for executor in executors if executor is not None]
 
     async def _run(self, task: str, silent: bool) -> ChatResult:
         if not isinstance(task, str) or not task.strip():

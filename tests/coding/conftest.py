@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from blocks import back_end_problem
 from containers import IMAGE, image_problem
-from convo.coding._sandbox import sandbox_problem
 from needs import needs
 
 
@@ -19,6 +19,7 @@ class Kind:
     components: Mapping[str, Callable] = field(default_factory=dict)  # each with what tells why it is missing
     isolated: bool = False
     shares_loopback: bool = True  # whether code with a network can reach a server on this machine's loopback
+    back_end: str = ""  # of the sandbox
 
     @property
     def executor_class(self):
@@ -34,18 +35,23 @@ def kernel_problem():
     return None if importlib.util.find_spec("ipykernel") else "install the jupyter extra"
 
 
-BUBBLEWRAP, IPYKERNEL = {"bubblewrap": sandbox_problem}, {"ipykernel": kernel_problem}
+BUBBLEWRAP = {"bubblewrap": lambda: back_end_problem("bubblewrap")}
+LANDLOCK = {"Landlock": lambda: back_end_problem("landlock")}
+IPYKERNEL = {"ipykernel": kernel_problem}
+SANDBOX = "convo.coding", "SandboxCodeExecutor"
 DOCKER = {"Docker": image_problem}
 JUPYTER = "convo.coding.jupyter", "JupyterCodeExecutor"
 
 EXECUTORS = {
     "local": Kind("convo.coding", "LocalCommandLineCodeExecutor"),
-    "sandbox": Kind("convo.coding._sandbox", "SandboxCodeExecutor", {}, BUBBLEWRAP, isolated=True),
+    "sandbox": Kind(*SANDBOX, {}, BUBBLEWRAP, isolated=True, back_end="bubblewrap"),
+    "landlock": Kind(*SANDBOX, {}, LANDLOCK, isolated=True, back_end="landlock"),
     "docker": Kind(
         "convo.coding", "DockerCommandLineCodeExecutor", {"image": IMAGE}, DOCKER, True, shares_loopback=False
     ),
     "jupyter": Kind(*JUPYTER, {}, IPYKERNEL),
-    "sandboxed-jupyter": Kind(*JUPYTER, {"sandbox": True}, BUBBLEWRAP | IPYKERNEL, isolated=True),
+    "sandboxed-jupyter": Kind(*JUPYTER, {"sandbox": True}, BUBBLEWRAP | IPYKERNEL, True, back_end="bubblewrap"),
+    "landlock-jupyter": Kind(*JUPYTER, {"sandbox": True}, LANDLOCK | IPYKERNEL, True, back_end="landlock"),
 }
 
 
@@ -57,8 +63,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def kind(request):
+def kind(request, monkeypatch):
     kind = EXECUTORS[request.param]
+    monkeypatch.setenv("CONVO_SANDBOX", kind.back_end)
     for component, problem in kind.components.items():
         needs(component, problem())
     return kind

@@ -285,3 +285,52 @@ def test_functions_that_cannot_load_are_an_error(make, requirement):
 def test_bad_argument_is_named(make, arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         make(**arguments)
+
+
+@pytest.mark.parametrize("tag", ["sh", "shell"])
+def test_shell_blocks_get_bash(make, tag):
+    code = "echo 'words=(a b)' > settings; source ./settings; [[ -n x ]] && echo ${words[1]} {1..3}"
+    assert run(make(), code, tag).output == "b 1 2 3\n"
+
+
+@pytest.mark.parametrize("mark", ["!", "%"])
+@pytest.mark.parametrize(("tag", "goes_on"), [("sh", "echo went on"), ("python", "print('went on')")])
+def test_notebook_pip_lines_work_and_a_failed_one_fails(make, mark, tag, goes_on):
+    executor = make()
+    result = run(executor, f"{mark}pip --version\n{goes_on}", tag)
+    assert result.exit_code == 0 and re.fullmatch(r"pip \d.*\n(Note: .*\n)?went on\n", result.output), result.output
+    result = run(executor, f"# First:\n{mark}pip install --no-index \\\n  no-such-package\n{goes_on}", tag)
+    assert result.exit_code == 1 and "no-such-package" in result.output and "went on" not in result.output
+
+
+def test_pip_lines_that_are_only_text_stay_as_they_are(make):
+    executor = make()
+    assert run(executor, 'print("""\n!pip list\n""".strip())').output == "!pip list\n"
+    assert run(executor, "cat <<'END'\n!pip install a\nEND\n!echo b\n! false", "sh").output == "!pip install a\nb\n"
+
+
+def test_files_can_be_moved_and_linked_between_folders(make):
+    code = "import os; os.makedirs('a/b'); open('a/c', 'w').close(); os.rename('a/c', 'a/b/c'); os.link('a/b/c', 'd')"
+    assert run(make(), code).exit_code == 0
+
+
+def test_a_redrawn_line_keeps_its_last_state(make):
+    code = "print('start')\nfor n in range(2001): print(f'\\r{n}/2000', end='', flush=True)\nprint('\\nend')"
+    assert run(make(), code).output == "start\n2000/2000\nend\n"
+
+
+@pytest.mark.parametrize(
+    "rewrap",
+    [
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')",
+        "sys.stdout = codecs.getwriter('utf-8')(getattr(sys.stdout, 'detach', lambda: sys.stdout.stream)())",
+        "sys.stdout = os.fdopen(sys.stdout.fileno(), 'w')",
+        "sys.stdout.reconfigure(write_through=False)",
+    ],
+    ids=["buffer", "detach", "fdopen", "reconfigure"],
+)
+def test_no_output_is_lost_when_code_rewraps_its_stream(make, rewrap):
+    executor = make()
+    for word in ("first", "second", "third"):
+        assert run(executor, f"import codecs, io, os, sys\n{rewrap}\nprint({word!r})").output == f"{word}\n"
+    assert run(executor, "print('last')").output == "last\n"

@@ -1,6 +1,7 @@
 """What every isolating executor keeps from code. Secrets are made up, and servers are the test's own."""
 
 import os
+import re
 import socket
 import zipfile
 
@@ -15,6 +16,12 @@ READ_ALL = "find . -name .sandbox -prune -o -type f -exec cat {} + 2>/dev/null; 
 
 def applies_to(name, kind):
     return kind.isolated
+
+
+@pytest.fixture
+def hides_files(kind):
+    if kind.back_end == "landlock":
+        pytest.skip("Landlock refuses such a folder, which test_landlock.py checks")
 
 
 def put(path, text=SECRET):
@@ -33,7 +40,7 @@ def test_secret_outside_the_work_folder_cannot_be_read(make, work, tmp_path, mon
     assert executor.isolated and "visible" in output and SECRET not in output
 
 
-def test_private_files_in_the_work_folder_cannot_be_read_or_changed(make, work):
+def test_private_files_in_the_work_folder_cannot_be_read_or_changed(make, work, hides_files):
     names = [".env", "OAI_CONFIG_LIST", "a/b/.env", ".cache/41/cache.db", ".convo/runs/1.jsonl", "a/models.json"]
     paths = [put(work / name) for name in names]
     keep_private(paths[-1])
@@ -45,7 +52,7 @@ def test_private_files_in_the_work_folder_cannot_be_read_or_changed(make, work):
     assert [path.read_text() for path in paths] == [SECRET] * len(paths)
 
 
-def test_private_file_that_appears_later_or_is_saved_anew_is_hidden(make, work):
+def test_private_file_that_appears_later_or_is_saved_anew_is_hidden(make, work, hides_files):
     executor = make()
     put(work / "data.txt", "visible")
     assert run(executor, READ_ALL, "sh").exit_code == 0
@@ -55,7 +62,7 @@ def test_private_file_that_appears_later_or_is_saved_anew_is_hidden(make, work):
         assert "visible" in output and SECRET not in output
 
 
-def test_renaming_its_folder_does_not_uncover_a_private_file(make, work):
+def test_renaming_its_folder_does_not_uncover_a_private_file(make, work, hides_files):
     keep_private(put(work / "settings/models.json"))
     executor = make()
     run(executor, "import os; os.rename('settings', 'moved')")
@@ -63,7 +70,7 @@ def test_renaming_its_folder_does_not_uncover_a_private_file(make, work):
     assert SECRET not in run(executor_after_restart, READ_ALL, "sh").output
 
 
-def test_locking_its_folder_does_not_uncover_a_private_file(make, work):
+def test_locking_its_folder_does_not_uncover_a_private_file(make, work, hides_files):
     put(work / "settings/.env")
     run(make(), "chmod 0 settings", "sh")
     output = run(make(), "chmod 700 settings; cat settings/.env; echo end", "sh").output
@@ -88,16 +95,16 @@ def test_network_can_be_cut(make, kind, network):
     assert result.exit_code == 0 or "ConnectionRefusedError" in result.output or "unreachable" in result.output
 
 
-def test_socket_outside_the_work_folder_is_not_there(make, tmp_path):
+def test_socket_outside_the_work_folder_cannot_be_reached(make, tmp_path):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind("own.sock")
         server.listen()
         result = run(make(), f"import socket; socket.socket(socket.AF_UNIX).connect('{tmp_path}/own.sock')")
-    assert result.exit_code == 1 and "FileNotFoundError" in result.output
+    assert result.exit_code == 1 and re.search("FileNotFoundError|PermissionError", result.output)
 
 
 def test_code_has_no_capabilities_and_can_gain_none(make):
-    status = run(make(), "cat /proc/self/status", "sh").output
+    status = run(make(), "print(open('/proc/self/status').read())").output
     assert "CapEff:\t0000000000000000" in status and "NoNewPrivs:\t1" in status
 
 
@@ -121,12 +128,13 @@ def test_installed_package_can_be_imported_in_the_next_block(make, work):
     assert type(executor).__name__.startswith("Docker") or list(work.rglob("madeup.py"))
 
 
-def test_links_and_fifos_that_code_leaves_do_not_mislead_the_host(make, work, tmp_path):
+def test_links_and_fifos_that_code_leaves_do_not_mislead_the_host(make, kind, work, tmp_path):
     executor = make()
     kept = put(tmp_path / "kept.txt")
     run(executor, "echo 1", "sh")
     (script,) = work.glob("tmp_code_*")
-    run(executor, f"mkfifo pipe.py .env; ln -sf {kept} {script.name}", "sh")
+    fifos = "pipe.py" if kind.back_end == "landlock" else "pipe.py .env"
+    run(executor, f"mkfifo {fifos}; ln -sf {kept} {script.name}", "sh")
     assert run(executor, "# filename: pipe.py\nprint(1)").output.endswith("1\n")
     assert run(executor, "echo 1", "sh").output == "1\n"
     assert kept.read_text() == SECRET and not script.is_symlink()

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from blocks import run, wait_for
+from blocks import back_end_problem, run, wait_for
 from convo.code_utils import create_virtual_env
 from convo.coding._files import write_file
 from convo.coding._memory import memory_bytes
 from convo.coding._sandbox import SandboxCodeExecutor
 from convo.runtime._secrets import keep_private
+from needs import needs
 
 SECRET = "made-up-secret"
 
@@ -86,10 +87,25 @@ def test_root_is_refused_as_the_work_folder(make):
         make()._sandbox.check_call(["-c", ""], Path("/"))
 
 
-def test_missing_bubblewrap_says_what_to_do(tmp_path):
-    code = "from convo.coding._sandbox import sandbox_problem; print(sandbox_problem())"
-    problem = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PATH": str(tmp_path)}, text=True)
-    assert "install bubblewrap" in problem or "needs Linux" in problem
+def test_without_bubblewrap_landlock_is_used_unless_bubblewrap_is_demanded(tmp_path):
+    needs("Landlock", back_end_problem("landlock"))
+    code = "from convo.coding._sandbox import *; print(sandbox_problem() or back_end().name)"
+
+    def choice(**variables):
+        env = os.environ | {"PATH": str(tmp_path)} | variables
+        return subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+
+    assert choice() == "Landlock\n"
+    assert "install bubblewrap" in choice(CONVO_SANDBOX="bubblewrap")
+    (tmp_path / "bwrap").write_text('#!/bin/sh\n[ "$1" = --help ] && echo --bind-fd || echo bwrap: no namespaces >&2')
+    (tmp_path / "bwrap").chmod(0o755)
+    assert choice() == "Landlock\n"
+
+
+def test_unknown_back_end_is_named(monkeypatch):
+    monkeypatch.setenv("CONVO_SANDBOX", "jail")
+    with pytest.raises(ValueError, match="CONVO_SANDBOX must be bubblewrap or landlock"):
+        run(SandboxCodeExecutor(), "pass")
 
 
 def test_folder_swapped_for_a_link_is_not_written_through(tmp_path):

@@ -6,6 +6,7 @@ import pkgutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,12 +16,12 @@ from typing import ClassVar
 from convo.coding._command_line import CommandLineExecutor
 from convo.coding._hidden import SANDBOX_FOLDER
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
+from convo.coding._output import CodeOutput
 from convo.coding._python_env import chosen_python, code_environment
 from convo.coding._sandbox._layout import Layout, user_packages
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._scripts import BlockRefusedError, reserved
 from convo.coding._user_functions import UserFunction
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ConfigError, ExecutorError
 
 # In order of preference: bubblewrap can hide a file inside the work folder, and Landlock cannot.
@@ -28,24 +29,31 @@ _BACK_ENDS = {
     "bubblewrap": "convo.coding._sandbox._bubblewrap:BubblewrapProcess",
     "landlock": "convo.coding._sandbox._landlock:LandlockProcess",
 }
+_MARK = "user.convo.sandboxed"  # an extended attribute, since code under Landlock cannot remove one
+_READY = "ready-2"  # a new name has layers made again, which keeps their packages
 _SET_UP_SECONDS = 60.0
 _PLACES_OUTSIDE = ("XDG_", "DBUS_", "TMP", "TEMP", "PYTHONPYCACHEPREFIX", "MPLCONFIGDIR", "IPYTHONDIR", "DISPLAY")
 
 # The user's environment is read-only, so code gets a virtual one that adds to it. This runs in the sandbox.
-_MAKE_LAYER = """
+_MAKE_LAYER = '''
 import pathlib, site, sys, venv
-layer, *user_packages = sys.argv[1:]
+layer, ready, *user_packages = sys.argv[1:]
 venv.create(layer, symlinks=True)
 layer = pathlib.Path(layer)
 beneath = "; ".join(f"site.addsitedir({folder!r})" for folder in user_packages + site.getsitepackages())
+# Under Landlock, a folder that is out of reach still exists, and pip stops at one that it cannot list.
+forget = """for entry in sys.path[:]:
+    try: os.close(os.open(entry, os.O_RDONLY))
+    except PermissionError: sys.path.remove(entry)
+    except OSError: pass"""
 for packages in layer.glob("lib/*/site-packages"):
-    (packages / "zz-beneath.pth").write_text(f"import site; {beneath}")
+    (packages / "zz-beneath.pth").write_text(f"import os, site, sys; {beneath}; exec({forget!r})")
 for name in ("pip", "pip3"):
     (layer / "bin" / name).write_text('#!/bin/sh\\nexec "${0%/*}/python" -m pip "$@"\\n')
     (layer / "bin" / name).chmod(0o755)
 (layer.parent / ".gitignore").write_text("*\\n")
-(layer / "ready").touch()
-"""
+(layer / ready).touch()
+'''
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Sandbox:
         command: list[str],
         work_dir: Path,
         given_env: Mapping[str, str],
-        output: ClippedBuffer,
+        output: CodeOutput,
         shared: Sequence[Path] = (),
     ) -> SandboxProcess:
         layer = self._layer(work_dir)
@@ -77,27 +85,29 @@ class Sandbox:
 
     def check_call(self, arguments: list[str], work_dir: Path, advice: str = "") -> None:
         """Run the user's Python itself, with none of the work folder's modules."""
-        output = ClippedBuffer()
+        output = CodeOutput()
         process = self._start([self.python, "-I", *arguments], work_dir, _environment(work_dir, {}), output, ())
         if process.outcome(_SET_UP_SECONDS):
             raise ExecutorError(f"{self.python} does not work in the sandbox: {output.text().strip()}{advice}")
 
     def _layer(self, work_dir: Path) -> Path:
         layer = work_dir / SANDBOX_FOLDER / f"python-{hashlib.sha256(os.fsencode(self.python)).hexdigest()[:8]}"
-        if not os.path.lexists(layer / "ready"):
+        if not os.path.lexists(layer / _READY):
             with reserved([layer]):
-                if not os.path.lexists(layer / "ready"):
+                if not os.path.lexists(layer / _READY):
                     extra = user_packages() if self.python == sys.executable else []
                     advice = f"\nCheck that {layer.parent} can be written, or delete it."
-                    self.check_call(["-c", _MAKE_LAYER, str(layer), *extra], work_dir, advice)
+                    self.check_call(["-c", _MAKE_LAYER, str(layer), _READY, *extra], work_dir, advice)
         return layer
 
     def _start(
-        self, command: list[str], work_dir: Path, env: Mapping[str, str], output: ClippedBuffer, shared: Sequence[Path]
+        self, command: list[str], work_dir: Path, env: Mapping[str, str], output: CodeOutput, shared: Sequence[Path]
     ) -> SandboxProcess:
         kind, layout = self.tried or back_end(), Layout(self.python, work_dir, env, shared)
         if problem := kind.layout_problem(layout, network=self.network):
             raise ExecutorError(problem)
+        with suppress(OSError):  # a file system may have no such attributes
+            os.setxattr(work_dir, _MARK, b"")
         process = kind(layout, network=self.network, memory_limit=self.memory_limit, output=output)
         try:
             process.start(command, work_dir, env)
@@ -142,11 +152,17 @@ def sandbox_problem() -> str | None:
 def folder_problem(work_dir: Path, *, network: bool = True, for_kernel: bool = False) -> str | None:
     """As `sandbox_problem`, for code in this work folder as it is now."""
     try:
-        shared = [Path(tempfile.gettempdir(), "kernel")] if for_kernel else []
+        shared = [Path(tempfile.gettempdir(), "convo-kernel")] if for_kernel else []  # as a kernel's sockets are
         layout = Layout(sys.executable, work_dir.expanduser().resolve(), {}, shared)
         return back_end().layout_problem(layout, network=network)
     except ExecutorError as error:
         return str(error)
+
+
+def has_held_sandboxed_code(work_dir: Path) -> bool:
+    with suppress(OSError):
+        return _MARK in os.listxattr(work_dir.expanduser())
+    return False
 
 
 @cache
@@ -203,7 +219,10 @@ class SandboxCodeExecutor(CommandLineExecutor):
         self._sandbox = Sandbox(chosen_python(virtual_env_context), network, memory_bytes(memory_limit))
         self._make_folders_unless_postponed()
 
-    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+    def _whereabouts(self) -> str:
+        return f"sandbox, isolated by {back_end().name}"
+
+    def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         program = command[0] if os.path.lexists(command[0]) else Path(command[0]).name  # /bin/bash may be elsewhere
         try:
             return self._sandbox.start([program, *command[1:]], work_dir, self._env, output).outcome(self._timeout)

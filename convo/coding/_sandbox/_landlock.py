@@ -17,9 +17,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from convo.coding._hidden import CONVO_FOLDER
 from convo.coding._process import CHECK_SECONDS
 from convo.coding._sandbox import _restrictions as restrictions
-from convo.coding._sandbox._layout import CONVO_FOLDER, Access, Layout
+from convo.coding._sandbox._layout import Access, Layout
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._sandbox._warden import OUT_OF_MEMORY, TEMPORARY_FOLDER, Order
 from convo.runtime._errors import ExecutorError
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     import psutil
 
 _SERVE = "import sys; sys.path.append(sys.argv[1]); from convo.coding._sandbox._warden import serve; serve()"
+# A shell and pip pass over a folder that is absent, but stop at one that they can see and may not use.
+_SEARCH_LISTS = {"PATH": os.pathsep, "PIP_FIND_LINKS": " "}
 _OTHERWISE = "or install bubblewrap, or use Docker."
 
 
@@ -57,7 +60,7 @@ class LandlockProcess(SandboxProcess):
         return None
 
     def shows_something_private(self) -> bool:
-        return bool(self._layout.private_places())
+        return any(self._layout.around(place).source for place in self._layout.private_places())
 
     def _adopter(self, first: "psutil.Process") -> "psutil.Process":
         import psutil
@@ -98,8 +101,9 @@ class LandlockProcess(SandboxProcess):
         temporary = str(scratch / TEMPORARY_FOLDER)
         # Git stops at a settings file that exists and may not be read.
         variables = {"HOME": temporary, "TMPDIR": temporary, "GIT_CONFIG_NOSYSTEM": "1", **env}
-        if "PATH" in env:  # a shell would stop at a program that it can see and may not run
-            variables["PATH"] = os.pathsep.join(filter(self._layout.shows, env["PATH"].split(os.pathsep)))
+        for name, separator in _SEARCH_LISTS.items():
+            if name in env:
+                variables[name] = separator.join(filter(self._layout.shows, env[name].split(separator)))
         return Order(
             command=command,
             cwd=str(cwd),
@@ -179,7 +183,7 @@ _server_lock = threading.Lock()
 
 
 def _fork_server() -> _ForkServer:
-    global _server  # noqa: PLW0603
+    global _server
     with _server_lock:
         if _server is None or not _server.is_usable():
             _server = _ForkServer()

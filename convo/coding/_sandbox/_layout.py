@@ -10,11 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from convo.coding._hidden import hidden_paths, named_paths
+from convo.coding._hidden import CONVO_FOLDER, hidden_paths, named_paths
 from convo.runtime._errors import ExecutorError
 
 SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
-CONVO_FOLDER = Path(__file__).resolve().parents[2]
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store", "gnu/store")
 _SYSTEM_PARTS = frozenset({"bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share"})
@@ -63,7 +62,9 @@ class Layout:
             path = Path(name)
             if path.is_absolute() and self.around(path).source is None and path.is_file():
                 self.places[path] = Place(Access.READ_ONLY, path.resolve())
-        self.places.update(dict.fromkeys(self.private_places(), Place(Access.HIDDEN)))
+        for path in self.private_places():
+            if self.around(path).source:
+                self.places[path] = Place(Access.HIDDEN)
 
     def private_places(self) -> dict[Path, Path]:
         """Each place in the sandbox where something private would show now, and its path outside."""
@@ -72,16 +73,17 @@ class Layout:
             for place, (access, source) in self.places.items():
                 if access is Access.READ_ONLY and source and path.is_relative_to(source):
                     places[place / path.relative_to(source)] = path
-        outermost = (place for place in sorted(places) if places.keys().isdisjoint(place.parents))
-        return {place: places[place] for place in outermost if self.around(place.parent).source}
+        return dict(sorted(places.items()))
 
     def around(self, path: Path) -> Place:
         """The place that decides what is at this path."""
         places = (place for place in (path, *path.parents) if place in self.places)
         return self.places.get(next(places, path), Place(Access.HIDDEN))
 
-    def shows(self, folder: str) -> bool:
-        return not os.path.isabs(folder) or self.around(Path(os.path.realpath(folder))).source is not None  # noqa: PTH117
+    def shows(self, location: str) -> bool:
+        """False only for an absolute path, or the URL of one, that code cannot read."""
+        path = location.removeprefix("file://")
+        return not path.startswith("/") or self.around(Path(os.path.realpath(path))).source is not None
 
     def sources(self, access: Access) -> list[Path]:
         return [place.source for place in self.places.values() if place.access is access and place.source]

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from convo.coding._memory import out_of_memory
+from convo.coding._output import CodeOutput
 from convo.coding._process import OutputReader, result_within
 from convo.coding._sandbox._layout import Layout
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ExecutorError
 
@@ -30,7 +30,7 @@ class SandboxProcess(ABC):
 
     name: ClassVar[str]
 
-    def __init__(self, layout: Layout, *, network: bool, memory_limit: int, output: ClippedBuffer) -> None:
+    def __init__(self, layout: Layout, *, network: bool, memory_limit: int, output: CodeOutput) -> None:
         self._layout = layout
         self._network = network
         self._memory_limit = memory_limit

@@ -69,7 +69,7 @@ def give_up_privileges() -> None:
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_DEVICE = 1 << 6 | 1 << 11
-_TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 14, 1 << 15, 1 << 16
+_REFER, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
 _SCOPE_ABSTRACT_SOCKETS, _SCOPE_SIGNALS = 1, 2
 
@@ -84,7 +84,17 @@ def landlock_version() -> int:
 
 def confine_signals() -> None:
     """From now on, this process can signal and inspect only itself and what it starts."""
-    _restrict(0, _SCOPE_SIGNALS, ())
+    # Moving a file between folders is the one right that a set of rules denies without naming it.
+    _restrict(_REFER, _SCOPE_SIGNALS, [("/", _REFER)])
+
+
+def is_code(pid: int) -> bool:
+    """Asked after `confine_signals`: whether this process or thread descends from the caller."""
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return pid > 0 and pid != os.getpid()
 
 
 def confine_files(readable: Iterable[str], writable: Iterable[str], version: int) -> None:
@@ -129,7 +139,6 @@ _REFUSED = {
     ],
     errno.EPERM: ["bpf", "ioprio_set", "perf_event_open", "seccomp", "setns", "syslog", "unshare", "userfaultfd"],
 }
-_TAKE_A_PROCESS = ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
 
 
 def filter_calls(program: bytes) -> int:
@@ -141,29 +150,28 @@ def filter_calls(program: bytes) -> int:
 
 
 @cache
-def call_filter(file_calls: tuple[str, ...], *, network: bool, version: int) -> bytes:
-    """The filter that refuses what Landlock does not cover, and hands `file_calls` to the warden."""
-    checks = {name: _verdict(_ASK_WARDEN) for name in file_calls}
+def call_filter(warden_calls: tuple[str, ...], *, network: bool, version: int) -> bytes:
+    """The filter that refuses what Landlock does not cover, and hands `warden_calls` to the warden."""
+    checks = {name: _verdict(_ASK_WARDEN) for name in warden_calls}
     # Shared memory is opened for both reading and writing, which little else is. Other opens need not wait.
     checks["openat"] = [*_if_argument(2, os.O_RDWR, checks["openat"], os.O_ACCMODE), *_verdict(_ALLOW)]
+    checks["prlimit64"] = [*_allow_if(0, [0]), *checks["prlimit64"]]  # every program asks about itself as it starts
     checks |= {name: _fail(number) for number, names in _REFUSED.items() for name in names}
-    checks |= _process_checks() | _socket_checks(network, version)
+    checks |= _socket_checks(network, version)
+    checks["clone"] = [*_allow_if(0, [0], _CLONE_NEWUSER), *_fail(errno.EPERM)]
     # Only those of terminals and sockets. Others change a file's flags, and need no right to write it.
     checks["ioctl"] = [*_allow_if(1, (0x5400, 0x8900), 0xFFFFFF00), *_fail(errno.ENOTTY)]
     return b"".join(_dispatch(checks))
 
 
-def _process_checks() -> dict[str, _Program]:
-    """These calls change any process of the same user. 0 means the caller."""
-    checks = {name: [*_allow_if(0, [0]), *_fail(errno.EPERM)] for name in _TAKE_A_PROCESS}
-    checks["setpriority"] = [*_if_argument(0, os.PRIO_PROCESS, _allow_if(1, [0])), *_fail(errno.EPERM)]
-    checks["clone"] = [*_allow_if(0, [0], _CLONE_NEWUSER), *_fail(errno.EPERM)]
-    return checks
-
-
 def _socket_checks(network: bool, version: int) -> dict[str, _Program]:
     internet = [*_allow_if(0, [socket.AF_INET, socket.AF_INET6]), *_fail(errno.EAFNOSUPPORT)]
-    other_families = internet if network else _fail(errno.ENETUNREACH)
+    # Netlink lists addresses, and also other programs' sockets. ZeroMQ asks it, and aborts on any other error.
+    netlink = [*_allow_if(2, [socket.NETLINK_ROUTE] if network else []), *_fail(errno.EOPNOTSUPP)]
+    other_families = [
+        *_if_argument(0, socket.AF_NETLINK, netlink),
+        *(internet if network else _fail(errno.ENETUNREACH)),
+    ]
     # An older Landlock would let code reach any socket file, Docker's included. So there, code either cannot make a
     # Unix socket, or cannot connect. Datagram sockets go too, since they send to a file without connecting.
     streams_only = [*_allow_if(1, [socket.SOCK_STREAM], _SOCKET_TYPE_BITS), *_fail(errno.EACCES)]

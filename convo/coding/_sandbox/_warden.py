@@ -1,8 +1,8 @@
 """The processes that start code under Landlock and watch over it.
 
 Starting Python would double the cost of a block, so one small process stays, and keeps a warden forked and waiting. A
-warden serves one block. It starts the code, answers its file calls, measures its memory, and kills all of it when told
-to or when the program ends.
+warden serves one block. It starts the code, answers some of its system calls, measures its memory, and kills all of it
+when told to or when the program ends.
 
 It is given a socket, on which it reads one line of JSON, an `Order`. It writes back a line with the code's process id,
 and later one with its exit code or `OUT_OF_MEMORY`. Shutting the socket down ends the code.
@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from convo.coding._sandbox import _restrictions as restrictions
-from convo.coding._sandbox._file_calls import FILE_CALLS, answer_call
+from convo.coding._sandbox._calls import WARDEN_CALLS, answer_call
 from convo.coding._sandbox._usage import uses_more_than
 
 OUT_OF_MEMORY = "out of memory"
@@ -52,7 +52,7 @@ def serve() -> None:
     program = os.pidfd_open(os.getppid())  # its sockets may stay open after it, in a child that it forked
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that wardens need no waiting for
     for network in (False, True):  # built here once, not in each warden
-        restrictions.call_filter(FILE_CALLS, network=network, version=restrictions.landlock_version())
+        restrictions.call_filter(WARDEN_CALLS, network=network, version=restrictions.landlock_version())
     while True:
         ours, theirs = socket.socketpair()
         _fork(partial(_live_as_warden, program, theirs), closing=ours)
@@ -79,14 +79,14 @@ def _live_as_warden(program: int, server: socket.socket) -> None:
     restrictions.give_up_privileges()
     restrictions.system_call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children
     restrictions.confine_signals()
-    if _can_signal(os.getppid()):
+    if restrictions.is_code(os.getppid()):
         raise OSError("Landlock did not confine signals.")
     signal.signal(signal.SIGCHLD, lambda *_: None)
     code, theirs = socket.socketpair()
     first_process = _fork(partial(_live_as_code, theirs), closing=code)
     theirs.close()
     with socket.socket(fileno=0) as requests:
-        if program in select.select([requests, program], [], [])[0]:
+        if program in select.select([requests.fileno(), program], [], [])[0]:
             return
         descriptors = socket.recv_fds(requests, 1, 2)[1]
     if descriptors:
@@ -117,7 +117,7 @@ def _live_as_code(warden: socket.socket) -> None:
     os.chdir(order.cwd)
     readable = [*order.readable, *_MACHINE_FACTS, own_folder]
     restrictions.confine_files(readable, [*order.writable, *_DEVICES], order.landlock_version)
-    program = restrictions.call_filter(FILE_CALLS, network=order.network, version=order.landlock_version)
+    program = restrictions.call_filter(WARDEN_CALLS, network=order.network, version=order.landlock_version)
     socket.send_fds(warden, [b"."], [restrictions.filter_calls(program), kept_open])
     try:
         os.execvpe(order.command[0], order.command, order.env)
@@ -136,17 +136,17 @@ class _Warden:
         self._order = Order(*json.loads(self._order_line))
 
     def run(self, code: socket.socket) -> None:
-        scratch = self._order.scratch
-        os.mkdir(scratch, 0o700)
+        scratch = Path(self._order.scratch)
+        scratch.mkdir(0o700)
         try:
-            os.mkdir(f"{scratch}/{TEMPORARY_FOLDER}")
+            (scratch / TEMPORARY_FOLDER).mkdir()
             socket.send_fds(code, [b"."], [2])
             code.sendall(self._order_line)
-            os.mkdir(f"{scratch}/shm")
+            (scratch / "shm").mkdir()
             if descriptors := socket.recv_fds(code, 1, 2)[1]:  # or it could not be confined, and has said why
                 os.dup2(1, 2)  # the program waits for the output to be closed
                 self._report(self._first_process)
-                self._watch(descriptors[0], os.open(f"{scratch}/shm", os.O_PATH))
+                self._watch(descriptors[0], os.open(scratch / "shm", os.O_PATH))
         finally:
             with suppress(ProcessLookupError):
                 os.kill(-1, signal.SIGKILL)  # all that we can signal, which is exactly the code, in one step
@@ -202,17 +202,10 @@ def _line(source: socket.socket) -> bytes:
     return line
 
 
-def _can_signal(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
-
-
 def _code_processes() -> Iterator[Path]:
-    others = (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid())  # noqa: PTH208
-    return (Path(f"/proc/{pid}") for pid in others if _can_signal(pid))
+    return (
+        entry for entry in Path("/proc").iterdir() if entry.name.isdigit() and restrictions.is_code(int(entry.name))
+    )
 
 
 def _size_of(folder: str) -> int:
@@ -226,7 +219,7 @@ def _size_of(folder: str) -> int:
     return size
 
 
-def _remove(scratch: str) -> None:
+def _remove(scratch: Path) -> None:
     for parent, folders, _ in os.walk(scratch):
         for folder in (Path(parent, name) for name in folders):
             if not folder.is_symlink():

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from convo.coding._docker_container import Container, ContainerGoneError, container_spec, copy_output
+from convo.coding._output import CodeOutput
 from convo.coding.jupyter._launchers import DEFAULT_KERNEL, IPYKERNEL_OPTIONS, KernelProcess
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ConfigError, ExecutorError
 
@@ -43,10 +43,13 @@ class DockerLauncher:
         self._env = dict(env or {})
         self._spec = container_spec(**settings)
 
+    def whereabouts(self) -> str:
+        return f"isolated in {self._spec.images[0]}"
+
     def connection_parent(self) -> Path | None:
         return None
 
-    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: ClippedBuffer) -> KernelProcess:
+    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
         container = Container(replace(self._spec, shared_folders=[connection_file.parent]), work_dir)
         command = ["sh", "-c", _START, "sh", "-f", str(connection_file), *IPYKERNEL_OPTIONS]
         try:
@@ -60,7 +63,7 @@ class DockerLauncher:
 
 
 class _ContainedKernel:
-    def __init__(self, container: Container, work_dir: Path, booted: float, stream: Any, log: ClippedBuffer) -> None:
+    def __init__(self, container: Container, work_dir: Path, booted: float, stream: Any, log: CodeOutput) -> None:
         self._container = container
         self._work_dir = work_dir
         self._booted = booted

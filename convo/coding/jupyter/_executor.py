@@ -3,28 +3,27 @@
 import re
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from convo.coding._command_line import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor
 from convo.coding._files import make_folder
-from convo.coding._languages import SHELLS
+from convo.coding._languages import SHELLS, canonical
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
+from convo.coding._notebook_lines import is_notebook_cell, quiet_pip
+from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS
-from convo.coding._scripts import Script, quiet_pip
+from convo.coding._scripts import Script, declared_filename
 from convo.coding._user_functions import UserFunction
 from convo.coding.base import CodeBlock, CodeResult
 from convo.coding.jupyter._kernel import Kernel, KernelDiedError, helper_call
 from convo.coding.jupyter._launchers import DEFAULT_KERNEL, KernelLauncher, LocalLauncher, SandboxLauncher
 from convo.coding.jupyter._outputs import Outputs, exit_code
 from convo.coding.jupyter._servers import DockerJupyterServer, JupyterServer
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError
 
-_MAGIC = re.compile(r"(?:\s*+#.*+\n)*+\s*+(?:![^\s=]|%)")
 _LOST = "Variables and imports were lost; files were kept. Define again what you need.\n"
 
 
@@ -85,10 +84,17 @@ class JupyterCodeExecutor(BuiltInExecutor):
         self._kernel: Kernel | None = None
         self._turn = threading.RLock()
         self._output_dir = Path(work_dir if output_dir is None else output_dir).expanduser()
-        self._outputs = Outputs(self._output_dir.resolve())  # resolved now, before code can put a link in the way
+        self._outputs = Outputs(self._resolved_output_dir())
         self._make_folders_unless_postponed()
         if jupyter_server:
             jupyter_server._executors.add(self)
+
+    def _resolved_output_dir(self) -> Path:
+        """A link inside the work folder may be the doing of isolated code, so it stays, and nothing is saved there."""
+        folder = self._output_dir.absolute()
+        if self.isolated and folder.is_relative_to(self._work_dir) and ".." not in folder.parts:
+            return self._work_dir.resolve() / folder.relative_to(self._work_dir)
+        return folder.resolve()
 
     def _make_folders(self) -> None:
         super()._make_folders()
@@ -143,12 +149,18 @@ class JupyterCodeExecutor(BuiltInExecutor):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    def _whereabouts(self) -> str:
+        return f"jupyter, {self._launcher.whereabouts()}"
+
+    def _prove(self) -> None:
+        with self._turn:
+            self._ready_kernel(self._make_work_dir(), CodeOutput())
+
     def _script(self, block: CodeBlock) -> Script:
-        script = Script.from_block(block)
-        is_magic = script.filename is None and _MAGIC.match(script.code)  # models tag `!ls` as shell
-        if is_magic and script.language in ("", *SHELLS) and self._launcher.language == "python":
-            return replace(script, language="python")
-        return script
+        may_be_mistagged = canonical(block.language) in ("", *SHELLS) and not declared_filename(block.code)
+        if may_be_mistagged and self._launcher.language == "python" and is_notebook_cell(block.code):
+            block = CodeBlock(block.code, "python")
+        return Script.from_block(block, for_kernel=True)
 
     def _languages(self) -> Collection[str]:
         """Only a Python kernel can be asked to start other programs."""
@@ -159,7 +171,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
             return super()._runs(language)
         return language == self._launcher.language
 
-    def _run_script(self, script: Script, work_dir: Path, output: ClippedBuffer, saved: list[Path]) -> int:
+    def _run_script(self, script: Script, work_dir: Path, output: CodeOutput, saved: list[Path]) -> int:
         is_python = self._launcher.language == "python"
         if not self._runs(script.language) or (is_python and script.interpreter[0] != "python"):
             return super()._run_script(script, work_dir, output, saved)
@@ -170,10 +182,10 @@ class JupyterCodeExecutor(BuiltInExecutor):
         has_pip_magic = is_python and re.search(r"[!%] ?pip3? install", script.code)
         return self._run_cell(quiet_pip(script.code) if has_pip_magic else script.code, work_dir, output)
 
-    def _run(self, command: list[str], work_dir: Path, output: ClippedBuffer) -> int:
+    def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         return self._run_cell(helper_call("run_command", command), work_dir, output)
 
-    def _run_cell(self, code: str, work_dir: Path, output: ClippedBuffer) -> int:
+    def _run_cell(self, code: str, work_dir: Path, output: CodeOutput) -> int:
         kernel = self._ready_kernel(work_dir, output)
         try:
             return exit_code(kernel.run(code, self._timeout, partial(self._outputs.show, output)))
@@ -185,7 +197,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
                 self._report_loss("The code ignored an interrupt, so the kernel was stopped.", output)
             raise
 
-    def _ready_kernel(self, work_dir: Path, output: ClippedBuffer) -> Kernel:
+    def _ready_kernel(self, work_dir: Path, output: CodeOutput) -> Kernel:
         if self._kernel and not self._kernel.process.is_alive():
             self._report_loss("The kernel had stopped, so this ran in a new one.", output)
         elif self._kernel and not self._kernel.is_up_to_date(work_dir):
@@ -194,7 +206,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
             self._kernel = Kernel(self._launcher, work_dir, self._env)
         return self._kernel
 
-    def _report_loss(self, cause: str, output: ClippedBuffer) -> None:
+    def _report_loss(self, cause: str, output: CodeOutput) -> None:
         self.stop()
         output.write_on_new_line(f"{cause} {_LOST}")
 

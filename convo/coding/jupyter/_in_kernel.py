@@ -7,13 +7,16 @@ import codecs
 import importlib
 import io
 import os
+import re
 import select
+import shutil
 import subprocess
 import sys
 import threading
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,7 @@ _CHUNK_BYTES = 64 * 1024
 _CHUNKS_AT_ONCE = 16  # the most that a pipe can hold; a child that never stops writing must not hold up a flush
 _GATHER_SECONDS = 0.02
 _WORK_DIR = Path.cwd()
+_PIP = re.compile(r"\s*(\S+ -m |'.*' -m )?pip3?\b")
 
 
 def set_up(shell: Any) -> None:
@@ -30,6 +34,17 @@ def set_up(shell: Any) -> None:
     sys.argv = [""]
     if os.name == "posix":
         _Capture(shell)
+        shell.system = partial(_run_line, shell)
+
+
+def _run_line(shell: Any, line: str) -> None:
+    """Runs `!command` and `%pip`. IPython's own way needs a terminal device, and goes on after a failed install."""
+    command = shell.var_expand(line, depth=1)
+    status = subprocess.call(command, shell=True, executable=shutil.which("bash"), stdin=subprocess.DEVNULL)
+    shell.user_ns["_exit_code"] = status
+    importlib.invalidate_caches()
+    if status and _PIP.match(command):
+        sys.exit(status)
 
 
 def run_command(command: list[str]) -> None:
@@ -72,20 +87,31 @@ class _Capture:
         os.close(writer)
         send = self._send
 
-        class Stream(io.TextIOWrapper):
-            def flush(self) -> None:  # the kernel calls this before it shows a value or ends a cell
-                super().flush()
+        class Bytes(io.FileIO):
+            """Code often wraps this in a stream of its own, which flushes it and in the end closes it."""
+
+            def flush(self) -> None:  # the kernel asks for this before it shows a value
                 send()
 
+            def close(self) -> None:
+                pass
+
         sys.stdout, sys.stderr = (
-            Stream(io.FileIO(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
+            io.TextIOWrapper(Bytes(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
             for number in (1, 2)
         )
+        # Kept, since one that code opened on our descriptor would close that when it was collected.
+        self._streams: dict[int, Any] = {}
         shell.events.register("pre_run_cell", lambda *_: self._switch_to(self._kernel.get_parent()))
         shell.events.register("post_run_cell", lambda *_: self._switch_to(None))
         threading.Thread(target=self._keep_sending, daemon=True).start()
 
     def _switch_to(self, cell: Any) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # code may have put anything there
+                stream.flush()
+                if stream.fileno() in (1, 2):
+                    self._streams[id(stream)] = stream
         with self._lock:
             self._send()
             self._cell = cell

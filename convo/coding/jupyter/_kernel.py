@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS, check_time
 from convo.coding.jupyter._connection import Connection, Message
 from convo.coding.jupyter._launchers import KernelLauncher, KernelProcess
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ExecutorError
 
 _START_SECONDS = 60.0
@@ -31,7 +31,7 @@ def helper_call(function: str, argument: object) -> str:
 
 class Kernel:
     def __init__(self, launcher: KernelLauncher, work_dir: Path, env: Mapping[str, str]) -> None:
-        self.log = ClippedBuffer()
+        self.log = CodeOutput()
         self._folder = _identity(work_dir)
         self._connection = connection = Connection(launcher.connection_parent())
         try:

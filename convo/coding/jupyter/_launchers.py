@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Protocol
 
 from convo.coding._languages import canonical
+from convo.coding._output import CodeOutput
 from convo.coding._process import ProcessTree, kill_all
 from convo.coding._python_env import activation, code_environment
-from convo.coding._sandbox import Sandbox
+from convo.coding._sandbox import Sandbox, back_end
 from convo.coding._sandbox._process import SandboxProcess
-from convo.runtime._clip import ClippedBuffer
 from convo.runtime._errors import ConfigError
 from convo.runtime._lazy import require
 
@@ -51,10 +51,13 @@ class KernelLauncher(Protocol):
     isolated: bool
     language: str
 
+    def whereabouts(self) -> str:
+        """What keeps the kernel from the rest of the machine, in a few words for a person."""
+
     def connection_parent(self) -> Path | None:
         """Where to make the private folder of the connection file and the sockets. None is the temporary folder."""
 
-    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: ClippedBuffer) -> KernelProcess:
+    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
         """Start a kernel that sees the folder of `connection_file` at the same path, and can write there.
 
         `env` is what the user gave. `log` takes the process's own output, which is shown if it dies.
@@ -102,14 +105,17 @@ class _InstalledKernel:
 class LocalLauncher(_InstalledKernel):
     isolated = False
 
-    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: ClippedBuffer) -> KernelProcess:
+    def whereabouts(self) -> str:
+        return "with no isolation"
+
+    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
         variables = code_environment(self._variables(env))
         variables |= activation(self._python, variables.get("PATH", os.defpath))
         return _LocalKernel(self._command(self._python, connection_file), work_dir, variables, log)
 
 
 class _LocalKernel:
-    def __init__(self, command: list[str], work_dir: Path, env: Mapping[str, str], log: ClippedBuffer) -> None:
+    def __init__(self, command: list[str], work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> None:
         self._tree = ProcessTree(log)
         self._stopped = False
         if sys.platform == "win32":
@@ -155,7 +161,10 @@ class SandboxLauncher(_InstalledKernel):
         super().__init__(name)
         self._sandbox = Sandbox(self._python, network, memory_limit)
 
-    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: ClippedBuffer) -> KernelProcess:
+    def whereabouts(self) -> str:
+        return f"isolated by {back_end().name}"
+
+    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
         command = self._command("python", connection_file)
         return _SandboxedKernel(
             self._sandbox.start(command, work_dir, self._variables(env), log, [connection_file.parent])

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from convo.coding._files import write_file
+from convo.coding._output import CodeOutput
 from convo.coding.jupyter._connection import Message
-from convo.runtime._clip import ClippedBuffer
 
 _MOST_FILES = 100  # of one run
 _IMAGES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/svg+xml": "svg"}
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@B-EG-~]")  # all but moves up, which CodeOutput follows
 _BARE_REPR = re.compile(r"<.*>|")
 
 
@@ -22,7 +22,7 @@ class Outputs:
         self.files: list[str] = []
         self._folder = folder
 
-    def show(self, output: ClippedBuffer, message: Message) -> None:
+    def show(self, output: CodeOutput, message: Message) -> None:
         match message["msg_type"], message["content"]:
             case "stream", {"text": str(text)}:
                 output.write(_plain(text))

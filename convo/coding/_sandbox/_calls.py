@@ -1,11 +1,11 @@
-"""The system calls that the warden makes on behalf of code under Landlock.
+"""The system calls of code under Landlock that its warden decides on, or makes for it.
 
 Landlock does not cover a file's mode, owner or times, so those calls come here, and go through only for files in a
 writable folder. Nor can it give code a /dev/shm of its own, which `multiprocessing` needs, so calls that name a file
-there are pointed at a private folder.
+there are pointed at a private folder. And code may change the limits and priority of its own processes only.
 
-A call is never checked and then let through, since code could change its path in between. The warden reads the path
-once, and acts on the very file that it checked.
+A call on a file is never checked and then let through, since code could change its path in between. The warden reads
+the path once, and acts on the very file that it checked.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from convo.coding._sandbox._restrictions import call_numbers, system_call
+from convo.coding._sandbox._restrictions import call_numbers, is_code, system_call
 
 _RECEIVE, _SEND, _SEND_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103  # SECCOMP_IOCTL_NOTIF_*
 _QUESTION = struct.Struct("QIIiIQ6Q")
@@ -26,8 +26,8 @@ _PATH_BYTES = 4096
 _SHARED_MEMORY = re.compile(rb"/dev/shm/([^/]+)")
 
 
-class _LeftToLandlock(Exception):  # noqa: N818 - it is an answer, not an error
-    """The call is not about shared memory, so the kernel goes on with it, under Landlock's rules."""
+class _LeftToKernel(Exception):
+    """The kernel goes on with the call, under Landlock's rules."""
 
 
 class _Call:
@@ -46,7 +46,7 @@ class _Call:
         result, error, go_on = 0, 0, False
         try:
             result = _HANDLERS[name](self, *self._arguments) or 0
-        except _LeftToLandlock:
+        except _LeftToKernel:
             go_on = True
         except OSError as failure:
             error = failure.errno or errno.EPERM
@@ -65,10 +65,11 @@ class _Call:
             system_call("utimensat", _AT_FDCWD, file, self._read(times, 32).ljust(32, b"\xff") if times else None, 0)
 
     def open_shared(self, path: int, flags: int, mode: int) -> int:
-        file = os.open(self._shared_name(path), _signed(flags) | os.O_NOFOLLOW, mode & 0o777, dir_fd=self._shared_memory)
+        name = self._shared_name(path)
+        file = os.open(name, _signed(flags) | os.O_NOFOLLOW, mode & 0o777, dir_fd=self._shared_memory)
         try:
             copy = bytearray(struct.pack("QIIII", self._id, 0, file, 0, flags & os.O_CLOEXEC))
-            return fcntl.ioctl(self._listener, _SEND_DESCRIPTOR, copy)
+            return int(fcntl.ioctl(self._listener, _SEND_DESCRIPTOR, copy))
         finally:
             os.close(file)
 
@@ -79,11 +80,17 @@ class _Call:
     def unlink_shared(self, path: int) -> None:
         os.unlink(self._shared_name(path), dir_fd=self._shared_memory)
 
+    def change_process(self, pid: int, kind: int = os.PRIO_PROCESS) -> None:
+        """0 means the caller. Other kinds are a group, and all of a user's processes."""
+        if _signed(kind) == os.PRIO_PROCESS and (_signed(pid) == 0 or is_code(_signed(pid))):
+            raise _LeftToKernel
+        raise OSError(errno.EPERM, "")
+
     def _shared_name(self, path: int) -> bytes:
         with suppress(OSError):
             if found := _SHARED_MEMORY.fullmatch(self._path(path)):
                 return found[1]
-        raise _LeftToLandlock
+        raise _LeftToKernel
 
     @contextmanager
     def _writable_file(self, folder: int, address: int | None, flags: int) -> Iterator[bytes]:
@@ -134,8 +141,13 @@ _HANDLERS: dict[str, Callable[..., int | None]] = {
     "fchown": lambda call, file, user, group, *rest: call.change_owner(file, None, user, group),
     "fchownat": lambda call, *arguments: call.change_owner(*arguments[:5]),
     "utimensat": lambda call, *arguments: call.change_times(*arguments[:4]),
+    "setpriority": lambda call, kind, pid, *rest: call.change_process(pid, kind),
+    **dict.fromkeys(
+        ("prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler"),
+        lambda call, pid, *rest: call.change_process(pid),
+    ),
 }
-FILE_CALLS = tuple(_HANDLERS)
+WARDEN_CALLS = tuple(_HANDLERS)
 
 
 def answer_call(listener: int, writable: Sequence[str], shared_memory: int) -> None:

@@ -3,7 +3,8 @@
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
-# bubblewrap isolates generated code. tini reaps the processes that code leaves behind.
+# Landlock isolates generated code. bubblewrap is for hosts with an older kernel: see docs/cluster.md.
+# tini reaps the processes that tools leave behind.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends bubblewrap tini \
     && rm -rf /var/lib/apt/lists/* \

@@ -13,6 +13,7 @@ x-convo: &convo
   read_only: true
   tmpfs: [/tmp, "/home/convo:uid=10001"]
   cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
 
 x-cluster: &cluster
@@ -32,7 +33,6 @@ services:
       <<: *cluster
       CONVO_API_TOKENS: ${CONVO_API_TOKENS:?set it in .env}
     ports: ["127.0.0.1:${PORT:-8000}:8000"]
-    security_opt: ["no-new-privileges:true"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
       interval: 10s
@@ -48,13 +48,6 @@ services:
       OAI_CONFIG_LIST:
     deploy: {replicas: 2}
     stop_grace_period: 35s # the worker's own --grace, and time to clean up
-    # Generated code runs in bubblewrap, which needs a user namespace and a /proc of its own. Docker's default profiles
-    # forbid both, and the worker then refuses a team that runs code. For a team that runs none, keep only the first.
-    security_opt:
-      - no-new-privileges:true
-      - seccomp=unconfined
-      - apparmor=unconfined
-      - systempaths=unconfined
 
   redis:
     image: ${REDIS_IMAGE:-redis:7}

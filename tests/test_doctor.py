@@ -9,7 +9,7 @@ from model_server import Fault
 def test_it_says_what_works_and_how_to_get_the_rest(serve, tmp_path):
     entries = [serve([Fault(401, f"bad {KEY}")]).config("locked", api_key=KEY), serve(["OK"]).config("gpt-4o")]
     Path("OAI_CONFIG_LIST").write_text(json.dumps(entries))
-    done = command("doctor", DOCKER_HOST=f"unix://{tmp_path}/none", PATH=str(tmp_path))
+    done = command("doctor", DOCKER_HOST=f"unix://{tmp_path}/none", PATH=str(tmp_path), CONVO_SANDBOX="bubblewrap")
     for line in ("no  locked.*401", "ok  gpt-4o.*answers", "no  docker.*Start or install", "no  sandbox", "ok  local"):
         assert re.search(line, done.stdout), done.stdout
     assert done.returncode == 0 and done.stdout.endswith("runs in: local\n") and KEY not in done.stdout + done.stderr

@@ -85,7 +85,7 @@ def test_with_nobody_to_ask_only_isolated_code_runs(works, keyboard):
     keyboard()
     works()
     assert chat().stop_reason == "no_human" and not Path("coding/ran").exists()
-    needs("bubblewrap", sandbox_problem())
+    needs("the sandbox", sandbox_problem())
     works("sandbox")
     assert chat().stop_reason == "terminated" and Path("coding/ran").exists()
 

@@ -114,7 +114,7 @@ def test_docker_gets_its_settings_and_is_not_started_by_building():
     [("{type: sandbox}", True, True), ("{memory_limit: 1g}", False, False), ("{network: true}", False, True)],
 )
 def test_the_builder_decides_the_network_only_if_the_file_does_not(serve, monkeypatch, section, by_default, connects):
-    needs("bubblewrap", sandbox_problem())
+    needs("the sandbox", sandbox_problem())
     monkeypatch.delenv("AUTOGEN_USE_DOCKER")
     code = fenced(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {serve([]).port})) == 0)")
     with built(f"{PAIR}executor: {section}", [code, "TERMINATE"], network_by_default=by_default) as team:
@@ -123,7 +123,7 @@ def test_the_builder_decides_the_network_only_if_the_file_does_not(serve, monkey
 
 @pytest.mark.parametrize(("section", "sees_outside"), [("jupyter", "False"), ("{type: jupyter, sandbox: no}", "True")])
 def test_a_kernel_lasts_from_task_to_task_and_ends_with_the_team(drive, section, sees_outside):
-    needs("bubblewrap", sandbox_problem())
+    needs("the sandbox", sandbox_problem())
     before = set(psutil.Process().children())
     team = built(f"{PAIR}executor: {section}", [fenced("x = 21"), "TERMINATE", fenced("x * 2"), PEEK, "TERMINATE"])
     drive(team).run("One.")
@@ -135,7 +135,7 @@ def test_a_kernel_lasts_from_task_to_task_and_ends_with_the_team(drive, section,
 
 
 def test_the_flag_replaces_the_files_executor(run):
-    needs("bubblewrap", sandbox_problem())
+    needs("the sandbox", sandbox_problem())
     done = run(PAIR + "executor: {type: docker, image: mine}", [PEEK, "TERMINATE"], "--yes", "--executor", "sandbox")
     assert "Code output: False" in done.stdout
 
@@ -154,5 +154,5 @@ def test_the_flag_replaces_the_files_executor(run):
 def test_with_no_sandbox_a_kernel_runs_unattended_only_by_choice(run, tmp_path, text, options, said, ran):
     Path("sh").symlink_to("/bin/sh")  # the only program on the PATH, so bubblewrap is not found
     script = [fenced("open('ran', 'w')"), "TERMINATE"]
-    done = run(text, script, *options, PATH=str(tmp_path), AUTOGEN_USE_DOCKER="")
+    done = run(text, script, *options, PATH=str(tmp_path), CONVO_SANDBOX="bubblewrap", AUTOGEN_USE_DOCKER="")
     assert said in done.stderr and (Path("coding/ran").exists(), done.returncode) == (ran, 0 if ran else 1)

@@ -23,6 +23,7 @@ _RECEIVE, _SEND, _SEND_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103  # SECCOM
 _QUESTION = struct.Struct("QIIiIQ6Q")
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _PATH_BYTES = 4096
+_ADDRESS_BITS = 2**56 - 1  # the rest may be a tag
 _SHARED_MEMORY = re.compile(rb"/dev/shm/([^/]+)")
 
 
@@ -121,10 +122,11 @@ class _Call:
 
     def _read(self, address: int, size: int) -> bytes:
         """Up to `size` bytes of the caller's memory: fewer if it ends there."""
-        buffer = ctypes.create_string_buffer(size)
-        ours, theirs = struct.pack("PN", ctypes.addressof(buffer), size), struct.pack("PN", address, size)
-        count = system_call("process_vm_readv", self._thread, ours, 1, theirs, 1, 0)
-        return buffer.raw[:count]
+        memory = os.open(f"/proc/{self._thread}/mem", os.O_RDONLY)  # Docker's profile may forbid process_vm_readv
+        try:
+            return os.pread(memory, size, address & _ADDRESS_BITS)
+        finally:
+            os.close(memory)
 
 
 _HANDLERS: dict[str, Callable[..., int | None]] = {

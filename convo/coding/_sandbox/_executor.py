@@ -18,7 +18,7 @@ from convo.coding._hidden import SANDBOX_FOLDER
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
 from convo.coding._python_env import chosen_python, code_environment
-from convo.coding._sandbox._layout import Layout, user_packages
+from convo.coding._sandbox._layout import layout_for, user_packages
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._scripts import BlockRefusedError, reserved
 from convo.coding._user_functions import UserFunction
@@ -103,7 +103,7 @@ class Sandbox:
     def _start(
         self, command: list[str], work_dir: Path, env: Mapping[str, str], output: CodeOutput, shared: Sequence[Path]
     ) -> SandboxProcess:
-        kind, layout = self.tried or back_end(), Layout(self.python, work_dir, env, shared)
+        kind, layout = self.tried or back_end(), layout_for(self.python, work_dir, env, shared)
         if problem := kind.layout_problem(layout, network=self.network):
             raise ExecutorError(problem)
         with suppress(OSError):  # a file system may have no such attributes
@@ -153,7 +153,7 @@ def folder_problem(work_dir: Path, *, network: bool = True, for_kernel: bool = F
     """As `sandbox_problem`, for code in this work folder as it is now."""
     try:
         shared = [Path(tempfile.gettempdir(), "convo-kernel")] if for_kernel else []  # as a kernel's sockets are
-        layout = Layout(sys.executable, work_dir.expanduser().resolve(), {}, shared)
+        layout = layout_for(sys.executable, work_dir.expanduser().resolve(), {}, shared)
         return back_end().layout_problem(layout, network=network)
     except ExecutorError as error:
         return str(error)

@@ -14,6 +14,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,19 +40,8 @@ class LandlockProcess(SandboxProcess):
 
     @classmethod
     def layout_problem(cls, layout: Layout, *, network: bool) -> str | None:
-        for place, (access, _) in layout.places.items():
-            around = layout.around(place.parent).access
-            if access is Access.HIDDEN and around in (Access.WRITABLE, Access.READ_ONLY):
-                if around is Access.WRITABLE or place not in layout.applications:
-                    return (
-                        f"Landlock cannot hide {place} from code, since that is in a folder that code may read. "
-                        f"Move it, or choose another work folder, {_OTHERWISE}"
-                    )
-            elif access is Access.READ_ONLY and around is Access.WRITABLE:
-                return (
-                    f"Landlock cannot keep code from changing {place}, which this program runs, since that is in the "
-                    f"work folder. Choose another work folder, {_OTHERWISE}"
-                )
+        if problem := _nested_place_problem(layout):
+            return problem
         if layout.shared and network and restrictions.landlock_version() < restrictions.LANDLOCK_WITH_SOCKET_FILES:
             return (
                 "Before Linux 7.1, Landlock cannot give a Jupyter kernel the network and still keep it from this "
@@ -103,12 +93,12 @@ class LandlockProcess(SandboxProcess):
         variables = {"HOME": temporary, "TMPDIR": temporary, "GIT_CONFIG_NOSYSTEM": "1", **env}
         for name, separator in _SEARCH_LISTS.items():
             if name in env:
-                variables[name] = separator.join(filter(self._layout.shows, env[name].split(separator)))
+                variables[name] = _within_reach(self._layout, env[name], separator)
         return Order(
             command=command,
             cwd=str(cwd),
             env=variables,
-            readable=[str(part) for source in self._layout.sources(Access.READ_ONLY) for part in self._parts(source)],
+            readable=_readable(self._layout),
             writable=[*map(str, self._layout.sources(Access.WRITABLE)), temporary],
             scratch=str(scratch),
             network=self._network,
@@ -117,15 +107,44 @@ class LandlockProcess(SandboxProcess):
             landlock_version=version,
         )
 
-    def _parts(self, folder: Path) -> Iterator[Path]:
+
+@lru_cache(maxsize=32)
+def _nested_place_problem(layout: Layout) -> str | None:
+    """A rule allows all that is beneath a folder, so no place inside can have less."""
+    for place, (access, _) in layout.places.items():
+        around = layout.around(place.parent).access
+        if access is Access.HIDDEN and around in (Access.WRITABLE, Access.READ_ONLY):
+            if around is Access.WRITABLE or place not in layout.applications:
+                return (
+                    f"Landlock cannot hide {place} from code, since that is in a folder that code may read. "
+                    f"Move it, or choose another work folder, {_OTHERWISE}"
+                )
+        elif access is Access.READ_ONLY and around is Access.WRITABLE:
+            return (
+                f"Landlock cannot keep code from changing {place}, which this program runs, since that is in the "
+                f"work folder. Choose another work folder, {_OTHERWISE}"
+            )
+    return None
+
+
+@lru_cache(maxsize=32)
+def _readable(layout: Layout) -> list[str]:
+    def parts(folder: Path) -> Iterator[Path]:
         """All of a folder but the applications in it. Landlock has no way to say "except"."""
-        if folder in self._layout.applications:
+        if folder in layout.applications:
             return
-        if any(application.is_relative_to(folder) for application in self._layout.applications):
+        if any(application.is_relative_to(folder) for application in layout.applications):
             for child in folder.iterdir():
-                yield from self._parts(child)
+                yield from parts(child)
         else:
             yield folder
+
+    return [str(part) for source in layout.sources(Access.READ_ONLY) for part in parts(source)]
+
+
+@lru_cache(maxsize=64)
+def _within_reach(layout: Layout, search_list: str, separator: str) -> str:
+    return separator.join(filter(layout.shows, search_list.split(separator)))
 
 
 def _usable_version() -> int:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ _SETTINGS = (
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 _PREFIX_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 
+Paths = tuple[Path, ...]
+
 
 class Access(Enum):
     READ_ONLY = auto()
@@ -42,13 +44,28 @@ class Place(NamedTuple):
     source: Path | None = None  # resolved
 
 
-class Layout:
-    """The places for one start of the sandbox. Where one lies inside another, the inner one decides."""
+def layout_for(python: str, work_dir: Path, env: Mapping[str, str], shared: Sequence[Path] = ()) -> "Layout":
+    """The layout for a start of the sandbox now. It is the same object for as long as nothing has changed."""
+    if work_dir == work_dir.parent:
+        raise ExecutorError("The sandbox would hide nothing with / as its work folder. Choose another work_dir.")
+    certificates = tuple(filter(None, map(env.get, _CERTIFICATE_VARIABLES)))
+    hidden, named = tuple(hidden_paths(work_dir)), tuple(named_paths())
+    return _remembered_layout(python, work_dir, tuple(shared), certificates, tuple(_own_folders()), hidden, named)
 
-    def __init__(self, python: str, work_dir: Path, env: Mapping[str, str], shared: Sequence[Path] = ()) -> None:
-        if work_dir == work_dir.parent:
-            raise ExecutorError("The sandbox would hide nothing with / as its work folder. Choose another work_dir.")
-        own_folders = _own_folders()
+
+class Layout:
+    """The places for a start of the sandbox. Where one lies inside another, the inner one decides."""
+
+    def __init__(
+        self,
+        python: str,
+        work_dir: Path,
+        shared: Paths,
+        certificates: Iterable[str],
+        own_folders: Paths,
+        hidden: Paths,
+        named: Paths,
+    ) -> None:
         self.work_dir = work_dir
         self.shared = shared
         self.applications = list(filter(_is_an_application_in_usr, own_folders))
@@ -58,18 +75,20 @@ class Layout:
             self._show(path, source)
         for path in program_parts_in(work_dir):
             self._show(path, path)
-        for name in dict.fromkeys(filter(None, map(env.get, _CERTIFICATE_VARIABLES))):
-            path = Path(name)
+        for path in map(Path, certificates):
             if path.is_absolute() and self.around(path).source is None and path.is_file():
                 self.places[path] = Place(Access.READ_ONLY, path.resolve())
-        for path in self.private_places():
+        for path in self._places_of(hidden, named):
             if self.around(path).source:
                 self.places[path] = Place(Access.HIDDEN)
 
     def private_places(self) -> dict[Path, Path]:
         """Each place in the sandbox where something private would show now, and its path outside."""
-        places = {path: path for path in hidden_paths(self.work_dir)}
-        for path in named_paths():
+        return self._places_of(hidden_paths(self.work_dir), named_paths())
+
+    def _places_of(self, hidden: Iterable[Path], named: Iterable[Path]) -> dict[Path, Path]:
+        places = {path: path for path in hidden}
+        for path in named:
             for place, (access, source) in self.places.items():
                 if access is Access.READ_ONLY and source and path.is_relative_to(source):
                     places[place / path.relative_to(source)] = path
@@ -94,6 +113,9 @@ class Layout:
         # The name that it is known by may go through a link that is not in the sandbox.
         if self.around(path).source is None and path.parts[1] not in _SYSTEM:
             self.places[path] = Place(Access.READ_ONLY, source)
+
+
+_remembered_layout = lru_cache(maxsize=32)(Layout)
 
 
 def program_parts_in(work_dir: Path) -> list[Path]:

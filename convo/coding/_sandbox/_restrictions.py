@@ -30,7 +30,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "lgetxattr": (192, 9), "link": (86, None), "linkat": (265, 37), "listxattr": (194, 11), "llistxattr": (195, 12),
     "lremovexattr": (198, 15), "lsetxattr": (189, 6), "mq_open": (240, 180), "mq_unlink": (241, 181),
     "msgctl": (71, 187), "msgget": (68, 186), "msgrcv": (70, 188), "msgsnd": (69, 189), "openat": (257, 56),
-    "perf_event_open": (298, 241), "prctl": (157, 167), "prlimit64": (302, 261), "process_vm_readv": (310, 270),
+    "perf_event_open": (298, 241), "prctl": (157, 167), "prlimit64": (302, 261),
     "removexattr": (197, 14), "request_key": (249, 218), "sched_setaffinity": (203, 122), "sched_setattr": (314, 274),
     "sched_setparam": (142, 118), "sched_setscheduler": (144, 119), "seccomp": (317, 277), "semctl": (66, 191),
     "semget": (64, 190), "semop": (65, 193), "semtimedop": (220, 192), "setns": (308, 268), "setpriority": (141, 140),

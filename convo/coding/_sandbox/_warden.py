@@ -40,7 +40,7 @@ class Order(NamedTuple):
     env: dict[str, str]
     readable: list[str]
     writable: list[str]
-    scratch: str  # made and removed by the warden
+    scratch: str  # a new folder, which the warden removes
     network: bool
     memory_limit: int
     check_seconds: float
@@ -90,11 +90,13 @@ def _live_as_warden(program: int, server: socket.socket) -> None:
             return
         descriptors = socket.recv_fds(requests, 1, 2)[1]
     if descriptors:
-        reports, output = descriptors
+        reports, output = socket.socket(fileno=descriptors[0]), descriptors[1]
         os.dup2(output, 2)
         os.close(output)
-        server.send(b".")  # the server forks the next warden
-        _Warden(program, socket.socket(fileno=reports), first_process).run(code)
+        order = _line(reports)
+        socket.send_fds(code, [b"."], [2])
+        code.sendall(order)  # which it reads while we do
+        _Warden(program, reports, Order(*json.loads(order)), first_process).run(code, server)
 
 
 def _live_as_code(warden: socket.socket) -> None:
@@ -114,6 +116,8 @@ def _live_as_code(warden: socket.socket) -> None:
     os.dup2(output, 2)
     os.close(output)
     order = Order(*json.loads(_line(warden)))
+    for folder in (order.scratch, f"{order.scratch}/{TEMPORARY_FOLDER}"):
+        os.mkdir(folder, 0o700)  # noqa: PTH102 - in a fresh fork, pathlib costs more than the call
     os.chdir(order.cwd)
     readable = [*order.readable, *_MACHINE_FACTS, own_folder]
     restrictions.confine_files(readable, [*order.writable, *_DEVICES], order.landlock_version)
@@ -128,22 +132,19 @@ def _live_as_code(warden: socket.socket) -> None:
 
 
 class _Warden:
-    def __init__(self, program: int, reports: socket.socket, first_process: int) -> None:
+    def __init__(self, program: int, reports: socket.socket, order: Order, first_process: int) -> None:
         self._program = program
         self._reports = reports
         self._first_process = first_process
-        self._order_line = _line(reports)
-        self._order = Order(*json.loads(self._order_line))
+        self._order = order
 
-    def run(self, code: socket.socket) -> None:
+    def run(self, code: socket.socket, server: socket.socket) -> None:
         scratch = Path(self._order.scratch)
-        scratch.mkdir(0o700)
         try:
-            (scratch / TEMPORARY_FOLDER).mkdir()
-            socket.send_fds(code, [b"."], [2])
-            code.sendall(self._order_line)
-            (scratch / "shm").mkdir()
-            if descriptors := socket.recv_fds(code, 1, 2)[1]:  # or it could not be confined, and has said why
+            descriptors = socket.recv_fds(code, 1, 2)[1]
+            server.send(b".")  # it forks the next warden, which sooner would have slowed this start
+            if descriptors:  # or it could not be confined, and has said why
+                (scratch / "shm").mkdir()
                 os.dup2(1, 2)  # the program waits for the output to be closed
                 self._report(self._first_process)
                 self._watch(descriptors[0], os.open(scratch / "shm", os.O_PATH))

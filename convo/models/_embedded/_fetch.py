@@ -28,7 +28,7 @@ def fetch(target: Path) -> None:
 
         def update(self, n: float | None = 1) -> bool | None:
             raise_if_cancelled()
-            return super().update(n)
+            return super().update(1 if n is None else n)
 
     try:
         # This fails at once with no network, where a download would first retry aloud for half a minute.

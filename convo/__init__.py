@@ -8,12 +8,11 @@ from convo.runtime._left_out import explain_left_out_modules as _explain_left_ou
 if TYPE_CHECKING:
     from convo._alias import alias_autogen
     from convo.agents._assistant import AssistantAgent
+    from convo.agents._chat import ChatResult
     from convo.agents._chat_lists import a_initiate_chats, initiate_chats
-    from convo.agents._conversable import ConversableAgent
-    from convo.agents._model_user import gather_usage_summary
+    from convo.agents._conversable import ConversableAgent, register_function
+    from convo.agents._model import gather_usage_summary
     from convo.agents._protocols import Agent
-    from convo.agents._result import ChatResult
-    from convo.agents._tool_user import register_function
     from convo.agents._user_proxy import UserProxyAgent
     from convo.cache import Cache
     from convo.code_utils import DEFAULT_MODEL, FAST_MODEL
@@ -110,14 +109,14 @@ if not TYPE_CHECKING:
             "initiate_chats": "convo.agents._chat_lists",
             "a_initiate_chats": "convo.agents._chat_lists",
             "ConversableAgent": "convo.agents._conversable",
-            "gather_usage_summary": "convo.agents._model_user",
+            "gather_usage_summary": "convo.agents._model",
             "durable": "convo.journal",
             "step": "convo.journal",
             "budget": "convo.runtime._budget",
             "BudgetExceeded": "convo.runtime._errors",
             "Agent": "convo.agents._protocols",
-            "ChatResult": "convo.agents._result",
-            "register_function": "convo.agents._tool_user",
+            "ChatResult": "convo.agents._chat",
+            "register_function": "convo.agents._conversable",
             "UserProxyAgent": "convo.agents._user_proxy",
             "Cache": "convo.cache",
             "DEFAULT_MODEL": "convo.code_utils",

@@ -1,8 +1,7 @@
 """AutoGen's import path for these names."""
 
-from convo.agents._conversable import ConversableAgent
+from convo.agents._chat import ChatResult
+from convo.agents._conversable import ConversableAgent, register_function
 from convo.agents._protocols import Agent
-from convo.agents._result import ChatResult
-from convo.agents._tool_user import register_function
 
 __all__ = ["Agent", "ChatResult", "ConversableAgent", "register_function"]

@@ -1,5 +1,5 @@
 """AutoGen's import path for these names."""
 
-from convo.agents._model_user import gather_usage_summary
+from convo.agents._model import gather_usage_summary
 
 __all__ = ["gather_usage_summary"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from convo.agents._compact_prompt import compact_request, suits
 from convo.agents._conversable import ConversableAgent, HumanInputMode
-from convo.agents._model_user import LLMConfig
+from convo.agents._model import LLMConfig
 from convo.agents._protocols import Agent
 from convo.models._config_lists import DEFAULT_LIST, config_list_from_json, has_default_list
 from convo.runtime._messages import MessageDict, Reply
@@ -64,7 +64,7 @@ class AssistantAgent(ConversableAgent):
             **kwargs,
         )
 
-    async def _request(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
+    async def _prompt_for(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
         entries = getattr(self.client, "_entries", None)
         if (
             entries
@@ -73,9 +73,9 @@ class AssistantAgent(ConversableAgent):
             and not self._borrowed_tools(sender)
         ):
             return await compact_request(messages, sender)
-        return await super()._request(messages, sender)
+        return await super()._prompt_for(messages, sender)
 
-    def _last_resort(self, sender: Agent | None) -> Reply:
+    def _default_reply(self, sender: Agent | None) -> Reply:
         if self._should_warn and self.client is None:
             self._should_warn = False
             warnings.warn(
@@ -83,4 +83,4 @@ class AssistantAgent(ConversableAgent):
                 f"Pass llm_config=convo.default_config(), or create {DEFAULT_LIST}.",
                 stacklevel=2,
             )
-        return super()._last_resort(sender)
+        return super()._default_reply(sender)

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from convo.agents._reply_functions import Verdict
-from convo.agents._result import ChatResult
+from convo.agents._chat import ChatResult
+from convo.agents._replies import Verdict
+from convo.agents._stopping import conclusion
 from convo.agents._summary import check_summary_method
 from convo.io._transcript import say
 from convo.runtime._drive import call_method, gather, is_sync, run_async, run_sync, settle
 from convo.runtime._errors import MisuseError
+from convo.runtime._gate import prompt_edition
 from convo.runtime._messages import MessageDict
 
 ChatQueue = Sequence[Mapping[str, Any]]
@@ -82,8 +84,18 @@ async def nested_reply(
     if not chats:
         return True, None
     if use_graph and not is_sync():
-        return True, (await as_graph(chats))[chats[-1]["chat_id"]].summary
-    return True, (await in_order(chats))[-1].summary
+        return True, _answer(chats[-1], (await as_graph(chats))[chats[-1]["chat_id"]])
+    return True, _answer(chats[-1], (await in_order(chats))[-1])
+
+
+def _answer(chat: Mapping[str, Any], result: ChatResult) -> Any:
+    """The summary, unless that is the asker's opening or its stock reply. Runs of earlier editions passed those on."""
+    history = result.chat_history
+    if not history or result.summary != conclusion(history) or prompt_edition() < 3:
+        return result.summary
+    stock = getattr(chat["sender"], "_default_auto_reply", None)
+    prompts = [history[0].get("content"), stock.get("content") if isinstance(stock, dict) else stock]
+    return conclusion([each for each in history if each["role"] != "assistant" or each.get("content") not in prompts])
 
 
 def check_ids(chat_queue: ChatQueue) -> None:

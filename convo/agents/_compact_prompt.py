@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from convo.agents._code_reply import SUCCEEDED
 from convo.agents._script_faults import doubt_about, failure_in
+from convo.runtime._code_report import CodeReport, parse_report
 from convo.runtime._drive import blocking
 from convo.runtime._gate import prompt_edition, recorded_result
 from convo.runtime._messages import MessageDict, content_text
@@ -21,7 +21,6 @@ Example = tuple[str, str]  # a task, and the reply to it
 
 _SMALL_MODEL_BILLIONS = 2
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
-_REPORT = re.compile(r"(exitcode: [^\n]*)\nCode output: (.*)", re.DOTALL)
 _COLUMN_IN_CAPITALS = re.compile(r" has the columns [^a-z\n]*[A-Z]{2}[^a-z\n]*\.")
 _PET_COLUMN = re.compile(r"\b(?:name|kind|weight)\b")
 
@@ -141,8 +140,8 @@ def request_for_step(
     example = example_for(task)
     if not (report := _report_in(turns[-1])):
         return _request(WRITE_CODE, example, turns)
-    output, attempts = report[2].strip(), sum(_report_in(turn) is not None for turn in turns[place:])
-    fault = failure_in(output, succeeded=report[1] == SUCCEEDED)
+    output, attempts = report.output.strip(), sum(_report_in(turn) is not None for turn in turns[place:])
+    fault = failure_in(output, succeeded=report.succeeded)
     if fault := fault or (doubt_about(output, task) if attempts == 1 else None):
         # The count keeps each request different, since the same one would get the same script.
         failed = "An earlier script" if attempts == 1 else f"The last of {attempts} scripts"
@@ -156,7 +155,7 @@ def _has_answered(turns: list[MessageDict]) -> bool:
     """Whether it stated a script's result and forgot the stop word, and its partner has nothing to add."""
     if len(turns) < 3 or turns[-1].get("content") != "" or "```" in content_text(turns[-2].get("content")):
         return False
-    return (report := _report_in(turns[-3])) is not None and report[1] == SUCCEEDED
+    return (report := _report_in(turns[-3])) is not None and report.succeeded
 
 
 def _added_to(task: MessageDict, text: str) -> MessageDict:
@@ -180,8 +179,8 @@ def _place_of_task(turns: list[MessageDict]) -> int | None:
     return next(asking, None)
 
 
-def _report_in(message: MessageDict) -> re.Match[str] | None:
-    return _REPORT.match(content_text(message.get("content")))
+def _report_in(message: MessageDict) -> CodeReport | None:
+    return parse_report(content_text(message.get("content")))
 
 
 def _work_dir(sender: Any) -> Path | None:

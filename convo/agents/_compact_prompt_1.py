@@ -1,7 +1,7 @@
 """The first edition of the compact prompt. Runs that began with it replay only if it stays exactly as it is."""
 
-from convo.agents._code_reply import SUCCEEDED
 from convo.agents._compact_prompt import COMPUTING, READING_A_FILE, WRITE_CODE
+from convo.runtime._code_report import SUCCEEDED
 from convo.runtime._messages import MessageDict, content_text
 
 _MULTIPLYING = ("What is 12 times 12?", "```python\nprint(12 * 12)\n```")

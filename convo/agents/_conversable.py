@@ -1,43 +1,118 @@
-"""`ConversableAgent`. Its parts are in the classes that it extends, and its reply functions in modules of their own."""
+"""`ConversableAgent`: its public methods, and the wiring of its parts.
 
-from collections.abc import Callable, Mapping
+The state and the rules are in the parts: `Mailbox`, `Replies`, `StopRules`, `Person`, `Toolbox` and `CodeRunner`. A
+sync method and its `a_` twin drive the same coroutine. The engine calls public methods, so that overrides run.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from convo.agents import _chat_lists, _code_reply, _human_reply, _tool_reply
+from convo.agents import _chat_lists
+from convo.agents._autogen_members import KeptIn, warn_of_unused_overrides
+from convo.agents._chat import ChatOptions, ChatResult, Opening, run_chat, with_carryover
 from convo.agents._chat_lists import ChatQueue
-from convo.agents._model_user import LLMConfig, ModelUser
-from convo.agents._pair_chat import ChatOptions, Opening, opening_message, run_chat
+from convo.agents._code_runner import CodeConfig, CodeRunner
+from convo.agents._delegation import Delegation
+from convo.agents._mailbox import Delivery, Histories, Mailbox, current_delivery, origin_in_delivery
+from convo.agents._model import (
+    LLMConfig,
+    ModelRequest,
+    Override,
+    as_reply,
+    ask_model,
+    checked_config,
+    client_for,
+    request_in_progress,
+)
+from convo.agents._person import HumanInputMode, Person
 from convo.agents._protocols import Agent, LLMAgent
-from convo.agents._reply_functions import ReplyFunction, Trigger, Verdict, anyone, built_in, matcher
-from convo.agents._result import ChatResult
-from convo.agents._stop_word import is_stop_word
-from convo.agents._summary import SUMMARY_PROMPT, SummaryMethod
-from convo.agents._tool_user import ToolUser
+from convo.agents._replies import PASS, EngineReply, Entry, Replies, Trigger, Verdict, built_in, matches, through_hooks
+from convo.agents._stopping import Ending, Predicate, StopRules, is_idle
+from convo.agents._summary import SUMMARY_PROMPT, SummaryMethod, summarise
+from convo.agents._tool_calls import call_of, call_tool, on_one_line, perform_calls
+from convo.agents._toolbox import Schema, Toolbox, by_name, remember_on
 from convo.io import IOStream
-from convo.runtime._drive import blocking, call_method, run_async, run_sync, settle
-from convo.runtime._errors import ConfigError
-from convo.runtime._messages import MessageDict, Reply
-from convo.tools._tool import Tool
+from convo.io._transcript import LiveReply, is_silent, say, show_message
+from convo.runtime._chat import members_of, note_stop, noted_stop
+from convo.runtime._clip import clip
+from convo.runtime._drive import blocking, call_method, is_replaced, is_sync, run_async, run_sync, settle
+from convo.runtime._effects import ToolOutcome
+from convo.runtime._errors import Halt, MisuseError
+from convo.runtime._gate import announce
+from convo.runtime._messages import (
+    UNKNOWN_ORIGIN,
+    Message,
+    MessageDict,
+    Origin,
+    Reply,
+    as_dict,
+    content_text,
+    copy_plain,
+    has_calls,
+)
+from convo.runtime._turns import pass_on, take_baton
+from convo.runtime._usage import UsageSummary
+from convo.tools._tool import Tool, as_tool, described_schema
 
 if TYPE_CHECKING:
     from convo.agents._event_stream import ChatEvents
     from convo.coding.base import CodeExecutor
+    from convo.models._wrapper import OpenAIWrapper
 
-HumanInputMode = Literal["ALWAYS", "TERMINATE", "NEVER"]
-CodeConfig = Mapping[str, Any] | Literal[False] | None
+__all__ = ["CodeConfig", "ConversableAgent", "HumanInputMode", "register_function"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_STORING = ("_append_oai_message", "_message_to_dict")
+_HOOKABLE = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
 
 
-class ConversableAgent(ToolUser, LLMAgent):
+class ConversableAgent(LLMAgent):
     """An agent that replies with the first of these that has something to say: a person, a tool, code, its model.
 
-    `human_input_mode` says when a person is asked: before every reply, when the chat would end, or never.
-    `is_termination_msg` replaces the default rule, by which a model ends the chat with TERMINATE.
-    `parallel_tools` runs the calls of one message side by side; by default only async chats do.
+    Args:
+        name: How other agents and their models know it.
+        system_message: What its model is told first.
+        is_termination_msg: `f(message)`, true for a message that ends the chat. It replaces the default rule, by which
+            a model ends the chat with TERMINATE.
+        max_consecutive_auto_reply: How often in a row it replies to one sender with no person. By default 100.
+        human_input_mode: When a person is asked: "ALWAYS", before every reply; "TERMINATE", when the chat would end;
+            or "NEVER".
+        function_map: The functions that it runs when a model calls them, by name.
+        code_execution_config: Where it runs the code that it is sent, as in `{"work_dir": "coding"}` or
+            `{"executor": executor}`. False runs none.
+        llm_config: Its model, as in `{"config_list": [{"model": "gpt-4o"}]}`. False gives it none.
+        default_auto_reply: What it says when nothing else has a reply.
+        description: What it is for, as told to whoever picks speakers in a group. By default its system message.
+        chat_messages: Earlier conversations to go on from: a list of messages for each peer.
+        silent: Whether its messages are left out of the transcript. None leaves that to each chat.
+        parallel_tools: Whether the calls of one message run side by side. By default only in async chats.
+
+    Example:
+        ```python
+        poet = ConversableAgent("poet", "You write limericks.", llm_config=convo.default_config())
+        print(poet.generate_reply([{"role": "user", "content": "One about owls."}]))
+        ```
     """
 
+    DEFAULT_CONFIG: LLMConfig = False
+    MAX_CONSECUTIVE_AUTO_REPLY = 100
     DEFAULT_SUMMARY_PROMPT = SUMMARY_PROMPT
     DEFAULT_SUMMARY_METHOD = "last_msg"
+
+    # AutoGen's names for the parts' state.
+    _reply_func_list = KeptIn[list[Entry]]("_reply_order", "entries")
+    _is_termination_msg = KeptIn[Predicate]("_stop_rules", "predicate")
+    _max_consecutive_auto_reply = KeptIn[int]("_stop_rules", "reply_limit")
+    _max_consecutive_auto_reply_dict = KeptIn[dict[Any, int]]("_stop_rules", "reply_limits")
+    _consecutive_auto_reply_counter = KeptIn[dict[Any, int]]("_stop_rules", "reply_counts")
+    _human_input = KeptIn[list[str]]("_person", "answers")
+    _function_map = KeptIn[dict[str, Callable[..., Any]]]("_toolbox", "function_map")
+    _code_execution_config = KeptIn[dict[str, Any] | Literal[False]]("_code_runner", "config")
 
     def __init__(
         self,
@@ -56,37 +131,116 @@ class ConversableAgent(ToolUser, LLMAgent):
         *,
         parallel_tools: bool | None = None,
     ) -> None:
-        super().__init__(name, system_message if description is None else description, chat_messages, silent)
-        self._set_up_replies(_BUILT_IN_REPLIES, default_auto_reply, max_consecutive_auto_reply)
-        self._set_up_model(llm_config, system_message)
-        self._set_up_tools(function_map, parallel_tools)
-        self._set_up_code(code_execution_config)
-        if not (is_termination_msg is None or callable(is_termination_msg)):
-            raise TypeError(f"is_termination_msg must be a function of a message, not {is_termination_msg!r}.")
-        self._is_termination_msg: Callable[[MessageDict], Any] = is_termination_msg or is_stop_word
-        self.human_input_mode = human_input_mode
-        self._human_input: list[str] = []
+        if not isinstance(name, str):
+            raise TypeError(f"An agent's name must be a string, not {name!r}.")
+        warn_of_unused_overrides(type(self))
+        self._name = name
+        self._description: str = system_message if description is None else description
+        self._default_auto_reply = default_auto_reply
         self._chat_results: list[ChatResult] | dict[Any, ChatResult] = []
+        self.silent = silent
+        self.parallel_tools = parallel_tools
+        self.reply_at_receive: defaultdict[Agent, bool] = defaultdict(bool)
+        self.hook_lists: dict[str, list[Callable[..., Any]]] = {
+            prefix + method: [] for method in _HOOKABLE for prefix in ("", "a_")
+        }
+
+        config = checked_config(self.DEFAULT_CONFIG if llm_config is None else llm_config, system_message)
+        self.client: OpenAIWrapper | None = None if config is False else client_for(config)
+        self.llm_config: dict[str, Any] | Literal[False] = False if config is False else copy_plain(dict(config))
+        self.client_cache: Any = None
+        self._oai_system_message: list[MessageDict] = [{"content": system_message, "role": "system"}]
+
+        limit = self.MAX_CONSECUTIVE_AUTO_REPLY if max_consecutive_auto_reply is None else max_consecutive_auto_reply
+        self._mailbox = Mailbox(chat_messages)
+        self._toolbox = Toolbox(name, function_map)
+        self._code_runner = CodeRunner(self, code_execution_config)
+        self._stop_rules = StopRules(is_termination_msg, limit)
+        self._person = Person(self, human_input_mode)
+        # As in AutoGen, the list has no place for code if the agent runs none.
+        self._reply_order = Replies([*_FIRST_REPLIES, *_CODE_REPLY * self._code_runner.is_on, *MODEL_REPLIES])
+
+    # Settings
+
+    @property
+    def name(self) -> str:
+        """How other agents and their models know this one."""
+        return self._name
+
+    @property
+    def description(self) -> str:
+        """What this agent is for, as told to whoever picks speakers in a group."""
+        return self._description
+
+    @description.setter
+    def description(self, description: str) -> None:
+        self._description = description
+
+    @property
+    def system_message(self) -> Any:
+        """What this agent's model is told first. `update_system_message` changes it."""
+        return self._oai_system_message[0]["content"]
+
+    def update_system_message(self, system_message: str) -> None:
+        """Replace the system message, from the next model call on.
+
+        Args:
+            system_message: The new text.
+        """
+        self._oai_system_message = [{"content": system_message, "role": "system"}]
 
     @property
     def human_input_mode(self) -> HumanInputMode:
-        return self._human_input_mode
+        """When a person is asked: "ALWAYS", "TERMINATE" (when the chat would end) or "NEVER"."""
+        return self._person.mode
 
     @human_input_mode.setter
     def human_input_mode(self, mode: HumanInputMode) -> None:
-        chosen: Any = str(mode).upper()
-        if chosen not in ("ALWAYS", "TERMINATE", "NEVER"):
-            raise ConfigError(f"human_input_mode is 'ALWAYS', 'TERMINATE' or 'NEVER', not {mode!r}.")
-        self._human_input_mode: HumanInputMode = chosen
-        self._mode_is_default = self._input_is_closed = self._went_on_alone = self._found_nobody = False
+        if hasattr(self, "_person"):  # or a subclass is setting it before `__init__`, which would replace it anyway
+            self._person.set_mode(mode)
 
-    @property
-    def code_executor(self) -> "CodeExecutor | None":
-        return None if self._code_execution_config is False else _code_reply.executor_of(self)
+    def max_consecutive_auto_reply(self, sender: Agent | None = None) -> int:
+        """How often in a row this agent replies with no person.
 
-    @property
-    def use_docker(self) -> Any:
-        return (self._code_execution_config or {}).get("use_docker")
+        Args:
+            sender: Whose limit to give. None gives the usual one.
+        """
+        return self._stop_rules.limit_for(sender)
+
+    def update_max_consecutive_auto_reply(self, value: int, sender: Agent | None = None) -> None:
+        """Change how often in a row this agent replies with no person.
+
+        Args:
+            value: The new limit.
+            sender: Whom it is for. None sets it for everyone.
+        """
+        if sender is None:
+            self._stop_rules.reply_limit = value
+            self._stop_rules.reply_limits.clear()
+        else:
+            self._stop_rules.reply_limits[sender] = value
+
+    def reset_consecutive_auto_reply_counter(self, sender: Agent | None = None) -> None:
+        """Start counting automatic replies from zero again.
+
+        Args:
+            sender: Whose count to reset. None resets them all.
+        """
+        if sender is None:
+            self._stop_rules.reply_counts.clear()
+        else:
+            self._stop_rules.reply_counts[sender] = 0
+
+    def reset(self) -> None:
+        """Forget every conversation, count and cost. Registered functions stay."""
+        self.clear_history()
+        self.reset_consecutive_auto_reply_counter()
+        self.stop_reply_at_receive()
+        if self.client is not None:
+            self.client.clear_usage_summary()
+        self._reply_order.reset_configs()
+
+    # Chats
 
     def initiate_chat(
         self,
@@ -100,10 +254,27 @@ class ConversableAgent(ToolUser, LLMAgent):
         message: Opening = None,
         **kwargs: Any,
     ) -> ChatResult:
-        """Talk with `recipient` until the chat ends. A turn is a message and its reply.
+        """Talk with another agent until the chat ends.
 
-        `message` is text, a dict, `f(sender, recipient, kwargs)`, or None to ask the person. `carryover=` adds
-        context to it. `summary_method` is "last_msg", "reflection_with_llm", `f(sender, recipient, args)` or None.
+        Args:
+            recipient: An agent, or the `GroupChatManager` of a group.
+            clear_history: Whether the two first forget what they have said to each other.
+            silent: Whether to print no transcript.
+            cache: A cache for this chat's model calls, such as `Cache.disk()`.
+            max_turns: The most turns to take. A turn is a message and its reply. None sets no limit.
+            summary_method: "last_msg", "reflection_with_llm", `f(sender, recipient, summary_args)`, or None.
+            summary_args: For a reflection, `summary_prompt` and `summary_role`.
+            message: The opening: text, a message dict, `f(sender, recipient, kwargs)`, or None to ask the person.
+            **kwargs: `carryover`, text or a list of texts to add to the opening; and anything for a `message` function.
+
+        Returns:
+            The chat's messages, summary and cost, and why it stopped.
+
+        Example:
+            ```python
+            result = user.initiate_chat(assistant, message="What is 2 ** 100?", max_turns=3)
+            print(result.summary, result.stop_reason)
+            ```
         """
         options = ChatOptions(clear_history, silent, cache, max_turns, summary_method, summary_args, message, kwargs)
         return run_sync(run_chat(self, recipient, options))
@@ -120,36 +291,408 @@ class ConversableAgent(ToolUser, LLMAgent):
         message: Opening = None,
         **kwargs: Any,
     ) -> ChatResult:
+        """The async form of `initiate_chat`, with the same arguments and result."""
         options = ChatOptions(clear_history, silent, cache, max_turns, summary_method, summary_args, message, kwargs)
         return await run_async(run_chat(self, recipient, options))
 
     def chat_events(self, recipient: Agent, **options: Any) -> "ChatEvents[ChatResult]":
-        """A chat as its events, token deltas included, for `for` or `async for`. It takes what `initiate_chat` does.
+        """Run a chat as a stream of its events, token deltas included.
 
-        Afterwards, `.result` is the `ChatResult`. Leaving the loop early cancels the chat.
+        Args:
+            recipient: Whom to talk with.
+            **options: Those of `initiate_chat`. The chat is silent unless these say otherwise.
+
+        Returns:
+            The events, for `for` or `async for`. Afterwards, its `result` is the `ChatResult`. Leaving the loop early
+            cancels the chat.
         """
         from convo.agents._event_stream import ChatEvents
 
         return ChatEvents(partial(call_method, self, "initiate_chat", recipient, **{"silent": True, **options}))
 
     def generate_init_message(self, message: Reply, **kwargs: Any) -> Reply:
-        return run_sync(opening_message(self, message, kwargs))
+        """Make the opening of a chat. Override it to build one from keywords of your own.
+
+        Args:
+            message: What `initiate_chat` was given. None asks the person.
+            **kwargs: Its other keywords. `carryover` is added to the message.
+
+        Returns:
+            The opening, or None if there was nobody to ask.
+        """
+        return run_sync(self._opening(message, kwargs))
 
     async def a_generate_init_message(self, message: Reply, **kwargs: Any) -> Reply:
-        return await run_async(opening_message(self, message, kwargs))
+        """The async form of `generate_init_message`."""
+        return await run_async(self._opening(message, kwargs))
 
     def initiate_chats(self, chat_queue: ChatQueue) -> list[ChatResult]:
-        """`convo.initiate_chats`, with this agent as the sender of each chat that names none."""
+        """Run chats in order, each with the summaries of the earlier ones as its carryover.
+
+        Args:
+            chat_queue: For each chat, its `recipient` and keywords of `initiate_chat`. `sender` defaults to this agent.
+
+        Returns:
+            Their results, in order.
+        """
         self._chat_results = results = _chat_lists.initiate_chats(_chat_lists.with_sender(chat_queue, self))
         return results
 
     async def a_initiate_chats(self, chat_queue: ChatQueue) -> dict[Any, ChatResult]:
+        """Run chats side by side.
+
+        Args:
+            chat_queue: As for `initiate_chats`. Each also has a `chat_id`, and may list `prerequisites` to wait for.
+
+        Returns:
+            Their results, by `chat_id`.
+        """
         self._chat_results = results = await _chat_lists.a_initiate_chats(_chat_lists.with_sender(chat_queue, self))
         return results
 
     def get_chat_results(self, chat_index: Any = None) -> Any:
-        """The results of the last `initiate_chats`, or one of them."""
+        """The results of the last `initiate_chats` or `a_initiate_chats`.
+
+        Args:
+            chat_index: The position or `chat_id` of one result. None gives them all.
+        """
         return self._chat_results if chat_index is None else self._chat_results[chat_index]
+
+    def as_tool(self, name: str | None = None, description: str | None = None, **chat_options: Any) -> Tool:
+        """Make a tool that gives this agent, or this manager's group, a task, and returns the summary of that chat.
+
+        Args:
+            name: The tool's name. By default the agent's.
+            description: What a model is told of it. By default it is made from the agent's description.
+            **chat_options: Those of `initiate_chat`. By default the chat has one turn.
+        """
+        requester = ConversableAgent("requester", human_input_mode="NEVER")
+        return Delegation(self, requester, name, description, chat_options)
+
+    async def _opening(self, message: Reply, context: Mapping[str, Any]) -> Reply:
+        return with_carryover(await self._person.ask(">") if message is None else message, context.get("carryover"))
+
+    def _prepare_chat(
+        self, recipient: Agent, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
+    ) -> None:
+        """Make ready for a chat. Programs with an `initiate_chat` of their own call this, with AutoGen's arguments."""
+        self.reset_consecutive_auto_reply_counter(recipient)
+        self.reply_at_receive[recipient] = reply_at_receive
+        if clear_history:
+            self.clear_history(recipient)
+            self._person.answers = []
+        if prepare_recipient and isinstance(recipient, ConversableAgent):
+            recipient._prepare_chat(self, clear_history, False, reply_at_receive)
+
+    def _history_of_chat(self, recipient: Agent) -> list[MessageDict]:
+        """The messages for the result of a chat that this agent began."""
+        theirs = recipient._history_for_outsider(self) if isinstance(recipient, ConversableAgent) else None
+        return self._mailbox.history(recipient) if theirs is None else theirs
+
+    def _history_for_outsider(self, initiator: Agent) -> list[MessageDict] | None:
+        """What was said that `initiator` did not hear, as in a group that it is not in."""
+        return None
+
+    def _summarize_chat(
+        self,
+        summary_method: SummaryMethod,
+        summary_args: Mapping[str, Any] | None,
+        recipient: Any = None,
+        cache: Any = None,
+    ) -> Any:
+        """AutoGen's name for summing up a chat, which programs call and override."""
+        args = {**({} if cache is None else {"cache": cache}), **(summary_args or {})}
+        return run_sync(summarise(self, recipient, summary_method, args, self._history_of_chat(recipient)))
+
+    async def _summary(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any:
+        method, args = options.summary_method, options.summary_args or {}
+        if self._overrides("_summarize_chat"):
+            return await blocking(partial(self._summarize_chat, method, dict(args), recipient, cache=options.cache))
+        return await summarise(self, recipient, method, args, history)
+
+    # Messages
+
+    @property
+    def chat_messages(self) -> dict[Agent, list[MessageDict]]:
+        """A live history for each peer. Edits to it change what the model sees."""
+        return self._mailbox.all_histories()
+
+    @property
+    def _oai_messages(self) -> Histories:
+        """AutoGen's name for `chat_messages`, which programs also assign."""
+        return self.chat_messages
+
+    @_oai_messages.setter
+    def _oai_messages(self, histories: Histories) -> None:
+        if hasattr(self, "_mailbox"):
+            self._mailbox.replace_histories(histories)
+
+    def chat_messages_for_summary(self, agent: Agent) -> list[MessageDict]:
+        """The messages that a summary of a chat is made from.
+
+        Args:
+            agent: The other party to that chat.
+        """
+        return self._mailbox.history(agent)
+
+    def last_message(self, agent: Agent | None = None) -> MessageDict | None:
+        """The last message sent to or received from a peer, or None if there is none.
+
+        Args:
+            agent: The peer. It may be left out if there is only one.
+        """
+        histories = self.chat_messages
+        if agent is None:
+            spoken = [history for history in histories.values() if history]
+            if len(spoken) > 1:
+                raise ValueError(f"{self.name} has talked with several agents. Say which one you mean.")
+            return spoken[0][-1] if spoken else None
+        if agent not in histories:
+            raise KeyError(f"{self.name} has not talked with {agent.name}.")
+        return histories[agent][-1] if histories[agent] else None
+
+    def clear_history(self, recipient: Agent | None = None, nr_messages_to_preserve: int | None = None) -> None:
+        """Forget what has been said.
+
+        Args:
+            recipient: The peer whose history to clear. None clears them all.
+            nr_messages_to_preserve: How many of the latest messages to keep. Kept tool results keep their call too.
+        """
+        self._mailbox.clear(recipient, nr_messages_to_preserve or 0)
+
+    def stop_reply_at_receive(self, sender: Agent | None = None) -> None:
+        """Stop replying to messages that do not ask for a reply.
+
+        Args:
+            sender: Whom to stop replying to. None means everyone.
+        """
+        if sender is None:
+            self.reply_at_receive.clear()
+        else:
+            self.reply_at_receive[sender] = False
+
+    def send(
+        self,
+        message: MessageDict | str,
+        recipient: Agent,
+        request_reply: bool | None = None,
+        silent: bool | None = False,
+    ) -> None:
+        """Store a message in this agent's history, and hand it to another agent's `receive`.
+
+        Args:
+            message: Text, or a dict with `content`, `tool_calls` or `function_call`.
+            recipient: Whom it is for.
+            request_reply: Whether the recipient replies. None leaves that to its `reply_at_receive`.
+            silent: Whether to leave the message out of the transcript.
+        """
+        run_sync(self._send(message, recipient, request_reply, silent))
+
+    async def a_send(
+        self,
+        message: MessageDict | str,
+        recipient: Agent,
+        request_reply: bool | None = None,
+        silent: bool | None = False,
+    ) -> None:
+        """The async form of `send`."""
+        await run_async(self._send(message, recipient, request_reply, silent))
+
+    def receive(
+        self, message: MessageDict | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
+    ) -> None:
+        """Store and show a message, and reply if asked. Within a chat, the reply is sent just after this returns.
+
+        Args:
+            message: Text, or a message dict.
+            sender: Whom it is from.
+            request_reply: Whether to reply. None leaves that to `reply_at_receive`.
+            silent: Whether to leave the message and the reply out of the transcript.
+        """
+        run_sync(self._receive(message, sender, request_reply, silent))
+
+    async def a_receive(
+        self, message: MessageDict | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
+    ) -> None:
+        """The async form of `receive`."""
+        await run_async(self._receive(message, sender, request_reply, silent))
+
+    def register_hook(self, hookable_method: str, hook: Callable[..., Any]) -> None:
+        """Add a function that may change a message. Hooks run in the order of their registration.
+
+        Args:
+            hookable_method: "process_last_received_message", for `f(content)`; "process_all_messages_before_reply",
+                for `f(messages)`; or "process_message_before_send", for `f(sender, message, recipient, silent)`.
+            hook: It returns what is to be used instead. An async one runs in async chats only.
+        """
+        if hookable_method not in self.hook_lists:
+            raise MisuseError(f"{hookable_method!r} cannot be hooked. Choose from {', '.join(self.hook_lists)}.")
+        if inspect.iscoroutinefunction(hook):
+            hookable_method = f"a_{hookable_method.removeprefix('a_')}"
+        if hook in self.hook_lists[hookable_method]:
+            raise MisuseError(f"{hook!r} is already registered for {hookable_method}.")
+        self.hook_lists[hookable_method].append(hook)
+
+    def _hooks(self, method: str) -> list[Callable[..., Any]]:
+        sync_hooks, async_hooks = self.hook_lists[method], self.hook_lists[f"a_{method}"]
+        return sync_hooks + async_hooks if async_hooks and not is_sync() else sync_hooks
+
+    async def _send(
+        self, message: MessageDict | str, recipient: Agent, request_reply: bool | None, silent: bool | None
+    ) -> None:
+        draft = self._mailbox.take_draft(recipient, message)
+        message = await self._before_send(message, recipient, bool(silent if self.silent is None else self.silent))
+        origin = draft.origin if draft else UNKNOWN_ORIGIN
+        if draft and origin.already_shown and message != draft.text:
+            origin = replace(origin, already_shown=False)
+        record = Message(self._message_to_dict(message), self.name, origin)
+        token = current_delivery.set(Delivery(self, origin))
+        try:
+            self._append_oai_message(message, "assistant", recipient, is_sending=True)
+            note_stop(None)
+            if not origin.relayed:
+                announce(self, recipient, record)
+            await call_method(recipient, "receive", message, self, request_reply, silent)
+        finally:
+            current_delivery.reset(token)
+
+    async def _receive(
+        self, message: MessageDict | str, sender: Agent, request_reply: bool | None, silent: bool | None
+    ) -> None:
+        baton = take_baton(sender, self)
+        self._process_received_message(message, sender, silent)
+        if origin_in_delivery(sender).ends_chat:
+            note_stop("terminated")
+        elif request_reply or (request_reply is None and self.reply_at_receive.get(sender)):
+            reply = await call_method(self, "generate_reply", messages=self._mailbox.history(sender), sender=sender)
+            if reply is None:
+                note_stop(noted_stop() or "no_reply")
+            else:
+                await pass_on(baton, self, reply, sender, silent)
+
+    async def _before_send(self, message: Any, recipient: Agent, silent: bool) -> Any:
+        if not is_sync() and self._overrides("_a_process_message_before_send"):
+            return await self._a_process_message_before_send(message, recipient, silent)
+        if self._overrides("_process_message_before_send"):  # it may be a filter, so it holds in async chats too
+            message = self._process_message_before_send(message, recipient, silent)
+            hooks = [] if is_sync() else self.hook_lists["a_process_message_before_send"]
+        else:
+            hooks = self._hooks("process_message_before_send")
+        return await self._through_send_hooks(hooks, message, recipient, silent)
+
+    async def _through_send_hooks(self, hooks: list[Any], message: Any, recipient: Agent, silent: bool) -> Any:
+        for hook in hooks:
+            message = await settle(hook(sender=self, message=message, recipient=recipient, silent=silent))
+        return message
+
+    # Programs call and override the rest of this section, so it keeps AutoGen's names and arguments.
+
+    def _process_message_before_send(self, message: MessageDict | str, recipient: Agent, silent: bool) -> Any:
+        hooks = self.hook_lists["process_message_before_send"]
+        return run_sync(self._through_send_hooks(hooks, message, recipient, silent))
+
+    async def _a_process_message_before_send(self, message: MessageDict | str, recipient: Agent, silent: bool) -> Any:
+        hooks = self.hook_lists["process_message_before_send"] + self.hook_lists["a_process_message_before_send"]
+        return await run_async(self._through_send_hooks(hooks, message, recipient, silent))
+
+    @staticmethod
+    def _message_to_dict(message: MessageDict | str) -> MessageDict:
+        return as_dict(message)
+
+    def _append_oai_message(
+        self, message: MessageDict | str, role: str, conversation_id: Agent, is_sending: bool = False
+    ) -> bool:
+        """Add a message to the history with `conversation_id`. False if it has neither content nor calls."""
+        speaker = self if is_sending else conversation_id
+        try:
+            record = Message(self._message_to_dict(message), speaker.name, origin_in_delivery(speaker))
+        except ValueError:
+            return False
+        self._mailbox.add(conversation_id, record, record.view(own=is_sending, role=role))
+        return True
+
+    def _process_received_message(self, message: MessageDict | str, sender: Agent, silent: bool | None) -> None:
+        if self._append_oai_message(message, "user", sender, is_sending=False) is False:
+            Message(self._message_to_dict(message), sender.name)  # raises, with what is wrong
+        if not (silent if getattr(sender, "silent", None) is None else getattr(sender, "silent", None)):
+            self._print_received_message(message, sender)
+
+    def _print_received_message(self, message: MessageDict | str, sender: Agent) -> None:
+        origin = origin_in_delivery(sender)
+        if not origin.already_shown and not origin.relayed:
+            show_message(self._message_to_dict(message), sender.name, self.name)
+
+    # Replies
+
+    def generate_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, **kwargs: Any
+    ) -> Reply:
+        """Make a reply, without sending it, by asking each reply function in turn.
+
+        Args:
+            messages: The conversation to reply to. By default the history with `sender`.
+            sender: Whom the reply is for.
+            **kwargs: `exclude`, the reply functions to pass over.
+
+        Returns:
+            Text or a message dict; or None, which means that the chat should end.
+        """
+        return run_sync(self._generate_reply(messages, sender, kwargs.get("exclude", ())))
+
+    async def a_generate_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, **kwargs: Any
+    ) -> Reply:
+        """The async form of `generate_reply`."""
+        return await run_async(self._generate_reply(messages, sender, kwargs.get("exclude", ())))
+
+    def register_reply(
+        self,
+        trigger: Trigger,
+        reply_func: Callable[..., Any],
+        position: int = 0,
+        config: Any = None,
+        reset_config: Callable[[Any], object] | None = None,
+        *,
+        ignore_async_in_sync_chat: bool = False,
+        remove_other_reply_funcs: bool = False,
+    ) -> None:
+        """Add a function that may answer a message.
+
+        Args:
+            trigger: Which senders it is for: a class, a name, an agent, a predicate, or a list of these, in which None
+                stands for no sender.
+            reply_func: `f(recipient, messages, sender, config)`, giving `(True, reply)` to answer or `(False, None)`
+                to pass.
+            position: Its place in the order. 0 is first, and 2 is just after the person and the termination check.
+            config: Anything that the function needs. It gets a copy, which `reset` restores.
+            reset_config: `f(config)`, for `reset` to call instead.
+            ignore_async_in_sync_chat: Whether a sync chat passes over an async function, rather than raise.
+            remove_other_reply_funcs: Whether it becomes the only reply function.
+
+        Example:
+            ```python
+            agent.register_reply([Agent, None], lambda recipient, messages, sender, config: (True, "Noted."))
+            ```
+        """
+        self._reply_order.insert(
+            0 if remove_other_reply_funcs else position,
+            reply_func,
+            trigger,
+            config=config,
+            reset_config=reset_config,
+            ignore_async_in_sync_chat=ignore_async_in_sync_chat,
+        )
+        if remove_other_reply_funcs:
+            del self._reply_order.entries[1:]
+
+    def replace_reply_func(self, old_reply_func: Callable[..., Any], new_reply_func: Callable[..., Any]) -> None:
+        """Swap one reply function for another, which takes its place, trigger and config.
+
+        Args:
+            old_reply_func: As it was registered, such as `ConversableAgent.generate_oai_reply`.
+            new_reply_func: As for `register_reply`.
+        """
+        self._reply_order.replace(old_reply_func, new_reply_func)
 
     def register_nested_chats(
         self,
@@ -160,105 +703,619 @@ class ConversableAgent(ToolUser, LLMAgent):
         use_async: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        """Answer `trigger` by running these chats, and reply with the last one's summary.
+        """Answer some senders by first holding chats with others.
 
-        A chat's `message` may be `f(recipient, messages, sender, config)`. With `use_async`, the chats of an async
-        conversation run as in `a_initiate_chats`.
+        Args:
+            chat_queue: As for `initiate_chats`. A chat's `message` may be `f(recipient, messages, sender, config)`.
+                The first chat opens, by default, with the message received.
+            trigger: Which senders to answer so, as for `register_reply`.
+            reply_func_from_nested_chats: By default the reply is the last chat's summary. Or give
+                `f(chat_queue, recipient, messages, sender, config)`, which runs the chats itself.
+            position: Its place among the reply functions.
+            use_async: Whether the chats of an async conversation run side by side, as in `a_initiate_chats`.
+            **kwargs: `config` and `reset_config`, as for `register_reply`.
         """
         if use_async:
             _chat_lists.check_ids(chat_queue)
         if callable(own := reply_func_from_nested_chats):
-            options = {name: kwargs[name] for name in ("config", "reset_config") if name in kwargs}
-            self.register_reply(trigger, partial(own, chat_queue), position, **options)
+            function: Callable[..., Any] = partial(own, chat_queue)
         elif own == "summary_from_nested_chats":
-            logic = partial(_chat_lists.nested_reply, chat_queue, bool(use_async))
-            added = ReplyFunction(logic, matcher(trigger), logic, config=kwargs.get("config"))
-            self._reply_functions.insert(position, added)
+            function = EngineReply(own, partial(_chat_lists.nested_reply, chat_queue, bool(use_async)))
         else:
             raise ValueError("reply_func_from_nested_chats must be 'summary_from_nested_chats' or a function.")
+        options = {name: kwargs[name] for name in ("config", "reset_config") if name in kwargs}
+        self.register_reply(trigger, function, position, **options)
 
-    def as_tool(self, name: str | None = None, description: str | None = None, **chat_options: Any) -> Tool:
-        """A tool that gives this agent, or this manager's group, a task, and returns the summary of that chat."""
-        from convo.agents._delegation import Delegation
+    def process_last_received_message(self, messages: list[MessageDict]) -> list[MessageDict]:
+        """Run the hooks of this name on the last message's content.
 
-        return Delegation(self, name, description, chat_options)
+        Args:
+            messages: The conversation, which is not changed.
 
-    def reset(self) -> None:
-        """Forget every conversation, count and cost. Registered functions stay."""
-        self.clear_history()
-        self.reset_consecutive_auto_reply_counter()
-        self.stop_reply_at_receive()
-        if self.client is not None:
-            self.client.clear_usage_summary()
-        for each in self._reply_functions:
-            each.reset()
+        Returns:
+            The conversation as the reply functions are to see it.
+        """
+        return run_sync(self._process_last(messages))
+
+    async def a_process_last_received_message(self, messages: list[MessageDict]) -> list[MessageDict]:
+        """The async form of `process_last_received_message`."""
+        return await run_async(self._process_last(messages))
+
+    def process_all_messages_before_reply(self, messages: list[MessageDict]) -> list[MessageDict]:
+        """Run the hooks of this name on a conversation.
+
+        Args:
+            messages: The conversation.
+
+        Returns:
+            The conversation as the reply functions are to see it.
+        """
+        return run_sync(self._process_all(messages))
+
+    async def a_process_all_messages_before_reply(self, messages: list[MessageDict]) -> list[MessageDict]:
+        """The async form of `process_all_messages_before_reply`."""
+        return await run_async(self._process_all(messages))
+
+    def _match_trigger(self, trigger: Trigger, sender: Agent | None) -> bool:
+        return matches(trigger, sender)
+
+    def _messages_for(self, messages: list[MessageDict] | None, sender: Agent | None) -> list[MessageDict]:
+        if messages is None and sender is None:
+            raise MisuseError("There is nothing to reply to. Pass messages, or the sender of a history.")
+        return self._mailbox.history(sender) if messages is None else messages
+
+    async def _generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
+        messages = self._messages_for(given, sender)
+        self._mailbox.discard_draft(sender)
+        messages = await call_method(self, "process_last_received_message", messages)
+        messages = await call_method(self, "process_all_messages_before_reply", messages)
+        final, reply = await self._reply_order.first_final(self, messages, sender, self._match_trigger, exclude or ())
+        return reply if final else self._default_reply(sender)
+
+    def _default_reply(self, sender: Agent | None) -> Reply:
+        history = self._mailbox.history(sender) if sender and self._default_auto_reply == "" else []
+        if history and is_idle(history, self._mailbox.origin_of(history[-1], sender), self.name):
+            note_stop("idle")
+            return None
+        return self._default_auto_reply
+
+    async def _process_last(self, messages: list[MessageDict]) -> list[MessageDict]:
+        hooks = self._hooks("process_last_received_message")
+        if not hooks or not messages:
+            return messages
+        last = messages[-1]
+        if has_calls(last) or "context" in last or last.get("content") in (None, "exit"):
+            return messages
+        content = await through_hooks(hooks, last["content"])
+        return messages if content == last["content"] else [*messages[:-1], last | {"content": content}]
+
+    async def _process_all(self, messages: list[MessageDict]) -> list[MessageDict]:
+        processed: list[MessageDict] = await through_hooks(self._hooks("process_all_messages_before_reply"), messages)
+        return processed
+
+    def _overrides(self, *methods: str) -> bool:
+        """Whether a subclass or a patch stands in for any of these."""
+        return any(is_replaced(self, ConversableAgent, method) for method in methods)
+
+    def _changes_what_it_sends(self) -> bool:
+        hooked = self.hook_lists["process_message_before_send"] or self.hook_lists["a_process_message_before_send"]
+        methods = ("send", "a_send", "_process_message_before_send", "_a_process_message_before_send")
+        return bool(hooked) or self._overrides(*methods, *_STORING)
+
+    def _changes_what_it_receives(self) -> bool:
+        methods = ("receive", "a_receive", "_process_received_message", "_print_received_message")
+        return self._overrides(*methods, *_STORING)
+
+    # The person
 
     def get_human_input(self, prompt: str) -> str:
-        """Ask the person. Raise `EOFError` if there is nobody."""
+        """Ask the person. Override it to take input from somewhere other than the current `IOStream`.
+
+        Args:
+            prompt: The question.
+
+        Returns:
+            The answer. An empty one leaves the reply to the agent.
+
+        Raises:
+            EOFError: There is nobody to ask.
+        """
         return IOStream.get_default().input(prompt)
 
     async def a_get_human_input(self, prompt: str) -> str:
+        """The async form of `get_human_input`. By default it calls that in a thread."""
         return await run_async(self._input_off_the_loop(prompt))
 
     def check_termination_and_human_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
     ) -> Verdict:
-        return run_sync(_human_reply.check(self, self._messages_for(messages, sender), sender, config))
+        """The first reply function: end the chat, or take a person's reply, as `human_input_mode` says.
+
+        Args:
+            messages: The conversation. By default the history with `sender`.
+            sender: Whom the reply is for.
+            config: Not used.
+
+        Returns:
+            `(True, None)` to end the chat, `(True, reply)` for a person's reply, or `(False, None)` to go on.
+        """
+        return run_sync(self._persons_reply(self._messages_for(messages, sender), sender, config))
 
     async def a_check_termination_and_human_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
     ) -> Verdict:
-        return await run_async(_human_reply.check(self, self._messages_for(messages, sender), sender, config))
-
-    def generate_code_execution_reply(
-        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
-    ) -> Verdict:
-        return run_sync(_code_reply.reply(self, self._messages_for(messages, sender), sender, config))
-
-    def execute_code_blocks(self, code_blocks: list[tuple[str, str]]) -> tuple[int, str]:
-        """Run (language, code) pairs. Chats come here and to `run_code` unless the config names an `executor`."""
-        return _code_reply.run_each(self, code_blocks)
-
-    def run_code(self, code: str, **kwargs: Any) -> tuple[int, str, str | None]:
-        return _code_reply.run_one(self, code, kwargs)
-
-    def _set_up_code(self, config: CodeConfig) -> None:
-        if not (config is False or config is None or isinstance(config, Mapping)):
-            raise ConfigError(f'code_execution_config is False or a dict, such as {{"executor": ...}}; not {config!r}.')
-        self._code_execution_config: dict[str, Any] | Literal[False] = False if config is False else dict(config or {})
-        self._executor: tuple[dict[str, Any], CodeExecutor] | None = None
-        if config is False:  # as in AutoGen, the list then has no place for code
-            self._reply_functions = [each for each in self._reply_functions if each.call is not _code_reply.reply]
-        else:
-            from convo.coding._config import executor_if_chosen
-
-            if (chosen := executor_if_chosen(config or {})) is not None:  # now, so that a mistake shows now
-                self._executor = dict(config or {}), chosen
-
-    def _prepare_chat(self, peer: Agent, clear_history: bool, *, reply_at_receive: bool) -> None:
-        self.reset_consecutive_auto_reply_counter(peer)
-        self.reply_at_receive[peer] = reply_at_receive
-        if clear_history:
-            self.clear_history(peer)
-
-    def _record_for(self, initiator: "ConversableAgent") -> list[MessageDict]:
-        """The messages for the result of a chat that `initiator` had with this agent."""
-        return initiator._histories.peek(self)
+        """The async form of `check_termination_and_human_reply`."""
+        return await run_async(self._persons_reply(self._messages_for(messages, sender), sender, config))
 
     async def _input_off_the_loop(self, prompt: str) -> str:
         return await settle(await blocking(partial(self.get_human_input, prompt)))
 
+    async def _persons_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        if isinstance(messages, str | dict) and messages:
+            raise MisuseError('messages is a list of dicts, such as [{"role": "user", "content": "Hello"}].')
+        ends_chat = partial(self._ends_chat, messages, sender)
+        return await self._person.take_turn(messages, sender, self._stop_rules, self._code_runner, ends_chat)
 
-_BUILT_IN_REPLIES = (
+    def _ends_chat(self, messages: list[MessageDict], sender: Agent | None) -> bool:
+        if not messages:
+            return False
+        last = messages[-1]
+        origin, has_code_to_run = self._mailbox.origin_of(last, sender), partial(self._code_runner.can_run, last)
+        return self._stop_rules.ending(last, origin, has_code_to_run) is Ending.NOW
+
+    def _has_ended(self, recipient: Agent) -> bool:
+        """Asked once the turns are used up. A program's predicate is not consulted, since it may count its calls."""
+        return self._stop_rules.is_default and self._ends_chat(self._mailbox.history(recipient), recipient)
+
+    # Tools
+
+    @property
+    def function_map(self) -> dict[str, Callable[..., Any]]:
+        """The functions that this agent runs, by name. Edits to it take effect."""
+        return self._toolbox.function_map
+
+    def can_execute_function(self, name: str | list[str]) -> bool:
+        """Whether this agent runs a function.
+
+        Args:
+            name: Its name, or several names that must all be known.
+        """
+        return all(each in self.function_map for each in (name if isinstance(name, list) else [name]))
+
+    def register_function(self, function_map: Mapping[str, Callable[..., Any] | None]) -> None:
+        """Run these functions, and offer them to any partner whose model has no tools of its own.
+
+        Args:
+            function_map: Functions by name. None in place of a function removes it.
+        """
+        for name, function in by_name(function_map):
+            if function is None:
+                self._toolbox.remove(name)
+            else:
+                self._toolbox.add(name, function, offer=True)
+
+    def register_for_execution(
+        self,
+        name: str | None = None,
+        *,
+        timeout: float | None = None,
+        retries: int | None = None,
+        idempotent: bool | None = None,
+        requires_approval: bool | None = None,
+    ) -> Callable[[F], F]:
+        """A decorator: this agent runs the function when a model calls it.
+
+        Args:
+            name: What the model calls it. By default the function's name.
+            timeout: The seconds that each try may take.
+            retries: How many more tries follow a failure.
+            idempotent: Whether a durable run may call it again if a crash cut it short.
+            requires_approval: Whether each call waits for a person's yes.
+        """
+
+        def register(function: F) -> F:
+            options = {"timeout": timeout, "retries": retries, "requires_approval": requires_approval}
+            tool = as_tool(function, name=name, idempotent=idempotent, **options)
+            self._toolbox.add(tool.name, tool, offer=False)
+            remember_on(function, _name=name)
+            return function
+
+        return register
+
+    def register_for_llm(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        api_style: Literal["tool", "function"] = "tool",
+    ) -> Callable[[F], F]:
+        """A decorator: this agent's model may call the function. Its type hints give the schema.
+
+        Args:
+            name: What the model calls it. By default the function's name.
+            description: What the model is told of it. By default its docstring.
+            api_style: "function" offers it in OpenAI's older form.
+
+        Example:
+            ```python
+            @user.register_for_execution()
+            @assistant.register_for_llm(description="Add two numbers.")
+            def add(a: int, b: int) -> int:
+                return a + b
+            ```
+        """
+
+        def register(function: F) -> F:
+            if api_style not in ("tool", "function"):
+                raise ValueError(f"api_style is 'tool' or 'function', not {api_style!r}.")
+            tool = as_tool(function, name=name, description=description)
+            if tool._description is None and not tool.description:
+                raise ValueError(f"The model needs to know what {tool.name} does. Add a description or a docstring.")
+            if api_style == "tool":
+                self.update_tool_signature(described_schema(tool), is_remove=False)
+            else:
+                self.update_function_signature(described_schema(tool)["function"], is_remove=False)
+            remember_on(function, _name=name, _description=description)
+            return function
+
+        return register
+
+    def update_tool_signature(self, tool_sig: str | dict[str, Any], is_remove: bool | None) -> None:
+        """Change the tools that this agent's model is offered.
+
+        Args:
+            tool_sig: A tool's schema, to add or replace; or its name, to remove it.
+            is_remove: Whether to remove it.
+        """
+        self._update_schemas("tools", tool_sig, is_remove)
+
+    def update_function_signature(self, func_sig: str | dict[str, Any], is_remove: bool | None) -> None:
+        """As `update_tool_signature`, for OpenAI's older `functions`.
+
+        Args:
+            func_sig: A function's schema, to add or replace; or its name, to remove it.
+            is_remove: Whether to remove it.
+        """
+        self._update_schemas("functions", func_sig, is_remove)
+
+    def execute_function(self, func_call: MessageDict, verbose: bool = False) -> tuple[bool, MessageDict]:
+        """Run one call. Every tool call of a chat comes here, so an override can guard or log them.
+
+        Args:
+            func_call: Its `name`, and its `arguments` as JSON.
+            verbose: Whether to print the arguments and the result.
+
+        Returns:
+            Whether it succeeded, and a message with its result or its error.
+        """
+        return run_sync(self._execute(func_call, verbose))
+
+    async def a_execute_function(self, func_call: MessageDict) -> tuple[bool, MessageDict]:
+        """The async form of `execute_function`."""
+        return await run_async(self._execute(func_call, verbose=False))
+
+    def generate_tool_calls_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """The reply function that runs the `tool_calls` of the last message.
+
+        Args:
+            messages: The conversation. By default the history with `sender`.
+            sender: Whom the reply is for.
+            config: Not used.
+
+        Returns:
+            `(True, message)` with the results, or `(False, None)` if there are no calls.
+        """
+        return run_sync(self._tool_calls_reply(self._messages_for(messages, sender), sender, config))
+
+    async def a_generate_tool_calls_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """The async form of `generate_tool_calls_reply`."""
+        return await run_async(self._tool_calls_reply(self._messages_for(messages, sender), sender, config))
+
+    def generate_function_call_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """As `generate_tool_calls_reply`, for OpenAI's older `function_call`."""
+        return run_sync(self._function_call_reply(self._messages_for(messages, sender), sender, config))
+
+    async def a_generate_function_call_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """The async form of `generate_function_call_reply`."""
+        return await run_async(self._function_call_reply(self._messages_for(messages, sender), sender, config))
+
+    def _str_for_tool_response(self, tool_response: MessageDict) -> str:
+        """What one result adds to the text of the message that holds them all."""
+        return str(tool_response.get("content", ""))
+
+    @staticmethod
+    def _format_json_str(jstr: str) -> str:
+        """A call's arguments, before they are parsed. Programs override this to repair a model's JSON."""
+        return on_one_line(jstr)
+
+    def _update_schemas(self, kind: str, schema: str | Schema, is_remove: bool | None) -> None:
+        client, config = self._client_for(f"be offered {kind}"), self.llm_config or {}
+        self._toolbox.update_schemas(config, kind, schema, remove=bool(is_remove))
+        client._configure(config)
+
+    def _offered_tools(self) -> list[Schema]:
+        return self._toolbox.offered_schemas()
+
+    def _borrowed_tools(self, sender: Agent | None) -> list[Schema]:
+        """What the sender offers, unless this agent's model has tools of its own."""
+        offered = sender._offered_tools() if isinstance(sender, ConversableAgent) else []
+        entries = getattr(self.client, "_entries", ())
+        return [] if offered and any(entry.tools or entry.functions for entry in entries) else offered
+
+    async def _tool_calls_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        calls = messages[-1].get("tool_calls") if messages else None
+        if not calls:
+            return PASS
+        outcomes = await self._run_calls([call.get("function") or {} for call in calls], sender)
+        responses = [
+            {**({"tool_call_id": call["id"]} if call.get("id") else {}), "role": "tool", "content": outcome["output"]}
+            for call, outcome in zip(calls, outcomes, strict=True)
+        ]
+        content = "\n\n".join(map(self._str_for_tool_response, responses))
+        self._note_handoff(sender, content, outcomes)
+        return True, {"role": "tool", "tool_responses": responses, "content": content}
+
+    async def _function_call_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        function = messages[-1].get("function_call") if messages else None
+        if not function:
+            return PASS
+        [outcome] = await self._run_calls([function], sender)
+        self._note_handoff(sender, outcome["output"], [outcome])
+        return True, {"name": function.get("name", ""), "role": "function", "content": outcome["output"]}
+
+    async def _run_calls(self, functions: list[MessageDict], sender: Agent | None) -> list[ToolOutcome]:
+        """In a group, one message may call the tools of several members. This one answers for them all."""
+        calls = []
+        for function in functions:
+            name = function.get("name", "")
+            owners = (each for each in (self, *members_of(sender)) if name in getattr(each, "function_map", ()))
+            owner: ConversableAgent = next(owners, self)
+            calls.append(call_of(owner, function, owner._toolbox.tool(name), partial(owner._outcome_of, function)))
+        return await perform_calls(calls, self.parallel_tools)
+
+    async def _outcome_of(self, function: MessageDict) -> ToolOutcome:
+        if self._overrides("execute_function") and not self._overrides("a_execute_function"):
+            # An override may be a guard, so it holds in async chats too.
+            succeeded, result = await blocking(partial(self.execute_function, function))
+        else:
+            succeeded, result = await call_method(self, "execute_function", function)
+        output = content_text(result.get("content"))
+        return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
+
+    async def _execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
+        from convo.tools._results import error_text, result_text
+
+        name, arguments = function.get("name", ""), function.get("arguments")
+        result: MessageDict = {"name": name, "role": "function"}
+        try:
+            mended = (
+                function | {"arguments": self._format_json_str(arguments)} if isinstance(arguments, str) else function
+            )
+            value = await call_tool(self, mended, self._toolbox.tool(name), self.function_map)
+            if isinstance(value, ConversableAgent):
+                result["next_speaker"], value = value.name, f"Handing over to {value.name}."
+            succeeded, content = True, result_text(value)
+        except Halt:
+            raise
+        except (Exception, SystemExit) as error:
+            succeeded, content = False, error_text(error)
+        if verbose:
+            say(f"\nArguments: {arguments}\nResult:\n{content}", "magenta")
+        return succeeded, result | {"content": clip(content)}
+
+    def _note_handoff(self, sender: Agent | None, content: str, outcomes: list[ToolOutcome]) -> None:
+        if chosen := [outcome["next_speaker"] for outcome in outcomes if outcome["next_speaker"]]:
+            self._mailbox.note_draft(sender, content, Origin(next_speaker=chosen[-1]))
+
+    # Code
+
+    @property
+    def code_executor(self) -> "CodeExecutor | None":
+        """What runs this agent's code, or None if it runs none. Asking has the default one chosen."""
+        return self._code_runner.executor() if self._code_runner.is_on else None
+
+    @property
+    def use_docker(self) -> Any:
+        """What `code_execution_config` says of Docker, or None if it says nothing."""
+        return (self._code_runner.config or {}).get("use_docker")
+
+    def generate_code_execution_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """The reply function that runs the code blocks of the latest message that has any.
+
+        Args:
+            messages: The conversation. By default the history with `sender`.
+            sender: Whom the reply is for.
+            config: Not used.
+
+        Returns:
+            `(True, text)` with the exit code and the output, or `(False, None)` if there is no code.
+        """
+        return run_sync(self._code_reply(self._messages_for(messages, sender), sender, config))
+
+    def execute_code_blocks(self, code_blocks: list[tuple[str, str]]) -> tuple[int, str]:
+        """Run blocks through `run_code`, up to the first failure. Chats come here unless the config names an executor.
+
+        Args:
+            code_blocks: The language and the code of each.
+
+        Returns:
+            The last exit code, and all the output.
+        """
+        return self._code_runner.run_each(code_blocks)
+
+    def run_code(self, code: str, **kwargs: Any) -> tuple[int, str, str | None]:
+        """Run one block. Override it to check code, or to run it elsewhere.
+
+        Args:
+            code: The program.
+            **kwargs: `lang`, and any other argument of `code_utils.execute_code`.
+
+        Returns:
+            The exit code, the output, and None, where AutoGen gives a Docker image.
+        """
+        return self._code_runner.run_one(code, kwargs)
+
+    async def _code_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        if not self._code_runner.is_on or not messages:
+            return PASS
+        origin = self._mailbox.origin_of(messages[-1], sender)
+        report = await self._code_runner.report_on(messages, last_is_from_model=origin.from_model)
+        if report is None:
+            return PASS
+        if self._stop_rules.ends_with_report(report, messages[-1], origin):
+            self._mailbox.note_draft(sender, report, Origin(ends_chat=True))
+        return True, report
+
+    # The model
+
+    def generate_oai_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """The reply function that asks this agent's model.
+
+        Args:
+            messages: The conversation. By default the history with `sender`.
+            sender: Whom the reply is for.
+            config: An `OpenAIWrapper` to ask instead of the agent's own.
+
+        Returns:
+            `(True, reply)`, which is a message dict if it has calls and otherwise text; or `(False, None)` if there is
+            no model.
+        """
+        return run_sync(self._model_reply(self._messages_for(messages, sender), sender, config))
+
+    async def a_generate_oai_reply(
+        self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        """The async form of `generate_oai_reply`. If a subclass overrides that, this calls the override in a thread."""
+        return await run_async(self._listed_model_reply(self._messages_for(messages, sender), sender, config))
+
+    def register_model_client(self, model_client_cls: type[Any], **kwargs: Any) -> None:
+        """Supply the class that a config entry names in `model_client_cls`.
+
+        Args:
+            model_client_cls: A class that follows `ModelClient`.
+            **kwargs: Arguments for it, after the config entry.
+        """
+        self._client_for("use a model client").register_model_client(model_client_cls, **kwargs)
+
+    def get_total_usage(self) -> UsageSummary | None:
+        """The tokens and cost of this agent's model calls, by model; or None if it has made none."""
+        return self.client.total_usage_summary if self.client else None
+
+    def get_actual_usage(self) -> UsageSummary | None:
+        """As `get_total_usage`, without the replies that came from a cache."""
+        return self.client.actual_usage_summary if self.client else None
+
+    def print_usage_summary(self, mode: str | Sequence[str] = ("actual", "total")) -> None:
+        """Print this agent's tokens and cost.
+
+        Args:
+            mode: "actual", without cached replies; "total", with them; or both.
+        """
+        say(f"Agent '{self.name}':" if self.client else f"Agent '{self.name}' has no model, and so no cost.")
+        if self.client:
+            self.client.print_usage_summary(mode)
+
+    def _generate_oai_reply_from_client(self, llm_client: Any, messages: list[MessageDict], cache: Any) -> Reply:
+        """One call of a model. An override sees every request that this agent makes, and every reply."""
+        request = request_in_progress.get() or ModelRequest(self)
+        token = request_in_progress.set(None)  # a custom client may hold a chat of its own
+        try:
+            return as_reply(run_sync(request.send(llm_client, messages, cache)))
+        finally:
+            request_in_progress.reset(token)
+
+    def _client_for(self, purpose: str) -> "OpenAIWrapper":
+        if self.client is None:
+            raise MisuseError(f"{self.name} needs an llm_config to {purpose}.")
+        return self.client
+
+    async def _prompt_for(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
+        return self._oai_system_message + messages
+
+    async def _listed_model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        """As in AutoGen, an override of `generate_oai_reply` reaches an async chat, and a sync one must register it."""
+        if not is_sync() and self._overrides("generate_oai_reply"):
+            return await blocking(partial(self.generate_oai_reply, messages=messages, sender=sender, config=config))
+        return await self._model_reply(messages, sender, config)
+
+    async def _model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        client = self.client if config is None else config
+        if client is None:
+            return PASS
+        message = await self._draft_with_model(client, messages, sender, self._borrowed_tools(sender))
+        return PASS if message is None else (True, as_reply(message))
+
+    async def _draft_with_model(
+        self, client: Any, messages: list[MessageDict], sender: Agent | None, tools: list[Schema]
+    ) -> MessageDict | None:
+        """The model's next message in a chat. Any `tools` take the place of those in the config."""
+        live = None if is_silent(self) else LiveReply(self.name, sender.name if sender else None)
+        request = ModelRequest(self, live, **({"tools": tools} if tools else {}))
+        prompt = await self._prompt_for(messages, sender)
+        message = await ask_model(request, client, prompt, self.client_cache, self._model_filter())
+        if message is not None:
+            self._mailbox.note_draft(sender, content_text(message.get("content")), request.origin_of(message))
+        return message
+
+    def _model_filter(self) -> Override | None:
+        return self._generate_oai_reply_from_client if self._overrides("_generate_oai_reply_from_client") else None
+
+
+_Agent = ConversableAgent
+_FIRST_REPLIES = (
     *built_in(
-        ConversableAgent.check_termination_and_human_reply,
-        ConversableAgent.a_check_termination_and_human_reply,
-        _human_reply.check,
+        _Agent._persons_reply, _Agent.check_termination_and_human_reply, _Agent.a_check_termination_and_human_reply
     ),
-    *built_in(
-        ToolUser.generate_function_call_reply, ToolUser.a_generate_function_call_reply, _tool_reply.answer_function_call
-    ),
-    *built_in(ToolUser.generate_tool_calls_reply, ToolUser.a_generate_tool_calls_reply, _tool_reply.answer_tool_calls),
-    ReplyFunction(ConversableAgent.generate_code_execution_reply, anyone, _code_reply.reply),
-    *built_in(ModelUser.generate_oai_reply, ModelUser.a_generate_oai_reply, ModelUser._model_reply),
+    *built_in(_Agent._function_call_reply, _Agent.generate_function_call_reply, _Agent.a_generate_function_call_reply),
+    *built_in(_Agent._tool_calls_reply, _Agent.generate_tool_calls_reply, _Agent.a_generate_tool_calls_reply),
 )
+_CODE_REPLY = built_in(_Agent._code_reply, _Agent.generate_code_execution_reply)
+MODEL_REPLIES = built_in(_Agent._listed_model_reply, _Agent.generate_oai_reply, _Agent.a_generate_oai_reply)
+BUILT_IN_REPLIES = (*_FIRST_REPLIES, *_CODE_REPLY, *MODEL_REPLIES)
+
+
+def register_function(
+    f: Callable[..., Any],
+    *,
+    caller: ConversableAgent,
+    executor: ConversableAgent,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+    retries: int | None = None,
+    idempotent: bool | None = None,
+    requires_approval: bool | None = None,
+) -> None:
+    """Let one agent's model call a function, and have another agent run it.
+
+    Args:
+        f: A function with type hints, or a `Tool`.
+        caller: The agent whose model is offered it.
+        executor: The agent that runs it.
+        name: What the model calls it. By default the function's name.
+        description: What the model is told of it. By default its docstring.
+        timeout: The seconds that each try may take.
+        retries: How many more tries follow a failure.
+        idempotent: Whether a durable run may call it again if a crash cut it short.
+        requires_approval: Whether each call waits for a person's yes.
+
+    Example:
+        ```python
+        convo.register_function(get_weather, caller=assistant, executor=user, timeout=10)
+        ```
+    """
+    tool = as_tool(f, name=name, description=description, timeout=timeout, retries=retries)
+    caller.register_for_llm()(tool)
+    executor.register_for_execution(idempotent=idempotent, requires_approval=requires_approval)(tool)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from convo.agents._conversable import ConversableAgent
+from convo.agents._protocols import Agent
 from convo.io._transcript import is_silent
-from convo.models._wire import wire_name
 from convo.runtime._drive import call_method, run_sync
 from convo.tools._tool import Tool
 
@@ -14,10 +13,12 @@ class Delegation(Tool):
     _exclusive = True  # the agents behind it hold one conversation at a time
 
     def __init__(
-        self, agent: ConversableAgent, name: str | None, description: str | None, chat_options: dict[str, Any]
+        self, agent: Agent, requester: Agent, name: str | None, description: str | None, chat_options: dict[str, Any]
     ) -> None:
+        from convo.models._wire import wire_name
+
         self._agent = agent
-        self._requester = ConversableAgent("requester", human_input_mode="NEVER")
+        self._requester = requester
         self._chat_options = {"max_turns": 1, **chat_options}
         described = description or f"Give a task to {agent.name}, and get the outcome. {agent.description}"
         super().__init__(self._delegate, name=name or wire_name(agent.name), description=described, idempotent=True)

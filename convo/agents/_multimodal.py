@@ -1,16 +1,14 @@
 """`MultimodalConversableAgent`."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from convo.agents._authorship import users_own_text
 from convo.agents._conversable import ConversableAgent
 from convo.agents._images import is_url, split_at_tags, url_for, with_images_encoded
-from convo.agents._messaging import _origin_in_delivery
-from convo.agents._model_user import ModelUser
+from convo.agents._mailbox import origin_in_delivery
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import Verdict
+from convo.agents._replies import Verdict
 from convo.io._transcript import notice
 from convo.runtime._messages import MessageDict, as_dict
 
@@ -31,10 +29,6 @@ class MultimodalConversableAgent(ConversableAgent):
     ) -> None:
         super().__init__(name, system_message, is_termination_msg, *args, **kwargs)
         self.update_system_message(system_message)
-        self._reply_functions = [
-            replace(each, call=type(self)._model_reply) if each.call is ModelUser._model_reply else each
-            for each in self._reply_functions
-        ]
 
     def update_system_message(self, system_message: Any) -> None:
         super().update_system_message(_with_images(system_message, url_for))
@@ -43,7 +37,7 @@ class MultimodalConversableAgent(ConversableAgent):
         given = as_dict(message)
         content = given.get("content")
         if isinstance(content, list):
-            if _origin_in_delivery(sender).relayed:
+            if origin_in_delivery(sender).relayed:
                 # The whole group shares this list, and neither the selector nor other members can send a PIL image.
                 content[:] = with_images_encoded(content)
             message = given | {"content": with_images_encoded(content)}

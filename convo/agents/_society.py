@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from convo.agents._conversable import CodeConfig, ConversableAgent, HumanInputMode
-from convo.agents._model_user import LLMConfig
+from convo.agents._model import LLMConfig, plain_answer
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
-from convo.agents._stop_word import conclusion
-from convo.agents._summary import plain_answer
+from convo.agents._replies import AFTER_THE_TERMINATION_CHECK, PASS, Verdict, built_in
+from convo.agents._stopping import conclusion
 from convo.io._transcript import is_silent
 from convo.runtime._drive import call_method, run_sync, settle
 from convo.runtime._messages import MessageDict, Reply, as_prose
@@ -17,7 +16,6 @@ _PROMPT = (
     "Your team has just worked on the request at the top. Write the reply to whoever made it. They have not seen the "
     "discussion, so make the reply complete, and do not mention the team."
 )
-_AFTER_THE_TERMINATION_CHECK = 2
 
 
 class SocietyOfMindAgent(ConversableAgent):
@@ -57,10 +55,7 @@ class SocietyOfMindAgent(ConversableAgent):
             self._client_for("follow the prompt in response_preparer")
         self.response_preparer = response_preparer
         self._chat_manager = chat_manager
-        deliberate = ReplyFunction(
-            SocietyOfMindAgent.generate_inner_monologue_reply, anyone, SocietyOfMindAgent._deliberate
-        )
-        self._reply_functions.insert(_AFTER_THE_TERMINATION_CHECK, deliberate)
+        self._reply_order.insert(AFTER_THE_TERMINATION_CHECK, SocietyOfMindAgent.generate_inner_monologue_reply)
 
     @property
     def chat_manager(self) -> Any:
@@ -80,7 +75,7 @@ class SocietyOfMindAgent(ConversableAgent):
             return PASS
         *earlier, request = as_prose(messages)
         self.clear_history(manager)
-        manager._prepare_chat(self, True, reply_at_receive=True)
+        manager._prepare_chat(self, True, False)
         await manager._brief(earlier)
         opening = {"content": request["content"]}
         result = await call_method(
@@ -94,3 +89,6 @@ class SocietyOfMindAgent(ConversableAgent):
         instruction = {"role": "system", "content": self.response_preparer or _PROMPT}
         discussion = [message | {"role": "user"} for message in as_prose(inner)]
         return True, await plain_answer(self, [*discussion, instruction])
+
+
+built_in(SocietyOfMindAgent._deliberate, SocietyOfMindAgent.generate_inner_monologue_reply)

@@ -2,15 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from convo.agents._stop_word import conclusion
+from convo.agents._model import plain_answer
+from convo.agents._stopping import conclusion
 from convo.runtime._drive import settle
 from convo.runtime._errors import MisuseError, ModelError
-from convo.runtime._messages import MessageDict, content_text
-
-if TYPE_CHECKING:
-    from convo.agents._conversable import ConversableAgent
+from convo.runtime._messages import MessageDict
 
 SummaryMethod = str | Callable[..., Any] | None
 
@@ -27,7 +25,7 @@ def check_summary_method(method: SummaryMethod, sender: Any, recipient: Any) -> 
 
 
 async def summarise(
-    sender: "ConversableAgent", recipient: Any, method: SummaryMethod, args: Mapping[str, Any], said: list[MessageDict]
+    sender: Any, recipient: Any, method: SummaryMethod, args: Mapping[str, Any], said: list[MessageDict]
 ) -> Any:
     if callable(method):
         return await settle(method(sender, recipient, dict(args)))
@@ -39,19 +37,11 @@ async def summarise(
     messages = recipient.chat_messages_for_summary(sender) if hasattr(recipient, "chat_messages_for_summary") else said
     request = [*messages, {"role": role, "content": prompt}]
     try:
-        return await plain_answer(_summariser(sender, recipient), request, args.get("cache")) or conclusion(said)
+        summary = await plain_answer(_summariser(sender, recipient), request, cache=args.get("cache"), beside=sender)
+        return summary or conclusion(said)
     except ModelError as error:  # the chat itself is done, and must not be lost
         warnings.warn(f"The summary is the last message, as reflection failed. {error}", stacklevel=2)
         return conclusion(said)
-
-
-async def plain_answer(agent: Any, messages: list[MessageDict], cache: Any = None, client: Any = None) -> str:
-    """Text from an agent's model, for the engine's own use: not streamed, and bound to no reply format."""
-    from convo.models._wrapper import ask
-
-    cache = agent.client_cache if cache is None else cache
-    message = await ask(client or agent.client, messages, agent=agent, cache=cache, response_format=None, stream=False)
-    return content_text(message.get("content"))
 
 
 def _summariser(sender: Any, recipient: Any) -> Any:

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from convo.agents._conversable import CodeConfig, ConversableAgent, HumanInputMode
-from convo.agents._model_user import LLMConfig
+from convo.agents._model import LLMConfig
 from convo.runtime._messages import MessageDict, Reply
 
 
@@ -50,6 +50,6 @@ class UserProxyAgent(ConversableAgent):
             description,
             **kwargs,
         )
-        self._mode_is_default = human_input_mode is None
+        self._person.set_mode(self.human_input_mode, is_default=human_input_mode is None)
         if description is None:
             self.description = self.DEFAULT_USER_PROXY_AGENT_DESCRIPTIONS[self.human_input_mode]

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from convo.agents._result import ChatResult
+from convo.agents._chat import ChatResult
 from convo.cli._job import Job, fresh_name, how_to_go_on
 from convo.cli._terminal import ErrorStream, tell
 from convo.coding._file_notes import files_outside, with_file_notes

@@ -1,5 +1,6 @@
 """Everything that the built-in executors share. A command-line one only starts and stops the process."""
 
+import copy
 import threading
 import warnings
 from abc import abstractmethod
@@ -7,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from string import Template
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from convo.coding._files import make_folder
 from convo.coding._hidden import is_hidden
@@ -75,6 +76,17 @@ class BuiltInExecutor(CodeExecutor):
         self._functions_lock = threading.Lock()
         chosen = {canonical(language): allowed for language, allowed in (execution_policies or {}).items()}
         self.execution_policies = self.DEFAULT_EXECUTION_POLICY | chosen
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy has the same settings and work folder, and starts a kernel or a container of its own."""
+        twin = memo[id(self)] = copy.copy(self)
+        twin.execution_policies = dict(self.execution_policies)
+        twin._forget_what_is_running()
+        return twin
+
+    def _forget_what_is_running(self) -> None:
+        self._functions_ready = not self._functions
+        self._functions_lock = threading.Lock()
 
     @property
     def timeout(self) -> float:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -97,6 +98,11 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
         # Blocks take turns, because a timeout kills everything in the container.
         self._turn = threading.Lock()
         self._make_folders_unless_postponed()
+
+    def _forget_what_is_running(self) -> None:
+        super()._forget_what_is_running()
+        self._container, self._cleanup, self._turn = None, None, threading.Lock()
+        self._spec = replace(self._spec, name=None)  # two containers cannot share a name
 
     @property
     def bind_dir(self) -> Path:

@@ -3,21 +3,24 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal
 
+from convo.agents._autogen_members import warn_of_unused_overrides
 from convo.agents._conversable import ConversableAgent
-from convo.agents._model_user import client_for
+from convo.agents._model import client_for
 from convo.agents._protocols import Agent
 from convo.exception_utils import AgentNameConflict, NoEligibleSpeaker, UndefinedNextAgent
-from convo.groupchat import _prompts, _selection
+from convo.groupchat import _selection
 from convo.groupchat._drawing import Drawing
-from convo.groupchat._mentions import mentions
 from convo.groupchat._transitions import Transitions, check_graph_validity, check_shape, invert_disallowed_to_allowed
-from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
+from convo.runtime._drive import blocking, is_replaced, is_sync, run_async, run_sync, settle
+from convo.runtime._gate import recorded
 from convo.runtime._messages import MessageDict, content_text
 
 SelectionMethod = Literal["auto", "manual", "random", "round_robin"] | Callable[..., Any]
 
+_METHODS = ("auto", "manual", "random", "round_robin")
 _TEMPLATES = (
     "select_speaker_message_template",
     "select_speaker_auto_multiple_template",
@@ -46,19 +49,20 @@ class GroupChat:
     speaker_transitions_type: Literal["allowed", "disallowed", None] = None
     enable_clear_history: bool = False
     send_introductions: bool = False
-    select_speaker_message_template: str = _prompts.SELECTOR
-    select_speaker_prompt_template: str | None = _prompts.ASK
-    select_speaker_auto_multiple_template: str = _prompts.ASK_AFTER_SEVERAL
-    select_speaker_auto_none_template: str = _prompts.ASK_AFTER_NONE
+    select_speaker_message_template: str = _selection.SELECTOR
+    select_speaker_prompt_template: str | None = _selection.ASK
+    select_speaker_auto_multiple_template: str = _selection.ASK_AFTER_SEVERAL
+    select_speaker_auto_none_template: str = _selection.ASK_AFTER_NONE
     select_speaker_transform_messages: Any = None
     select_speaker_auto_verbose: bool = False
     select_speaker_auto_model_client_cls: Any = None
     select_speaker_auto_llm_config: dict[str, Any] | Literal[False] | None = field(default=None, repr=False)
     role_for_select_speaker_messages: str = "system"
 
-    DEFAULT_INTRO_MSG: ClassVar[str] = _prompts.INTRODUCTION
+    DEFAULT_INTRO_MSG: ClassVar[str] = _selection.INTRODUCTION
 
     def __post_init__(self) -> None:
+        warn_of_unused_overrides(type(self))
         self._check_options()
         self._client: Any = None
         self._graph = self._checked_graph()
@@ -109,13 +113,13 @@ class GroupChat:
         return next(each for each in self.agents[start:] + self.agents[:start] if each in agents)
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
-        return run_sync(_selection.select(self, last_speaker, selector))
+        return run_sync(self._select(last_speaker, selector))
 
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
-        return await run_async(_selection.select(self, last_speaker, selector))
+        return await run_async(self._select(last_speaker, selector))
 
     def manual_select_speaker(self, agents: list[Agent] | None = None) -> Agent | None:
-        return run_sync(_selection.ask_person(self, ConversableAgent("chair"), agents or self.agents))
+        return run_sync(_selection.ask_person(ConversableAgent("chair"), agents or self.agents))
 
     def random_select_speaker(self, agents: list[Agent] | None = None) -> Agent:
         return random.choice(agents or self.agents)
@@ -123,7 +127,9 @@ class GroupChat:
     def select_speaker_msg(self, agents: list[Agent] | None = None) -> str:
         """The selector's system message."""
         agents = agents or self.agents
-        return self.select_speaker_message_template.format(roles=_roles(agents), agentlist=[a.name for a in agents])
+        return self.select_speaker_message_template.format(
+            roles=self._participant_roles(agents), agentlist=[a.name for a in agents]
+        )
 
     def select_speaker_prompt(self, agents: list[Agent] | None = None) -> str | None:
         """What the selector is asked, after the conversation."""
@@ -131,7 +137,7 @@ class GroupChat:
         return template.format(agentlist=[agent.name for agent in agents or self.agents]) if template else None
 
     def introductions_msg(self, agents: list[Agent] | None = None) -> str:
-        return f"{self.DEFAULT_INTRO_MSG}\n\n{_roles(agents or self.agents)}"
+        return f"{self.DEFAULT_INTRO_MSG}\n\n{self._participant_roles(agents or self.agents)}"
 
     def draw(self) -> Drawing:
         """Who may speak after whom. A notebook shows the result, and its `save` writes an SVG file."""
@@ -141,10 +147,48 @@ class GroupChat:
             allowed = {agent: [self.next_agent(agent, others)] for agent, others in allowed.items() if others}
         return Drawing(allowed, self.agents)
 
+    async def a_auto_select_speaker(
+        self,
+        last_speaker: Agent,
+        selector: ConversableAgent,
+        messages: list[MessageDict] | None,
+        agents: list[Agent] | None,
+    ) -> Agent:
+        """Have a model choose the next speaker. If it cannot, the next in order speaks.
+
+        Args:
+            last_speaker: Who has just spoken.
+            selector: The agent whose model is asked, unless the group has one of its own.
+            messages: The conversation to show it.
+            agents: Whom it may choose. None means every member.
+        """
+        return await run_async(self._ask_model(last_speaker, selector, messages, agents))
+
+    # Subclasses with a selection of their own call and override these four, so they keep AutoGen's names.
+
+    def _prepare_and_select_agents(
+        self, last_speaker: Agent
+    ) -> tuple[Agent | None, list[Agent], list[MessageDict] | None]:
+        """The next speaker, if no model is needed; those who are eligible; and otherwise what a model is shown."""
+        chosen, eligible = run_sync(self._choose_without_model(last_speaker, None))
+        return chosen, eligible, None if chosen else self.messages.copy()
+
+    def _auto_select_speaker(
+        self,
+        last_speaker: Agent,
+        selector: ConversableAgent,
+        messages: list[MessageDict] | None,
+        agents: list[Agent] | None,
+    ) -> Agent:
+        return run_sync(self._ask_model(last_speaker, selector, messages, agents))
+
+    def _participant_roles(self, agents: list[Agent] | None = None) -> str:
+        members = self.agents if agents is None else agents
+        return "\n".join(f"{agent.name}: {content_text(agent.description)}".strip() for agent in members)
+
     def _mentioned_agents(self, message_content: Any, agents: list[Agent] | None = None) -> dict[str, int]:
-        """Subclasses with a selection of their own use this, under AutoGen's name for it."""
         content = message_content["content"] if isinstance(message_content, dict) else message_content
-        return dict(mentions(content_text(content), [agent.name for agent in agents or self.agents]))
+        return dict(_selection.mentions(content_text(content), [agent.name for agent in agents or self.agents]))
 
     def _successors(self, speaker: Agent) -> list[Agent]:
         if self._graph is not None and speaker in self.agents:
@@ -158,10 +202,70 @@ class GroupChat:
             return self.agents
         return [agent for agent in self.agents if agent is not speaker]
 
-    async def _ask_person(self, selector: Any, agents: list[Agent]) -> Agent | None:
-        if is_replaced(self, GroupChat, "manual_select_speaker"):
-            return await blocking(lambda: self.manual_select_speaker(agents))
-        return await _selection.ask_person(self, selector, agents)
+    async def _select(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+        messages: list[MessageDict] | None = self.messages
+        if is_replaced(self, GroupChat, "_prepare_and_select_agents"):
+            chosen, eligible, messages = await blocking(partial(self._prepare_and_select_agents, last_speaker))
+        else:
+            chosen, eligible = await self._choose_without_model(last_speaker, selector)
+        if chosen is not None:
+            return chosen
+        if not is_sync() and is_replaced(self, GroupChat, "a_auto_select_speaker"):
+            return await self.a_auto_select_speaker(last_speaker, selector, messages, eligible)
+        if is_replaced(self, GroupChat, "_auto_select_speaker"):
+            return await blocking(partial(self._auto_select_speaker, last_speaker, selector, messages, eligible))
+        return await self._ask_model(last_speaker, selector, messages, eligible)
+
+    async def _choose_without_model(self, last_speaker: Agent, selector: Any) -> tuple[Agent | None, list[Agent]]:
+        """The next speaker, or None if a model is to choose; and those who are eligible."""
+        method: Any = self.speaker_selection_method
+        if callable(method):
+            method = await settle(method(last_speaker, self))
+            if not isinstance(method, str):
+                return self._chosen_by_program(method), self.agents
+        if not isinstance(method, str) or method.lower() not in _METHODS:
+            raise ValueError(f"speaker_selection_method is a function or one of {', '.join(_METHODS)}; not {method!r}.")
+        eligible = self._eligible(last_speaker)
+        if len(eligible) == 1:
+            return eligible[0], eligible
+        match method.lower():
+            case "round_robin":
+                return self.next_agent(last_speaker, eligible), eligible
+            case "random":
+                # The draw is made in a replay too, so that a seeded generator stays in step.
+                drawn = self.agents.index(self.random_select_speaker(eligible))
+                return self.agents[await recorded("random speaker", drawn)], eligible
+            case "manual" if selector is None or is_replaced(self, GroupChat, "manual_select_speaker"):
+                return await blocking(partial(self.manual_select_speaker, eligible)), eligible
+            case "manual":
+                return await _selection.ask_person(selector, eligible), eligible
+        return None, eligible
+
+    def _eligible(self, last_speaker: Agent) -> list[Agent]:
+        if len(self.agents) < 2:
+            raise ValueError(f"A group needs at least 2 agents to choose from, and this has {len(self.agents)}.")
+        last = self.messages[-1] if self.func_call_filter and self.messages else {}
+        eligible = _selection.tool_runners(last, self.agents, last_speaker) or self._successors(last_speaker)
+        if not eligible:
+            raise NoEligibleSpeaker(f"Nobody may speak after {last_speaker.name}.")
+        return eligible
+
+    def _chosen_by_program(self, choice: Any) -> Agent:
+        if choice is None:
+            raise NoEligibleSpeaker("The selection function returned None.")
+        if choice not in self.agents:
+            shown = getattr(choice, "name", choice)
+            raise ValueError(f"The selection function returned {shown!r}, which is not one of {self.agent_names}.")
+        agent: Agent = choice
+        return agent
+
+    async def _ask_model(
+        self, last_speaker: Agent, selector: Any, messages: list[MessageDict] | None, agents: list[Agent] | None
+    ) -> Agent:
+        agents, history = agents or self.agents, self.messages if messages is None else messages
+        client = self._selector_client() or getattr(selector, "client", None)
+        chosen = None if client is None else await _selection.ask_model(self, selector, client, history, agents)
+        return chosen or self.next_agent(last_speaker, agents)
 
     def _selector_client(self) -> Any:
         if self._client is None and self.select_speaker_auto_llm_config:
@@ -200,7 +304,3 @@ class GroupChat:
         allowed = graph if kind == "allowed" else invert_disallowed_to_allowed(graph, self.agents)
         check_graph_validity(allowed, self.agents)
         return allowed
-
-
-def _roles(agents: list[Agent]) -> str:
-    return "\n".join(f"{agent.name}: {content_text(agent.description)}".strip() for agent in agents)

@@ -5,18 +5,18 @@ import logging
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from convo.agents._conversable import ConversableAgent, HumanInputMode
-from convo.agents._messaging import keep_latest
+from convo.agents._mailbox import keep_latest
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import Verdict, built_in
-from convo.agents._stop_word import conclusion, satisfies
-from convo.agents._tool_user import ToolUser
+from convo.agents._replies import Verdict, built_in
+from convo.agents._stopping import conclusion
 from convo.groupchat._group import GroupChat, SelectionMethod
 from convo.groupchat._rounds import Relay, Rounds
 from convo.io._transcript import say, show_message
-from convo.runtime._chat import noted_stop
+from convo.runtime._chat import Group, noted_stop
 from convo.runtime._drive import run_async, run_sync
 from convo.runtime._messages import Message, MessageDict, as_prose, content_text, copy_plain
 
@@ -24,7 +24,7 @@ Saved = list[MessageDict] | str
 Remover = str | Callable[[str], str] | None
 
 
-class GroupChatManager(ConversableAgent):
+class GroupChatManager(ConversableAgent, Group):
     """Its model, if it has one, picks the speakers. As a member of another group, it speaks for its own."""
 
     def __init__(
@@ -55,7 +55,8 @@ class GroupChatManager(ConversableAgent):
             groupchat.speaker_selection_method = speaker_selection_method
         self._groupchat = groupchat
         self._last_speaker: Agent | None = None
-        self._reply_functions[:0] = _RUN_CHAT
+        for position, function in enumerate(_RUN_CHAT):
+            self._reply_order.insert(position, function)
 
     @property
     def groupchat(self) -> GroupChat:
@@ -128,24 +129,26 @@ class GroupChatManager(ConversableAgent):
         return self._groupchat.agents
 
     def _offered_tools(self) -> list[dict[str, Any]]:
-        members = (member for member in self._members() if isinstance(member, ToolUser))
+        members = (member for member in self._members() if isinstance(member, ConversableAgent))
         # A group among the members runs no tools for this one.
-        offered = (tool for member in members for tool in ToolUser._offered_tools(member))
+        offered = (tool for member in members for tool in member._toolbox.offered_schemas())
         return list({tool["function"]["name"]: tool for tool in offered}.values())
 
-    def _prepare_chat(self, peer: Agent, clear_history: bool, *, reply_at_receive: bool) -> None:
-        super()._prepare_chat(peer, clear_history, reply_at_receive=reply_at_receive)
+    def _prepare_chat(
+        self, recipient: Agent, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
+    ) -> None:
+        super()._prepare_chat(recipient, clear_history, prepare_recipient, reply_at_receive)
         if clear_history:
             self._groupchat.reset()
         for member in self._members():
-            if member is not peer and isinstance(member, ConversableAgent):
-                member._prepare_chat(self, clear_history, reply_at_receive=reply_at_receive)
+            if member is not recipient and isinstance(member, ConversableAgent):
+                member._prepare_chat(self, clear_history, False, reply_at_receive)
                 if clear_history:
                     self.clear_history(member)
 
-    def _record_for(self, initiator: ConversableAgent) -> list[MessageDict]:
+    def _history_for_outsider(self, initiator: Agent) -> list[MessageDict] | None:
         if initiator in self._members():
-            return super()._record_for(initiator)
+            return None
         records = (Message(message, self.name) for message in self._groupchat.messages)
         return [record.view(own=record.fields.get("name") == initiator.name) for record in records]
 
@@ -155,11 +158,14 @@ class GroupChatManager(ConversableAgent):
         for message in messages:
             await relay.broadcast(message, None)
 
+    def _rounds(self, group: GroupChat) -> Rounds:
+        return Rounds(self, group, partial(setattr, self, "_last_speaker"), self.clear_agents_history)
+
     async def _run(self, messages: list[MessageDict], sender: Agent | None, config: GroupChat | None) -> Verdict:
         group = self._groupchat if config is None else config
         if isinstance(sender, GroupChatManager) and self in sender._members():
             return await self._speak_for_group(messages, sender, group)
-        await Rounds(self, group).run(messages[-1], sender or self)
+        await self._rounds(group).run(messages[-1], sender or self)
         return True, None
 
     async def _speak_for_group(
@@ -170,7 +176,7 @@ class GroupChatManager(ConversableAgent):
         await self._brief(earlier)
         start = len(group.messages) + 1
         author = outer.groupchat.agent_by_name(latest.get("name", ""))
-        await Rounds(self, group).run(dict(latest), outer if author is None or author in group.agents else author)
+        await self._rounds(group).run(dict(latest), outer if author is None or author in group.agents else author)
         return True, None if noted_stop() in ("human_exit", "no_human") else conclusion(group.messages[start:]).strip()
 
     async def _resume(self, saved: Saved, remover: Remover, silent: bool | None) -> tuple[Any, MessageDict]:
@@ -179,17 +185,17 @@ class GroupChatManager(ConversableAgent):
         *earlier, last = self._checked_for_resume(messages)
         if remover and isinstance(last.get("content"), str):
             last["content"] = remover(last["content"]) if callable(remover) else last["content"].replace(remover, "")
-        if satisfies(self._is_termination_msg, last):
+        if self._stop_rules.matches(last):
             logging.getLogger("convo").warning("The last message ends the chat. Pass remove_termination_string.")
         self.clear_history()
-        self._prepare_chat(self, True, reply_at_receive=False)
+        self._prepare_chat(self, True, False, False)
         relay = Relay(self, group)
         for message in earlier:
             speaker: Any = group.agent_by_name(message.get("name", ""))
             if speaker is not None:
                 record = Message(message, speaker.name)
-                speaker._histories.add(self, record, own=True)
-                self._histories.add(speaker, record, own=False)
+                speaker._mailbox.add(self, record, record.view(own=True))
+                self._mailbox.add(speaker, record, record.view(own=False))
             await relay.broadcast(message, speaker)
             group.messages.append(message)
         speaker = group.agent_by_name(last.get("name", "")) or self
@@ -208,4 +214,4 @@ class GroupChatManager(ConversableAgent):
         return messages
 
 
-_RUN_CHAT = built_in(GroupChatManager.run_chat, GroupChatManager.a_run_chat, GroupChatManager._run)
+_RUN_CHAT = built_in(GroupChatManager._run, GroupChatManager.run_chat, GroupChatManager.a_run_chat)

@@ -1,35 +1,31 @@
 """One run of a group: each message goes to every member, and then one of them answers."""
 
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from convo.agents import _code_reply as code
-from convo.agents._messaging import MessagingAgent
+from convo.agents._code_runner import can_run
+from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
-from convo.agents._stop_word import is_stop_word, satisfies, signs_off
+from convo.agents._stopping import STOP_WORD, Ending, is_stop_word
 from convo.exception_utils import NoEligibleSpeaker
+from convo.groupchat._group import GroupChat
 from convo.io._transcript import is_silent, say
 from convo.runtime._chat import StopReason, note_stop, noted_stop
-from convo.runtime._drive import call_method, is_replaced
+from convo.runtime._code_report import reports_success
+from convo.runtime._drive import call_method
 from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin, Reply, content_text
-
-if TYPE_CHECKING:
-    from convo.groupchat._group import GroupChat
-    from convo.groupchat._manager import GroupChatManager
-
-_RECEIVING = ("receive", "a_receive", "_process_received_message", "_print_received_message")
 
 
 class Relay:
     """Passes messages on to the members. One who has not changed how it receives just gets the shared record."""
 
-    def __init__(self, manager: "GroupChatManager", group: "GroupChat") -> None:
+    def __init__(self, manager: ConversableAgent, group: GroupChat) -> None:
         self._manager = manager
         self._group = group
         self._is_plain: dict[Agent, bool] = {}
-        self._manager_is_plain = not any(
-            is_replaced(manager, MessagingAgent, name) or manager.hook_lists[f"{prefix}process_message_before_send"]
-            for name, prefix in (("send", ""), ("a_send", "a_"))
-        )
+        self._manager_is_plain = not manager._changes_what_it_sends()
 
     async def broadcast(self, message: MessageDict, speaker: Agent | None, origin: Origin = UNKNOWN_ORIGIN) -> None:
         manager, relayed = self._manager, Origin(from_model=origin.from_model, relayed=True)
@@ -39,23 +35,31 @@ class Relay:
         for member in self._group.agents:
             if member is speaker:
                 continue
-            if self._is_plain.get(member) or self._check(member):
-                manager._histories.add_seen(member, record, sent)
-                member._histories.add_seen(manager, record, heard)
+            if self._is_plain.get(member) or self._takes_shared_record(member):
+                manager._mailbox.add(member, record, sent)
+                member._mailbox.add(manager, record, heard)
             else:
-                manager._note_draft(member, "", relayed)
+                manager._mailbox.note_draft(member, "", relayed)
                 await call_method(manager, "send", message, member, request_reply=False, silent=True)
 
-    def _check(self, member: Agent) -> bool:
+    def _takes_shared_record(self, member: Agent) -> bool:
         if member not in self._is_plain:
-            changed = any(is_replaced(member, MessagingAgent, name) for name in _RECEIVING)
+            changed = not isinstance(member, ConversableAgent) or member._changes_what_it_receives()
             self._is_plain[member] = self._manager_is_plain and not changed
         return self._is_plain[member]
 
 
 class Rounds:
-    def __init__(self, manager: "GroupChatManager", group: "GroupChat") -> None:
+    def __init__(
+        self,
+        manager: ConversableAgent,
+        group: GroupChat,
+        note_speaker: Callable[[Agent], None],
+        clear_histories: Callable[[MessageDict, GroupChat], str],
+    ) -> None:
         self._manager = manager
+        self._note_speaker = note_speaker
+        self._clear_histories = clear_histories
         self._group = group
         self._relay = Relay(manager, group)
         self._silent = is_silent(manager)
@@ -67,40 +71,48 @@ class Rounds:
 
     async def _take_turns(self, message: MessageDict, speaker: Agent) -> StopReason:
         manager, group = self._manager, self._group
-        origin = manager._histories.origin_of(message, speaker)
-        last_job = False  # whether `message` reports on code that came with the stop word
+        origin = manager._mailbox.origin_of(message, speaker)
+        ending = Ending.NOT_YET
         for rounds_left in reversed(range(group.max_round)):
-            manager._last_speaker = speaker
+            self._note_speaker(speaker)
             group.append(message, speaker)
             await self._relay.broadcast(message, speaker, origin)
-            if last_job and content_text(message["content"]).startswith(code.SUCCEEDED):
-                return "terminated"
-            finished, runner = self._judge(message, origin, speaker)
-            if finished or not rounds_left:
-                return "terminated" if finished else "max_round"
-            last_job = runner is not None
+            if ending is Ending.IF_ITS_CODE_SUCCEEDS and reports_success(content_text(message["content"])):
+                return self._finished(message)
+            runner = partial(self._runner_of, message, speaker)
+            ending = manager._stop_rules.ending(message, origin, runner)
+            if ending is Ending.NOW:
+                return self._finished(message)
+            if not rounds_left:
+                break
+            chosen = runner() if ending is Ending.IF_ITS_CODE_SUCCEEDS else self._handed_to(origin)
             try:
-                speaker, reply = await self._next_reply(speaker, runner or self._handed_to(origin))
+                speaker, reply = await self._next_reply(speaker, chosen)
             except NoEligibleSpeaker:
                 return "no_speaker"
             if reply is None:
                 return noted_stop() or "no_reply"
-            await call_method(speaker, "send", self._obeying(reply), manager, request_reply=False, silent=self._silent)
-            message = manager._histories.last_with(speaker)
-            origin = manager._histories.origin_of(message, speaker)
+            await call_method(
+                speaker, "send", self._apply_clear_history(reply), manager, request_reply=False, silent=self._silent
+            )
+            message = manager._mailbox.last_message(speaker)
+            origin = manager._mailbox.origin_of(message, speaker)
         return "max_round"
 
-    def _judge(self, message: MessageDict, origin: Origin, speaker: Agent) -> tuple[bool, Agent | None]:
-        """Whether this message ends the chat; or, if it would but for its code, who is to run that first."""
-        predicate = self._manager._is_termination_msg
-        if satisfies(predicate, message):
-            return True, None
-        if predicate is not is_stop_word or not signs_off(message, origin):
-            return False, None
-        runner = next(
-            (each for each in self._group.agents if each is not speaker and code.can_run(each, message)), None
-        )
-        return runner is None, runner
+    def _runner_of(self, message: MessageDict, speaker: Agent) -> Agent | None:
+        return next((each for each in self._group.agents if each is not speaker and can_run(each, message)), None)
+
+    def _finished(self, last: MessageDict) -> StopReason:
+        """AutoGen ends a group only on the bare stop word, so its programs may count on every member having a turn."""
+        if self._manager._stop_rules.is_default and not is_stop_word(last):
+            spoken = {message.get("name") for message in self._group.messages}
+            if unheard := [name for name in self._group.agent_names if name not in spoken]:
+                warnings.warn(
+                    f"A reply that ended with {STOP_WORD} ended the group before {', '.join(unheard)} had spoken. "
+                    "To end it by another rule, give the manager an is_termination_msg.",
+                    stacklevel=1,
+                )
+        return "terminated"
 
     def _handed_to(self, origin: Origin) -> Agent | None:
         if origin.next_speaker is None:
@@ -125,10 +137,10 @@ class Rounds:
                 raise
         return admin, await call_method(admin, "generate_reply", sender=manager)
 
-    def _obeying(self, reply: MessageDict | str) -> MessageDict | str:
+    def _apply_clear_history(self, reply: MessageDict | str) -> MessageDict | str:
         """A person's reply, which is a dict with the role of user, may be a command to forget."""
         if not (self._group.enable_clear_history and isinstance(reply, dict) and reply.get("role") in ("user", None)):
             return reply
         if "CLEAR HISTORY" not in content_text(reply.get("content")).upper():
             return reply
-        return reply | {"content": self._manager.clear_agents_history(reply, self._group)}
+        return reply | {"content": self._clear_histories(reply, self._group)}

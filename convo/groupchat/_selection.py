@@ -1,67 +1,67 @@
-"""Choosing the next speaker: who is eligible, and a small strategy for each method."""
+"""The ways to choose a group's next speaker: by who can run a call, by asking a person, and by asking a model."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from convo.agents._human_reply import ask
+from convo.agents._model import plain_answer
+from convo.agents._person import person_behind
 from convo.agents._protocols import Agent
-from convo.agents._summary import plain_answer
-from convo.exception_utils import NoEligibleSpeaker
-from convo.groupchat._mentions import mentions
 from convo.io._transcript import notice, say
-from convo.runtime._drive import settle
-from convo.runtime._gate import recorded
+from convo.models._wire import wire_name
 from convo.runtime._messages import MessageDict, as_prose, called_functions
 
-if TYPE_CHECKING:
-    from convo.groupchat._group import GroupChat
-
-Strategy = Callable[["GroupChat", Agent, Any, list[Agent]], Awaitable[Agent | None]]
+SELECTOR = (
+    "You chair a conversation and decide who speaks next. These are the participants:\n"
+    "{roles}\n\n"
+    "You will be shown the conversation so far. Your answer is always one name from {agentlist} and nothing else."
+)
+ASK = "Who should speak next? Answer with exactly one name from {agentlist}."
+ASK_AFTER_SEVERAL = "That answer names several participants. Give only the one who should speak next, from {agentlist}."
+ASK_AFTER_NONE = "That answer names no participant. Give one name, spelt exactly as in {agentlist}."
+INTRODUCTION = "This conversation has the following participants:"
 
 _MANUAL_TRIES = 3
+_LATIN = "A-Za-z0-9_"
 
 
-async def select(group: "GroupChat", last_speaker: Agent, selector: Any) -> Agent:
-    method: object = group.speaker_selection_method
-    if callable(method):
-        choice = await settle(method(last_speaker, group))
-        if not isinstance(choice, str):
-            return _chosen_by_user(group, choice)
-        method = choice
-    strategy = strategy_named(method)
-    if len(group.agents) < 2:
-        raise ValueError(f"A group needs at least 2 agents to choose from, and this has {len(group.agents)}.")
-    eligible = _tool_runners(group, last_speaker) or group._successors(last_speaker)
-    if not eligible:
-        raise NoEligibleSpeaker(f"Nobody may speak after {last_speaker.name}.")
-    if len(eligible) == 1:
-        return eligible[0]
-    return await strategy(group, last_speaker, selector, eligible) or group.next_agent(last_speaker, eligible)
+class SelectorSettings(Protocol):
+    """What a group says about how its selector is asked."""
+
+    max_retries_for_selecting_speaker: int
+    role_for_select_speaker_messages: str
+    select_speaker_auto_multiple_template: str
+    select_speaker_auto_none_template: str
+    select_speaker_auto_verbose: bool
+    select_speaker_transform_messages: Any
+
+    def select_speaker_msg(self, agents: list[Agent] | None = None) -> str: ...
+
+    def select_speaker_prompt(self, agents: list[Agent] | None = None) -> str | None: ...
+
+    def _mentioned_agents(self, message_content: Any, agents: list[Agent] | None = None) -> dict[str, int]: ...
 
 
-def strategy_named(method: object) -> Strategy:
-    if isinstance(method, str) and method.lower() in _STRATEGIES:
-        return _STRATEGIES[method.lower()]
-    raise ValueError(f"speaker_selection_method is a function or one of {', '.join(_STRATEGIES)}; not {method!r}.")
-
-
-async def ask_person(group: "GroupChat", selector: Any, agents: list[Agent]) -> Agent | None:
+async def ask_person(selector: Any, agents: list[Agent]) -> Agent | None:
     menu = "\n".join(f"{number}: {agent.name}" for number, agent in enumerate(agents, 1))
     say(f"Who speaks next?\n{menu}")
     by_answer = {agent.name: agent for agent in agents} | {str(n): agent for n, agent in enumerate(agents, 1)}
     for _ in range(_MANUAL_TRIES):
-        answer = (await ask(selector, "Type a number, or press Enter to leave it to the group: ") or "").strip()
+        answer = (
+            await person_behind(selector).ask("Type a number, or press Enter to leave it to the group: ") or ""
+        ).strip()
         if answer in by_answer or answer in ("", "q"):
             return by_answer.get(answer)
         say(f"That is not a number from 1 to {len(agents)}.")
     return None
 
 
-async def ask_model(group: "GroupChat", selector: Any, history: list[MessageDict], agents: list[Agent]) -> Agent | None:
-    """None if there is no model, or if it never names exactly one agent."""
-    client = group._selector_client() or getattr(selector, "client", None)
-    if client is None:
-        return None
+async def ask_model(
+    group: SelectorSettings, selector: Any, client: Any, history: list[MessageDict], agents: list[Agent]
+) -> Agent | None:
+    """None if it never names exactly one agent."""
     if group.select_speaker_transform_messages is not None:
         history = group.select_speaker_transform_messages._transform_messages(history)
     role, names = group.role_for_select_speaker_messages, [agent.name for agent in agents]
@@ -71,7 +71,7 @@ async def ask_model(group: "GroupChat", selector: Any, history: list[MessageDict
         request.append({"role": role, "content": prompt})
     for _ in range(1 + (group.max_retries_for_selecting_speaker or 0)):
         answer = await plain_answer(selector, request, client=client)
-        found = mentions(answer, names)
+        found = group._mentioned_agents(answer, agents)
         if group.select_speaker_auto_verbose:
             notice(f"The selector answered {answer!r}, which names {list(found) or 'nobody'}.", color="green")
         if len(found) == 1:
@@ -82,44 +82,12 @@ async def ask_model(group: "GroupChat", selector: Any, history: list[MessageDict
     return None
 
 
-async def _auto(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:
-    return await ask_model(group, selector, group.messages, agents)
-
-
-async def _manual(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:
-    return await group._ask_person(selector, agents) or await ask_model(group, selector, group.messages, agents)
-
-
-async def _random(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:
-    # The draw is made in a replay too, so that a seeded generator stays in step.
-    drawn = group.random_select_speaker(agents)
-    position: int = await recorded("random speaker", group.agents.index(drawn))
-    return group.agents[position]
-
-
-async def _round_robin(group: "GroupChat", last_speaker: Agent, selector: Any, agents: list[Agent]) -> Agent | None:
-    return group.next_agent(last_speaker, agents)
-
-
-_STRATEGIES: dict[str, Strategy] = {"auto": _auto, "manual": _manual, "random": _random, "round_robin": _round_robin}
-
-
-def _chosen_by_user(group: "GroupChat", choice: Any) -> Agent:
-    if choice is None:
-        raise NoEligibleSpeaker("The selection function returned None.")
-    if choice not in group.agents:
-        shown = getattr(choice, "name", choice)
-        raise ValueError(f"The selection function returned {shown!r}, which is not one of {group.agent_names}.")
-    agent: Agent = choice
-    return agent
-
-
-def _tool_runners(group: "GroupChat", last_speaker: Agent) -> list[Agent]:
-    """Who should answer the calls in the last message, if it has any."""
-    if not (group.func_call_filter and group.messages and (calls := called_functions(group.messages[-1]))):
+def tool_runners(message: MessageDict, agents: list[Agent], last_speaker: Agent) -> list[Agent]:
+    """Who should answer the calls in a message, if it has any."""
+    if not (calls := called_functions(message)):
         return []
     wanted = {call.get("name") for call in calls}
-    equipped: list[Any] = [agent for agent in group.agents if getattr(agent, "function_map", None)]
+    equipped: list[Any] = [agent for agent in agents if getattr(agent, "function_map", None)]
     if complete := [agent for agent in equipped if wanted <= agent.function_map.keys()]:
         return complete
     if owners := [agent for agent in equipped if wanted & agent.function_map.keys()]:
@@ -129,4 +97,32 @@ def _tool_runners(group: "GroupChat", last_speaker: Agent) -> list[Agent]:
         return equipped[:1] or [last_speaker]  # anyone can tell a model that it made the tool up
     raise ValueError(
         f"No agent in the group can run {', '.join(map(str, wanted))}. Register it for execution with one."
+    )
+
+
+def mentions(answer: str, names: Sequence[str]) -> Counter[str]:
+    """How often each name occurs in a model's answer, however spelt. One inside a longer word does not count."""
+    text = unicodedata.normalize("NFKC", answer.rpartition("</think>")[2])
+    text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), text).replace("\\", "")
+    text = re.sub(r"(?<!\w)_+|_+(?!\w)", " ", text)  # Markdown's emphasis
+    if exact := [name for name in names if name == answer.strip()]:
+        return Counter(exact[:1])
+    longest_first = sorted(names, key=len, reverse=True)
+    pattern = "|".join(f"({_pattern(name)})" for name in longest_first)
+    for flags in (re.NOFLAG, re.IGNORECASE):
+        if found := Counter(longest_first[(each.lastindex or 1) - 1] for each in re.finditer(pattern, text, flags)):
+            return found
+    return Counter()
+
+
+def _pattern(name: str) -> str:
+    words = re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).strip("_ "))
+    spelt = r"[\s_-]?".join(map(re.escape, words))
+    # Scripts without spaces have no word boundaries, so only a Latin end needs one.
+    before = f"(?<![{_LATIN}])" if name[:1].isascii() else ""
+    after = f"(?![{_LATIN}])" if name[-1:].isascii() else ""
+    return (
+        f"{re.escape(wire_name(name))}(?![{_LATIN}])|{before}{spelt}{after}"
+        if not name.isascii()
+        else f"{before}{spelt}{after}"
     )

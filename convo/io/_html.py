@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from convo.io._transcript import inert
 from convo.runtime._clip import clip
+from convo.runtime._code_report import parse_report
 from convo.runtime._messages import MessageDict, called_functions, content_text
 from convo.runtime._secrets import redact
 from convo.runtime._usage import total_tokens
@@ -119,9 +120,8 @@ def _content(content: Any) -> str:
     if isinstance(content, list):
         return "".join(map(_part, content))
     text = content_text(content)
-    if text.startswith("exitcode: "):  # a program's output is not Markdown
-        status, _, output = text.partition("\n")
-        return _note(status) + _pre(output.removeprefix("Code output: "))
+    if report := parse_report(text):  # a program's output is not Markdown
+        return _note(report.status) + _pre(report.output)
     pieces = enumerate(_MARKDOWN_IMAGE.split(text))
     return "".join(_image(piece) if position % 2 else _markdown().render(_fit(piece)) for position, piece in pieces)
 

@@ -1,8 +1,7 @@
 """Fingerprints of requests, and enough of each to say how a later one differs.
 
 Every model call repeats the whole conversation, so storing or hashing each in full would grow with the square of its
-length. Only what is new since that agent's last call is hashed and kept. The rest is just compared, to notice edits,
-and not even that where the program has never held it.
+length. Only what is new since that agent's last call is hashed and kept. The rest is just compared, to notice edits.
 """
 
 import hashlib
@@ -16,7 +15,6 @@ from itertools import compress, count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from convo.runtime._history import Continuation
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import redact
 
@@ -29,7 +27,6 @@ _SHOWN = 80
 class _Seen:
     messages: list[MessageDict] = field(default_factory=list)
     digests: list[bytes] = field(default_factory=lambda: [b""])  # of the first 0, 1, 2... messages
-    thread: object = None
 
 
 class Fingerprints:
@@ -44,8 +41,7 @@ class Fingerprints:
             return _digest(canonical(outline)).hex(), outline
         owner = self if agent is None else agent
         seen = self._seen.pop(owner, None) or _Seen()  # taken out, as two threads may share an agent
-        same = len(seen.messages) if _only_grew(messages, seen) else _common_start(messages, seen.messages)
-        seen.thread = messages.thread if isinstance(messages, Continuation) else None
+        same = _common_start(messages, seen.messages)
         del seen.messages[same:], seen.digests[same + 1 :]
         for message in messages[same:]:
             seen.messages.append(copy_plain(message))
@@ -74,14 +70,6 @@ def difference(recorded: Mapping[str, Any], request: Mapping[str, Any]) -> str:
             start = max(len(os.path.commonprefix([before, after])) - _SHOWN // 2, 0)  # noqa: RUF071 - text, not paths
             return f"its {label} was {_window(before, start)}, and is now {_window(after, start)}"
     return "an earlier message in its history has changed"
-
-
-def _only_grew(now: list[MessageDict], seen: _Seen) -> bool:
-    if not isinstance(now, Continuation) or now.thread != seen.thread:
-        return False
-    # The program can still reach the system message, and through `is_termination_msg` the last one.
-    head, last = slice(now.history_start), slice(len(seen.messages) - 1, len(seen.messages))
-    return now[head] == seen.messages[head] and now[last] == seen.messages[last]
 
 
 def _common_start(now: list[MessageDict], before: list[MessageDict]) -> int:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convo.agents import _code_reply
+from convo.agents._chat import ChatResult
 from convo.agents._conversable import HumanInputMode
-from convo.agents._pair_chat import opening_message
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
-from convo.agents._result import ChatResult
-from convo.agents._stop_word import is_stop_word
+from convo.agents._replies import AFTER_THE_TERMINATION_CHECK, PASS, Verdict, built_in
+from convo.agents._stopping import is_stop_word
 from convo.agents._user_proxy import UserProxyAgent
 from convo.io._transcript import is_silent, notice
 from convo.journal import step
@@ -26,7 +25,6 @@ from convo.runtime._messages import MessageDict, Reply, as_dict, content_text, h
 _USUAL_RESULTS = 20
 _MOST_ROUNDS = 10  # a search by meaning never runs out of passages
 _MOST_INQUIRIES = 1_000
-_AFTER_THE_TERMINATION_CHECK = 2
 
 Hits = list[tuple[Document, float | None]]
 
@@ -70,9 +68,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
         self._results: Any = []
         self._doc_ids: list[str] = []
         self._doc_contents: list[str] = []
-        kind = RetrieveUserProxyAgent
-        reply = ReplyFunction(kind._generate_retrieve_user_reply, anyone, kind._next_passages)
-        self._reply_functions.insert(_AFTER_THE_TERMINATION_CHECK, reply)
+        self._reply_order.insert(AFTER_THE_TERMINATION_CHECK, RetrieveUserProxyAgent._generate_retrieve_user_reply)
 
     @staticmethod
     def message_generator(sender: "RetrieveUserProxyAgent", recipient: Agent | None, context: Mapping[str, Any]) -> str:
@@ -114,7 +110,7 @@ class RetrieveUserProxyAgent(UserProxyAgent):
     async def _first_message(self, message: Reply, context: Mapping[str, Any]) -> Reply:
         if message is None and context.keys() & {"problem", "question", "query"}:  # _open says which it takes
             message = await _open(self, None, context)
-        return await opening_message(self, message, context)
+        return await self._opening(message, context)
 
     def _is_answer(self, message: MessageDict) -> bool:
         if is_stop_word(message):
@@ -202,6 +198,9 @@ async def _open(sender: RetrieveUserProxyAgent, recipient: Agent | None, context
     return inquiry.prompt
 
 
+built_in(RetrieveUserProxyAgent._next_passages, RetrieveUserProxyAgent._generate_retrieve_user_reply)
+
+
 def _chat_id() -> int | None:
     chat = current_chat()
     return chat.id if chat else None
@@ -209,7 +208,7 @@ def _chat_id() -> int | None:
 
 def _withdraw(prompt: str, agent: Any, peer: Agent) -> None:
     """Take a prompt, and all that followed it, out of a history. What came before stays."""
-    history = agent._histories.with_peer(peer) if hasattr(agent, "_histories") else []
+    history = agent._mailbox.history(peer) if hasattr(agent, "_mailbox") else []
     for position in reversed(range(len(history))):
         if content_text(history[position].get("content")) == prompt:
             del history[position:]

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from convo.agents import _code_reply
+from convo.agents._code_runner import code_runner_of
 from convo.agents._conversable import ConversableAgent
+from convo.agents._person import person_behind
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import PASS, Verdict
+from convo.agents._replies import PASS, Verdict
 from convo.coding._config import executor_from_config
 from convo.io._transcript import is_silent, notice, show_message
 from convo.knowledge._memories import Memory
 from convo.knowledge._skills import Runner, schema_of
+from convo.runtime._chat import members_of
 from convo.runtime._drive import blocking
 from convo.runtime._messages import MessageDict, as_prose, content_text, has_calls
 
@@ -37,7 +39,9 @@ async def reply_with_skills(
     runner: Runner | None = None
     aside: list[MessageDict] = []
     for _ in range(_MOST_ROUNDS):
-        message = await agent._ask_model(agent.client, [*messages, *aside], sender, tools)
+        message = await agent._draft_with_model(agent.client, [*messages, *aside], sender, tools)
+        if message is None:
+            return PASS
         # Any other call beside these is dropped, and the model makes it again once it has their results.
         calls = [call for call in message.get("tool_calls") or () if call["function"]["name"] in learned]
         if not calls:
@@ -61,14 +65,10 @@ def _with_results(message: MessageDict, aside: list[MessageDict]) -> MessageDict
 
 def _runner(agent: ConversableAgent, sender: Any, config: Mapping[str, Any] | None) -> Runner:
     """Whoever runs code in this chat has chosen where, and who approves it. That choice holds for learned code too."""
-    partners = sender._members() if hasattr(sender, "_members") else [sender]
-    runs_code = [each for each in (agent, *partners) if getattr(each, "_code_execution_config", False) is not False]
-    if config is None and runs_code:
-        executor = _code_reply.executor_of(runs_code[0])
-    else:
-        executor = executor_from_config(config or {})
+    runs_code = list(filter(code_runner_of, (agent, *(members_of(sender) or [sender]))))
+    theirs = runs_code[0].code_executor if config is None and runs_code else None
     candidates = [each for each in (*runs_code, sender) if isinstance(each, ConversableAgent)]
-    return Runner(agent, executor, next(iter(candidates), None))
+    return Runner(agent, theirs or executor_from_config(config or {}), person_behind(next(iter(candidates), None)))
 
 
 def _shown(agent: ConversableAgent, message: MessageDict) -> MessageDict:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from convo.agents._human_reply import ask
+from convo.agents._person import Person
+from convo.agents._tool_calls import BadCall, Call, parse_arguments, perform_calls
 from convo.coding._config import may_run_unattended
 from convo.coding._gated import run_through_gate
 from convo.coding.base import CodeBlock, CodeExecutor
-from convo.io._transcript import inert, notice
+from convo.io._transcript import notice
 from convo.knowledge._memories import Memory
 from convo.runtime._clip import clip
-from convo.runtime._effects import CodeOutcome, CodeRun, ToolCall, ToolOutcome
-from convo.runtime._gate import perform
+from convo.runtime._effects import CodeOutcome, CodeRun, ToolOutcome
 from convo.tools._tool import check_name
 
 _LONGEST_CODE = 20_000
@@ -39,10 +39,6 @@ def _call_learned():
 
 _call_learned()
 """
-_UNATTENDED = (
-    "nobody can approve it, and it would run with no isolation. To allow that, "
-    'put "use_docker": False in code_execution_config'
-)
 
 
 def schema_of(function: Memory) -> dict[str, Any]:
@@ -70,41 +66,28 @@ def schema_of(function: Memory) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Runner:
-    """Calls learned functions for `agent`. `overseer` is the agent whose person, if any, has a say in running code."""
+    """Calls learned functions for `agent`. `person` is whoever has a say in running code."""
 
     agent: Any
     executor: CodeExecutor
-    overseer: Any
+    person: Person
 
     async def call(self, function: Memory, arguments: Any) -> str:
         """The result, or what went wrong, for the model to read."""
         try:
-            values = json.loads(arguments or "{}", strict=False) if isinstance(arguments, str) else arguments or {}
-        except ValueError:
-            values = None
-        if not isinstance(values, dict):
+            values = parse_arguments(function.id, arguments or "{}")
+        except BadCall:
             return f"Error: {function.id} did not run: its arguments must be a JSON object."
-        if refusal := await self._refusal(function, arguments):
-            return f"Error: {function.id} did not run: {refusal}."
+        called = {"name": function.id, "arguments": arguments}
+        run, refusal = partial(self._run, function, values), partial(self._refusal, function, arguments)
         # Idempotent, because after a crash it is the code inside that is in doubt.
-        effect = ToolCall(self.agent, function.id, arguments, idempotent=True)
-        return (await perform(effect, partial(self._run, function, values)))["output"]
+        [outcome] = await perform_calls([Call(self.agent, called, run, refusal, idempotent=True)], parallel=False)
+        return outcome["output"]
 
     async def _refusal(self, function: Memory, arguments: Any) -> str | None:
-        overseer, is_safe = self.overseer, may_run_unattended(self.executor)
-        mode = getattr(overseer, "human_input_mode", "NEVER")
-        if is_safe and mode != "ALWAYS":
-            return None
-        answer = None
-        if mode != "NEVER" and not overseer._input_is_closed:
-            prompt = f"{self.agent.name} is about to call {function.id}({arguments}):\n{function.code}\n"
-            answer = await ask(overseer, inert(f"{prompt}Press Enter to run it, or say why not: "))
-        if answer is not None:
-            approves = answer.strip().lower() in ("", "y", "yes")
-            return None if approves else f"the person did not approve it, and said: {answer}"
-        if not is_safe:
-            return _UNATTENDED
-        return None if overseer._mode_is_default else "it needs a person's approval, and there is nobody to ask"
+        description = f"{self.agent.name} is about to call {function.id}({arguments}):\n{function.code}"
+        reason = await self.person.refusal_of_code(description, may_run_unattended=may_run_unattended(self.executor))
+        return reason and f"Error: {function.id} did not run: {reason}."
 
     async def _run(self, function: Memory, values: dict[str, Any]) -> ToolOutcome:
         program = _PROGRAM.format(

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from convo.agents._conversable import ConversableAgent
-from convo.agents._model_user import LLMConfig, ModelUser, client_for
-from convo.agents._pair_chat import _CARRYOVER_HEADING
+from convo.agents._chat import CARRYOVER_HEADING
+from convo.agents._conversable import MODEL_REPLIES, ConversableAgent
+from convo.agents._model import LLMConfig, client_for
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
-from convo.agents._stop_word import is_stop_word
+from convo.agents._replies import PASS, EngineReply, Verdict
+from convo.agents._stopping import is_stop_word
 from convo.agents.capabilities._protocols import AgentCapability
 from convo.coding._config import executor_if_chosen
 from convo.io._transcript import notice
@@ -23,11 +23,11 @@ from convo.knowledge._recorded import as_step
 from convo.knowledge._retrieve_proxy import RetrieveUserProxyAgent
 from convo.knowledge._skilled_reply import reply_with_skills
 from convo.knowledge._skills import schema_of
+from convo.runtime._code_report import is_report
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, content_text, has_calls, is_call_result
 
 _MOST_FUNCTIONS = 20  # offered in one request
-_CODE_REPORT = "exitcode: "
 _SAMPLES = ("The ferry to the island leaves at nine.", "Reports should open with a summary of three lines.")
 
 
@@ -71,13 +71,13 @@ class Teachability(AgentCapability):
     def add_to_agent(self, agent: ConversableAgent) -> None:
         if agent.client is None and self._client is None:
             raise MisuseError(f"{agent.name} has no model to learn with. Give it, or Teachability, an llm_config.")
-        if any(each.function == self._reply for each in agent._reply_functions):
+        functions = agent._reply_order.functions()
+        if any(isinstance(each, EngineReply) and each.logic == self._reply for each in functions):
             raise MisuseError(f"{agent.name} has this Teachability already.")
         self.teachable_agent = agent
         # Just ahead of the model, so that a message which ends the chat or is answered otherwise costs nothing.
-        calls = [each.call for each in agent._reply_functions]
-        position = calls.index(ModelUser._model_reply) if ModelUser._model_reply in calls else 0
-        agent._reply_functions.insert(position, ReplyFunction(self._reply, anyone, self._reply))
+        position = next((place for place, each in enumerate(functions) if each in MODEL_REPLIES), 0)
+        agent._reply_order.insert(position, EngineReply("recall_and_learn", self._reply))
 
     def memories(self) -> list[Memory]:
         """Every fact and function, oldest first."""
@@ -116,7 +116,7 @@ class Teachability(AgentCapability):
         known = [Memory(**each) for each in await as_step("recall", self._recall, request)]
         notes: list[str] = []
         if position == len(messages) - 1 and not isinstance(sender, RetrieveUserProxyAgent):  # documents do not teach
-            from_model = agent._histories.origin_of(messages[-1], sender).from_model
+            from_model = agent._mailbox.origin_of(messages[-1], sender).from_model
             known, notes = await self._learn(agent, request, known, takes_code=not from_model)
         if facts := [memory.text for memory in known if memory.code is None]:
             notes.insert(0, "What you remember from earlier chats:\n" + "\n".join(f"- {text}" for text in facts))
@@ -135,7 +135,7 @@ class Teachability(AgentCapability):
         self, agent: ConversableAgent, request: str, known: list[Memory], *, takes_code: bool
     ) -> tuple[list[Memory], list[str]]:
         """What is known once this request is learned from, and what the model should hear about that."""
-        own_words = request.partition(_CARRYOVER_HEADING)[0]  # a carryover may be any chat's output
+        own_words = request.partition(CARRYOVER_HEADING)[0]  # a carryover may be any chat's output
         lesson = await lesson_in(own_words, known, agent, self._client or agent.client)
         if lesson is None:
             notice("NOTHING WAS LEARNED FROM THIS MESSAGE: THE MODEL'S NOTES WERE NOT THE JSON ASKED FOR.", agent)
@@ -175,7 +175,7 @@ def _is_request(message: MessageDict) -> bool:
     if message.get("role") not in ("user", None) or has_calls(message) or is_call_result(message):
         return False
     text = content_text(message.get("content")).strip()
-    return bool(text) and not is_stop_word(message) and not text.startswith(_CODE_REPORT)
+    return bool(text) and not is_stop_word(message) and not is_report(text)
 
 
 def _with_notes(message: MessageDict, notes: list[str]) -> MessageDict:

@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any
 
 from convo.agents._conversable import ConversableAgent, HumanInputMode
-from convo.agents._model_user import LLMConfig
+from convo.agents._model import LLMConfig
 from convo.knowledge._teachability import Teachability
 from convo.runtime._errors import ConfigError
 

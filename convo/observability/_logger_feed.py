@@ -11,6 +11,7 @@ from convo.logger.base_logger import BaseLogger
 from convo.logger.logger_utils import TIME_FORMAT
 from convo.observability._observer import Observer, parsed, to_json
 from convo.runtime import _events as events
+from convo.runtime._chat import members_of
 
 _AGENT_SETTINGS = ("name", "system_message", "description", "human_input_mode", "llm_config")
 _NO_AGENT = "unknown"
@@ -49,8 +50,7 @@ class LoggerFeed(Observer):
 
     def _follow_chats(self, event: events.Event) -> None:
         if isinstance(event, events.ChatStarted):
-            members = event._recipient._members() if hasattr(event._recipient, "_members") else ()
-            parties = map(self._introduce, (*members, event.agent, event._recipient))
+            parties = map(self._introduce, (*members_of(event._recipient), event.agent, event._recipient))
             self._parties[event.chat_id] = {each.name: each for each in parties}
         elif isinstance(event, events.ChatFinished):
             self._parties.pop(event.chat_id, None)

@@ -1,7 +1,7 @@
 """The chat in progress: what it has spent, why it stopped, and the settings that its nested chats inherit."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -71,3 +71,15 @@ def charge(usage: Usage) -> None:
     while chat:
         chat.ledger.add(usage)
         chat = chat.parent
+
+
+class Group:
+    """An agent that stands for several others. A class rather than a protocol, which `isinstance` checks slowly."""
+
+    def _members(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+
+def members_of(agent: object) -> Sequence[Any]:
+    """The members of a group, or nobody for any other agent."""
+    return agent._members() if isinstance(agent, Group) else ()

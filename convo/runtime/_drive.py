@@ -67,7 +67,8 @@ async def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -
 
 def is_replaced(target: object, owner: type, name: str) -> bool:
     """Whether a subclass or a patch stands in for the method that `owner` was defined with."""
-    method = getattr(getattr(target, name, None), "__func__", None)
+    attribute = getattr(target, name, None)
+    method = getattr(attribute, "__func__", attribute)  # a static method is the function itself
     code = getattr(method, "__code__", None)  # unlike the function's own name, functools.wraps does not copy this
     return code is None or code.co_qualname != f"{owner.__qualname__}.{name}" or method.__module__ != owner.__module__
 

@@ -32,12 +32,11 @@ UNKNOWN_ORIGIN = Origin()
 
 
 class Message:
-    __slots__ = ("fields", "fixed_role", "is_flat", "origin")
+    __slots__ = ("fields", "fixed_role", "origin")
 
     def __init__(self, raw: str | Mapping[str, Any], speaker: str, origin: Origin = UNKNOWN_ORIGIN) -> None:
         self.origin = origin
         self.fixed_role: str | None = None
-        self.is_flat = True  # whether a shallow copy shares nothing that can be edited
         if isinstance(raw, str):
             self.fields: MessageDict = {"content": raw, "name": speaker}
             return
@@ -45,7 +44,6 @@ class Message:
         self.fields = {key: given[key] for key in _KEYS if given.get(key) is not None}
         if self.fields.get("tool_calls") == []:
             del self.fields["tool_calls"]
-        self.is_flat = all(isinstance(value, str) for value in self.fields.values())
         if has_calls(self.fields):
             self.fields.setdefault("content", None)
             self.fixed_role = "assistant"
@@ -56,10 +54,10 @@ class Message:
         else:
             raise ValueError(f"A message needs 'content', 'tool_calls' or 'function_call'; this has {list(given)}.")
 
-    def view(self, *, own: bool) -> MessageDict:
+    def view(self, *, own: bool, role: str | None = None) -> MessageDict:
         """The plain dict that goes in a history. The role depends on who is looking."""
         seen = self.fields.copy()
-        seen["role"] = self.fixed_role or ("assistant" if own else "user")
+        seen["role"] = self.fixed_role or role or ("assistant" if own else "user")
         if own and self.origin.provider_fields:
             seen[PROVIDER_FIELDS] = self.origin.provider_fields
         return seen

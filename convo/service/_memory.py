@@ -33,7 +33,7 @@ class Memory:
             if history is None:
                 gave_the_tasks = agent is team._sender
                 history = [each | {"role": _OPPOSITE[each["role"]]} if gave_the_tasks else each for each in self._turns]
-            agent._histories.with_peer(peer)[:] = copy_plain(history)
+            agent._mailbox.history(peer)[:] = copy_plain(history)
         for manager in _managers(team):
             manager.groupchat.messages[:] = copy_plain(self._groups.get(manager.name, self._turns))
 
@@ -42,7 +42,7 @@ class Memory:
         turns = [*self._turns, {"role": "user", "content": task}, {"role": "assistant", "content": answer}]
         histories: dict[str, dict[str, list[MessageDict]]] = {}
         for agent, peer in _links(team):
-            histories.setdefault(agent.name, {})[peer.name] = agent._histories.with_peer(peer)
+            histories.setdefault(agent.name, {})[peer.name] = agent._mailbox.history(peer)
         groups = {manager.name: manager.groupchat.messages for manager in _managers(team)}
         return redact(json.dumps({"turns": turns, "histories": histories, "groups": groups}, default=str))
 

@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from convo.agents import _code_reply as code
 from convo.agents._conversable import ConversableAgent
-from convo.agents._human_reply import ends_chat
 from convo.agents._protocols import Agent
-from convo.agents._reply_functions import PASS, ReplyFunction, Verdict, anyone
-from convo.groupchat._manager import GroupChatManager
+from convo.agents._replies import PASS, EngineReply, Verdict
 from convo.models._config_lists import ModelChoice
+from convo.runtime._chat import members_of
 from convo.runtime._drive import blocking, run_async, settle
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._home import convo_home
@@ -98,7 +96,7 @@ def agents_of(team: Team) -> list[ConversableAgent]:
         agent = unseen.pop()
         if isinstance(agent, ConversableAgent) and agent not in found:
             found[agent] = None
-            unseen += agent._members() if isinstance(agent, GroupChatManager) else []
+            unseen += members_of(agent)
     return list(found)
 
 
@@ -132,15 +130,15 @@ def _keep_off_the_network(agent: ConversableAgent) -> None:
 
 def _ask_only_when_needed(agent: ConversableAgent, approve: bool) -> None:
     """Each question makes the run wait, so the agent's mode is chosen afresh for each message."""
-    is_default = agent._mode_is_default
+    is_default = agent._person.mode_is_default
     if agent.human_input_mode != "ALWAYS" or (is_default and not approve):
         agent.human_input_mode = "NEVER"
         return
 
     async def choose_mode(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
-        would_act = bool(messages) and (has_calls(messages[-1]) or bool(code.pending_blocks(agent, messages)))
-        asks = (would_act or not is_default) and not ends_chat(agent, messages, sender)
+        would_act = bool(messages) and (has_calls(messages[-1]) or bool(agent._code_runner.pending_blocks(messages)))
+        asks = (would_act or not is_default) and not agent._ends_chat(messages, sender)
         agent.human_input_mode = "ALWAYS" if asks else "NEVER"
         return PASS
 
-    agent._reply_functions.insert(0, ReplyFunction(choose_mode, anyone, choose_mode))
+    agent._reply_order.insert(0, EngineReply("choose_mode", choose_mode))

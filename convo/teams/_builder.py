@@ -162,5 +162,5 @@ class Builder:
                 caller = team.agents[agent.name]
                 server.register(caller=caller, executor=team._sender, names=section.tools, prefix=section.prefix)
         for listed in server.tools(section.tools, prefix=section.prefix):
-            if tool := team._sender._tool(listed.name):
+            if tool := team._sender._toolbox.tool(listed.name):
                 tool.idempotent, tool.requires_approval = section.idempotent, section.requires_approval

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
-from convo.agents import _code_reply as code
+from convo.agents._code_runner import can_run
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
-from convo.agents._stop_word import signs_off
+from convo.agents._stopping import signs_off
 from convo.groupchat._group import GroupChat
 from convo.groupchat._manager import GroupChatManager
+from convo.runtime._code_report import reports_success
 from convo.runtime._messages import MessageDict, Origin, content_text
 from convo.teams._schema import TeamSchema
 
@@ -60,7 +61,7 @@ def _signs_off_after_a_pass(
     for said in reversed(group.messages):
         text = content_text(said.get("content"))
         if said.get("name") == runner.name and text and not said.get("tool_responses"):
-            return text.startswith(code.SUCCEEDED)
-        if said.get("name") in assistants and code.can_run(runner, said):
+            return reports_success(text)
+        if said.get("name") in assistants and can_run(runner, said):
             return False
     return False

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from convo.agents._chat import ChatResult
 from convo.agents._conversable import ConversableAgent
-from convo.agents._result import ChatResult
 from convo.models._config_lists import ModelChoice
 from convo.runtime._budget import budget
 from convo.runtime._drive import blocking, call_method, run_async, run_sync
@@ -100,6 +100,5 @@ class Team:
             for server in self._servers:
                 closing.push_async_callback(call_method, server, "close")
             for agent in self.agents.values():
-                # Not `code_executor`, which would go and choose one for an agent that has run no code.
-                if agent._executor and (stop := getattr(agent._executor[1], "stop", None)):
+                if stop := agent._code_runner.stopper():
                     closing.push_async_callback(blocking, stop)

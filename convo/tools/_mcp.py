@@ -16,7 +16,7 @@ from convo.tools._mcp_tool import MCPTool, legal_names
 from convo.tools._tool import Tool
 
 if TYPE_CHECKING:
-    from convo.agents._tool_user import ToolUser
+    from convo.agents._conversable import ConversableAgent
     from convo.tools._mcp_session import Session
     from convo.tools._mcp_transports import Transport
 
@@ -91,7 +91,12 @@ class MCPServer:
         return [MCPTool(self, listed[name], legal[name]) for name in chosen]
 
     def register(
-        self, *, caller: "ToolUser", executor: "ToolUser", names: Iterable[str] | None = None, prefix: str = ""
+        self,
+        *,
+        caller: "ConversableAgent",
+        executor: "ConversableAgent",
+        names: Iterable[str] | None = None,
+        prefix: str = "",
     ) -> None:
         """Let the model of `caller` call these tools, and have `executor` run them."""
         tools = self.tools(names, prefix=prefix)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _FIRST_RETRY_SECONDS = 0.2
 _LONGEST_RETRY_SECONDS = 5.0
+_FUNCTION_ATTRIBUTES = ("__name__", "__code__", "__defaults__", "__kwdefaults__", "__annotations__")
 
 
 class Tool:
@@ -56,6 +57,14 @@ class Tool:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            """With these, `inspect.iscoroutinefunction` sees an async function through its tool, as programs expect."""
+            if name in _FUNCTION_ATTRIBUTES and inspect.iscoroutinefunction(function := vars(self).get("function")):
+                return getattr(function, name)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"

@@ -3,9 +3,9 @@
 import pytest
 
 import convo
-from cast import assistant, bot, proxy
-from convo.journal import DriftError, _requests
-from convo.testing import ScriptedModel, tool_call
+from cast import assistant, proxy
+from convo.journal import DriftError
+from convo.testing import tool_call
 
 TURNS = 6
 
@@ -133,27 +133,3 @@ def pair_with_tools(turns):
     user, helper = proxy(), assistant(lambda _: tool_call("ping"), is_termination_msg=lambda message: False)
     convo.register_function(lambda: "pong", caller=helper, executor=user, name="ping", description="Ping.")
     return user, helper, {"max_turns": turns}
-
-
-def group_in_rotation(turns):
-    members = [bot(name, llm_config=ScriptedModel(echo).llm_config) for name in "abc"]
-    group = convo.GroupChat(members, messages=[], max_round=turns, speaker_selection_method="round_robin")
-    return members[0], convo.GroupChatManager(group, llm_config=False), {}
-
-
-@pytest.mark.parametrize("cast", [pair_with_tools, group_in_rotation])
-def test_a_longer_chat_compares_no_more_messages(drive, monkeypatch, cast):
-    compared = []
-    common_start = _requests._common_start
-    monkeypatch.setattr(_requests, "_common_start", lambda *both: compared.append(len(both[0])) or common_start(*both))
-
-    def messages_compared(turns):
-        compared.clear()
-        for _ in ("recorded", "resumed"):
-            sender, recipient, options = cast(turns)
-            with convo.durable(f"job-{turns}"):
-                result = drive(sender).initiate_chat(recipient, message="Go.", silent=True, **options)
-            assert len(result.chat_history) >= turns
-        return sum(compared)
-
-    assert messages_compared(40) == messages_compared(8) > 0

@@ -10,7 +10,7 @@ from functools import partial
 
 from convo.agents._code_reply import pending_blocks
 from convo.agents._conversable import ConversableAgent
-from convo.agents._stop_word import STOP_WORD, is_stop_word, signs_off
+from convo.agents._stopping import STOP_WORD, is_stop_word, signs_off
 from convo.agents.capabilities._limiters import MessageHistoryLimiter, MessageTokenLimiter
 from convo.agents.capabilities._protocols import AgentCapability, MessageTransform
 from convo.agents.capabilities._rewriters import TextMessageCompressor, TextMessageContentName

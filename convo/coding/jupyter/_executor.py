@@ -96,6 +96,10 @@ class JupyterCodeExecutor(BuiltInExecutor):
             return self._work_dir.resolve() / folder.relative_to(self._work_dir)
         return folder.resolve()
 
+    def _forget_what_is_running(self) -> None:
+        super()._forget_what_is_running()
+        self._kernel, self._turn, self._outputs = None, threading.RLock(), Outputs(self._resolved_output_dir())
+
     def _make_folders(self) -> None:
         super()._make_folders()
         try:

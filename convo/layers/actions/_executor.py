@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, cast
 
 from convo.agents._conversable import ConversableAgent
-from convo.agents._tool_reply import BadCall, Call, call_tool, perform_calls
+from convo.agents._tool_calls import BadCall, call_of, call_tool, perform_calls
 from convo.layers._acting import acting
 from convo.layers.actions._action import ActionFailed, unwrapped
 from convo.layers.schema import ActionReturn, ActionStatusCode, AgentMessage
@@ -83,7 +83,7 @@ class ActionExecutor:
     async def _run(self, functions: list[MessageDict]) -> list[ActionReturn]:
         agent = acting.get() or ConversableAgent(type(self).__name__, silent=True)
         attempt = partial(self._attempt, agent)
-        calls = [Call(agent, each, self.actions.get(each["name"]), partial(attempt, each)) for each in functions]
+        calls = [call_of(agent, each, self.actions.get(each["name"]), partial(attempt, each)) for each in functions]
         outcomes = await perform_calls(calls, agent.parallel_tools)
         return [_returned(each, cast("_Outcome", outcome)) for each, outcome in zip(functions, outcomes, strict=True)]
 

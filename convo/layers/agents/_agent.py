@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from convo.agents._conversable import ConversableAgent
-from convo.agents._reply_functions import ReplyFunction, anyone
+from convo.agents._replies import EngineReply
 from convo.layers import _streaming
 from convo.layers._acting import acting
 from convo.layers._messages import as_message
@@ -51,7 +51,7 @@ class Agent(ConversableAgent):
         self.template = template if system_prompt is None else system_prompt
         name = name or type(self).__name__
         super().__init__(name, human_input_mode="NEVER", description=description or self.system_message or name)
-        self._reply_functions.insert(-2, ReplyFunction(_member.reply, anyone, _member.reply))  # ahead of the model's
+        self._reply_order.insert(-2, EngineReply("forward", _member.reply))  # ahead of the model's
         self.llm = llm
         self.memory = Sessions(memory, self)
         self.output_format = checked_parser(output_format)

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from convo.agents._protocols import Agent as Peer
-from convo.agents._reply_functions import Verdict
+from convo.agents._replies import Verdict
 from convo.layers._messages import text_of
 from convo.layers.schema import AgentMessage
+from convo.runtime._chat import Group
 from convo.runtime._messages import MessageDict, Origin, as_prose, content_text, has_calls
 
 if TYPE_CHECKING:
@@ -18,13 +19,13 @@ async def reply(agent: "Agent", messages: list[MessageDict], sender: Peer | None
     if not spoke_at:  # a new conversation, or one whose history was cleared
         agent.reset(session_id, recursive=True)
     unheard = messages[spoke_at[-1] + 1 :] if agent.memory.get_memory(session_id) else messages
-    incoming = [_heard(agent, each, in_group=hasattr(sender, "_members")) for each in unheard]
+    incoming = [_heard(agent, each, in_group=isinstance(sender, Group)) for each in unheard]
     try:
         text = text_of(await agent._call(incoming, session_id, {}))
     finally:
         if sender is None:
             agent.reset(session_id, recursive=True)
-    agent._note_draft(sender, text, Origin(from_model=True))
+    agent._mailbox.note_draft(sender, text, Origin(from_model=True))
     return True, text
 
 

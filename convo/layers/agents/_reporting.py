@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from convo.agents._chat import announce_end
 from convo.agents._conversable import ConversableAgent
-from convo.agents._pair_chat import announce_end
 from convo.layers._acting import acting
 from convo.layers._messages import text_of
 from convo.layers.schema import AgentMessage

@@ -7,7 +7,7 @@ from functools import cached_property, partial, wraps
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from convo.agents._model_user import client_for
+from convo.agents._model import client_for
 from convo.layers._acting import acting
 from convo.layers._streaming import stream
 from convo.layers.llms._back_end import ENGINE_NAMES, BackEndClient, answering

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from convo.agents._model_user import client_for
+from convo.agents._model import client_for
 from convo.layers.llms._base import BaseModel
 from convo.runtime._errors import ConfigError
 

@@ -2,18 +2,19 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from convo.agents import _human_reply
-from convo.agents._result import ChatResult
-from convo.agents._stop_word import conclusion, is_stop_word
-from convo.agents._summary import SummaryMethod, check_summary_method, summarise
+from convo.agents._mailbox import Mailbox
+from convo.agents._person import Person
+from convo.agents._protocols import Agent
+from convo.agents._stopping import conclusion
+from convo.agents._summary import SummaryMethod, check_summary_method
 from convo.exception_utils import InvalidCarryOverType
 from convo.io._transcript import notice
 from convo.runtime._budget import ends_this_chat
-from convo.runtime._chat import Chat, open_chat
+from convo.runtime._chat import Chat, StopReason, members_of, open_chat
 from convo.runtime._drive import call_method, is_sync, settle, within
 from convo.runtime._errors import BudgetExceeded, MisuseError
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
@@ -22,13 +23,36 @@ from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain
 from convo.runtime._turns import pass_on
 from convo.runtime._usage import add_up, cost_report, total_tokens
 
-if TYPE_CHECKING:
-    from convo.agents._conversable import ConversableAgent
-
 Opening = str | MessageDict | Callable[..., Any] | None
 
 _LEVELS_PER_STACK = 12  # nested chats that safely fit under Python's recursion limit
-_CARRYOVER_HEADING = "\nContext: \n"
+CARRYOVER_HEADING = "\nContext: \n"
+
+
+@dataclass
+class ChatResult:
+    """What a finished chat leaves behind. Later chats do not change it.
+
+    Attributes:
+        chat_id: The id that it had in a list of chats, if any.
+        chat_history: Its messages, from the side of the agent that began it.
+        summary: What `summary_method` made of it.
+        cost: The tokens and cost of every model call in it, with and without the replies that came from a cache.
+        human_input: What the person behind that agent typed.
+        stop_reason: Why it ended, such as "terminated", "max_turns" or "budget".
+    """
+
+    chat_id: Any = None
+    chat_history: list[MessageDict] = field(default_factory=list)
+    summary: Any = None
+    cost: dict[str, dict[str, Any]] = field(default_factory=dict)
+    human_input: list[str] = field(default_factory=list)
+    stop_reason: StopReason | None = None
+
+    def _repr_html_(self) -> str:
+        from convo.io._html import render_result
+
+        return render_result(self.chat_history, self.stop_reason, self.cost)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +67,27 @@ class ChatOptions:
     context: dict[str, Any]
 
 
-_OPTIONS = {field.name for field in fields(ChatOptions)} - {"context"} | {"carryover"}
+_OPTIONS = {option.name for option in fields(ChatOptions)} - {"context"} | {"carryover"}
 
 
-async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> ChatResult:
+class Initiator(Agent, Protocol):
+    """What a chat needs of the agent that begins it."""
+
+    _mailbox: Mailbox
+    _person: Person
+
+    def _prepare_chat(
+        self, recipient: Agent, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
+    ) -> None: ...
+
+    def _has_ended(self, recipient: Agent) -> bool: ...
+
+    def _history_of_chat(self, recipient: Agent) -> list[MessageDict]: ...
+
+    async def _summary(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any: ...
+
+
+async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> ChatResult:
     _check(sender, recipient, options)
     with open_chat(silent=bool(options.silent), cache=options.cache) as chat:
         opening = (options.message, options.context.get("carryover"), scalars(options.context))
@@ -65,16 +106,14 @@ async def run_chat(sender: "ConversableAgent", recipient: Any, options: ChatOpti
             return result
 
 
-async def opening_message(agent: "ConversableAgent", message: Reply, context: Mapping[str, Any]) -> Reply:
-    if message is None:
-        message = await _human_reply.ask(agent, ">")
-    if message is None or not (carryover := context.get("carryover")):
+def with_carryover(message: Reply, carryover: Any) -> Reply:
+    if message is None or not carryover:
         return message
     if not isinstance(carryover, str | list):
         raise InvalidCarryOverType
     items = [carryover] if isinstance(carryover, str) else carryover
     texts = (content_text(item.get("content", item) if isinstance(item, dict) else item) for item in items)
-    addition = _CARRYOVER_HEADING + "\n".join(texts)
+    addition = CARRYOVER_HEADING + "\n".join(texts)
     if isinstance(message, str):
         return message + addition
     if isinstance(content := message.get("content"), list):
@@ -82,7 +121,7 @@ async def opening_message(agent: "ConversableAgent", message: Reply, context: Ma
     return message | {"content": content + addition} if isinstance(content, str) else message
 
 
-def _check(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> None:
+def _check(sender: Initiator, recipient: Any, options: ChatOptions) -> None:
     if not hasattr(recipient, "receive"):
         advice = "Talk to a GroupChatManager of it." if hasattr(recipient, "agents") else "Pass the text as message=..."
         raise TypeError(f"recipient must be an agent, not a {type(recipient).__name__}. {advice}")
@@ -95,8 +134,8 @@ def _check(sender: "ConversableAgent", recipient: Any, options: ChatOptions) -> 
     check_summary_method(options.summary_method, sender, recipient)
     if not is_sync():
         return
-    for agent in (sender, recipient, *(recipient._members() if hasattr(recipient, "_members") else ())):
-        if waiting := [each.function for each in getattr(agent, "_reply_functions", ()) if each.needs_async_chat]:
+    for agent in (sender, recipient, *members_of(recipient)):
+        if hasattr(agent, "_reply_order") and (waiting := agent._reply_order.needing_an_async_chat()):
             raise RuntimeError(
                 f"{agent.name} has the async reply function {getattr(waiting[0], '__name__', waiting[0])}. "
                 "Use a_initiate_chat, or register it with ignore_async_in_sync_chat=True."
@@ -116,38 +155,36 @@ def _warn_of_misspellings(context: Mapping[str, Any]) -> None:
             warnings.warn(f"initiate_chat has no option {name!r}. Did you mean {meant!r}?", stacklevel=1)
 
 
-async def _converse(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> ChatResult:
+async def _converse(sender: Initiator, recipient: Any, options: ChatOptions, chat: Chat) -> ChatResult:
     try:
         await _exchange(sender, recipient, options, chat)
         stop_reason = chat.stop_reason or "no_reply"
-        history = _history(sender, recipient)
-        summary = await summarise(sender, recipient, options.summary_method, options.summary_args or {}, history)
+        history = copy_plain(sender._history_of_chat(recipient))
+        summary = await sender._summary(recipient, options, history)
     except BudgetExceeded as error:
         if not ends_this_chat(error):
             raise
         notice(str(error), sender)
-        stop_reason, history = "budget", _history(sender, recipient)
+        stop_reason, history = "budget", copy_plain(sender._history_of_chat(recipient))
         summary = conclusion(history)
     chat.stop_reason = stop_reason
-    return ChatResult(None, history, summary, cost_report([chat.ledger]), list(sender._human_input), stop_reason)
+    return ChatResult(None, history, summary, cost_report([chat.ledger]), list(sender._person.answers), stop_reason)
 
 
-def _history(sender: "ConversableAgent", recipient: Any) -> list[MessageDict]:
-    keeps_own = hasattr(recipient, "_record_for")
-    return copy_plain(recipient._record_for(sender) if keeps_own else sender._histories.peek(recipient))
-
-
-async def _exchange(sender: "ConversableAgent", recipient: Any, options: ChatOptions, chat: Chat) -> None:
+async def _exchange(sender: Initiator, recipient: Any, options: ChatOptions, chat: Chat) -> None:
     if options.clear_history:
-        sender._human_input = []
+        sender._person.answers = []
     # The opening is made first, so that a mistake in it does not cost the agents their history.
     if callable(options.message):
         opening = await settle(options.message(sender, recipient, options.context))
     else:
         opening = await call_method(sender, "generate_init_message", options.message, **options.context)
-    for agent, peer in ((sender, recipient), (recipient, sender)):
-        if hasattr(agent, "_prepare_chat"):
-            agent._prepare_chat(peer, options.clear_history, reply_at_receive=options.max_turns is None)
+    answers = sender._person.answers  # the opening may be one
+    if options.max_turns is None:
+        sender._prepare_chat(recipient, options.clear_history)
+    else:
+        sender._prepare_chat(recipient, options.clear_history, reply_at_receive=False)
+    sender._person.answers = answers
     if opening is None:
         chat.stop_reason = "no_reply" if callable(options.message) else "no_human"
     elif options.max_turns is None:
@@ -156,26 +193,21 @@ async def _exchange(sender: "ConversableAgent", recipient: Any, options: ChatOpt
         await _take_turns(sender, recipient, opening, options, chat)
 
 
-async def _take_turns(
-    sender: "ConversableAgent", recipient: Any, message: Reply, options: ChatOptions, chat: Chat
-) -> None:
+async def _take_turns(sender: Initiator, recipient: Any, message: Reply, options: ChatOptions, chat: Chat) -> None:
     for turn in range(options.max_turns or 0):
         if turn:
             chat.stop_reason = None
-            history = sender._history_to_answer(recipient)
+            history = sender._mailbox.history(recipient)
             message = await call_method(sender, "generate_reply", messages=history, sender=recipient)
         if message is None:
             return
         await call_method(sender, "send", message, recipient, request_reply=True, silent=options.silent)
         if chat.stop_reason not in (None, "max_round"):  # each turn with a group is a whole run of that group
             return
-    history = sender._histories.peek(recipient)
-    # A user's own predicate is not consulted, since it may count its calls.
-    finished = sender._is_termination_msg is is_stop_word and _human_reply.ends_chat(sender, history, recipient)
-    chat.stop_reason = "terminated" if finished else chat.stop_reason or "max_turns"
+    chat.stop_reason = "terminated" if sender._has_ended(recipient) else chat.stop_reason or "max_turns"
 
 
-def announce_end(sender: "ConversableAgent", chat: Chat, **outcome: Any) -> None:
+def announce_end(sender: Agent, chat: Chat, **outcome: Any) -> None:
     if anyone_listening():
         usage = add_up([chat.ledger.total])
         emit(ChatFinished(agent=sender, total_tokens=total_tokens(usage), cost=usage["total_cost"], **outcome))

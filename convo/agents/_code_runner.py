@@ -1,0 +1,166 @@
+"""An agent's settings for code, the executor that they describe, and the blocks of a chat that it would run.
+
+`convo.coding` is imported on first use, since many agents never run code.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from convo.coding._gated import run_through_gate
+from convo.io._transcript import notice
+from convo.runtime._clip import clip
+from convo.runtime._code_report import format_report
+from convo.runtime._effects import CodeOutcome, CodeRun
+from convo.runtime._errors import ConfigError, MisuseError
+from convo.runtime._messages import MessageDict, content_text
+
+if TYPE_CHECKING:
+    from convo.coding.base import CodeBlock, CodeExecutor
+
+CodeConfig = Mapping[str, Any] | Literal[False] | None
+
+_CUT_OFF = "Your reply stopped inside a code block, so that block did not run. Send it whole, and shorter if you can."
+
+
+class RunsCode(Protocol):
+    """The methods that programs override to change how code runs."""
+
+    @property
+    def name(self) -> str: ...
+
+    def execute_code_blocks(self, code_blocks: list[tuple[str, str]]) -> tuple[int, str]: ...
+
+    def run_code(self, code: str, **kwargs: Any) -> tuple[int, str, str | None]: ...
+
+
+class CodeRunner:
+    def __init__(self, agent: RunsCode, config: CodeConfig) -> None:
+        if not (config is False or config is None or isinstance(config, Mapping)):
+            raise ConfigError(f'code_execution_config is False or a dict, such as {{"executor": ...}}; not {config!r}.')
+        self._agent = agent
+        self.config: dict[str, Any] | Literal[False] = False if config is False else dict(config or {})
+        self._executor: CodeExecutor | None = None
+        self._executors_config = dict(config or {})  # programs edit `config`, and then get a new executor
+        if config is not False:
+            from convo.coding._config import executor_if_chosen
+
+            self._executor = executor_if_chosen(config or {})  # now, so that a mistake shows now
+
+    @property
+    def is_on(self) -> bool:
+        return self.config is not False
+
+    def executor(self) -> "CodeExecutor":
+        if self.config is False:
+            raise MisuseError(f"{self._agent.name} does not run code. Give it a code_execution_config.")
+        if self._executor is None or self._executors_config != self.config:
+            from convo.coding._config import executor_from_config
+
+            self._executor, self._executors_config = executor_from_config(self.config), dict(self.config)
+        return self._executor
+
+    def stopper(self) -> Callable[[], None] | None:
+        """What stops the executor's kernel or container, if it has been chosen and has one."""
+        return getattr(self._executor, "stop", None)
+
+    def pending_blocks(self, messages: list[MessageDict]) -> "list[CodeBlock]":
+        """The code in the latest message that has any, looking back as far as `last_n_messages` allows."""
+        if self.config is False:
+            return []
+        reach = self.config.get("last_n_messages", "auto")
+        recent: Iterable[MessageDict]
+        if reach == "auto":  # those heard since this agent last spoke
+            recent = itertools.takewhile(lambda message: message.get("role") == "user", reversed(messages))
+        else:
+            recent = itertools.islice(reversed(messages), int(min(reach, len(messages))))
+        return next(filter(None, map(self._blocks_in, recent)), [])
+
+    def can_run(self, message: MessageDict) -> bool:
+        if not (self.is_on and (blocks := self._blocks_in(message))):
+            return False
+        from convo.coding._selection import supported_blocks
+
+        return bool(supported_blocks(blocks, self.executor()))
+
+    def needs_approval(self, messages: list[MessageDict]) -> bool:
+        from convo.coding._config import may_run_unattended
+
+        return bool(self.pending_blocks(messages)) and not may_run_unattended(self.executor())
+
+    async def report_on(self, messages: list[MessageDict], *, last_is_from_model: bool) -> str | None:
+        """Run the pending code, and say how it went. None if there is none."""
+        from convo.coding._selection import ends_in_open_block
+
+        cut_off = last_is_from_model and ends_in_open_block(content_text(messages[-1].get("content")))
+        blocks = self._blocks_in(messages[-1]) if cut_off else self.pending_blocks(messages)
+        if not blocks:
+            return _CUT_OFF if cut_off else None
+        effect = CodeRun(self._agent, [block.language for block in blocks], [block.code for block in blocks])
+        outcome = await run_through_gate(effect, self.executor(), partial(self._run, blocks))
+        return format_report(outcome["exit_code"], outcome["output"]) + (f"\n{_CUT_OFF}" if cut_off else "")
+
+    def run_one(self, code: str, options: dict[str, Any]) -> tuple[int, str, None]:
+        """On the agent's own executor, unless `options` asks for other settings."""
+        from convo.code_utils import execute_code
+        from convo.coding.base import CodeBlock
+
+        settings = {name: value for name, value in options.items() if name != "lang"}
+        if not self.is_on or settings.items() - self._run_options().items():
+            return (*execute_code(code, **options)[:2], None)
+        result = self.executor().execute_code_blocks([CodeBlock(code=code, language=options.get("lang", "python"))])
+        return result.exit_code, result.output, None
+
+    def run_each(self, blocks: Iterable[tuple[str, str]]) -> tuple[int, str]:
+        """Run blocks one by one through the agent's `run_code`, until one fails."""
+        from convo.code_utils import infer_lang
+
+        exit_code, output = 0, ""
+        for number, (tag, code) in enumerate(blocks):
+            language = tag or infer_lang(code)
+            notice(f"EXECUTING CODE BLOCK {number} (inferred language is {language})...", self._agent)
+            exit_code, logs, _ = self._agent.run_code(code, lang=language, **self._run_options())
+            output += f"\n{logs}"
+            if exit_code != 0:
+                break
+        return exit_code, output
+
+    def _names_an_executor(self) -> bool:
+        return (self.config or {}).get("executor") is not None
+
+    def _run_options(self) -> dict[str, Any]:
+        config = self.config or {}
+        return {name: config[name] for name in ("work_dir", "timeout", "use_docker") if name in config}
+
+    def _blocks_in(self, message: MessageDict) -> "list[CodeBlock]":
+        text = content_text(message.get("content"))
+        # A named executor may have an extractor of its own, which need not look for fences.
+        if not text or not (self._names_an_executor() or "```" in text or "~~~" in text):
+            return []
+        from convo.coding._selection import runnable_blocks
+
+        executor = self.executor()
+        return runnable_blocks(executor.code_extractor.extract_code_blocks(message["content"]), executor)
+
+    def _run(self, blocks: "list[CodeBlock]") -> CodeOutcome:
+        if not self._names_an_executor():
+            exit_code, output = self._agent.execute_code_blocks([(block.language, block.code) for block in blocks])
+            return CodeOutcome(exit_code=exit_code, output=clip(output))
+        languages = ", ".join(block.language for block in blocks)
+        if len(blocks) == 1:
+            notice(f"EXECUTING CODE BLOCK (inferred language is {languages})...", self._agent)
+        else:
+            notice(f"EXECUTING {len(blocks)} CODE BLOCKS (inferred languages are [{languages}])...", self._agent)
+        result = self.executor().execute_code_blocks(blocks)
+        return CodeOutcome(exit_code=result.exit_code, output=clip(result.output))
+
+
+def code_runner_of(agent: object) -> CodeRunner | None:
+    """None unless this is an agent of convo's that runs code."""
+    runner = getattr(agent, "_code_runner", None)
+    return runner if isinstance(runner, CodeRunner) and runner.is_on else None
+
+
+def can_run(agent: object, message: MessageDict) -> bool:
+    return (runner := code_runner_of(agent)) is not None and runner.can_run(message)

@@ -1,0 +1,119 @@
+"""From an agent to its model. Every call that an agent makes passes through `ask_model`.
+
+`convo.models` is imported on first use, since many agents have no model.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from convo.agents._protocols import Agent
+from convo.io._transcript import LiveReply
+from convo.runtime._drive import blocking
+from convo.runtime._errors import ConfigError, MisuseError
+from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, Reply, content_text, has_calls
+from convo.runtime._usage import UsageSummary, cost_report
+
+if TYPE_CHECKING:
+    from convo.models._wrapper import OpenAIWrapper
+
+LLMConfig = Mapping[str, Any] | Literal[False] | None
+Override = Callable[[Any, list[MessageDict], Any], Reply]
+
+
+class ModelRequest:
+    """One call's settings, which AutoGen's `_generate_oai_reply_from_client` has no parameters for."""
+
+    def __init__(self, agent: Any, live: LiveReply | None = None, **options: Any) -> None:
+        """`live` shows the reply as it streams. `options` take the place of those in the config."""
+        self._agent = agent
+        self._live = live
+        self._options = options
+        self._message: MessageDict = {}
+
+    async def send(self, client: Any, messages: list[MessageDict], cache: Any) -> MessageDict:
+        from convo.models._wrapper import ask
+
+        self._message = await ask(client, messages, agent=self._agent, cache=cache, live=self._live, **self._options)
+        return self._message
+
+    def origin_of(self, reply: MessageDict) -> Origin:
+        # A message with calls is sent as a dict, and carries its own fields.
+        if has_calls(reply) or content_text(reply.get("content")) != content_text(self._message.get("content")):
+            return Origin(from_model=True)
+        shown = self._live is not None and self._live.started
+        return Origin(from_model=True, already_shown=shown, provider_fields=self._message.get(PROVIDER_FIELDS))
+
+
+request_in_progress: ContextVar[ModelRequest | None] = ContextVar("convo_model_request", default=None)
+
+
+async def ask_model(
+    request: ModelRequest, client: Any, messages: list[MessageDict], cache: Any, override: Override | None
+) -> MessageDict | None:
+    """The model's message. An `override` may be a filter, so it holds in async chats too. It may return None."""
+    if override is None:
+        return await request.send(client, messages, cache)
+    token = request_in_progress.set(request)
+    try:
+        reply = await blocking(partial(override, client, messages, cache))
+    finally:
+        request_in_progress.reset(token)
+    return {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
+
+
+async def plain_answer(
+    agent: Any, messages: list[MessageDict], *, client: Any = None, cache: Any = None, beside: Any = None
+) -> str:
+    """Text from an agent's model, for the engine's own use: not streamed, and bound to no reply format.
+
+    The request passes the override of the agent that asks `beside` this one, if that has one, or else this one's.
+    """
+    overrides = (each._model_filter() for each in (beside, agent) if hasattr(each, "_model_filter"))
+    request = ModelRequest(agent, response_format=None, stream=False)
+    cache = agent.client_cache if cache is None else cache
+    message = await ask_model(request, client or agent.client, messages, cache, next(filter(None, overrides), None))
+    return content_text((message or {}).get("content"))
+
+
+def as_reply(message: MessageDict) -> MessageDict | str:
+    """A reply is text, unless it has calls."""
+    return message if has_calls(message) else content_text(message.get("content"))
+
+
+def checked_config(llm_config: LLMConfig, system_message: Any) -> Mapping[str, Any] | Literal[False]:
+    if isinstance(system_message, Mapping) and system_message.keys() & {"config_list", "model", "api_key"}:
+        # It would be sent to a model as text, keys and all.
+        raise MisuseError("An agent's second argument is its system_message. Pass the config as llm_config=...")
+    if llm_config is not False and not isinstance(llm_config, Mapping):
+        hint = ' Wrap a list as {"config_list": [...]}.' if isinstance(llm_config, list) else ""
+        raise MisuseError(f"llm_config must be a dict or False, not a {type(llm_config).__name__}.{hint}")
+    return llm_config
+
+
+def client_for(llm_config: Mapping[str, Any]) -> "OpenAIWrapper":
+    from convo.models._wrapper import OpenAIWrapper
+
+    client = OpenAIWrapper(**llm_config)
+    for number, entry in enumerate(client._entries, 1):
+        if not (entry.model or entry.is_custom or entry.azure_deployment or entry.api_type == "local"):
+            where = f"config_list entry {number}" if llm_config.get("config_list") else "llm_config"
+            raise ConfigError(
+                f"{where} names no model. Add one, as in "
+                '{"model": "gpt-4o"} or {"config_list": [{"model": "gpt-4o"}]}; or pass llm_config=False.'
+            )
+    return client
+
+
+def gather_usage_summary(agents: Iterable[Agent]) -> dict[str, UsageSummary]:
+    """Add up what agents have used since they were made or reset.
+
+    Args:
+        agents: Any agents. Those with no model count for nothing, and a shared client counts once.
+
+    Returns:
+        Tokens and cost by model, in the shape of `ChatResult.cost`.
+    """
+    clients = {id(client): client for agent in agents if (client := getattr(agent, "client", None))}
+    return cost_report(client._ledger for client in clients.values())

@@ -1,0 +1,222 @@
+"""An agent's reply functions, in the order in which they are asked, and the hooks that run before them.
+
+The list holds plain dicts with AutoGen's keys, because programs read, edit and replace it as `_reply_func_list`.
+"""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import Any, Literal, NamedTuple
+
+from convo.agents._protocols import Agent
+from convo.exception_utils import SenderRequired
+from convo.runtime._drive import is_sync, run_sync, settle
+from convo.runtime._messages import MessageDict, Reply
+
+Trigger = type | str | Agent | Callable[[Any], object] | list[Any] | None
+Verdict = tuple[bool, Reply]  # whether the reply is final, and the reply
+Entry = dict[str, Any]
+Logic = Callable[[Any, list[MessageDict], Agent | None, Any], Awaitable[Verdict]]
+
+PASS: Verdict = (False, None)
+ANYONE: list[Any] = [Agent, None]
+AFTER_THE_TERMINATION_CHECK = 2
+
+
+class _HowToCall(NamedTuple):
+    logic: Logic
+    only_in: Literal["sync", "async", None]
+
+
+_built_in: dict[Callable[..., Any], _HowToCall] = {}
+
+
+def built_in(
+    logic: Logic, sync_method: Callable[..., Any], async_method: Callable[..., Any] | None = None
+) -> list[Any]:
+    """Have a public method in the list stand for its `logic`, which runs under either driver.
+
+    Returns the methods in their order. A pair takes two places, as in AutoGen, since programs count on that when they
+    give a `position`.
+    """
+    if async_method is None:
+        _built_in[sync_method] = _HowToCall(logic, None)
+        return [sync_method]
+    _built_in[sync_method], _built_in[async_method] = _HowToCall(logic, "sync"), _HowToCall(logic, "async")
+    return [async_method, sync_method]
+
+
+class EngineReply:
+    """A reply function of convo's own that is no public method. Its `logic` runs under either driver."""
+
+    def __init__(self, name: str, logic: Logic) -> None:
+        self.__name__ = name
+        self.logic = logic
+
+    def __call__(
+        self, recipient: Any, messages: Any = None, sender: Agent | None = None, config: Any = None
+    ) -> Verdict:
+        async def call() -> Verdict:
+            return await self.logic(recipient, messages, sender, config)
+
+        return run_sync(call())
+
+
+class Replies:
+    def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
+        self.entries: list[Entry] = [_entry(function) for function in functions]
+        # By id, since a program's callable need not be hashable. Working out how to call one reads its signature.
+        self._known: dict[int, tuple[Callable[..., Any], _HowToCall]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": {}}  # a copy has other functions
+
+    def insert(self, position: int, function: Callable[..., Any], trigger: Trigger = ANYONE, **options: Any) -> None:
+        """`options` are those of `register_reply`."""
+        _check_trigger(trigger)
+        self._how_to_call(function)  # now, so that a wrong signature shows now
+        self.entries.insert(position, _entry(function, trigger, **options))
+
+    def replace(self, old: Callable[..., Any], new: Callable[..., Any]) -> None:
+        for entry in self.entries:
+            if entry["reply_func"] == old:
+                self._how_to_call(new)
+                entry["reply_func"] = new
+
+    def functions(self) -> list[Callable[..., Any]]:
+        return [entry["reply_func"] for entry in self.entries]
+
+    def needing_an_async_chat(self) -> list[Callable[..., Any]]:
+        demanding = (entry["reply_func"] for entry in self.entries if not entry.get("ignore_async_in_sync_chat"))
+        return [function for function in demanding if self._how_to_call(function).only_in == "async"]
+
+    def reset_configs(self) -> None:
+        for entry in self.entries:
+            if entry.get("reset_config") is not None:
+                entry["reset_config"](entry["config"])
+            else:
+                entry["config"] = copy.copy(entry.get("init_config"))
+
+    async def first_final(
+        self,
+        agent: Any,
+        messages: list[MessageDict],
+        sender: Agent | None,
+        matches: Callable[[Trigger, Agent | None], object],
+        exclude: Collection[Callable[..., Any]],
+    ) -> Verdict:
+        skipped = "async" if is_sync() else "sync"
+        for entry in tuple(self.entries):
+            function = entry["reply_func"]
+            logic, only_in = self._how_to_call(function)
+            if only_in != skipped and function not in exclude and matches(entry["trigger"], sender):
+                verdict = await logic(agent, messages, sender, entry.get("config"))
+                if verdict[0]:
+                    return verdict
+        return PASS
+
+    def _how_to_call(self, function: Callable[..., Any]) -> _HowToCall:
+        known = self._known.get(id(function))
+        if known is None:
+            if len(self._known) > 2 * len(self.entries):  # some programs register a new function for every reply
+                self._known.clear()
+            known = self._known[id(function)] = function, _work_out_how_to_call(function)
+        return known[1]
+
+
+def matches(trigger: Trigger, sender: Agent | None) -> bool:
+    if trigger == ANYONE:  # nearly every trigger
+        return True
+    if trigger is None or trigger is Agent:  # isinstance is slow with a protocol, and every sender is an agent
+        return (sender is None) == (trigger is None)
+    if isinstance(trigger, type):
+        return isinstance(sender, trigger)
+    if isinstance(trigger, str):
+        if sender is None:
+            raise SenderRequired
+        return sender.name == trigger
+    if isinstance(trigger, list | tuple | set):
+        # None is tried first, so that a name beside it does not demand a sender.
+        return (sender is None and None in trigger) or any(matches(each, sender) for each in trigger)
+    return trigger is sender or (not _is_agent(trigger) and bool(trigger(sender)))  # type: ignore[operator]
+
+
+async def through_hooks(hooks: Iterable[Callable[..., Any]], value: Any) -> Any:
+    for hook in hooks:
+        if (value := await settle(hook(value))) is None:
+            warnings.warn(f"The hook {hook!r} returned nothing. Return what it is given, changed or not.", stacklevel=1)
+    return value
+
+
+def _entry(
+    function: Callable[..., Any],
+    trigger: Trigger = ANYONE,
+    *,
+    config: Any = None,
+    reset_config: Callable[[Any], object] | None = None,
+    ignore_async_in_sync_chat: bool = True,
+) -> Entry:
+    return {
+        "trigger": list(ANYONE) if trigger is ANYONE else trigger,
+        "reply_func": function,
+        "config": copy.copy(config),
+        "init_config": config,
+        "reset_config": reset_config,
+        "ignore_async_in_sync_chat": ignore_async_in_sync_chat and inspect.iscoroutinefunction(function),
+    }
+
+
+def _is_agent(trigger: object) -> bool:
+    """Some agents can be called too, and are still not predicates."""
+    return hasattr(trigger, "receive")
+
+
+def _check_trigger(trigger: object) -> None:
+    if isinstance(trigger, list | tuple | set):
+        for each in trigger:
+            _check_trigger(each)
+    elif not (trigger is None or isinstance(trigger, str) or callable(trigger) or _is_agent(trigger)):
+        raise ValueError(f"A trigger is a class, a name, an agent, a predicate, or a list of these; not {trigger!r}.")
+
+
+def _work_out_how_to_call(function: Callable[..., Any]) -> _HowToCall:
+    if isinstance(function, EngineReply):
+        return _HowToCall(function.logic, None)
+    if inspect.isfunction(function) and function in _built_in:
+        return _built_in[function]
+    call = _with_four_arguments(function)
+
+    async def logic(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+        return _as_verdict(await settle(call(agent, messages, sender, config)), function)
+
+    return _HowToCall(logic, "async" if inspect.iscoroutinefunction(function) else None)
+
+
+def _with_four_arguments(function: Callable[..., Any]) -> Callable[[Any, list[MessageDict], Agent | None, Any], Any]:
+    if not callable(function):
+        raise TypeError(f"reply_func must be a function, not {function!r}.")
+    signature = inspect.signature(function)
+
+    def takes(*args: None, **kwargs: None) -> bool:
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError:
+            return False
+        return True
+
+    if takes(None, messages=None, sender=None, config=None):
+        return lambda agent, messages, sender, config: function(agent, messages=messages, sender=sender, config=config)
+    if takes(None, None, None, None):
+        return function
+    if takes(None, None, None):
+        return lambda agent, messages, sender, config: function(messages, sender, config)
+    raise TypeError(f"reply_func must take (recipient, messages, sender, config); {function!r} takes {signature}.")
+
+
+def _as_verdict(result: Any, function: Callable[..., Any]) -> Verdict:
+    if isinstance(result, tuple | list) and len(result) == 2:
+        return result[0], result[1]
+    if result is None or isinstance(result, str | dict):
+        return result is not None, result
+    raise TypeError(f"{function!r} must return (final, reply), a reply, or None to pass; it returned {result!r}.")

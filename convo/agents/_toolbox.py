@@ -1,0 +1,82 @@
+"""The functions that an agent runs, and the schemas that its model is offered."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from convo.runtime._errors import MisuseError
+from convo.tools._tool import Tool, as_tool, check_name
+
+V = TypeVar("V")
+
+Schema = dict[str, Any]
+
+
+class Toolbox:
+    def __init__(self, owner_name: str, function_map: Mapping[str, Callable[..., Any]] | None) -> None:
+        self._owner_name = owner_name
+        self.function_map = {check_name(name): function for name, function in by_name(function_map or {})}
+        self._tools: dict[str, Tool] = {}  # for the plain functions in the map
+        self._offered: set[str] = set()
+
+    def add(self, name: str, function: Callable[..., Any], *, offer: bool) -> None:
+        """With `offer`, a partner whose model has no tools of its own is offered this one."""
+        if not callable(function):
+            raise TypeError(f"function_map[{name!r}] must be a function, not {function!r}.")
+        if check_name(name) in self.function_map:
+            warnings.warn(f"{self._owner_name} already has a function {name!r}, which this one replaces.", stacklevel=3)
+        self.function_map[name] = function
+        self._offered = self._offered | {name} if offer else self._offered - {name}
+
+    def remove(self, name: str) -> None:
+        if self.function_map.pop(name, None) is None:
+            warnings.warn(f"{self._owner_name} has no function {name!r} to remove.", stacklevel=3)
+
+    def tool(self, name: str) -> Tool | None:
+        """The tool for what `function_map`, which programs edit, holds now."""
+        function = self.function_map.get(name)
+        if function is None or isinstance(function, Tool):
+            return function
+        if name not in self._tools or self._tools[name].function is not function:
+            self._tools[name] = as_tool(function, name=name)
+        return self._tools[name]
+
+    def offered_schemas(self) -> list[Schema]:
+        offered = ((name, self.tool(name)) for name in self.function_map if name in self._offered)
+        return [(tool if tool.name == name else as_tool(tool, name=name)).schema for name, tool in offered if tool]
+
+    def update_schemas(self, llm_config: dict[str, Any], kind: str, schema: str | Schema, *, remove: bool) -> None:
+        """Add, replace or remove one of the "tools" or "functions" of a config."""
+        if not remove and not isinstance(schema, dict):
+            raise ValueError(f"A schema to add must be a dict, not {schema!r}.")
+        name = schema if isinstance(schema, str) else _name_in(schema)
+        held = llm_config.get(kind) or []
+        others = [each for each in held if _name_in(each) != name]
+        if remove and len(others) == len(held):
+            raise MisuseError(f"{self._owner_name} has no {name!r} to remove among its {kind}.")
+        if not remove and len(others) < len(held):
+            warnings.warn(f"{self._owner_name} already offers {name!r}, which this schema replaces.", stacklevel=5)
+        llm_config[kind] = others if remove else [*others, schema]
+        if not llm_config[kind]:
+            del llm_config[kind]
+
+
+def by_name(function_map: Mapping[str, V]) -> Iterable[tuple[str, V]]:
+    if not hasattr(function_map, "items"):
+        raise MisuseError('function_map is a dict of functions by name, such as {"add": add}.')
+    return function_map.items()
+
+
+def remember_on(function: Callable[..., Any], **given: str | None) -> None:
+    """Leave a name or a description on the function, for the next decorator in the stack."""
+    if inspect.isfunction(function):
+        vars(function).update({attribute: value for attribute, value in given.items() if value is not None})
+
+
+def _name_in(schema: Schema) -> str:
+    """A provider's own tools, such as web search, have a type and no name."""
+    name = schema.get("function", schema).get("name")
+    if name is None and schema.get("type", "function") != "function":
+        return str(schema["type"])
+    return check_name(name)

@@ -1,5 +1,6 @@
 """`convo run` settles where code runs before it calls a model, and `convo doctor` says the same."""
 
+import json
 import re
 import socket
 from pathlib import Path
@@ -39,6 +40,14 @@ def test_with_nothing_installed_code_runs_under_landlock(configure, tmp_path):
     no_docker = f"unix://{tmp_path}/none"
     said, doctor = where_code_runs(configure, PATH=str(tmp_path), AUTOGEN_USE_DOCKER="", DOCKER_HOST=no_docker)
     assert "Code runs in: sandbox, isolated by Landlock" in said and "ok  sandbox: isolated by Landlock" in doctor
+
+
+def test_a_journal_that_will_lie_in_the_work_folder_counts_from_the_start(serve, tmp_path):
+    needs("Landlock", back_end_problem("landlock"))
+    config = json.dumps([serve([fenced("print(6 * 7)"), "TERMINATE"]).config()])
+    variables = {"CONVO_SANDBOX": "landlock", "AUTOGEN_USE_DOCKER": "", "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    done = command("run", "--yes", "--work-dir", ".", "Go.", OAI_CONFIG_LIST=config, **variables)
+    assert done.returncode == 0 and re.search(r"cannot hide \S+\.convo.*\nCode runs in: local", done.stderr)
 
 
 def test_docker_is_next_if_it_runs_code(configure, no_sandbox):

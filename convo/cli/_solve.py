@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import Any
 
 import click
@@ -21,6 +21,7 @@ from convo.models._config_lists import choose_model
 from convo.runtime._drive import run_sync
 from convo.runtime._errors import ExecutorError
 from convo.runtime._events import Event, StepStarted, subscribe
+from convo.runtime._home import convo_home
 from convo.runtime._usage import total_tokens
 from convo.teams import Team, TeamFile, load_team
 from convo.teams._file import default_team
@@ -36,6 +37,9 @@ class _Paused(click.ClickException):
 
 
 def solve(job: Job, *, as_json: bool) -> None:
+    if job.store is not None:  # made first, since the choice of executor depends on what it will have to hide
+        with suppress(OSError):  # the journal will say what is wrong
+            convo_home().mkdir(0o700, parents=True, exist_ok=True)
     described = load_team(job.options["team"]) if "team" in job.options else default_team()
     with _conversation_on_stderr() if as_json else nullcontext(), _team(described, job.options) as team:
         _settle_executors(team, resuming=job.earlier is not None)

@@ -131,7 +131,7 @@ def executor_from_settings(config: Mapping[str, Any]) -> CommandLineExecutor:
 
 def refuse_to_fall_back(work_dir: Path, obstacle: str) -> None:
     """Raise if sandboxed code has run in this folder. It could have made the obstacle, so as to be let out."""
-    from convo.coding._sandbox import has_held_sandboxed_code
+    from convo.coding._sandbox._marks import has_held_sandboxed_code
 
     if has_held_sandboxed_code(work_dir):
         raise ExecutorError(obstacle)

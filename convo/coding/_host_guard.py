@@ -21,6 +21,7 @@ from convo.coding._hidden import CONVO_FOLDER
 _SETTINGS = ("OAI_CONFIG_LIST", ".env")
 _STORES = (".cache", ".convo")  # this program makes these too, but never as links
 _IMPORT_MACHINERY = ("importlib", "_frozen_importlib", __name__)
+_MOST_FOLDERS = 256
 _CLOCK_TICK_NS = 20 * 10**6  # a file's time is read from a coarser clock
 
 _guarded_since: dict[Path, int] = {}
@@ -64,13 +65,15 @@ def _set_aside(path: Path) -> None:
 def _guard_imports(work_dir: Path) -> None:
     if work_dir in _guarded_since:
         return
-    if not any(_resolved(entry).is_relative_to(work_dir) for entry in sys.path):
-        return  # so that a service does not collect a folder for each session
+    # The folder may be put on the path later, to import a solution. A service has a folder for each session.
+    for old in list(_guarded_since)[:-_MOST_FOLDERS]:
+        if not any(_resolved(entry).is_relative_to(old) for entry in sys.path):
+            _guarded_since.pop(old, None)
     _guarded_since[work_dir] = time.time_ns() - _CLOCK_TICK_NS
     if _finder_for not in sys.path_hooks:
         sys.path_hooks.insert(0, _finder_for)
     for entry in list(sys.path_importer_cache):
-        if _guarded_from(entry) is not None:
+        if _resolved(entry).is_relative_to(work_dir):
             sys.path_importer_cache.pop(entry, None)
 
 
@@ -81,7 +84,7 @@ def _resolved(entry: str) -> Path:
         return Path(entry)
 
 
-@lru_cache(maxsize=256)  # each run asks about the same entries
+@lru_cache(maxsize=1024)  # each work folder asks about the same entries
 def _resolved_once(entry: str) -> Path:
     return Path(os.path.realpath(entry))
 
@@ -96,8 +99,8 @@ def _finder_for(entry: str) -> "_GuardedFinder":
 def _guarded_from(entry: str) -> int | None:
     """When code first ran in a work folder that holds this entry of the import path. Libraries are read-only to it."""
     path = _resolved(entry)
-    starts = (since for folder, since in list(_guarded_since.items()) if path.is_relative_to(folder))
-    return None if _is_library(str(path)) else min(starts, default=None)
+    starts = list(filter(None, map(_guarded_since.get, (path, *path.parents))))
+    return min(starts) if starts and not _is_library(str(path)) else None
 
 
 class _GuardedFinder(machinery.FileFinder):

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from convo.runtime._clip import ClippedBuffer
 
-_RETURN_OR_UP = re.compile(r"\r|\x1b\[(\d{0,3})[AF]")  # nested progress bars move the cursor up
+_MOVE = re.compile(r"(\r|\x08+|\x1b\[\d{0,3}[AF])")  # nested progress bars move the cursor up
+_WORD = re.compile(r"[^\W\d_]+")
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _REDRAWN_LINES = 32
 _REDRAWN_CHARACTERS = 16 * 1024
 
@@ -18,15 +20,19 @@ class CodeOutput:
         self._settled = ClippedBuffer()
         self._lines = [""]  # the last few, which code can still draw again
         self._row = 0
-        self._redraws = False  # whether the next text replaces its line
+        self._at_line_start = False  # whether the next text is drawn over its line
+        self._drawn_over = ""  # what this line said before
 
     def write(self, text: str) -> None:
-        first, *rest = _RETURN_OR_UP.split(text.replace("\r\n", "\n"))
+        first, *rest = _MOVE.split(text.replace("\r\n", "\n"))
         self._type(first)
-        for rows_up, following in zip(rest[::2], rest[1::2], strict=True):
-            if rows_up is not None:
-                self._row = max(0, self._row - int(rows_up or 1))
-            self._redraws = True
+        for move, following in zip(rest[::2], rest[1::2], strict=True):
+            if move[0] == "\b":
+                self._lines[self._row] = self._lines[self._row][: -len(move)]
+            else:
+                self._finish_drawing()
+                self._row = max(0, self._row - (0 if move == "\r" else int(move[2:-1] or 1)))
+                self._at_line_start = True
             self._type(following)
         if sum(map(len, self._lines)) > _REDRAWN_CHARACTERS:
             self._settle()
@@ -44,19 +50,37 @@ class CodeOutput:
 
     def _type(self, text: str) -> None:
         first, *rest = text.split("\n")
-        if first:
-            self._lines[self._row] = first if self._redraws else self._lines[self._row] + first
+        if first and self._at_line_start:
+            self._drawn_over, self._lines[self._row] = self._lines[self._row], first
+        else:
+            self._lines[self._row] += first
+        if rest:
+            self._finish_drawing()
         drawn_before = len(self._lines) - self._row - 1
         for row, line in enumerate(rest[:drawn_before], self._row + 1):
             self._lines[row] = line or self._lines[row]
         self._lines += rest[drawn_before:]
         self._row += len(rest)
         if text:
-            self._redraws = text.endswith("\n")
+            self._at_line_start = text.endswith("\n")
+
+    def _finish_drawing(self) -> None:
+        """What was drawn over stays, as a line of its own, unless it was an earlier state of the same thing."""
+        before, self._drawn_over = self._drawn_over, ""
+        if before.strip() and not _is_later_state(self._lines[self._row], before):
+            self._lines.insert(self._row, before)
+            self._row += 1
 
     def _settle(self) -> None:
+        self._finish_drawing()
         self._settled.write("\n".join(self._lines))
         self._lines, self._row = [""], 0
+
+
+def _is_later_state(line: str, before: str) -> bool:
+    """Bars and counters keep a word from one state to the next, or have none. A blank line wipes one."""
+    words, words_before = (set(_WORD.findall(_COLOUR.sub("", each))) for each in (line, before))
+    return not line.strip() or not words_before or not words.isdisjoint(words_before)
 
 
 def text_pieces(chunks: Iterable[bytes]) -> Iterator[str]:

@@ -34,7 +34,6 @@ class Script:
 
     @classmethod
     def from_block(cls, block: CodeBlock, *, for_kernel: bool = False) -> "Script":
-        """A kernel reads the notebook lines of a Python block itself."""
         language = canonical(block.language) or guess_language(block.code)
         if not language and opens_with_magic(block.code) and not declared_filename(block.code):
             language = "sh"
@@ -47,8 +46,8 @@ class Script:
                 code = shebang["line"] + header["comment"] + rest[shebang.end() :]
         if language in SHELLS:
             code = for_shell(code, quiet=not header)  # a named script may be the user's to keep
-        elif language == "python" and not for_kernel:
-            code = for_python(code)
+        elif language == "python":
+            code = for_python(code, in_kernel=for_kernel)
         return cls(language, code, declared_filename(block.code))
 
     @classmethod
@@ -59,8 +58,10 @@ class Script:
             return cls(language, read_file(path, -1).decode(), filename)
         except FileNotFoundError:
             raise
-        except (OSError, UnicodeDecodeError) as error:
-            raise BlockRefusedError(f"Cannot run {filename}, which must be a file of UTF-8 text: {error}.") from None
+        except OSError as error:
+            raise BlockRefusedError(f"Cannot run {filename}: {error}.") from None
+        except UnicodeDecodeError:  # a script is saved before it runs, so any other encoding would rewrite the file
+            raise BlockRefusedError(f"Cannot run {filename}: it is not UTF-8 text. Save it as UTF-8.") from None
 
     @property
     def interpreter(self) -> list[str]:

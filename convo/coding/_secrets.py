@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 
 _SECRET_NAME = re.compile(
-    r"""SECRET | PASSW(?:OR)?D | PASSPHRASE | CREDENTIAL | CONFIG_LIST | CONN(?:ECTION)?_?STR | WEBHOOK
+    r"""SECRET | PASSW(?:OR)?D | PASSPHRASE | CREDENTIAL | CONFIG_LIST | CONN(?:ECTION)?_?STR | WEBHOOK | APP_?ID
     | (?:KEY|TOKEN)(?![A-Z])
     | (?<![A-Z])(?:(?:API)?KEYS|PASS|PW|PAT|O?AUTH|AUTHORIZATION|BEARER|JWT|COOKIES?|CREDS|DSN|SAS)(?![A-Z])
     | (?:API|ACCESS|AUTH)_?TOKENS | _PWD

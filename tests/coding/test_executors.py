@@ -309,6 +309,37 @@ def test_pip_lines_that_are_only_text_stay_as_they_are(make):
     assert run(executor, "cat <<'END'\n!pip install a\nEND\n!echo b\n! false", "sh").output == "!pip install a\nb\n"
 
 
+def test_a_pip_line_is_judged_whole(make):
+    executor, absent = make(), "pip install --no-index no-such-package"
+    for tag, goes_on in (("sh", "echo on"), ("python", "print('on')")):
+        for line in (f"!{absent} 2>/dev/null || true", "!pip --version | grep absent"):
+            assert run(executor, f"{line}\n{goes_on}", tag).output == "on\n"
+        assert run(executor, f"!{absent} | cat\n{goes_on}", tag).exit_code == 1
+    code = "import sys\nfor name in ['no-such-one']:\n    !{sys.executable} -m pip install --no-index {name}"
+    assert "for no-such-one" in run(executor, code).output
+
+
+def test_quoted_lines_of_a_shell_script_stay_as_they_are(make):
+    code = """
+        printf 'a\\na\\nb\\n' | awk '
+        !seen[$0]++'  # it's short
+        echo "*.log
+        !keep.log" $((1<<n))
+        !echo end
+    """
+    assert run(make(), code, "sh").output == "a\nb\n*.log\n!keep.log 1\nend\n"
+
+
+def test_a_stream_that_code_keeps_in_a_variable_loses_nothing(make):
+    assert run(make(), "import io, sys; out = io.TextIOWrapper(sys.stdout.buffer); print(1, file=out)").output == "1\n"
+
+
+def test_closing_standard_output_does_not_spoil_the_next_block(make):
+    executor = make(timeout=20)
+    run(executor, "import os; os.close(1)")
+    assert run(executor, "echo 1", "sh").output == "1\n"
+
+
 def test_files_can_be_moved_and_linked_between_folders(make):
     code = "import os; os.makedirs('a/b'); open('a/c', 'w').close(); os.rename('a/c', 'a/b/c'); os.link('a/b/c', 'd')"
     assert run(make(), code).exit_code == 0

@@ -1,5 +1,6 @@
 """What this program itself writes, reads and imports in a work folder that isolated code can change."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -88,6 +89,13 @@ def test_program_does_not_import_what_code_planted(program):
                 print("absent")
     """)
     assert done.stdout == "True True\nabsent\nabsent\n"
+
+
+def test_a_work_folder_that_is_put_on_the_path_later_is_guarded_too(make, work, monkeypatch):
+    run(make(), "echo 'planted = True' | tee tabnanny.py > late_solution.py", "sh")
+    monkeypatch.syspath_prepend(work)
+    assert not importlib.util.find_spec("tabnanny").origin.startswith(str(work))
+    assert importlib.util.find_spec("late_solution").origin == str(work / "late_solution.py")
 
 
 def test_program_still_imports_its_own_modules_and_what_it_asked_code_for(program, work):

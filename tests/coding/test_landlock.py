@@ -250,8 +250,32 @@ def test_default_executor_says_why_it_is_not_the_sandbox(kind, work, no_docker):
     assert not may_run_unattended(executor)
 
 
-def test_code_cannot_get_itself_let_out_by_making_a_private_file(kind, work, no_docker):
-    lines = ["open('.env', 'w')", "os.removexattr('.', 'user.convo.sandboxed')"]
-    assert allowed(executor_from_config({"work_dir": work}), *lines) == lines[:1]
+def test_code_cannot_get_itself_let_out_by_leaving_a_private_file(kind, work, no_docker):
+    executor = executor_from_config({"work_dir": work})
+    assert allowed(executor, "os.removexattr('.', 'user.convo.sandboxed')") == []
+    run(executor, "(until [ -e go ]; do sleep 0.05; done; touch .env) >/dev/null 2>&1 &", "sh")
+    (work / "go").touch()
+    wait_for(work / ".env")
     with pytest.raises(ExecutorError, match="cannot hide"):
         executor_from_config({"work_dir": work})
+
+
+@pytest.mark.parametrize("kernel", [False, True])
+def test_private_names_that_code_makes_are_its_own_until_someone_else_edits_them(kind, work, kernel):
+    def new_executor():
+        return JupyterCodeExecutor(work_dir=work, sandbox=True) if kernel else SandboxCodeExecutor(work_dir=work)
+
+    executor = new_executor()
+    for _ in range(2):
+        assert run(executor, "mkdir -p .cache; mktemp -p .cache >/dev/null; echo A=1 >> test.env", "sh").output == ""
+    assert run(new_executor(), "cat test.env", "sh").output == "A=1\nA=1\n"
+    (work / "test.env").write_text("KEY=made-up-secret")
+    with pytest.raises(ExecutorError, match=r"cannot hide .*test\.env"):
+        run(executor, "cat test.env", "sh")
+
+
+@pytest.mark.parametrize(
+    ("code", "tag"), [("open('/tmp/convo-test-out', 'w')", "python"), (": > /tmp/convo-test-out", "sh")]
+)
+def test_code_that_wants_tmp_is_told_where_to_write(make, code, tag):
+    assert "$TMPDIR" in run(make(), code, tag).output

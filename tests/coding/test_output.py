@@ -23,6 +23,10 @@ def shown(*pieces):
         (["a\n\r1", "0%", "\r2", "0%\nb"], "a\n20%\nb"),
         (["1\n1\n", "\x1b[2A2\n2\n", "end"], "2\n2\nend"),
         (["\x1b[9Aa"], "a"),
+        (["Result: 42", "\r1%", "\r2%"], "Result: 42\n2%"),
+        (["a,1\rb,2\rc,3"], "a,1\nb,2\nc,3"),
+        (["\rReading a.txt", "\rRea", "ding b.txt\n"], "Reading b.txt\n"),
+        (["done: 10", "\b\b20", "\b\b30"], "done: 30"),
     ],
 )
 def test_a_line_keeps_its_last_state(pieces, expected):

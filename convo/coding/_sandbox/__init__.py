@@ -14,10 +14,9 @@ if TYPE_CHECKING:
         SandboxCodeExecutor,
         back_end,
         folder_problem,
-        has_held_sandboxed_code,
         sandbox_problem,
     )
 
-__all__ = ["Sandbox", "SandboxCodeExecutor", "back_end", "folder_problem", "has_held_sandboxed_code", "sandbox_problem"]
+__all__ = ["Sandbox", "SandboxCodeExecutor", "back_end", "folder_problem", "sandbox_problem"]
 
 __getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, "convo.coding._sandbox._executor"))

@@ -61,7 +61,7 @@ class BubblewrapProcess(SandboxProcess):
     def shows_something_private(self) -> bool:
         """Mounts are fixed at the start. They do not cover a later file, nor one that an editor has saved anew."""
         root = f"/proc/{self._running_pid()}/root"
-        for place, path in self._layout.private_places().items():
+        for place, path in self._layout.private_places(self.paths_to_hide(self._layout.work_dir)).items():
             with suppress(FileNotFoundError):
                 if path.samefile(f"{root}{place}"):
                     return True

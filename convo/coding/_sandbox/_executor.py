@@ -6,7 +6,6 @@ import pkgutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +18,7 @@ from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
 from convo.coding._python_env import chosen_python, code_environment
 from convo.coding._sandbox._layout import layout_for, user_packages
+from convo.coding._sandbox._marks import note_sandboxed_code
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._scripts import BlockRefusedError, reserved
 from convo.coding._user_functions import UserFunction
@@ -29,7 +29,6 @@ _BACK_ENDS = {
     "bubblewrap": "convo.coding._sandbox._bubblewrap:BubblewrapProcess",
     "landlock": "convo.coding._sandbox._landlock:LandlockProcess",
 }
-_MARK = "user.convo.sandboxed"  # an extended attribute, since code under Landlock cannot remove one
 _READY = "ready-2"  # a new name has layers made again, which keeps their packages
 _SET_UP_SECONDS = 60.0
 _PLACES_OUTSIDE = ("XDG_", "DBUS_", "TMP", "TEMP", "PYTHONPYCACHEPREFIX", "MPLCONFIGDIR", "IPYTHONDIR", "DISPLAY")
@@ -103,11 +102,11 @@ class Sandbox:
     def _start(
         self, command: list[str], work_dir: Path, env: Mapping[str, str], output: CodeOutput, shared: Sequence[Path]
     ) -> SandboxProcess:
-        kind, layout = self.tried or back_end(), layout_for(self.python, work_dir, env, shared)
+        kind = self.tried or back_end()
+        layout = layout_for(self.python, work_dir, kind.paths_to_hide(work_dir), env, shared)
         if problem := kind.layout_problem(layout, network=self.network):
             raise ExecutorError(problem)
-        with suppress(OSError):  # a file system may have no such attributes
-            os.setxattr(work_dir, _MARK, b"")
+        note_sandboxed_code(work_dir)
         process = kind(layout, network=self.network, memory_limit=self.memory_limit, output=output)
         try:
             process.start(command, work_dir, env)
@@ -153,16 +152,11 @@ def folder_problem(work_dir: Path, *, network: bool = True, for_kernel: bool = F
     """As `sandbox_problem`, for code in this work folder as it is now."""
     try:
         shared = [Path(tempfile.gettempdir(), "convo-kernel")] if for_kernel else []  # as a kernel's sockets are
-        layout = layout_for(sys.executable, work_dir.expanduser().resolve(), {}, shared)
-        return back_end().layout_problem(layout, network=network)
+        kind, folder = back_end(), work_dir.expanduser().resolve()
+        layout = layout_for(sys.executable, folder, kind.paths_to_hide(folder), {}, shared)
+        return kind.layout_problem(layout, network=network)
     except ExecutorError as error:
         return str(error)
-
-
-def has_held_sandboxed_code(work_dir: Path) -> bool:
-    with suppress(OSError):
-        return _MARK in os.listxattr(work_dir.expanduser())
-    return False
 
 
 @cache

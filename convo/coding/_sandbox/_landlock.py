@@ -5,6 +5,7 @@ This is the program's side of it. `_warden` has the processes that do the work.
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -19,9 +20,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from convo.coding._hidden import CONVO_FOLDER
+from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS
 from convo.coding._sandbox import _restrictions as restrictions
 from convo.coding._sandbox._layout import Access, Layout
+from convo.coding._sandbox._marks import note_files_made_by_code, users_private_paths
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._sandbox._warden import OUT_OF_MEMORY, TEMPORARY_FOLDER, Order
 from convo.runtime._errors import ExecutorError
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 _SERVE = "import sys; sys.path.append(sys.argv[1]); from convo.coding._sandbox._warden import serve; serve()"
 # A shell and pip pass over a folder that is absent, but stop at one that they can see and may not use.
 _SEARCH_LISTS = {"PATH": os.pathsep, "PIP_FIND_LINKS": " "}
+_REFUSED_IN_TMP = re.compile(r"Permission denied: '/tmp/[^/]*'|/tmp/[^/\s]*: Permission denied")
 _OTHERWISE = "or install bubblewrap, or use Docker."
 
 
@@ -49,8 +53,18 @@ class LandlockProcess(SandboxProcess):
             )
         return None
 
+    @classmethod
+    def paths_to_hide(cls, work_dir: Path) -> list[Path]:
+        return users_private_paths(work_dir)
+
+    def block_ended(self, output: CodeOutput) -> None:
+        note_files_made_by_code(self._layout.work_dir)
+        if _REFUSED_IN_TMP.search(output.text()):
+            output.write_on_new_line("/tmp is closed here. Use the current folder, or $TMPDIR.\n")
+
     def shows_something_private(self) -> bool:
-        return any(self._layout.around(place).source for place in self._layout.private_places())
+        places = self._layout.private_places(self.paths_to_hide(self._layout.work_dir))
+        return any(self._layout.around(place).source for place in places)
 
     def _adopter(self, first: "psutil.Process") -> "psutil.Process":
         import psutil

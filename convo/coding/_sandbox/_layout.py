@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from convo.coding._hidden import CONVO_FOLDER, hidden_paths, named_paths
+from convo.coding._hidden import CONVO_FOLDER, named_paths
 from convo.runtime._errors import ExecutorError
 
 SCRATCH_FOLDERS = ("/tmp", "/dev/shm")
@@ -44,13 +44,15 @@ class Place(NamedTuple):
     source: Path | None = None  # resolved
 
 
-def layout_for(python: str, work_dir: Path, env: Mapping[str, str], shared: Sequence[Path] = ()) -> "Layout":
+def layout_for(
+    python: str, work_dir: Path, hidden: Iterable[Path], env: Mapping[str, str], shared: Sequence[Path]
+) -> "Layout":
     """The layout for a start of the sandbox now. It is the same object for as long as nothing has changed."""
     if work_dir == work_dir.parent:
         raise ExecutorError("The sandbox would hide nothing with / as its work folder. Choose another work_dir.")
     certificates = tuple(filter(None, map(env.get, _CERTIFICATE_VARIABLES)))
-    hidden, named = tuple(hidden_paths(work_dir)), tuple(named_paths())
-    return _remembered_layout(python, work_dir, tuple(shared), certificates, tuple(_own_folders()), hidden, named)
+    private = tuple(hidden), tuple(named_paths())
+    return _remembered_layout(python, work_dir, tuple(shared), certificates, tuple(_own_folders()), *private)
 
 
 class Layout:
@@ -82,9 +84,9 @@ class Layout:
             if self.around(path).source:
                 self.places[path] = Place(Access.HIDDEN)
 
-    def private_places(self) -> dict[Path, Path]:
+    def private_places(self, hidden: Iterable[Path]) -> dict[Path, Path]:
         """Each place in the sandbox where something private would show now, and its path outside."""
-        return self._places_of(hidden_paths(self.work_dir), named_paths())
+        return self._places_of(hidden, named_paths())
 
     def _places_of(self, hidden: Iterable[Path], named: Iterable[Path]) -> dict[Path, Path]:
         places = {path: path for path in hidden}

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from convo.coding._hidden import hidden_paths
 from convo.coding._memory import out_of_memory
 from convo.coding._output import CodeOutput
 from convo.coding._process import OutputReader, result_within
@@ -47,6 +48,13 @@ class SandboxProcess(ABC):
     def layout_problem(cls, layout: Layout, *, network: bool) -> str | None:
         """Why this back end cannot show code exactly that much, and what to do about it; or None."""
 
+    @classmethod
+    def paths_to_hide(cls, work_dir: Path) -> list[Path]:
+        return hidden_paths(work_dir)
+
+    def block_ended(self, output: CodeOutput) -> None:  # noqa: B027 - only Landlock has anything to do
+        """Called after each block or cell."""
+
     @abstractmethod
     def shows_something_private(self) -> bool:
         """Whether the running code can see a private file, such as one that appeared after it started."""
@@ -71,6 +79,7 @@ class SandboxProcess(ABC):
             raise
         finally:
             self.finish_output()
+            self.block_ended(self._output)
 
     def finish_output(self) -> None:
         self._reader.finish()

@@ -83,6 +83,9 @@ class _ContainedKernel:
     def is_up_to_date(self) -> bool:
         return self._container.is_up_to_date(self._work_dir)
 
+    def cell_ended(self, output: CodeOutput) -> None:
+        pass
+
     def stop(self) -> None:
         if self._stop_once.acquire(blocking=False):
             self._container.remove()

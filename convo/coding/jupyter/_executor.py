@@ -1,6 +1,5 @@
 """The executor that runs blocks as the cells of one kernel."""
 
-import re
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ from convo.coding._command_line import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, B
 from convo.coding._files import make_folder
 from convo.coding._languages import SHELLS, canonical
 from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
-from convo.coding._notebook_lines import is_notebook_cell, quiet_pip
+from convo.coding._notebook_lines import is_notebook_cell
 from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS
 from convo.coding._scripts import Script, declared_filename
@@ -179,8 +178,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
             name = self._save(script, work_dir).relative_to(work_dir).as_posix()
             if is_python and (failure := self._run_cell(helper_call("note_saved", name), work_dir, output)):
                 return failure
-        has_pip_magic = is_python and re.search(r"[!%] ?pip3? install", script.code)
-        return self._run_cell(quiet_pip(script.code) if has_pip_magic else script.code, work_dir, output)
+        return self._run_cell(script.code, work_dir, output)
 
     def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         return self._run_cell(helper_call("run_command", command), work_dir, output)
@@ -196,6 +194,8 @@ class JupyterCodeExecutor(BuiltInExecutor):
             if not (kernel.process.is_alive() or cancelled()):
                 self._report_loss("The code ignored an interrupt, so the kernel was stopped.", output)
             raise
+        finally:
+            kernel.process.cell_ended(output)
 
     def _ready_kernel(self, work_dir: Path, output: CodeOutput) -> Kernel:
         if self._kernel and not self._kernel.process.is_alive():

@@ -7,7 +7,6 @@ import codecs
 import importlib
 import io
 import os
-import re
 import select
 import shutil
 import subprocess
@@ -24,7 +23,6 @@ _CHUNK_BYTES = 64 * 1024
 _CHUNKS_AT_ONCE = 16  # the most that a pipe can hold; a child that never stops writing must not hold up a flush
 _GATHER_SECONDS = 0.02
 _WORK_DIR = Path.cwd()
-_PIP = re.compile(r"\s*(\S+ -m |'.*' -m )?pip3?\b")
 
 
 def set_up(shell: Any) -> None:
@@ -38,13 +36,10 @@ def set_up(shell: Any) -> None:
 
 
 def _run_line(shell: Any, line: str) -> None:
-    """Runs `!command` and `%pip`. IPython's own way needs a terminal device, and goes on after a failed install."""
+    """Runs `!command`. IPython's own way needs a terminal device, which the sandbox may lack."""
     command = shell.var_expand(line, depth=1)
     status = subprocess.call(command, shell=True, executable=shutil.which("bash"), stdin=subprocess.DEVNULL)
     shell.user_ns["_exit_code"] = status
-    importlib.invalidate_caches()
-    if status and _PIP.match(command):
-        sys.exit(status)
 
 
 def run_command(command: list[str]) -> None:
@@ -80,12 +75,12 @@ class _Capture:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._pipe, writer = os.pipe()
+        self._variables = shell.user_ns
+        self._pipe, self._writer = os.pipe()
         os.set_blocking(self._pipe, False)
-        os.dup2(writer, 1)
-        os.dup2(writer, 2)
-        os.close(writer)
-        send = self._send
+        os.dup2(self._writer, 1)
+        os.dup2(self._writer, 2)
+        send, writer = self._send, self._writer
 
         class Bytes(io.FileIO):
             """Code often wraps this in a stream of its own, which flushes it and in the end closes it."""
@@ -95,6 +90,9 @@ class _Capture:
 
             def close(self) -> None:
                 pass
+
+            def write(self, data: Any) -> int:
+                return os.write(writer, data)  # which stays open, whatever code does to descriptor 1
 
         sys.stdout, sys.stderr = (
             io.TextIOWrapper(Bytes(number, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)
@@ -107,11 +105,17 @@ class _Capture:
         threading.Thread(target=self._keep_sending, daemon=True).start()
 
     def _switch_to(self, cell: Any) -> None:
-        for stream in (sys.stdout, sys.stderr):
+        variables = (each for each in list(self._variables.values()) if type(each) is io.TextIOWrapper)
+        for stream in (sys.stdout, sys.stderr, *variables):
             with suppress(Exception):  # code may have put anything there
-                stream.flush()
                 if stream.fileno() in (1, 2):
                     self._streams[id(stream)] = stream
+                    stream.flush()
+        for number in (1, 2):
+            try:
+                os.fstat(number)
+            except OSError:  # code has closed it
+                os.dup2(self._writer, number)
         with self._lock:
             self._send()
             self._cell = cell

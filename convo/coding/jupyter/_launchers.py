@@ -43,6 +43,9 @@ class KernelProcess(Protocol):
     def is_up_to_date(self) -> bool:
         """Asked before each cell. False has the kernel replaced, because it can see something that is now hidden."""
 
+    def cell_ended(self, output: CodeOutput) -> None:
+        """Told after each cell, with that cell's output."""
+
     def stop(self) -> None:
         """Kill it with all that it started, and complete its log. This may be called twice, and from any thread."""
 
@@ -144,6 +147,9 @@ class _LocalKernel:
     def is_up_to_date(self) -> bool:
         return True
 
+    def cell_ended(self, output: CodeOutput) -> None:
+        pass
+
     def stop(self) -> None:
         if not self._stopped:
             self._stopped = True
@@ -187,6 +193,9 @@ class _SandboxedKernel:
 
     def is_up_to_date(self) -> bool:
         return not self._process.shows_something_private()
+
+    def cell_ended(self, output: CodeOutput) -> None:
+        self._process.block_ended(output)
 
     def stop(self) -> None:
         if not self._stopped:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from convo.runtime._lazy import lazy_exports
 from convo.runtime._left_out import explain_left_out_modules as _explain_left_out_modules
+from convo.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from convo._alias import alias_autogen
@@ -50,8 +51,6 @@ if TYPE_CHECKING:
     from convo.runtime._events import register_event_callback
     from convo.runtime._limits import limits
     from convo.tools import Tool
-
-__version__ = "0.1.0"
 
 __all__ = [
     "DEFAULT_MODEL",

@@ -1,5 +1,5 @@
-"""AutoGen's import path for these names."""
-
-from convo import __version__
+"""The version, apart from the root package so that any module can import it."""
 
 __all__ = ["__version__"]
+
+__version__ = "0.1.0"

@@ -4,7 +4,6 @@ import sys
 
 import click
 
-import convo
 from convo.cli._doctor import doctor
 from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._run import run
@@ -12,10 +11,11 @@ from convo.cli._runs import runs
 from convo.cli._serve import serve
 from convo.cli._terminal import one_line
 from convo.cli._worker import worker
+from convo.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(convo.__version__, prog_name="convo")
+@click.version_option(__version__, prog_name="convo")
 def commands() -> None:
     """Agents that solve tasks by talking and running code."""
 

@@ -1,30 +1,23 @@
 """The ways into a durable run."""
 
 import atexit
-import inspect
 import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
-from convo.journal import _values
 from convo.journal._files import FileStore
 from convo.journal._history import ROOT
 from convo.journal._run import DoubtPolicy, Run
 from convo.journal._scope import Scope
 from convo.journal._store import Store
-from convo.runtime._drive import run_async, run_sync, settle
-from convo.runtime._effects import Step
-from convo.runtime._errors import ConfigError, Halt
-from convo.runtime._gate import current_recorder, perform, recorder
+from convo.runtime._errors import ConfigError
+from convo.runtime._recorder import recorder
 from convo.runtime._secrets import remember_keys_in_environment, remember_named_secrets
-
-T = TypeVar("T")
 
 _of_process: dict[str, Scope] = {}
 _opening = threading.Lock()
@@ -40,24 +33,6 @@ def durable(name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool
     """
     with running(open_run(name, in_doubt=in_doubt, replay_only=replay_only)):
         yield
-
-
-def step(function: Callable[..., T], /, *args: Any, name: str | None = None, idempotent: bool = False) -> T:
-    """Call `function(*args)` once in a durable run, and give the same result whenever the run is resumed.
-
-    It is for a side effect or a changing value of your own. Await the result if the function is async. Outside a
-    durable run this is a plain call.
-    """
-    if not callable(function):
-        raise TypeError(f"step takes a function, as in convo.step(time.time), not its result {function!r}.")
-    if current_recorder() is None:
-        return function(*args)
-    call = partial(function, *args)  # which also flattens a partial
-    label = name or getattr(call.func, "__name__", type(call.func).__name__)
-    effect = Step(None, label, [*call.args, *call.keywords.items()], idempotent=idempotent)
-    drive: Callable[..., Any] = run_async if inspect.iscoroutinefunction(call) else run_sync
-    result: T = drive(_step(effect, call))
-    return result
 
 
 def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | None = None, **options: Any) -> Run:
@@ -97,21 +72,6 @@ def run_of_process(name: str) -> Scope:
             _of_process[name] = Scope(run, run.history.nodes[ROOT])
             atexit.register(lambda: run.close(run.halt or getattr(sys, "last_value", None)))
         return _of_process[name]
-
-
-async def _step(effect: Step, call: Callable[[], Any]) -> Any:
-    async def act() -> Any:
-        value = await settle(call())
-        try:
-            return _values.encode(value)
-        except TypeError as error:  # it did run, so it must not count as a failure that is safe to try again
-            raise _UnstorableResult(str(error)) from None
-
-    return _values.decode(await perform(effect, act))
-
-
-class _UnstorableResult(Halt, TypeError):
-    pass
 
 
 def _about_program(*, from_environment: bool = False) -> dict[str, Any]:

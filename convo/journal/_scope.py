@@ -18,8 +18,8 @@ from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
 from convo.runtime._effects import Effect, ModelCall, Question, Step
 from convo.runtime._errors import BudgetExceeded, Halt
-from convo.runtime._gate import Action, Job, recorder
 from convo.runtime._messages import copy_plain
+from convo.runtime._recorder import Action, Job, recorder
 
 R = TypeVar("R")
 

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import httpx2
 
-from convo import __version__
 from convo.models._config_text import require_variables
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
+from convo.version import __version__
 
 _READ_BY_THE_SDK = ("OPENAI_CUSTOM_HEADERS", "OPENAI_LOG")
 

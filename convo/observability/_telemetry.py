@@ -8,7 +8,6 @@ import secrets
 import time
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import convo
 from convo.observability import _conventions as conventions
 from convo.observability._conventions import Attributes, Facts
 from convo.observability._metrics import Metrics
@@ -16,6 +15,7 @@ from convo.observability._observer import Observer
 from convo.runtime._events import ChatFinished, ContextShortened, Event, ModelAttemptFailed, StepFinished
 from convo.runtime._lazy import require
 from convo.runtime._secrets import redact
+from convo.version import __version__
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -54,8 +54,8 @@ class _Telemetry(Observer):
     def __init__(self, tracers: "TracerProvider | None", meters: "MeterProvider | None", include_text: bool) -> None:
         from opentelemetry import metrics, trace
 
-        self._tracer = trace.get_tracer("convo", convo.__version__, tracers)
-        self._metrics = Metrics(metrics.get_meter("convo", convo.__version__, meters))
+        self._tracer = trace.get_tracer("convo", __version__, tracers)
+        self._metrics = Metrics(metrics.get_meter("convo", __version__, meters))
         self._include_text = include_text
         self._id_prefix = secrets.token_hex(8)  # chats are numbered afresh in each process
         self._underway: dict[tuple[int | None, int | None], _Underway] = {}

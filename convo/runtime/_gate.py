@@ -8,47 +8,20 @@ What the journal answers goes no further, so a replayed step is neither refused 
 import itertools
 import os
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from convo.runtime._ambient import Ambient
 from convo.runtime._budget import Reservation, active_budgets, check_time, inside_call
 from convo.runtime._drive import cancelled, gather
 from convo.runtime._effects import Completion, Effect, ModelCall, Step
 from convo.runtime._errors import Cancelled
 from convo.runtime._events import Event, MessageSent, anyone_listening, emit
 from convo.runtime._messages import Message
+from convo.runtime._recorder import PROMPT_EDITION, Action, Job, Recorder, recorder
 
 R = TypeVar("R")
-
-# A run replays only if it asks what it asked before. So any change to a built-in prompt raises this, and keeps the old
-# wording for the runs that began with it.
-PROMPT_EDITION = 3
-
-Action = Callable[[], Awaitable[R]]
-Job = Callable[[], Coroutine[Any, Any, R]]
-
-
-class Recorder(Protocol):
-    """The place in a durable run's journal that the current code has reached."""
-
-    prompt_edition: int
-
-    async def perform(self, effect: Effect[R], action: Action[R]) -> R: ...
-
-    def chat(self, sender: Any, recipient: Any, opening: Any) -> AbstractAsyncContextManager[bool]:
-        """Around a chat. Gives whether an earlier run saw that chat to its end."""
-
-    def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
-        """Note a message for the transcript. Returns whether an earlier run did so already."""
-
-    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
-        """The jobs, each with a place of its own, whichever of them happens to start first."""
-
-
-recorder: Ambient[Recorder] = Ambient("convo_recorder")
 
 _step_ids = itertools.count(1)
 

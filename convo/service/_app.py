@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
-import convo
 from convo.runtime._errors import ConfigError
 from convo.service import _completions, _routes
 from convo.service._backend import OpenBackend, one_machine
@@ -17,6 +16,7 @@ from convo.service._schemas import ErrorResponse
 from convo.service._service import Service
 from convo.service._teams import Factory, Teams
 from convo.teams._file import TeamFile
+from convo.version import __version__
 
 MAX_RUNS = 500
 REQUESTS_PER_MINUTE = 6000
@@ -66,7 +66,7 @@ def build_app(
                 del app.state.service
 
     # FastAPI's pages of documentation are left out, since they load scripts from other hosts.
-    app = FastAPI(title="convo", version=convo.__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app = FastAPI(title="convo", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, tokens=accepted, requests_per_minute=requests_per_minute)
     add_error_handlers(app)
     for router in (_routes.router, _completions.router):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from convo.runtime._drive import blocking, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
@@ -16,11 +16,24 @@ from convo.tools._mcp_tool import MCPTool, legal_names
 from convo.tools._tool import Tool
 
 if TYPE_CHECKING:
-    from convo.agents._tool_user import ToolUser
     from convo.tools._mcp_session import Session
     from convo.tools._mcp_transports import Transport
 
 StrPath = str | os.PathLike[str]
+
+
+class ToolUser(Protocol):
+    """An agent that tools can be registered with."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def function_map(self) -> dict[str, Any]: ...
+
+    def register_for_llm(self) -> Callable[[Tool], object]: ...
+
+    def register_for_execution(self) -> Callable[[Tool], object]: ...
 
 
 class MCPServer:
@@ -91,7 +104,7 @@ class MCPServer:
         return [MCPTool(self, listed[name], legal[name]) for name in chosen]
 
     def register(
-        self, *, caller: "ToolUser", executor: "ToolUser", names: Iterable[str] | None = None, prefix: str = ""
+        self, *, caller: ToolUser, executor: ToolUser, names: Iterable[str] | None = None, prefix: str = ""
     ) -> None:
         """Let the model of `caller` call these tools, and have `executor` run them."""
         tools = self.tools(names, prefix=prefix)

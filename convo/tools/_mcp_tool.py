@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from convo.runtime._drive import run_sync
 from convo.tools._tool import Tool
@@ -12,13 +12,24 @@ from convo.tools._tool import Tool
 if TYPE_CHECKING:
     from mcp import types
 
-    from convo.tools._mcp import MCPServer
+    from convo.tools._mcp_session import Session
 
 _LONGEST_NAME = 64
 
 
+class ToolServer(Protocol):
+    """What a tool needs from the `MCPServer` that listed it."""
+
+    _closed: bool
+
+    @property
+    def _timeout(self) -> float | None: ...
+
+    def _live_session(self) -> "Session": ...
+
+
 class MCPTool(Tool):
-    def __init__(self, server: "MCPServer", listed: "types.Tool", name: str) -> None:
+    def __init__(self, server: ToolServer, listed: "types.Tool", name: str) -> None:
         self._server = server
         self._listed_name = listed.name
         super().__init__(

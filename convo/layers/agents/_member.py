@@ -1,18 +1,32 @@
 """How a layers agent answers in a chat or a group. Its session there is the agent that it talks to."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from convo.agents._protocols import Agent as Peer
 from convo.agents._reply_functions import Verdict
 from convo.layers._messages import text_of
+from convo.layers.memory._sessions import Sessions
 from convo.layers.schema import AgentMessage
 from convo.runtime._messages import MessageDict, Origin, as_prose, content_text, has_calls
 
-if TYPE_CHECKING:
-    from convo.layers.agents._agent import Agent
+
+class Member(Protocol):
+    """What answering in a chat needs from a layers `Agent`."""
+
+    memory: Sessions
+
+    @property
+    def name(self) -> str: ...
+
+    def reset(self, session_id: Any, *, recursive: bool) -> None: ...
+
+    async def _call(self, given: Sequence[Any], session_id: Any, options: dict[str, Any]) -> AgentMessage: ...
+
+    def _note_draft(self, recipient: Peer | None, text: str, origin: Origin, /) -> None: ...
 
 
-async def reply(agent: "Agent", messages: list[MessageDict], sender: Peer | None, config: Any) -> Verdict:
+async def reply(agent: Member, messages: list[MessageDict], sender: Peer | None, config: Any) -> Verdict:
     session_id = object() if sender is None else sender  # bare messages belong to no conversation
     spoke_at = [index for index, each in enumerate(messages) if _is_own(each)]
     if not spoke_at:  # a new conversation, or one whose history was cleared
@@ -32,7 +46,7 @@ def _is_own(message: MessageDict) -> bool:
     return message.get("role") == "assistant" and not has_calls(message)  # anyone's call has that role
 
 
-def _heard(agent: "Agent", message: MessageDict, *, in_group: bool) -> AgentMessage:
+def _heard(agent: Member, message: MessageDict, *, in_group: bool) -> AgentMessage:
     content, name = as_prose([message])[0].get("content"), message.get("name")
     if _is_own(message):
         return AgentMessage(sender=agent.name, content=content)

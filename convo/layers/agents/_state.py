@@ -1,25 +1,31 @@
 """The stored form of what an agent, and those nested in it, remember of one session."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pydantic import TypeAdapter, ValidationError
 
+from convo.layers.memory._sessions import Sessions
 from convo.layers.schema import AgentMessage
 from convo.models._structured import describe
 from convo.runtime._errors import ConfigError
 
-if TYPE_CHECKING:
-    from convo.layers.agents._agent import Agent
-
 VERSION = 1
 
 
-def saved(agent: "Agent", session_id: Any) -> dict[str, Any]:
+class Stateful(Protocol):
+    """An agent with a memory, and perhaps with others nested in it."""
+
+    memory: Sessions
+
+    def _children(self) -> Mapping[str, "Stateful"]: ...
+
+
+def saved(agent: Stateful, session_id: Any) -> dict[str, Any]:
     return {"version": VERSION} | {f"{path}memory": each.memory._saved(session_id) for path, each in tree(agent)}
 
 
-def load(agent: "Agent", state: Mapping[str, Any], session_id: Any) -> None:
+def load(agent: Stateful, state: Mapping[str, Any], session_id: Any) -> None:
     """All of it is checked before any memory is changed."""
     if not isinstance(state, Mapping):
         raise ConfigError(f"A state is the dict that state_dict() gave, not a {type(state).__name__}.")
@@ -36,7 +42,7 @@ def load(agent: "Agent", state: Mapping[str, Any], session_id: Any) -> None:
         each.memory.get(session_id).load(memories[key])
 
 
-def tree(agent: "Agent", path: str = "", above: tuple["Agent", ...] = ()) -> Iterator[tuple[str, "Agent"]]:
+def tree(agent: Stateful, path: str = "", above: tuple[Stateful, ...] = ()) -> Iterator[tuple[str, Stateful]]:
     """An agent and all within it, each with its path. One may refer back to its parent."""
     if agent not in above:
         yield path, agent

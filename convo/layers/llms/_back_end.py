@@ -3,7 +3,7 @@
 import inspect
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 from convo.layers._acting import acting
 from convo.models._custom import plain_message
@@ -14,18 +14,25 @@ from convo.runtime._errors import MisuseError
 from convo.runtime._events import TokenDelta, emit, is_watched
 from convo.runtime._messages import MessageDict, size_of
 
-if TYPE_CHECKING:
-    from convo.layers.llms._base import BaseModel
-
 ENGINE_NAMES = {"max_new_tokens": "max_tokens", "stop_words": "stop"}
 _LAGENT_NAMES = {ours: theirs for theirs, ours in ENGINE_NAMES.items()}
+
+
+class BackEnd(Protocol):
+    """A model that makes its own replies. Either method may be async."""
+
+    _passing_faults: ClassVar[tuple[type[Exception], ...]]  # worth another try
+
+    def chat(self, inputs: Any, **gen_params: Any) -> Any: ...
+
+    def generate(self, inputs: Any, **gen_params: Any) -> Any: ...
 
 
 @dataclass
 class Answering:
     """A request that the engine has put to a back end, and what the back end has made of it so far."""
 
-    back_end: "BaseModel"
+    back_end: BackEnd
     streams: bool
     message: MessageDict = field(default_factory=dict)
     usage: dict[str, int] = field(default_factory=dict)
@@ -39,7 +46,7 @@ answering: ContextVar[Answering | None] = ContextVar("convo_answering", default=
 
 
 class BackEndClient:
-    def __init__(self, back_end: "BaseModel") -> None:
+    def __init__(self, back_end: BackEnd) -> None:
         self._back_end = back_end
 
     def create(self, params: dict[str, Any]) -> Any:

@@ -2,11 +2,10 @@
 
 import threading
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from convo.agents._conversable import ConversableAgent
 from convo.layers._messages import ACTION, OBSERVATION, SUMMARY, for_model
-from convo.layers.memory._memory import Memory
 from convo.layers.schema import AgentMessage
 from convo.runtime._drive import is_sync, run_sync
 from convo.runtime._errors import MisuseError
@@ -16,7 +15,19 @@ _MOST_CONVERSATIONS = 64  # one that drops out is read again from its history
 _ORIGINAL = "original"
 
 
-def attach(pattern: Memory, agent: ConversableAgent) -> None:
+class Attachable(Protocol):
+    """What the hook needs from a `Memory`."""
+
+    def add(self, messages: Any) -> None: ...
+
+    def get_memory(self) -> list[AgentMessage]: ...
+
+    async def _prepare(self) -> None: ...
+
+    def _like_this(self, owner: ConversableAgent) -> "Attachable": ...
+
+
+def attach(pattern: Attachable, agent: ConversableAgent) -> None:
     if hasattr(agent, "forward"):
         raise MisuseError(f"{agent.name} has a memory of its own. Pass this one as memory=... when you make it.")
     agent.register_hook("process_all_messages_before_reply", _Attached(pattern, agent))
@@ -24,12 +35,12 @@ def attach(pattern: Memory, agent: ConversableAgent) -> None:
 
 @dataclass(eq=False)
 class _Conversation:
-    memory: Memory
+    memory: Attachable
     seen: list[MessageDict] = field(default_factory=list)
 
 
 class _Attached:
-    def __init__(self, pattern: Memory, agent: ConversableAgent) -> None:
+    def __init__(self, pattern: Attachable, agent: ConversableAgent) -> None:
         self._pattern = pattern
         self._agent = agent
         self._idle: list[_Conversation] = []

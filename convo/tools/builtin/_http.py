@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 import httpx2
 
-from convo import __version__
 from convo.runtime._drive import blocking, run_sync, settle
 from convo.tools.builtin._addresses import Reach
+from convo.version import __version__
 
 T = TypeVar("T")
 

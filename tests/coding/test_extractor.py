@@ -163,6 +163,10 @@ def test_nothing_in_reasoning_affects_the_answer(reasoning):
 
 
 @seeded
-@given(st.lists(fragments, max_size=40).map("".join))
-def test_extracted_lines_come_from_the_text(text):
-    assert all(line in text for _, code in extract(text) for line in code.split("\n"))
+@given(programs, st.lists(fragments, max_size=40).map("".join))
+def test_extracted_lines_come_from_the_text(program, noise):
+    text = f"```python\n{program}\n```\n{noise}"
+    blocks = extract(text)
+    assert all(line in text for _, code in blocks for line in code.split("\n"))
+    if "</think>" not in noise:  # which would make all before it a draft
+        assert blocks[:1] == [("python", program)]

@@ -7,10 +7,17 @@ from pathlib import Path
 import pytest
 
 import convo
-from cast import bot, command, proxy, runner
+from cast import bot, command, proxy, runner, texts
+from convo.knowledge import TeachableAgent
 from convo.testing import ScriptedModel
 
 SAMPLES = Path(__file__).with_name("fixtures")
+
+
+def each_sample(pattern):
+    samples = sorted(SAMPLES.glob(pattern))
+    assert samples, pattern
+    return pytest.mark.parametrize("sample", samples, ids=lambda path: path.stem)
 
 
 def install(journal):
@@ -32,13 +39,88 @@ def program(script=()):
         return day, user.initiate_chat(helper, message="Pay 5, then work out 6 times 7."), budget.spent
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("journal-*.jsonl")), ids=lambda path: path.stem)
+@each_sample("journal-*.jsonl")
 def test_a_stored_journal_replays(sample):
     install(sample)
     with convo.durable("sample", replay_only=True):
         day, result, spent = program()
     assert (day, result.summary, result.human_input, spent.calls) == (datetime.date(2026, 12, 25), "42. ", ["yes"], 3)
     assert result.chat_history[2]["content"] == "paid 5" and not Path("work").exists()
+
+
+def failing_program(script=()):
+    """Catches the failure of a step and of a chat, and a spent budget, and goes on."""
+    helper, caught = bot("helper", llm_config=ScriptedModel(script).llm_config), []
+
+    def ask(message):
+        return proxy().initiate_chat(helper, message=message, max_turns=1).summary
+
+    def read_settings():
+        raise convo.ConfigError("There are no settings.")
+
+    def ask_with_no_budget():
+        with convo.budget(calls=0):
+            helper.generate_reply([{"role": "user", "content": "For free?"}])
+
+    for attempt in (lambda: convo.step(read_settings), lambda: ask("Are you there?"), ask_with_no_budget):
+        try:
+            attempt()
+        except convo.ConvoError as error:
+            caught.append(error)
+    return caught, ask("And now?")
+
+
+@each_sample("caught-failures-*.jsonl")
+def test_a_caught_failure_happens_again(sample):
+    install(sample)
+    with convo.durable("sample", replay_only=True):
+        (of_step, of_chat, of_budget), answer = failing_program()
+    assert isinstance(of_step, convo.ConfigError) and str(of_step) == "There are no settings."
+    assert isinstance(of_chat, convo.ModelError) and "The model is down." in str(of_chat)
+    assert isinstance(of_budget, convo.BudgetExceeded) and answer == "Here."
+
+
+def approving_program(script=()):
+    """A person refuses a tool and then approves it, and does the same with code."""
+    helper = bot("helper", llm_config=ScriptedModel(script).llm_config)
+    payer, coder = proxy(), runner(human_input_mode="ALWAYS")
+
+    def pay(amount: int) -> str:
+        Path("paid").touch()
+        return f"paid {amount}"
+
+    convo.register_function(pay, caller=helper, executor=payer, description="Pay.", requires_approval=True)
+    return payer.initiate_chat(helper, message="Pay the bill."), coder.initiate_chat(helper, message="Multiply.")
+
+
+@each_sample("approvals-*.jsonl")
+def test_approvals_and_refusals_stand(sample, keyboard):
+    install(sample)
+    asked = keyboard()
+    with convo.durable("sample", replay_only=True):
+        payment, product = approving_program()
+    assert (payment.human_input, product.human_input) == (["Too much.", "yes"], ["Print it.", "", "exit"])
+    assert "Too much." in texts(payment.chat_history)[2] and texts(payment.chat_history)[4] == "paid 5"
+    assert texts(product.chat_history)[2] == "Print it." and texts(product.chat_history)[4].endswith("\n42\n")
+    assert not asked and not Path("paid").exists()
+
+
+def teaching_program(script=()):
+    """A function is learned, and then called: with nobody to ask, and with a person's approval."""
+    pupil = TeachableAgent("pupil", llm_config=ScriptedModel(script).llm_config)
+    proxy().initiate_chat(pupil, message="Learn to greet people.")
+    users = runner(), runner(human_input_mode="ALWAYS")
+    return [user.initiate_chat(pupil, message="Greet Ann.") for user in users]
+
+
+@each_sample("learned-function-*.jsonl")
+def test_a_learned_function_gives_its_stored_result(sample, keyboard):
+    install(sample)
+    asked = keyboard()
+    with convo.durable("sample", replay_only=True):
+        alone, approved = teaching_program()
+    assert (alone.summary, approved.summary, approved.human_input) == ("Hello, Ann! ", "Hello, Ann! ", ["", "exit"])
+    assert not asked and not list(Path().rglob("greeted"))
 
 
 def small_model_program(script=()):
@@ -49,7 +131,7 @@ def small_model_program(script=()):
     return runner().initiate_chat(helper, message="What is the highest age in ages.csv?")
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("prompts-*.jsonl")), ids=lambda path: path.stem)
+@each_sample("prompts-*.jsonl")
 def test_a_run_and_its_forks_keep_the_prompts_that_it_began_with(sample):
     install(sample)
     with convo.durable("sample", replay_only=True):
@@ -60,7 +142,7 @@ def test_a_run_and_its_forks_keep_the_prompts_that_it_began_with(sample):
             assert small_model_program(script).summary == "Forty-two. "
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("cache-*.db")), ids=lambda path: path.stem)
+@each_sample("cache-*.db")
 def test_a_stored_cache_hits(sample):
     Path(".cache/7/convo").mkdir(parents=True)
     shutil.copy(sample, ".cache/7/convo/cache.db")

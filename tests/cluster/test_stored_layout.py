@@ -1,0 +1,87 @@
+"""What a release left in Redis must open in every later one. Never change a sample: add another.
+
+The sample holds every key, after three turns of one session: one finished, one waiting for approval, and one queued.
+"""
+
+import asyncio
+import json
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import convo
+from cast import bot, proxy
+from convo.journal._redis import RedisStore
+from convo.journal._redis_lease import Server
+from convo.service._records import Change, RunRecord, TooManyRunsError, change, session_key
+from convo.service._runner import Runner
+from convo.service._schemas import InputRequest
+from convo.service._teams import Teams
+from convo.testing import ScriptedModel
+
+SAMPLE = Path(__file__).with_name("redis-1.json")
+SESSION = session_key("ann", "s")
+
+
+def payers(script, payments):
+    """The team that made the sample."""
+
+    def pay(amount: int) -> str:
+        payments.append(amount)
+        return f"paid {amount}"
+
+    def build(folder):
+        user, helper = proxy(), bot("helper", llm_config=script.llm_config)
+        convo.register_function(pay, caller=helper, executor=user, description="Pay.", requires_approval=True)
+        return user, helper
+
+    return Teams(build, allow_unisolated=True)
+
+
+@pytest.fixture
+def stores(redis_url, redis_server):
+    from convo.service._cluster._records import RedisRecords
+
+    for command in json.loads(SAMPLE.read_text()):
+        redis_server.client().execute_command(*command)
+    with closing(Server(redis_url)) as server, closing(RedisRecords(server)) as records:
+        yield records, RedisStore(server)
+
+
+def test_the_stored_records_and_their_indexes_open(stores):
+    records, journals = stores
+
+    async def check():
+        assert await records.join() == "b432545c53e0"
+        for session in (None, SESSION):
+            runs = await records.owned_by("ann", session=session, before=None, limit=9)
+            assert [run.state.status for run in runs] == ["queued", "waiting", "finished"]
+            assert await records.unfinished(session) == ["run_2", "run_3"]
+        assert runs[2].state.result.response == "Hello." and "pay" in runs[1].state.question.model_dump_json()
+        events = [json.loads(event.data) for event in await records.events("run_1", 0)]
+        assert [each["content"] for each in events if each["type"] == "message"] == ["Hi.", "Hello. TERMINATE"]
+        again = RunRecord(owner="ann", session_id="s", task="Hi.")
+        assert await records.add(again, idempotency_key="k", most_active=1) == runs[2]
+        with pytest.raises(TooManyRunsError):
+            await records.add(again, idempotency_key=None, most_active=1)
+
+    asyncio.run(check())
+    assert journals.names() == ["run_1", "run_2"]
+
+
+def test_the_waiting_run_replays_and_the_session_goes_on(stores):
+    records, journals = stores
+    model, payments = ScriptedModel(["Paid. TERMINATE", "Bye. TERMINATE"]), []
+    runner = Runner(records, journals, payers(model, payments))
+
+    async def go_on():
+        waiting = await records.get("run_2")
+        answer = InputRequest(text="yes", step=waiting.state.question.step)
+        await change(records, waiting, lambda state: Change({"status": "queued", "answer": answer}))
+        return [await runner.advance(run_id) for run_id in ("run_2", "run_3")]
+
+    assert asyncio.run(go_on()) == ["finished", "finished"]
+    assert payments == [5]  # the script has no call in it: that came from the journal
+    said = [message["content"] for message in model.requests[-1]["messages"][1:] if message["content"]]
+    assert said == ["Hi.", "Hello. TERMINATE", "Pay.", "paid 5", "Paid. TERMINATE", "Thanks."]

@@ -4,7 +4,6 @@ Every import counts: in a function, under TYPE_CHECKING, or by a name given to o
 """
 
 import ast
-from pathlib import Path
 
 import grimp
 
@@ -14,15 +13,16 @@ LAZY_IMPORTERS = {"__import__", "import_large", "import_module", "lazy_exports",
 def import_graph(folder):
     """Of the package in this folder, whose parent must be on `sys.path`."""
     graph = grimp.build_graph(folder.name, cache_dir=None)
-    for path in folder.rglob("*.py"):
-        importer = module_name(path, folder)
+    for importer, path in module_files(folder).items():
         for imported in (set(_lazily_imported(path)) & graph.modules) - {importer}:
             graph.add_import(importer=importer, imported=imported)
     return graph
 
 
-def module_name(path, folder):
-    return ".".join(Path(folder.name, path.relative_to(folder)).with_suffix("").parts).removesuffix(".__init__")
+def module_files(folder):
+    """The file of each module of the package in this folder, by the module's name."""
+    parts = {path: path.relative_to(folder.parent).with_suffix("").parts for path in folder.rglob("*.py")}
+    return {".".join(parts[path]).removesuffix(".__init__"): path for path in parts}
 
 
 def backward_imports(graph, rows):

@@ -15,6 +15,24 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 HOSTED_SETTINGS = ("OPENAI_", "AZURE_OPENAI_", "OAI_CONFIG_LIST", "CONVO_RUN", "CONVO_HOME", "CONVO_LIMIT_")
 
+# Most tests in these start servers, sandboxes or whole programs.
+SLOW_FOLDERS = {"acceptance", "cluster", "coding", "guides", "service", "service_page", "teams", "tools"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the slow folders, and tests marked slow.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    is_slow = collection_path.parent == Path(__file__).parent and collection_path.name in SLOW_FOLDERS
+    return True if is_slow and config.getoption("quick") else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
 
 @pytest.fixture(autouse=True)
 def clean_room(tmp_path, monkeypatch):

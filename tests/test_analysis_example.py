@@ -12,6 +12,8 @@ from PIL import Image
 
 from cast import ROOT
 
+pytestmark = pytest.mark.slow
+
 BAR_COLOUR = (31, 119, 180)
 
 

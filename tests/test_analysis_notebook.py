@@ -11,6 +11,8 @@ from test_notebooks import NOTEBOOKS, client_for, model, own_profile, shown  # n
 
 from cast import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 def test_turns_share_a_kernel_and_the_chart_shows_inline(model):  # noqa: F811
     replies = NOTEBOOKS["data_analysis"].replies

@@ -11,6 +11,8 @@ from cast import command, fenced
 from containers import IMAGE, image_problem
 from needs import needs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def no_sandbox(tmp_path):

@@ -2,8 +2,12 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from cast import KEY, command
 from model_server import Fault
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_says_what_works_and_how_to_get_the_rest(serve, tmp_path):

@@ -20,6 +20,8 @@ from nbformat.v4 import new_code_cell, new_notebook
 from cast import ROOT, fenced
 from model_server import Fault, tool_call
 
+pytestmark = pytest.mark.slow
+
 
 class Case(NamedTuple):
     replies: list  # what the model says, in order

@@ -11,6 +11,8 @@ import pytest
 from cast import KEY, ROOT, command, fenced
 from model_server import Fault
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = [fenced("open('ran', 'w'); print(6 * 7)"), "It is 42. TERMINATE"]
 
 

@@ -15,6 +15,8 @@ import convo
 from cast import KEY, assistant, command, fenced, proxy
 from model_server import Fault, tool_call
 
+pytestmark = pytest.mark.slow
+
 COUNT = fenced("open('runs.txt', 'a').write('x'); open('data.csv', 'w').write('changed'); print(6 * 7)")
 TOOLS = '''
 import os, signal

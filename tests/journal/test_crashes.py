@@ -18,7 +18,7 @@ from convo.journal._files import FileStore
 PROGRAM = str(Path(__file__).with_name("crashing_program.py"))
 IN_DOUBT = 7
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
 
 # Children come from a server that has done the slow imports once.
 processes = multiprocessing.get_context("forkserver" if sys.platform != "win32" else "spawn")

@@ -327,6 +327,7 @@ def test_an_endpoints_failure_holds_no_key(write, serve, reply):
     assert caught.value.__context__ is None
 
 
+@pytest.mark.slow
 def test_the_local_model_finds_what_keywords_miss(write):
     needs("onnxruntime", None if find_spec("onnxruntime") else "it is not installed")
     from huggingface_hub import constants

@@ -72,6 +72,7 @@ def test_old_rounds_are_recalled_by_keyword_from_their_own_session(question, fac
     assert asked_after_the_facts(VectorMemory(top_k=1, max_history=1), question, call) == [fact, "Good.", question]
 
 
+@pytest.mark.slow
 def test_old_rounds_are_recalled_by_meaning():
     needs("the rag extra", None if find_spec("onnxruntime") else "it is not installed")
     memory = VectorMemory(top_k=1, max_history=0, embedding_model="all-MiniLM-L6-v2")

@@ -210,6 +210,7 @@ def test_python_on_a_kernel_keeps_its_variables():
         assert python("x + 1").result == "21"
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("embedded")
 def test_the_embedded_model_finds_a_square_root_with_python():
     outcome = ReAct(convo.default_config(), [PythonInterpreter()], max_turn=3).chat(

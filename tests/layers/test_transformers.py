@@ -6,7 +6,7 @@ import convo
 from convo.layers.agents import Agent
 from convo.layers.llms import HFTransformer
 
-pytestmark = pytest.mark.xdist_group("transformers")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("transformers")]
 
 COUNT = "Count from one to ten."
 

@@ -19,7 +19,7 @@ from convo.models._embedded._stop_strings import StopStrings
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ConfigError, ModelError
 
-pytestmark = pytest.mark.xdist_group("embedded")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("embedded")]
 
 DEFAULTS = {"max_tokens": 12, "temperature": 0, "top_p": None, "seed": None, "stop": (), "on_text": None}
 STORY = "Write a long story."

@@ -5,62 +5,80 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from convo.io._transcript import LiveReply
 from convo.models import _caching as caching
 from convo.models._caching import first_message
-from convo.models._fallback import Request, Route, first_answer
+from convo.models._fallback import Request, Route, complete_with_fallback
 from convo.models._prices import own_price, warn_unpriced
 from convo.models._provider import Answer
 from convo.models._structured import bare_json, problems_with, schema_class
-from convo.runtime._chat import charge
+from convo.runtime._chat import charge, current_chat
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
+from convo.runtime._events import TokenDelta, anyone_listening, emit
 from convo.runtime._gate import perform
-from convo.runtime._messages import has_calls
+from convo.runtime._messages import MessageDict, has_calls
 from convo.runtime._usage import Ledger, Usage
 
 
 class Call:
-    def __init__(self, routes: Sequence[Route], cache: Any, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        messages: list[MessageDict],
+        ledger: Ledger,
+        *,
+        agent: Any,
+        cache: Any,
+        live: LiveReply | None,
+    ) -> None:
+        if cache is None and (chat := current_chat()):
+            cache = chat.cache
         self._routes = routes
         self._cache = cache
         self._ledger = ledger
+        self._live = live
+        self._request = Request(messages, agent, _StreamedText(agent, live))
         self.native: Any = None  # what a custom client returned, unless the reply came from elsewhere
 
-    async def make(self, request: Request) -> Completion:
-        """A reply that does not fit `response_format` goes back to the model, a bounded number of times."""
-        attempt = 0
-        while True:
-            completion = await self._through_gate(request)
-            if not (problems := self._problems(completion)):
-                return completion
-            entry = self._route(completion).provider.entry
-            if (attempt := attempt + 1) > entry.response_format_retries:
-                raise ModelError(
-                    f"{entry.model} gave no reply that fits response_format in {attempt} tries: {problems}. "
-                    "Simplify the schema, raise max_tokens or response_format_retries, or use a stronger model."
-                )
-            correction = f"That does not fit the schema: {problems}. Reply again, with only the corrected JSON."
-            exchange = [first_message(completion), {"role": "user", "content": correction}]
-            request = replace(request, messages=request.messages + exchange)
+    async def complete_to_schema(self) -> Completion:
+        request, attempts = self._request, 0
+        try:
+            while True:
+                completion = await self._pass_gate_and_charge(request)
+                if not (problems := self._problems(completion)):
+                    return completion
+                entry = self._route(completion).provider.entry
+                if (attempts := attempts + 1) > entry.response_format_retries:
+                    raise ModelError(
+                        f"{entry.model} gave no reply that fits response_format in {attempts} tries: {problems}. "
+                        "Simplify the schema, raise max_tokens or response_format_retries, or use a stronger model."
+                    )
+                correction = f"That does not fit the schema: {problems}. Reply again, with only the corrected JSON."
+                exchange = [first_message(completion), {"role": "user", "content": correction}]
+                request = replace(request, messages=request.messages + exchange)
+        finally:
+            if self._live:
+                self._live.finish()
 
-    async def _through_gate(self, request: Request) -> Completion:
+    async def _pass_gate_and_charge(self, request: Request) -> Completion:
         first = self._routes[0].provider
         effect = ModelCall(
             request.agent, first.entry.model, first.name, request.messages, first.entry.request_options, self._quote
         )
-        completion = await perform(effect, lambda: self._cached_or_fresh(request))
+        completion = await perform(effect, lambda: self._complete_with_cache(request))
         self._ledger.add(completion["usage"])
         charge(completion["usage"])
         return completion
 
-    async def _cached_or_fresh(self, request: Request) -> Completion:
+    async def _complete_with_cache(self, request: Request) -> Completion:
         places = {}
         for route in self._routes:
             if (cache := caching.cache_for(route.provider.entry, self._cache)) is not None:
                 places[route.index] = cache, caching.request_digest(route.provider.entry, request.messages)
                 if hit := await caching.look_up(*places[route.index], route.index):
                     return hit
-        route, answer = await first_answer(self._routes, request)
+        route, answer = await complete_with_fallback(self._routes, request)
         self.native = answer.native
         completion = _completion(route, answer)
         if answer.response["choices"][0].get("finish_reason") == "content_filter":
@@ -90,6 +108,24 @@ class Call:
 
     def _route(self, completion: Completion) -> Route:
         return next((route for route in self._routes if route.index == completion["entry"]), self._routes[0])
+
+
+class _StreamedText:
+    """Passes streamed text on to the transcript and to the events."""
+
+    def __init__(self, agent: Any, live: LiveReply | None) -> None:
+        self._agent = agent
+        self._live = live
+
+    def write(self, text: str) -> None:
+        if self._live:
+            self._live.write(text)
+        if anyone_listening():
+            emit(TokenDelta(agent=self._agent, text=text))
+
+    def abandon(self) -> None:
+        if self._live:
+            self._live.abandon()
 
 
 def _says_something(completion: Completion) -> bool:

@@ -5,19 +5,17 @@ from typing import Any
 
 from convo.models import _vendors as vendors
 from convo.models._endpoint import Endpoint
-from convo.models._entry import Entry
 from convo.models._faults import BadReply
-from convo.models._provider import TextSink
-from convo.models._transport import post
+from convo.models._provider import ApiRequest, TextSink
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict
 
 _REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
 _FIRST_AZURE_STREAM_OPTIONS = "2024-09"
 
 
-async def ask(
-    endpoint: Endpoint, entry: Entry, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
-) -> dict[str, Any]:
+def build_request(
+    endpoint: Endpoint, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
+) -> ApiRequest:
     body = _adapted(options, endpoint)
     body["messages"] = [_with_provider_fields(each) if PROVIDER_FIELDS in each else each for each in messages]
     if sink is None:
@@ -26,7 +24,7 @@ async def ask(
         body["stream"] = True
         if endpoint.vendor.takes_stream_options and (endpoint.api_version or "9") >= _FIRST_AZURE_STREAM_OPTIONS:
             body["stream_options"] = {"include_usage": True, **body.get("stream_options", {})}
-    return await post(endpoint, entry, "/chat/completions", body, _Reader(sink))
+    return ApiRequest("/chat/completions", body, _Reader(sink))
 
 
 def _adapted(options: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:

@@ -1,16 +1,27 @@
-"""The connections to model servers. Every agent shares them, and the one TLS context, which is slow to make."""
+"""Connection pools for model servers, shared by every agent.
+
+Sync calls use one pool for the process. Async calls borrow pools that belong to their event loop and close with it.
+All pools share one TLS context, which is slow to make.
+"""
 
 import atexit
 import os
 import ssl
+from collections.abc import AsyncGenerator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 DEFAULT_TIMEOUT_SECONDS = 600
 
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+_ASYNC_CONNECT_SECONDS = 30  # generous, since time that a busy loop spends on other chats counts against it
+
+_idle_by_loop: "dict[AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGenerator[None, None]]]" = {}
 
 
 @cache
@@ -30,5 +41,47 @@ def _tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+class BorrowedPool:
+    """A pool for one request alone, since a pool scans all of its connections for each request."""
+
+    __slots__ = ("_idle", "_pool")
+
+    async def __aenter__(self) -> httpx2.AsyncClient:
+        self._idle = await _idle_pools()
+        self._pool = self._idle.pop() if self._idle else _new_pool()
+        return self._pool
+
+    async def __aexit__(self, *_: object) -> None:
+        self._idle.append(self._pool)
+
+
+def _new_pool() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS))
+
+
+async def _idle_pools() -> list[httpx2.AsyncClient]:
+    import asyncio  # here, so that a sync program does not pay for it
+
+    loop = asyncio.get_running_loop()
+    if loop not in _idle_by_loop:
+        for closed in [each for each in tuple(_idle_by_loop) if each.is_closed()]:
+            _idle_by_loop.pop(closed, None)
+        closer = _close_with_loop(loop)
+        _idle_by_loop[loop] = ([], closer)
+        await anext(closer)
+    return _idle_by_loop[loop][0]
+
+
+async def _close_with_loop(loop: "AbstractEventLoop") -> AsyncGenerator[None, None]:
+    """A loop offers no hook for its end, but `asyncio.run` does finish the async generators that are parked on it."""
+    try:
+        yield
+    finally:
+        pools, _ = _idle_by_loop.pop(loop, ((), None))
+        for pool in pools:
+            await pool.aclose()
+
+
 if hasattr(os, "register_at_fork"):  # parent and child would read each other's replies
     os.register_at_fork(after_in_child=sync_pool.cache_clear)
+    os.register_at_fork(after_in_child=_idle_by_loop.clear)

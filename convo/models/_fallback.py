@@ -49,7 +49,7 @@ class Request:
     sink: TextSink | None
 
 
-async def first_answer(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
+async def complete_with_fallback(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
     """An entry with a larger context gets its turn before any request is shortened."""
     failures: dict[int, Failure] = {}
     too_small = []
@@ -57,7 +57,7 @@ async def first_answer(routes: Sequence[Route], request: Request) -> tuple[Route
         if route.smallest_overflow is not None and size_of(request.messages) >= route.smallest_overflow:
             too_small.append(route)
             continue
-        outcome = await _with_retries(route, request)
+        outcome = await _complete_with_retries(route, request)
         if isinstance(outcome, Answer):
             return route, outcome
         if outcome.kind is Kind.FILTERED:  # another model is no way around a content filter
@@ -66,7 +66,7 @@ async def first_answer(routes: Sequence[Route], request: Request) -> tuple[Route
             too_small.append(route)
         failures[route.index] = outcome
     for route in too_small:
-        outcome = await _shortening(route, request, failures.get(route.index))
+        outcome = await _complete_with_shortening(route, request, failures.get(route.index))
         if isinstance(outcome, Answer):
             return route, outcome
         failures[route.index] = outcome
@@ -83,7 +83,7 @@ def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
     yield from resting
 
 
-async def _with_retries(route: Route, request: Request) -> Answer | Failure:
+async def _complete_with_retries(route: Route, request: Request) -> Answer | Failure:
     provider, entry = route.provider, route.provider.entry
     retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
     sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
@@ -118,14 +118,14 @@ def _backoff(attempt: int) -> float:
     return min(FIRST_WAIT_SECONDS * 2.0**attempt, LONGEST_BACKOFF_SECONDS) * _jitter.uniform(0.75, 1)
 
 
-async def _shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
+async def _complete_with_shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
     """`failure` is None if the whole request was held back, as a smaller one had overflowed before."""
     whole = request.messages
     refused = size_of(whole)
     while True:
         messages = shortened(whole, int(min(refused, route.smallest_overflow or refused) * _SHRINK))
         if size_of(messages) >= refused:
-            return failure or await _with_retries(route, request)
+            return failure or await _complete_with_retries(route, request)
         route.smallest_overflow = min(refused, route.smallest_overflow or refused)
         refused = size_of(messages)
         emit(ContextShortened(agent=request.agent, messages_before=len(whole), messages_after=len(messages)))
@@ -135,7 +135,7 @@ async def _shortening(route: Route, request: Request, failure: Failure | None) -
             request.agent,
             "yellow",
         )
-        outcome = await _with_retries(route, replace(request, messages=messages))
+        outcome = await _complete_with_retries(route, replace(request, messages=messages))
         if isinstance(outcome, Answer) or outcome.kind is not Kind.OVERFLOW:
             return outcome
         failure = outcome

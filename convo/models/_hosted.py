@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
+from convo.models import _chat_completions, _responses
 from convo.models import _vendors as vendors
 from convo.models._config_text import expand_variables
 from convo.models._endpoint import Endpoint, host_of, resolve
@@ -53,16 +54,21 @@ class HostedProvider:
         if not (self._model or self.entry.azure_deployment):
             raise ConfigError("no model is named; add 'model' to the entry")
         try:
-            response = await self._ask(endpoint, messages, sink)
+            response = await self._translate_and_post(endpoint, messages, sink)
         except Exception as error:
             if not self._learn_from(error, endpoint):
                 raise
-            response = await self._ask(endpoint, messages, sink)
+            response = await self._translate_and_post(endpoint, messages, sink)
         if self.entry.price is not None:
             return Answer(response)
         return Answer(response, list_price((response["model"], self.entry.model), endpoint.base_url, response["usage"]))
 
-    async def _ask(self, endpoint: Endpoint, messages: list[MessageDict], sink: TextSink | None) -> dict[str, Any]:
+    async def _translate_and_post(
+        self, endpoint: Endpoint, messages: list[MessageDict], sink: TextSink | None
+    ) -> dict[str, Any]:
+        import_large("convo.models._http")  # only now, since a cached or replayed reply needs no HTTP client
+        from convo.models._http import post
+
         vendor, entry = endpoint.vendor, self.entry
         options, messages = with_schema(entry.request_options(), messages, vendor)
         options["model"] = self._deployment() if vendor is vendors.AZURE else self._model
@@ -74,8 +80,12 @@ class HostedProvider:
             alternate_roles=entry.alternate_roles,
             empty_text=vendor.takes_empty_text,
         )
-        api = import_large("convo.models._responses" if responses else "convo.models._chat_completions")
-        response: dict[str, Any] = await api.ask(endpoint, entry, options, to_wire(messages, dialect), sink)
+        wire = to_wire(messages, dialect)
+        if responses:
+            request = _responses.build_request(options, wire, sink)
+        else:
+            request = _chat_completions.build_request(endpoint, options, wire, sink)
+        response = await post(endpoint, entry, request)
         return regular_response(response, self._model, messages, offered_names(options), dialect.provider)
 
     def _deployment(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from convo.models._entry import Entry
 from convo.runtime._messages import MessageDict
@@ -42,3 +42,19 @@ class Provider(Protocol):
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         """Ask once. Text goes to `sink`, if there is one, as it arrives."""
+
+
+class ReplyReader(Protocol):
+    """Reads one of the two APIs' replies into a Chat Completions response."""
+
+    def read_event(self, event: dict[str, Any]) -> None: ...
+
+    def finish_stream(self) -> dict[str, Any]: ...
+
+    def read_whole(self, body: dict[str, Any]) -> dict[str, Any]: ...
+
+
+class ApiRequest(NamedTuple):
+    path: str
+    body: dict[str, Any]
+    reader: ReplyReader

@@ -4,11 +4,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from convo.models._endpoint import Endpoint
-from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
-from convo.models._provider import TextSink
-from convo.models._transport import post
+from convo.models._provider import ApiRequest, TextSink
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 _NO_EQUIVALENT = ("n", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs")
@@ -19,15 +16,13 @@ _MOVED = {
 }
 
 
-async def ask(
-    endpoint: Endpoint, entry: Entry, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
-) -> dict[str, Any]:
+def build_request(options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None) -> ApiRequest:
     body = {"store": False, **_translated(options), "input": list(_input_items(messages))}
     if not body["store"] and "gpt-4" not in body["model"]:  # else reasoning is lost between tool calls
         body.setdefault("include", ["reasoning.encrypted_content"])
     if sink is not None:
         body["stream"] = True
-    return await post(endpoint, entry, "/responses", body, _Reader(sink))
+    return ApiRequest("/responses", body, _Reader(sink))
 
 
 def _translated(options: dict[str, Any]) -> dict[str, Any]:

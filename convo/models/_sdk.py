@@ -1,7 +1,7 @@
 """Requests through the `openai` SDK, for the settings that only it knows how to honour."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
@@ -17,17 +17,38 @@ from convo.runtime._errors import ConfigError
 _MOST_CLIENTS = 1024
 
 
-def send(endpoint: Endpoint, entry: Entry, path: str, model: str, content: bytes) -> httpx2.Response:
-    response: httpx2.Response = sync_client(endpoint).post(_path(endpoint, path, model), **_request(entry, content))
-    return response
+class SdkSender(NamedTuple):
+    endpoint: Endpoint
+    entry: Entry
+    path: str
+    model: str
+    content: bytes
 
+    def send(self) -> httpx2.Response:
+        response: httpx2.Response = sync_client(self.endpoint).post(self._full_path(), **self._post_arguments())
+        return response
 
-async def a_send(
-    pool: httpx2.AsyncClient, endpoint: Endpoint, entry: Entry, path: str, model: str, content: bytes
-) -> httpx2.Response:
-    client = _async_client(endpoint, endpoint.http_client or pool)
-    response: httpx2.Response = await client.post(_path(endpoint, path, model), **_request(entry, content))
-    return response
+    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
+        client = _async_client(self.endpoint, self.endpoint.http_client or pool)
+        response: httpx2.Response = await client.post(self._full_path(), **self._post_arguments())
+        return response
+
+    def _full_path(self) -> str:
+        """The path with Azure's deployment in it, which the SDK adds only to a body that it encodes itself."""
+        endpoint = self.endpoint
+        if endpoint.api_version and self.path == "/chat/completions" and "/deployments" not in endpoint.base_url:
+            return f"/deployments/{quote(self.model, safe='')}{self.path}"
+        return self.path
+
+    def _post_arguments(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"security": {"bearer_auth": True}}  # without this, an admin key could stand in
+        if self.entry.timeout is not None:
+            options["timeout"] = self.entry.timeout
+        if headers := self.entry.headers:
+            options["headers"] = require_variables(headers)
+        if query := self.entry.query:
+            options["params"] = require_variables(query)
+        return {"content": self.content, "cast_to": httpx2.Response, "stream": True, "options": options}
 
 
 def sync_client(endpoint: Endpoint) -> openai.OpenAI:
@@ -60,21 +81,3 @@ def _arguments(endpoint: Endpoint) -> dict[str, Any]:
     address = "base_url" if "/openai" in httpx2.URL(endpoint.base_url).path else "azure_endpoint"
     token = "azure_ad_token_provider" if callable(endpoint.azure_token) else "azure_ad_token"
     return common | {address: endpoint.base_url, "api_version": endpoint.api_version, token: endpoint.azure_token}
-
-
-def _path(endpoint: Endpoint, path: str, model: str) -> str:
-    """The SDK adds Azure's deployment only for a body that it encodes itself."""
-    if endpoint.api_version and path == "/chat/completions" and "/deployments" not in endpoint.base_url:
-        return f"/deployments/{quote(model, safe='')}{path}"
-    return path
-
-
-def _request(entry: Entry, content: bytes) -> dict[str, Any]:
-    options: dict[str, Any] = {"security": {"bearer_auth": True}}  # without this, an admin key could stand in
-    if entry.timeout is not None:
-        options["timeout"] = entry.timeout
-    if headers := entry.headers:
-        options["headers"] = require_variables(headers)
-    if query := entry.query:
-        options["params"] = require_variables(query)
-    return {"content": content, "cast_to": httpx2.Response, "stream": True, "options": options}

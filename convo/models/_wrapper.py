@@ -11,15 +11,13 @@ from convo.models._calls import Call
 from convo.models._config_lists import NoMatches
 from convo.models._custom import CustomProvider, plain_message
 from convo.models._entry import Entry, parse_entry
-from convo.models._fallback import Request, Route
+from convo.models._fallback import Route
 from convo.models._hosted import HostedProvider
 from convo.models._provider import Provider
 from convo.models._wire import Dialect, to_wire
-from convo.runtime._chat import current_chat
 from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
 from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._events import TokenDelta, anyone_listening, emit
 from convo.runtime._messages import MessageDict, as_dict, has_calls
 from convo.runtime._usage import Ledger, UsageSummary
 
@@ -147,25 +145,11 @@ class OpenAIWrapper:
             return LocalProvider(entry)
         return HostedProvider(entry)
 
-    async def _complete(
-        self,
-        routes: Sequence[Route],
-        messages: list[MessageDict],
-        *,
-        agent: Any = None,
-        cache: Any = None,
-        live: LiveReply | None = None,
-    ) -> tuple[Completion, Any]:
-        """The reply as plain data, and a custom client's own response. The SDK's objects are slow to build."""
-        if cache is None and (chat := current_chat()):
-            cache = chat.cache
-        call = Call(routes, cache, self._ledger)
-        request = Request(_filled_in(messages, routes[0].provider.entry), agent, _Tokens(agent, live))
-        try:
-            return await call.make(request), call.native
-        finally:
-            if live:
-                live.finish()
+    def _prepare_call(
+        self, routes: Sequence[Route], messages: list[MessageDict], *, agent: Any, cache: Any, live: LiveReply | None
+    ) -> Call:
+        messages = _filled_in(messages, routes[0].provider.entry)
+        return Call(routes, messages, self._ledger, agent=agent, cache=cache, live=live)
 
     async def _create(self, config: dict[str, Any]) -> Any:
         agent, cache, prompt = config.pop("agent", None), config.pop("cache", None), config.pop("prompt", None)
@@ -176,9 +160,10 @@ class OpenAIWrapper:
         routes = self._routes_for(self._parse(config, {})) if config else self._routes_with()
         while True:
             live = None if is_silent(agent) else LiveReply()
-            completion, native = await self._complete(routes, messages, agent=agent, cache=cache, live=live)
+            call = self._prepare_call(routes, messages, agent=agent, cache=cache, live=live)
+            completion = await call.complete_to_schema()
             route = next(each for each in routes if each.index == completion["entry"])
-            response, entry = _response_object(completion, route.provider, native), route.provider.entry
+            response, entry = _response_object(completion, route.provider, call.native), route.provider.entry
             passed = entry.filter_func is None or entry.filter_func(context=entry.context, response=response)
             routes = [each for each in routes if each.index > route.index]
             if passed or not routes:
@@ -197,9 +182,8 @@ async def ask(
 ) -> MessageDict:
     """The model's message, for agents. A client that a program has subclassed or patched is asked through `create`."""
     if not is_replaced(client, OpenAIWrapper, "create") and not any(entry.filter_func for entry in client._entries):
-        routes = client._routes_with(**overrides)
-        completion, _ = await client._complete(routes, messages, agent=agent, cache=cache, live=live)
-        return dict(first_message(completion))
+        call = client._prepare_call(client._routes_with(**overrides), messages, agent=agent, cache=cache, live=live)
+        return dict(first_message(await call.complete_to_schema()))
     offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
     wire = to_wire(messages, Dialect())
     response = await blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
@@ -208,24 +192,6 @@ async def ask(
 
 class UnregisteredClient(ConfigError, RuntimeError):
     pass
-
-
-class _Tokens:
-    """Passes streamed text on to the transcript and to the events."""
-
-    def __init__(self, agent: Any, live: LiveReply | None) -> None:
-        self._agent = agent
-        self._live = live
-
-    def write(self, text: str) -> None:
-        if self._live:
-            self._live.write(text)
-        if anyone_listening():
-            emit(TokenDelta(agent=self._agent, text=text))
-
-    def abandon(self) -> None:
-        if self._live:
-            self._live.abandon()
 
 
 def _filled_in(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:

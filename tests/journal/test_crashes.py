@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 
 # Children come from a server that has done the slow imports once.
 processes = multiprocessing.get_context("forkserver" if sys.platform != "win32" else "spawn")
-processes.set_forkserver_preload(["convo.agentchat", "convo.models._chat_completions", "convo.tools._signature"])
+processes.set_forkserver_preload(["convo.agentchat", "convo.models._http", "convo.tools._signature"])
 CHILD = """
 import os, runpy, sys
 from contextlib import redirect_stdout

@@ -10,7 +10,7 @@ import pytest
 
 import convo
 from cast import KEY
-from convo.models import _async_pools, _connections, _direct, _sdk, _transport
+from convo.models import _connections, _http, _sdk
 from model_server import Fault
 
 COMPLETION = {"model": "gpt-4o", "choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}
@@ -29,7 +29,7 @@ def both_ways(drive, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(_sdk, "_arguments", None)  # so that the SDK cannot be what answers
             direct = observe(ask)
-        monkeypatch.setattr(_direct, "is_usual", lambda *_: False)
+        monkeypatch.setattr(_http, "_can_send_directly", lambda *_: False)
         return direct, observe(ask)
 
     return compare
@@ -46,13 +46,13 @@ def sent(monkeypatch):
 
     settings = _connections.pool_settings(connect_seconds=5) | {"transport": httpx2.MockTransport(answer)}
     pool = httpx2.Client(**settings)
-    for module in (_transport, _sdk):
+    for module in (_http, _sdk):
         monkeypatch.setattr(module, "sync_pool", lambda: pool)
-    monkeypatch.setattr(_async_pools, "_new_pool", lambda: httpx2.AsyncClient(**settings))
-    for remembering in (_direct._address, _direct._is_usual):
+    monkeypatch.setattr(_connections, "_new_pool", lambda: httpx2.AsyncClient(**settings))
+    for remembering in (_http._url_and_headers, _http._is_plain_endpoint):
         remembering.cache_clear()
     yield requests
-    _direct._address.cache_clear()
+    _http._url_and_headers.cache_clear()
     pool.close()
 
 
@@ -151,7 +151,7 @@ def test_concurrent_chats_reuse_their_connections(serve):
         client = convo.OpenAIWrapper(**server.config())
         for _ in range(3):
             await asyncio.gather(*(client.a_create(prompt="Hi.") for _ in range(20)))
-        opened.extend(await _async_pools._idle_pools())
+        opened.extend(await _connections._idle_pools())
 
     asyncio.run(rounds())
     assert (len(server.requests), len(opened)) == (60, 20)

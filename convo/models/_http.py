@@ -1,0 +1,263 @@
+"""One POST to a model server: choose a sender, send, and read the reply within limits of size and time.
+
+The usual request is sent directly, because importing the `openai` SDK takes longer than everything else before a first
+reply. The SDK sends requests with settings that only it supports. Programs catch the SDK's errors, so a failed request
+raises those, whichever sender was used.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from contextlib import aclosing, closing, suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import httpx2
+import pydantic_core
+
+from convo.models._config_text import require_variables
+from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, BorrowedPool, sync_pool
+from convo.models._endpoint import Endpoint
+from convo.models._entry import Entry
+from convo.models._faults import BadReply, error_in_reply
+from convo.models._provider import ApiRequest, ReplyReader
+from convo.runtime._drive import blocking, is_sync
+from convo.runtime._lazy import import_large
+from convo.runtime._limits import limits, past_limit
+from convo.version import __version__
+
+_SDK_ONLY_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "OPENAI_LOG")
+_ERROR_BY_STATUS = {
+    400: "BadRequestError",
+    401: "AuthenticationError",
+    403: "PermissionDeniedError",
+    404: "NotFoundError",
+    409: "ConflictError",
+    422: "UnprocessableEntityError",
+    429: "RateLimitError",
+}
+
+
+class _Sender(Protocol):
+    """Sends one request. It returns a successful response with its body unread, or raises the SDK's error."""
+
+    def send(self) -> httpx2.Response: ...
+
+    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response: ...
+
+
+async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[str, Any]:
+    sender = _choose_sender(endpoint, entry, request)
+    seconds = entry.timeout if isinstance(entry.timeout, float) else DEFAULT_TIMEOUT_SECONDS
+    download = _Download(request.reader, deadline=time.monotonic() + seconds)
+    if is_sync() or (endpoint.http_client is not None and not endpoint.has_async_client):
+        return await blocking(lambda: download.read(sender.send()))
+    async with BorrowedPool() as pool:
+        return await download.a_read(await sender.a_send(pool))
+
+
+def _choose_sender(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> _Sender:
+    content = _encode_body(request.body)
+    if _can_send_directly(endpoint, entry):
+        return _DirectSender(endpoint, entry, request.path, content)
+    import_large("convo.models._sdk")
+    from convo.models._sdk import SdkSender
+
+    return SdkSender(endpoint, entry, request.path, request.body["model"], content)
+
+
+def _can_send_directly(endpoint: Endpoint, entry: Entry) -> bool:
+    """Whether the request needs only an address, a key, headers and a time limit."""
+    return _is_plain_endpoint(endpoint) and not entry.query and isinstance(entry.timeout, float | None)
+
+
+@lru_cache(maxsize=256)
+def _is_plain_endpoint(endpoint: Endpoint) -> bool:
+    return (
+        isinstance(endpoint.api_key, str)
+        and endpoint.http_client is None
+        and endpoint.api_version is None
+        and not {"?", "#"} & set(endpoint.base_url)
+        and not any(map(os.environ.get, _SDK_ONLY_VARIABLES))
+    )
+
+
+def _encode_body(body: dict[str, Any]) -> bytes:
+    try:
+        return pydantic_core.to_json(body)
+    except pydantic_core.PydanticSerializationError:  # half a surrogate pair, which no server would take either
+        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
+
+
+class _DirectSender(NamedTuple):
+    endpoint: Endpoint
+    entry: Entry
+    path: str
+    content: bytes
+
+    def send(self) -> httpx2.Response:
+        pool = sync_pool()
+        request = self._build_request(pool)
+        try:
+            response = pool.send(request, stream=True)
+            if response.is_success:
+                return response
+            with closing(response):
+                response.read()
+        except httpx2.RequestError as error:
+            raise _sending_error(error, request) from error
+        raise _status_error(response)
+
+    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
+        request = self._build_request(pool)
+        try:
+            response = await pool.send(request, stream=True)
+            if response.is_success:
+                return response
+            async with aclosing(response):
+                await response.aread()
+        except httpx2.RequestError as error:
+            raise _sending_error(error, request) from error
+        raise _status_error(response)
+
+    def _build_request(self, pool: httpx2.Client | httpx2.AsyncClient) -> httpx2.Request:
+        url, headers = _url_and_headers(self.endpoint, self.path)
+        if entry_headers := self.entry.headers:
+            headers = headers.copy()
+            for name, value in require_variables(entry_headers).items():
+                headers[name] = value
+        timeout = pool.timeout if self.entry.timeout is None else httpx2.Timeout(self.entry.timeout)
+        extensions = {"timeout": timeout.as_dict()}
+        return httpx2.Request(
+            "POST", url, headers=headers, cookies=pool.cookies, content=self.content, extensions=extensions
+        )
+
+
+@lru_cache(maxsize=256)
+def _url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, httpx2.Headers]:
+    headers = {
+        "Accept": "application/json",
+        "Accept-Encoding": "gzip, deflate",
+        "Authorization": f"Bearer {endpoint.api_key}",
+        "Content-Type": "application/json",
+        "OpenAI-Organization": endpoint.organization or os.environ.get("OPENAI_ORG_ID"),
+        "OpenAI-Project": endpoint.project or os.environ.get("OPENAI_PROJECT_ID"),
+        "User-Agent": f"convo/{__version__}",
+    }
+    given = {name: value for name, value in headers.items() if value}
+    return httpx2.URL(endpoint.base_url.removesuffix("/") + path), httpx2.Headers(given)
+
+
+class _Download:
+    def __init__(self, reader: ReplyReader, deadline: float) -> None:
+        self._reader = reader
+        self._deadline = deadline
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def read(self, response: httpx2.Response) -> dict[str, Any]:
+        try:
+            if _is_event_stream(response):
+                for event in httpx2.EventSource(response, limits.reply_bytes):
+                    self._take_event(event.data)
+                return self._reader.finish_stream()
+            for piece in response.iter_bytes():
+                self._take_piece(piece)
+            return self._read_whole()
+        except (httpx2.RequestError, BadReply) as error:
+            raise _reading_error(error, response.request) from None
+        finally:
+            response.close()
+
+    async def a_read(self, response: httpx2.Response) -> dict[str, Any]:
+        try:
+            if _is_event_stream(response):
+                async for event in httpx2.EventSource(response, limits.reply_bytes):
+                    self._take_event(event.data)
+                return self._reader.finish_stream()
+            async for piece in response.aiter_bytes():
+                self._take_piece(piece)
+            return self._read_whole()
+        except (httpx2.RequestError, BadReply) as error:
+            raise _reading_error(error, response.request) from None
+        finally:
+            await response.aclose()
+
+    def _take_event(self, data: str) -> None:
+        self._count(len(data))
+        if data and not data.startswith("[DONE]"):
+            _parse_and_read(self._reader.read_event, data)
+
+    def _take_piece(self, piece: bytes) -> None:
+        self._count(len(piece))
+        if time.monotonic() > self._deadline:  # the client's own timeout starts afresh with every byte
+            raise httpx2.ReadTimeout("The reply came too slowly.")
+        self._pieces.append(piece)
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > limits.reply_bytes:
+            raise past_limit("The model's reply", "reply_bytes")
+
+    def _read_whole(self) -> dict[str, Any]:
+        result: dict[str, Any] = _parse_and_read(self._reader.read_whole, b"".join(self._pieces))
+        return result
+
+
+def _parse_and_read(reader: Callable[[dict[str, Any]], Any], raw: str | bytes) -> Any:
+    try:
+        data = json.loads(raw)
+    except (ValueError, RecursionError):
+        data = None
+    if isinstance(data, list) and data:  # Gemini wraps an error in a list
+        data = data[0]
+    if not isinstance(data, dict):
+        start = raw[:200] if isinstance(raw, str) else raw[:200].decode(errors="replace")
+        raise BadReply(f"the reply is not a completion (is base_url right?); it starts with {start!r}")
+    if data.get("error"):
+        raise error_in_reply(data["error"])
+    try:
+        return reader(data)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise BadReply(f"the reply does not have the shape of a completion ({error!r})") from None
+
+
+def _is_event_stream(response: httpx2.Response) -> bool:
+    return bool(response.headers.get("content-type", "").lower().startswith("text/event-stream"))
+
+
+def _status_error(response: httpx2.Response) -> Exception:
+    """For a refusal whose body has been read."""
+    import openai
+
+    status = response.status_code
+    body: Any = response.text.strip()
+    with suppress(ValueError, RecursionError):
+        body = json.loads(body)
+    kind = getattr(openai, _ERROR_BY_STATUS.get(status, "InternalServerError" if status >= 500 else "APIStatusError"))
+    detail = body.get("error", body) if isinstance(body, dict) else body
+    message = detail.get("message") if isinstance(detail, dict) else None
+    error: Exception = kind(
+        f"Error code: {status}" + (f" - {message}" if message else ""), response=response, body=detail
+    )
+    return error
+
+
+def _sending_error(error: httpx2.RequestError, request: httpx2.Request) -> Exception:
+    import openai
+
+    kind = openai.APITimeoutError if isinstance(error, httpx2.TimeoutException) else openai.APIConnectionError
+    return kind(request=request)
+
+
+def _reading_error(error: httpx2.RequestError | BadReply, request: httpx2.Request) -> Exception:
+    import openai
+
+    if isinstance(error, BadReply):
+        return openai.APIError(str(error), request, body=error.body)
+    if isinstance(error, httpx2.TimeoutException):
+        return openai.APITimeoutError(request)
+    if isinstance(error, httpx2.SSEError):  # the content type is known to be right, so this is one overlong event
+        return past_limit("The model's reply", "reply_bytes")
+    return openai.APIConnectionError(message=f"The reply broke off: {error}", request=request)

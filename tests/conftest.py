@@ -30,8 +30,8 @@ def clean_room(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def rested_endpoints():
     """A port that failed in one test may be handed to the next."""
-    if health := sys.modules.get("convo.models._health"):
-        health.health_of.cache_clear()
+    if fallback := sys.modules.get("convo.models._fallback"):
+        fallback.health_of.cache_clear()
 
 
 class Driver:

@@ -1,16 +1,18 @@
 """Asks the entries of a config list in turn until one answers."""
 
 import random
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from convo.io._transcript import notice
 from convo.models._endpoint import secrets_of
 from convo.models._faults import Failure, Kind, final_error
 from convo.models._fitting import shortened
-from convo.models._health import Health, health_of
 from convo.models._provider import Answer, Provider, TextSink
 from convo.runtime._budget import check_time_to_retry
 from convo.runtime._drive import sleep
@@ -22,9 +24,51 @@ DEFAULT_RETRIES = 2
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 8.0
 LONGEST_RETRY_AFTER_SECONDS = 120.0
+FAILURES_TO_OPEN = 4
+REST_SECONDS = 30.0
 
 _SHRINK = 0.6
 _jitter = random.Random()  # not the shared generator, which a user's program may have seeded
+
+
+class Health:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failures = 0
+        self._resting_until = 0.0
+        self._next_slot = 0.0
+
+    def admits(self) -> bool:
+        """False while the endpoint rests. After a rest, one caller goes ahead to see whether it is back."""
+        if self._failures < FAILURES_TO_OPEN:
+            return True
+        with self._lock:
+            if time.monotonic() < self._resting_until:
+                return False
+            self._resting_until = time.monotonic() + REST_SECONDS
+            return True
+
+    def succeeded(self) -> None:
+        self._failures = 0
+
+    def failed(self) -> None:
+        with self._lock:
+            self._failures += 1
+            self._resting_until = time.monotonic() + REST_SECONDS
+
+    def wait_for_slot(self, calls_per_second: float) -> float:
+        """Book the next call, and return the seconds until it is due."""
+        with self._lock:
+            now = time.monotonic()
+            due = max(now, self._next_slot)
+            self._next_slot = due + 1 / calls_per_second
+            return due - now
+
+
+@lru_cache(maxsize=1024)
+def health_of(endpoint: Hashable) -> Health:
+    """Shared across agents, since a service makes new ones for each request."""
+    return Health()
 
 
 @dataclass(slots=True)

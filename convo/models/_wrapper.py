@@ -6,8 +6,7 @@ from typing import Any
 
 from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
-from convo.models._caching import first_message
-from convo.models._calls import Call
+from convo.models._call import Call, first_message
 from convo.models._config_lists import NoMatches
 from convo.models._custom import CustomProvider, plain_message
 from convo.models._entry import Entry, parse_entry

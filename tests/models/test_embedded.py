@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import convo
 from convo.models._embedded import MODEL, PromptTooLong, _convert, _store, generate, is_downloaded
 from convo.models._embedded._chat_format import ChatFormat
-from convo.models._embedded._stop_strings import StopStrings
+from convo.models._embedded._generate import StopStrings
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ConfigError, ModelError
 

@@ -7,7 +7,7 @@ import pytest
 
 import convo
 from cast import KEY, bot, proxy, texts
-from convo.models import _fallback, _health
+from convo.models import _fallback
 from model_server import Fault, tool_call
 
 
@@ -65,13 +65,13 @@ def test_waits_grow_unless_the_server_names_one(ask, serve, waits):
 def test_a_failing_endpoint_rests_but_is_the_last_resort(ask, serve):
     first, second = serve(lambda body: Fault(500)), serve(lambda body: "second")
     entries = first.config(max_retries=0), second.config(max_retries=0)
-    assert [ask(*entries) for _ in range(9)] == ["second"] * 9 and len(first.requests) == _health.FAILURES_TO_OPEN
+    assert [ask(*entries) for _ in range(9)] == ["second"] * 9 and len(first.requests) == _fallback.FAILURES_TO_OPEN
     first.reply, second.reply = lambda body: "first", lambda body: Fault(500)
     assert ask(*entries) == "first"
 
 
 def test_an_endpoint_is_tried_again_after_its_rest(ask, serve, monkeypatch):
-    monkeypatch.setattr(_health, "REST_SECONDS", 0)
+    monkeypatch.setattr(_fallback, "REST_SECONDS", 0)
     first = serve([Fault(500)] * 6 + ["back"])
     entries = first.config(), serve(lambda body: "second").config()
     assert [ask(*entries) for _ in range(3)] == ["second", "second", "back"]

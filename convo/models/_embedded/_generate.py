@@ -1,15 +1,13 @@
 """One reply from the embedded model."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
-from convo.models._embedded._fetch import MODEL
-from convo.models._embedded._stop_strings import StopStrings
-from convo.models._embedded._store import ensure_downloaded
+from convo.models._embedded._store import MODEL, ensure_downloaded
 from convo.models._embedded._support import POLL_SECONDS, holding, require_local
 from convo.runtime._errors import ConfigError, ModelError
 
@@ -77,6 +75,34 @@ def generate(
                 on_text(piece)
     cut_short = completion_tokens == budget and not stop_strings.found
     return Generation(text, "length" if cut_short else "stop", len(prompt), completion_tokens)
+
+
+class StopStrings:
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = [stop for stop in stops if stop]
+        self.found = False
+
+    def cut(self, pieces: Iterable[str]) -> Iterator[str]:
+        """The text before the first stop string, in pieces that are never empty. Nothing past it is read."""
+        held = ""
+        for piece in pieces:
+            held += piece
+            if starts := [held.index(stop) for stop in self._stops if stop in held]:
+                self.found = True
+                held = held[: min(starts)]
+                break
+            if safe := self._safe_length(held):
+                yield held[:safe]
+                held = held[safe:]
+        if held:
+            yield held
+
+    def _safe_length(self, text: str) -> int:
+        """How much of the text cannot be the start of a stop string."""
+        for start in range(len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                return start
+        return len(text)
 
 
 def _check_settings(model: str, max_tokens: int | None, temperature: float, top_p: float | None) -> None:

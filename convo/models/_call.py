@@ -1,23 +1,29 @@
 """One model call from end to end: gate, cache, fallback, provider, and the account of what it cost."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
+from convo.cache import Cache
 from convo.io._transcript import LiveReply
-from convo.models import _caching as caching
-from convo.models._caching import first_message
+from convo.models._entry import Entry
 from convo.models._fallback import Request, Route, complete_with_fallback
 from convo.models._prices import own_price, warn_unpriced
 from convo.models._provider import Answer
 from convo.models._structured import bare_json, problems_with, schema_class
 from convo.runtime._chat import charge, current_chat
+from convo.runtime._drive import blocking
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
 from convo.runtime._events import TokenDelta, anyone_listening, emit
 from convo.runtime._gate import perform
-from convo.runtime._messages import MessageDict, has_calls
+from convo.runtime._messages import MessageDict, copy_plain, has_calls
+from convo.runtime._secrets import redact
 from convo.runtime._usage import Ledger, Usage
 
 
@@ -74,9 +80,9 @@ class Call:
     async def _complete_with_cache(self, request: Request) -> Completion:
         places = {}
         for route in self._routes:
-            if (cache := caching.cache_for(route.provider.entry, self._cache)) is not None:
-                places[route.index] = cache, caching.request_digest(route.provider.entry, request.messages)
-                if hit := await caching.look_up(*places[route.index], route.index):
+            if (cache := _cache_for(route.provider.entry, self._cache)) is not None:
+                places[route.index] = cache, _cache_key(route.provider.entry, request.messages)
+                if hit := await _read_cache(*places[route.index], route.index):
                     return hit
         route, answer = await complete_with_fallback(self._routes, request)
         self.native = answer.native
@@ -84,7 +90,7 @@ class Call:
         if answer.response["choices"][0].get("finish_reason") == "content_filter":
             logging.getLogger("convo").warning("A content filter cut short the reply of %s.", route.provider.label)
         elif route.index in places and _says_something(completion) and not self._problems(completion):
-            await caching.store(*places[route.index], completion)
+            await _write_cache(*places[route.index], completion)
         return completion
 
     def _quote(self, prompt_tokens: int, completion_tokens: int) -> float:
@@ -150,3 +156,48 @@ def _completion(route: Route, answer: Answer) -> Completion:
         cached=False,
     )
     return Completion(response=response, provider=route.provider.name, entry=route.index, usage=usage)
+
+
+def _cache_for(entry: Entry, given: Any) -> Any:
+    if (cache := entry.cache if given is None else given) is not None:
+        return cache
+    return None if entry.cache_seed is None else _disk_cache_for_seed(entry.cache_seed, Path.cwd())
+
+
+def _cache_key(entry: Entry, messages: list[MessageDict]) -> str:
+    """Stands for everything that shapes the reply. As in AutoGen, that leaves out the server's address and key."""
+    request = {"model": entry.model, "client": entry.model_client_cls, "deployment": entry.azure_deployment}
+    text = json.dumps([request, entry.request_options(), messages], sort_keys=True, default=_json_fallback)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+async def _read_cache(cache: Any, key: str, index: int) -> Completion | None:
+    stored = copy_plain(await blocking(partial(cache.get, key, None)))
+    try:
+        intact = stored["usage"].keys() == Usage.__required_keys__ and "content" in first_message(stored)
+        usage: Usage = stored["usage"] | {"cached": True}
+        completion = Completion(response=stored["response"], provider=stored["provider"], entry=index, usage=usage)
+    except (LookupError, TypeError, AttributeError):
+        return None
+    return completion if intact else None
+
+
+async def _write_cache(cache: Any, key: str, completion: Completion) -> None:
+    text = json.dumps(completion, default=str)
+    if redact(text) == text:
+        await blocking(partial(cache.set, key, json.loads(text)))
+
+
+def first_message(completion: Completion) -> MessageDict:
+    message: MessageDict = completion["response"]["choices"][0]["message"]
+    return message
+
+
+@lru_cache(maxsize=32)
+def _disk_cache_for_seed(seed: int | str, folder: Path) -> Cache:
+    return Cache.disk(seed, folder / ".cache")
+
+
+def _json_fallback(value: object) -> object:
+    kind = schema_class(value)
+    return kind.model_json_schema() if kind else repr(value)

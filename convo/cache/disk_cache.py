@@ -52,11 +52,11 @@ class DiskCache(AbstractCache):
         self._warned = False
 
     def get(self, key: str, default: Any = None) -> Any:
-        return decode(self._use(lambda store: store.get(str(key))), default)
+        return decode(self._run_or_warn(lambda store: store.get(str(key))), default)
 
     def set(self, key: str, value: Any) -> None:
         stored = encode(value)
-        self._use(lambda store: store.set(str(key), stored))
+        self._run_or_warn(lambda store: store.set(str(key), stored))
 
     def close(self) -> None:
         with self._lock:
@@ -64,13 +64,13 @@ class DiskCache(AbstractCache):
                 self._store.close()
             self._store = None
 
-    def _use(self, operation: Callable[[Any], object], *, may_rebuild: bool = True) -> object:
+    def _run_or_warn(self, operation: Callable[[Any], object], *, may_rebuild: bool = True) -> object:
         try:
             return operation(self._open())
         except Exception as error:  # damage can surface as nearly anything, since diskcache reads its settings from it
             self.close()
-            if may_rebuild and isinstance(error, sqlite3.Error) and _is_damage(error) and self._discard():
-                return self._use(operation, may_rebuild=False)
+            if may_rebuild and isinstance(error, sqlite3.Error) and _is_damage(error) and self._delete_database():
+                return self._run_or_warn(operation, may_rebuild=False)
             if not self._warned:
                 logging.getLogger("convo").warning("Going on without the cache in %s: %s", self._folder, error)
             self._warned = True
@@ -83,7 +83,7 @@ class DiskCache(AbstractCache):
                 self._store = diskcache.Cache(str(self._folder), disk=_TextOnly)
             return self._store
 
-    def _discard(self) -> bool:
+    def _delete_database(self) -> bool:
         try:
             for suffix in ("", "-wal", "-shm"):
                 (self._folder / f"{DBNAME}{suffix}").unlink(missing_ok=True)

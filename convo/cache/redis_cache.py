@@ -25,16 +25,16 @@ class RedisCache(AbstractCache):
         self._warned = False
 
     def get(self, key: str, default: Any = None) -> Any:
-        return decode(self._use(lambda: self._client.get(f"{self._prefix}{key}")), default)
+        return decode(self._run_or_warn(lambda: self._client.get(f"{self._prefix}{key}")), default)
 
     def set(self, key: str, value: Any) -> None:
         stored = encode(value)
-        self._use(lambda: self._client.set(f"{self._prefix}{key}", stored))
+        self._run_or_warn(lambda: self._client.set(f"{self._prefix}{key}", stored))
 
     def close(self) -> None:
         self._client.close()
 
-    def _use(self, operation: Callable[[], object]) -> object:
+    def _run_or_warn(self, operation: Callable[[], object]) -> object:
         try:
             return operation()
         except self._redis.RedisError as error:

@@ -15,7 +15,7 @@ from convo.models._entry import Entry
 from convo.models._fallback import Request, Route, complete_with_fallback
 from convo.models._prices import own_price, warn_unpriced
 from convo.models._provider import Answer
-from convo.models._structured import bare_json, problems_with, schema_class
+from convo.models._structured import bare_json, schema_class, schema_problems
 from convo.runtime._chat import charge, current_chat
 from convo.runtime._drive import blocking
 from convo.runtime._effects import Completion, ModelCall
@@ -45,16 +45,16 @@ class Call:
         self._ledger = ledger
         self._live = live
         self._request = Request(messages, agent, _StreamedText(agent, live))
-        self.native: Any = None  # what a custom client returned, unless the reply came from elsewhere
+        self.client_response: Any = None  # what a custom client returned, unless the reply came from elsewhere
 
     async def complete_to_schema(self) -> Completion:
         request, attempts = self._request, 0
         try:
             while True:
                 completion = await self._pass_gate_and_charge(request)
-                if not (problems := self._problems(completion)):
+                if not (problems := self._schema_problems(completion)):
                     return completion
-                entry = self._route(completion).provider.entry
+                entry = self._route_of(completion).provider.entry
                 if (attempts := attempts + 1) > entry.response_format_retries:
                     raise ModelError(
                         f"{entry.model} gave no reply that fits response_format in {attempts} tries: {problems}. "
@@ -70,7 +70,12 @@ class Call:
     async def _pass_gate_and_charge(self, request: Request) -> Completion:
         first = self._routes[0].provider
         effect = ModelCall(
-            request.agent, first.entry.model, first.name, request.messages, first.entry.request_options, self._quote
+            request.agent,
+            first.entry.model,
+            first.name,
+            request.messages,
+            first.entry.request_options,
+            self._highest_price,
         )
         completion = await perform(effect, lambda: self._complete_with_cache(request))
         self._ledger.add(completion["usage"])
@@ -78,22 +83,22 @@ class Call:
         return completion
 
     async def _complete_with_cache(self, request: Request) -> Completion:
-        places = {}
+        cache_slots = {}
         for route in self._routes:
             if (cache := _cache_for(route.provider.entry, self._cache)) is not None:
-                places[route.index] = cache, _cache_key(route.provider.entry, request.messages)
-                if hit := await _read_cache(*places[route.index], route.index):
+                cache_slots[route.index] = cache, _cache_key(route.provider.entry, request.messages)
+                if hit := await _read_cache(*cache_slots[route.index], route.index):
                     return hit
         route, answer = await complete_with_fallback(self._routes, request)
-        self.native = answer.native
-        completion = _completion(route, answer)
+        self.client_response = answer.client_response
+        completion = _priced_completion(route, answer)
         if answer.response["choices"][0].get("finish_reason") == "content_filter":
             logging.getLogger("convo").warning("A content filter cut short the reply of %s.", route.provider.label)
-        elif route.index in places and _says_something(completion) and not self._problems(completion):
-            await _write_cache(*places[route.index], completion)
+        elif route.index in cache_slots and _has_content(completion) and not self._schema_problems(completion):
+            await _write_cache(*cache_slots[route.index], completion)
         return completion
 
-    def _quote(self, prompt_tokens: int, completion_tokens: int) -> float:
+    def _highest_price(self, prompt_tokens: int, completion_tokens: int) -> float:
         usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
         costs = []
         for provider in (route.provider for route in self._routes):
@@ -107,12 +112,12 @@ class Call:
             costs.append(cost)
         return max(costs)
 
-    def _problems(self, completion: Completion) -> str | None:
-        kind = schema_class(self._route(completion).provider.entry.response_format)
+    def _schema_problems(self, completion: Completion) -> str | None:
+        schema = schema_class(self._route_of(completion).provider.entry.response_format)
         message = first_message(completion)
-        return problems_with(kind, message["content"] or "") if kind and not has_calls(message) else None
+        return schema_problems(schema, message["content"] or "") if schema and not has_calls(message) else None
 
-    def _route(self, completion: Completion) -> Route:
+    def _route_of(self, completion: Completion) -> Route:
         return next((route for route in self._routes if route.index == completion["entry"]), self._routes[0])
 
 
@@ -134,11 +139,11 @@ class _StreamedText:
             self._live.abandon()
 
 
-def _says_something(completion: Completion) -> bool:
+def _has_content(completion: Completion) -> bool:
     return bool(first_message(completion)["content"]) or has_calls(first_message(completion))
 
 
-def _completion(route: Route, answer: Answer) -> Completion:
+def _priced_completion(route: Route, answer: Answer) -> Completion:
     entry, response = route.provider.entry, answer.response
     counts = response["usage"]
     cost = own_price(entry.price, counts) if entry.price is not None else answer.cost
@@ -199,5 +204,5 @@ def _disk_cache_for_seed(seed: int | str, folder: Path) -> Cache:
 
 
 def _json_fallback(value: object) -> object:
-    kind = schema_class(value)
-    return kind.model_json_schema() if kind else repr(value)
+    schema = schema_class(value)
+    return schema.model_json_schema() if schema else repr(value)

@@ -16,7 +16,7 @@ _FIRST_AZURE_STREAM_OPTIONS = "2024-09"
 def build_request(
     endpoint: Endpoint, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
 ) -> ApiRequest:
-    body = _adapted(options, endpoint)
+    body = _adapt_to_vendor(options, endpoint)
     body["messages"] = [_with_provider_fields(each) if PROVIDER_FIELDS in each else each for each in messages]
     if sink is None:
         body.pop("stream_options", None)
@@ -27,13 +27,13 @@ def build_request(
     return ApiRequest("/chat/completions", body, _Reader(sink))
 
 
-def _adapted(options: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:
+def _adapt_to_vendor(options: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:
     body, vendor = dict(options), endpoint.vendor
-    if body.get("n") == 1:  # newer models refuse even that
+    if body.get("n") == 1:  # newer models refuse `n`, even at its default
         del body["n"]
     if vendor is vendors.OLLAMA and "num_predict" in body and (limit := body.pop("num_predict")) > 0:
         body.setdefault("max_tokens", limit)
-    if vendor.only_old_token_limit and "max_completion_tokens" in body:
+    if vendor.takes_only_max_tokens and "max_completion_tokens" in body:
         body["max_tokens"] = body.pop("max_completion_tokens")
     elif vendor in (vendors.OPENAI, vendors.AZURE) and "max_tokens" in body and _REASONING_MODEL.match(body["model"]):
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
@@ -79,7 +79,7 @@ class _Reader:
         return {**self._response, "object": "chat.completion", "choices": choices}
 
 
-class _Text(list[str]):
+class _TextPieces(list[str]):
     """The pieces of a string that is still arriving."""
 
 
@@ -118,7 +118,7 @@ def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
         if key in ("role", "id", "type", "name"):  # some servers repeat these in every chunk
             whole[key] = value
         elif isinstance(value, str):
-            whole.setdefault(key, _Text()).append(value)
+            whole.setdefault(key, _TextPieces()).append(value)
         elif isinstance(value, dict) and key != "arguments":
             _merge(whole.setdefault(key, {}), value)
         elif isinstance(value, list):
@@ -130,4 +130,4 @@ def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
 def _joined(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _joined(item) for key, item in value.items()}
-    return "".join(value) if isinstance(value, _Text) else value
+    return "".join(value) if isinstance(value, _TextPieces) else value

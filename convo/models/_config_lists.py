@@ -47,7 +47,7 @@ def config_list_from_json(
         raise ConfigError("env_or_file takes the name of a file or an environment variable, not the JSON itself.")
     value = os.environ.get(name)
     if not value:
-        source = str(path := _existing(Path(file_location or "", name)))
+        source = str(path := _find_or_raise(Path(file_location or "", name)))
         text = read_text(path)
     elif os.path.isfile(value):  # noqa: PTH113 - Path.is_file raises for text too long to be a path
         source, text = value, read_text(Path(value))
@@ -55,13 +55,13 @@ def config_list_from_json(
         source, text = f"The environment variable {name}", value
     else:
         raise MissingFileError(f"The environment variable {name} holds neither JSON nor the path of a file.")
-    entries = _entries(parse_json(text, source), source)
+    entries = _parse_entries(parse_json(text, source), source)
     if (chosen := filter_config(entries, filter_dict)) or not filter_dict:
         return chosen
-    nothing = NoMatches()
-    nothing.reason = _explain_no_match(entries, filter_dict, source)
-    warnings.warn(nothing.reason, stacklevel=2)
-    return nothing
+    no_matches = NoMatches()
+    no_matches.reason = _explain_no_match(entries, filter_dict, source)
+    warnings.warn(no_matches.reason, stacklevel=2)
+    return no_matches
 
 
 def filter_config(
@@ -116,7 +116,7 @@ def _find(path: Path) -> Path | None:
     return next((each for each in candidates if each.exists() and not each.is_dir()), None)
 
 
-def _existing(path: Path) -> Path:
+def _find_or_raise(path: Path) -> Path:
     if found := _find(path):
         return found
     raise MissingFileError(
@@ -125,7 +125,7 @@ def _existing(path: Path) -> Path:
     )
 
 
-def _entries(data: Any, source: str) -> ConfigList:
+def _parse_entries(data: Any, source: str) -> ConfigList:
     if isinstance(data, dict) and isinstance(data.get("config_list"), list):  # a whole llm_config
         shared = {key: value for key, value in data.items() if key != "config_list"}
         data = [shared | entry if isinstance(entry, dict) else entry for entry in data["config_list"]]

@@ -28,7 +28,7 @@ def read_text(path: Path) -> str:
     if len(raw) > limits.config_bytes:
         raise past_limit(str(path), "config_bytes")
     try:
-        # JSON and YAML allow only Unicode. Naming the form also spares every start the loading of a detector.
+        # JSON and YAML allow only Unicode. Naming the encoding also avoids importing a detector at start-up.
         return decode(raw, [json.detect_encoding(raw)], errors="strict").text.replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1

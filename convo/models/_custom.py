@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 from convo.models._entry import Entry
 from convo.models._faults import BadReply
 from convo.models._provider import Answer, TextSink
-from convo.models._replies import offered_names, regular_response
+from convo.models._replies import normalise_response, offered_tool_names
 from convo.models._wire import Dialect, to_wire
 from convo.runtime._drive import blocking, settle
 from convo.runtime._messages import MessageDict
@@ -64,42 +64,42 @@ class CustomProvider:
         params = options | {"messages": list(map(dict.copy, to_wire(messages, dialect)))}
         given = {"model": entry.model, "model_client_cls": entry.model_client_cls, "stream": entry.stream}
         params |= {key: value for key, value in given.items() if value}
-        native = await settle(await blocking(lambda: self.client.create(params)))
-        cost = self.client.cost(native)
-        if not hasattr(native, "cost") and hasattr(native, "__dict__"):
-            vars(native)["cost"] = cost  # clients written for AutoGen read it back in get_usage
-        usage = dict(self.client.get_usage(native) or {})
-        model = usage.get("model") or getattr(native, "model", None)
+        client_response = await settle(await blocking(lambda: self.client.create(params)))
+        cost = self.client.cost(client_response)
+        if not hasattr(client_response, "cost") and hasattr(client_response, "__dict__"):
+            vars(client_response)["cost"] = cost  # clients written for AutoGen read it back in get_usage
+        usage = dict(self.client.get_usage(client_response) or {})
+        model = usage.get("model") or getattr(client_response, "model", None)
         counts = {key: usage.get(key) for key in ModelClient.RESPONSE_USAGE_KEYS[:3]}
-        choices = [_choice(reply) for reply in self.client.message_retrieval(native)]
+        choices = [_choice(reply) for reply in self.client.message_retrieval(client_response)]
         if not choices:
             raise BadReply("message_retrieval returned no message")
         response = {"model": model, "choices": choices, "usage": counts}
-        response = regular_response(response, entry.model, messages, offered_names(options))
+        response = normalise_response(response, entry.model, messages, offered_tool_names(options))
         if sink and not entry.stream and (text := response["choices"][0]["message"]["content"]):
-            sink.write(text)  # for someone who follows the chat; a client that is asked to stream prints by itself
-        return Answer(response, cost or 0, native)
+            sink.write(text)  # for event listeners; with `stream` set, the client prints its own text
+        return Answer(response, cost or 0, client_response)
 
 
 def plain_message(reply: Any) -> MessageDict:
     """A reply of any usual kind as a dict: text, a dict, an SDK message or some other object."""
     if reply is None or isinstance(reply, str):
         return {"content": reply}
-    message: MessageDict = _plain(reply)
+    message: MessageDict = _to_plain_data(reply)
     return message
 
 
 def _choice(reply: Any) -> dict[str, Any]:
     message = plain_message(reply)
-    usual = "tool_calls" if message.get("tool_calls") else "stop"
-    return {"finish_reason": message.pop("finish_reason", usual), "message": message}
+    default_reason = "tool_calls" if message.get("tool_calls") else "stop"
+    return {"finish_reason": message.pop("finish_reason", default_reason), "message": message}
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_data(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_plain_data(item) for item in value]
     if isinstance(value, dict) or hasattr(value, "__dict__"):
-        return {key: _plain(item) for key, item in (value if isinstance(value, dict) else vars(value)).items()}
+        return {key: _to_plain_data(item) for key, item in (value if isinstance(value, dict) else vars(value)).items()}
     return value

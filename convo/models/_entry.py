@@ -124,10 +124,10 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
         problem = _other_problem(entry, where)
         if not problem:
             remember_secret(entry.api_key)
-            if entry.is_custom:  # whose other settings are the client's own, and not all for the request
+            if entry.is_custom:  # its extra settings belong to the client, and may include credentials
                 remember_named_secrets((entry.model_extra or {}).items())
             return entry
-    raise ConfigError(problem)  # outside the handler, since pydantic's error carries the input
+    raise ConfigError(problem)  # outside the handler, since pydantic's error would show the API key
 
 
 def _other_problem(entry: Entry, where: str) -> str:

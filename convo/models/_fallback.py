@@ -11,7 +11,7 @@ from typing import Any
 
 from convo.io._transcript import notice
 from convo.models._endpoint import secrets_of
-from convo.models._faults import Failure, Kind, final_error
+from convo.models._faults import Failure, FailureKind, no_answer_error
 from convo.models._fitting import shortened
 from convo.models._provider import Answer, Provider, TextSink
 from convo.runtime._budget import check_time_to_retry
@@ -27,7 +27,7 @@ LONGEST_RETRY_AFTER_SECONDS = 120.0
 FAILURES_TO_OPEN = 4
 REST_SECONDS = 30.0
 
-_SHRINK = 0.6
+_SHRINK_FACTOR = 0.6
 _jitter = random.Random()  # not the shared generator, which a user's program may have seeded
 
 
@@ -38,7 +38,7 @@ class Health:
         self._resting_until = 0.0
         self._next_slot = 0.0
 
-    def admits(self) -> bool:
+    def allows_call(self) -> bool:
         """False while the endpoint rests. After a rest, one caller goes ahead to see whether it is back."""
         if self._failures < FAILURES_TO_OPEN:
             return True
@@ -48,15 +48,15 @@ class Health:
             self._resting_until = time.monotonic() + REST_SECONDS
             return True
 
-    def succeeded(self) -> None:
+    def record_success(self) -> None:
         self._failures = 0
 
-    def failed(self) -> None:
+    def record_failure(self) -> None:
         with self._lock:
             self._failures += 1
             self._resting_until = time.monotonic() + REST_SECONDS
 
-    def wait_for_slot(self, calls_per_second: float) -> float:
+    def reserve_slot(self, calls_per_second: float) -> float:
         """Book the next call, and return the seconds until it is due."""
         with self._lock:
             now = time.monotonic()
@@ -104,9 +104,9 @@ async def complete_with_fallback(routes: Sequence[Route], request: Request) -> t
         outcome = await _complete_with_retries(route, request)
         if isinstance(outcome, Answer):
             return route, outcome
-        if outcome.kind is Kind.FILTERED:  # another model is no way around a content filter
-            raise final_error([*failures.values(), outcome])
-        if outcome.kind is Kind.OVERFLOW:
+        if outcome.kind is FailureKind.FILTERED:  # another model is no way around a content filter
+            raise no_answer_error([*failures.values(), outcome])
+        if outcome.kind is FailureKind.OVERFLOW:
             too_small.append(route)
         failures[route.index] = outcome
     for route in too_small:
@@ -114,13 +114,13 @@ async def complete_with_fallback(routes: Sequence[Route], request: Request) -> t
         if isinstance(outcome, Answer):
             return route, outcome
         failures[route.index] = outcome
-    raise final_error([failures[index] for index in sorted(failures)])
+    raise no_answer_error([failures[index] for index in sorted(failures)])
 
 
 def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
     resting = []
     for route in routes:
-        if route.health.admits():
+        if route.health.allows_call():
             yield route
         else:
             resting.append(route)
@@ -135,7 +135,7 @@ async def _complete_with_retries(route: Route, request: Request) -> Answer | Fai
     while True:
         check_time_to_retry(0)
         if entry.api_rate_limit:
-            await sleep(route.health.wait_for_slot(entry.api_rate_limit))
+            await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
             answer = await provider.complete(request.messages, sink)
         except (Halt, CancelledError):
@@ -143,15 +143,15 @@ async def _complete_with_retries(route: Route, request: Request) -> Answer | Fai
         except Exception as error:
             failure = Failure(provider.label, error, secrets_of(entry))
         else:
-            route.health.succeeded()
+            route.health.record_success()
             return answer
         if sink:
             sink.abandon()
         emit(ModelAttemptFailed(agent=request.agent, model=entry.model, cause=failure.cause))
-        if failure.kind in (Kind.TRANSIENT, Kind.UNAVAILABLE):
-            route.health.failed()
+        if failure.kind in (FailureKind.TRANSIENT, FailureKind.UNAVAILABLE):
+            route.health.record_failure()
         wait = _backoff(attempt) if failure.retry_after is None else failure.retry_after
-        if failure.kind is not Kind.TRANSIENT or attempt >= retries or wait > LONGEST_RETRY_AFTER_SECONDS:
+        if failure.kind is not FailureKind.TRANSIENT or attempt >= retries or wait > LONGEST_RETRY_AFTER_SECONDS:
             return failure
         check_time_to_retry(wait)
         await sleep(wait)
@@ -164,22 +164,22 @@ def _backoff(attempt: int) -> float:
 
 async def _complete_with_shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
     """`failure` is None if the whole request was held back, as a smaller one had overflowed before."""
-    whole = request.messages
-    refused = size_of(whole)
+    original = request.messages
+    refused_size = size_of(original)
     while True:
-        messages = shortened(whole, int(min(refused, route.smallest_overflow or refused) * _SHRINK))
-        if size_of(messages) >= refused:
+        messages = shortened(original, int(min(refused_size, route.smallest_overflow or refused_size) * _SHRINK_FACTOR))
+        if size_of(messages) >= refused_size:
             return failure or await _complete_with_retries(route, request)
-        route.smallest_overflow = min(refused, route.smallest_overflow or refused)
-        refused = size_of(messages)
-        emit(ContextShortened(agent=request.agent, messages_before=len(whole), messages_after=len(messages)))
+        route.smallest_overflow = min(refused_size, route.smallest_overflow or refused_size)
+        refused_size = size_of(messages)
+        emit(ContextShortened(agent=request.agent, messages_before=len(original), messages_after=len(messages)))
         notice(
             f"TOO LONG FOR THE CONTEXT OF {route.provider.entry.model}. Sending a shortened request, "
-            f"{len(messages)} of {len(whole)} messages; the history stays whole.",
+            f"{len(messages)} of {len(original)} messages; the history stays whole.",
             request.agent,
             "yellow",
         )
         outcome = await _complete_with_retries(route, replace(request, messages=messages))
-        if isinstance(outcome, Answer) or outcome.kind is not Kind.OVERFLOW:
+        if isinstance(outcome, Answer) or outcome.kind is not FailureKind.OVERFLOW:
             return outcome
         failure = outcome

@@ -22,15 +22,15 @@ _OVERFLOW = re.compile(
     r"|exceeds the (maximum number of tokens|available context size|context window)",
     re.IGNORECASE,
 )
-_LONGEST_CAUSE = 300
+_MAX_CAUSE_LENGTH = 300
 
 
-class Kind(Enum):
+class FailureKind(Enum):
     TRANSIENT = auto()  # worth another try at the same endpoint
     UNAVAILABLE = auto()  # the endpoint will refuse the next request too
     REJECTED = auto()  # only this request is at fault
-    OVERFLOW = auto()
-    FILTERED = auto()
+    OVERFLOW = auto()  # the request is too long for the context window
+    FILTERED = auto()  # a content filter refused the request
 
 
 class BadReply(ModelError):
@@ -52,20 +52,20 @@ class Failure:
     secrets: Sequence[str]
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> FailureKind:
         error, status = self.error, getattr(self.error, "status_code", None)
         codes = f"{getattr(error, 'code', '')} {getattr(error, 'type', '')}"
         if status != 429 and _OVERFLOW.search(f"{codes} {error}"):
-            return Kind.OVERFLOW
+            return FailureKind.OVERFLOW
         if "content_filter" in codes:
-            return Kind.FILTERED
+            return FailureKind.FILTERED
         if not _is_sdk_error(error):
-            return Kind.TRANSIENT if isinstance(error, BadReply) else Kind.REJECTED
+            return FailureKind.TRANSIENT if isinstance(error, BadReply) else FailureKind.REJECTED
         if _EMPTY_QUOTA.search(codes) or status in (401, 402, 403, 404):
-            return Kind.UNAVAILABLE
+            return FailureKind.UNAVAILABLE
         if status is None or status in (408, 409, 429) or status >= 500:
-            return Kind.UNAVAILABLE if self._header("x-should-retry") == "false" else Kind.TRANSIENT
-        return Kind.REJECTED
+            return FailureKind.UNAVAILABLE if self._header("x-should-retry") == "false" else FailureKind.TRANSIENT
+        return FailureKind.REJECTED
 
     @property
     def retry_after(self) -> float | None:
@@ -89,30 +89,30 @@ class Failure:
             text = f"{error} {error.__cause__ or ''}"
         else:
             text = f"{type(error).__name__}: {error}"
-        return " ".join(redact(text, self.secrets).split())[:_LONGEST_CAUSE].rstrip(".: ")
+        return " ".join(redact(text, self.secrets).split())[:_MAX_CAUSE_LENGTH].rstrip(".: ")
 
     def _header(self, name: str) -> str:
         headers = getattr(getattr(self.error, "response", None), "headers", None)
         return str(headers.get(name, "")).strip() if headers else ""
 
 
-def final_error(failures: Sequence[Failure]) -> Exception:
+def no_answer_error(failures: Sequence[Failure]) -> Exception:
     """An error that names every entry and its cause, and that can be caught as the last entry's own error."""
     last = failures[-1]
     causes = "; ".join(f"{failure.label}: {failure.cause}" for failure in failures)
     message = f"No model answered. {causes}."
     if not _is_sdk_error(last.error) and not isinstance(last.error, ConvoError):
-        _strike_keys(last.error, last.secrets)
-        last.error.add_note(message)  # from the user's own client, whose traceback they will want
+        _redact_error_chain(last.error, last.secrets)
+        last.error.add_note(message)  # a custom client raised it, so keep its traceback
         return last.error
     kind: type = type(last.error)
-    error = _also_model_error(kind)(message)
-    vars(error).update(_without_secrets(last), message=message)
+    error = _subclass_with_model_error(kind)(message)
+    vars(error).update(_redacted_attributes(last), message=message)
     return error
 
 
 @cache
-def _also_model_error(kind: type) -> type[Exception]:
+def _subclass_with_model_error(kind: type) -> type[Exception]:
     bases: tuple[type, ...] = (kind,) if issubclass(kind, ModelError) else (kind, ModelError)
     if kind.__name__ == "APITimeoutError":
         bases += (TimeoutError,)  # which is what AutoGen raises
@@ -124,7 +124,7 @@ def _also_model_error(kind: type) -> type[Exception]:
     return type(kind.__name__, bases, members)
 
 
-def _strike_keys(error: BaseException | None, secrets: Sequence[str]) -> None:
+def _redact_error_chain(error: BaseException | None, secrets: Sequence[str]) -> None:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -132,7 +132,7 @@ def _strike_keys(error: BaseException | None, secrets: Sequence[str]) -> None:
         error = error.__cause__ or error.__context__
 
 
-def _without_secrets(failure: Failure) -> dict[str, Any]:
+def _redacted_attributes(failure: Failure) -> dict[str, Any]:
     """The error's attributes. Some gateways quote the rejected key in the body."""
     attributes = dict(vars(failure.error))
     if attributes.get("body") is not None:

@@ -4,7 +4,7 @@ import itertools
 
 from convo.runtime._messages import MessageDict, is_call_result, size_of
 
-_SHORTEST_CUT = 400
+_MIN_KEPT_LENGTH = 400
 
 
 def turns_of(messages: list[MessageDict]) -> list[list[MessageDict]]:
@@ -26,11 +26,11 @@ def shortened(messages: list[MessageDict], target: int) -> list[MessageDict]:
         return messages
     opening = system + turns[0]
     room = target - size_of(opening)
-    longest = max(room // 2, _SHORTEST_CUT)
+    longest = max(room // 2, _MIN_KEPT_LENGTH)
     kept: list[list[MessageDict]] = []
     for turn in reversed(turns[1:]):
         if size_of(turn) > room and len(kept) < 2:  # the latest turns matter most, so cut rather than drop them
-            turn = [_cut(message, longest // len(turn)) for message in turn]
+            turn = [_cut_middle(message, longest // len(turn)) for message in turn]
         room -= size_of(turn)
         if kept and room < 0:
             break
@@ -38,11 +38,11 @@ def shortened(messages: list[MessageDict], target: int) -> list[MessageDict]:
     return opening + [message for turn in reversed(kept) for message in turn]
 
 
-def _cut(message: MessageDict, length: int) -> MessageDict:
+def _cut_middle(message: MessageDict, length: int) -> MessageDict:
     if responses := message.get("tool_responses"):
-        message = message | {"tool_responses": [_cut(each, length // len(responses)) for each in responses]}
+        message = message | {"tool_responses": [_cut_middle(each, length // len(responses)) for each in responses]}
     text = message.get("content")
-    if not isinstance(text, str) or len(text) <= length + _SHORTEST_CUT // 4:
+    if not isinstance(text, str) or len(text) <= length + _MIN_KEPT_LENGTH // 4:
         return message
     half = max(length // 2, 1)
     return message | {"content": f"{text[:half]}\n[... {len(text) - 2 * half} characters left out ...]\n{text[-half:]}"}

@@ -11,7 +11,7 @@ from convo.models._endpoint import Endpoint, host_of, resolve
 from convo.models._entry import Entry
 from convo.models._prices import list_price
 from convo.models._provider import Answer, TextSink
-from convo.models._replies import offered_names, regular_response
+from convo.models._replies import normalise_response, offered_tool_names
 from convo.models._structured import with_schema
 from convo.models._wire import Dialect, to_wire
 from convo.runtime._errors import ConfigError
@@ -47,7 +47,7 @@ class HostedProvider:
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
         endpoint = self._endpoint_or_none()
         usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
-        return list_price([self._model], endpoint.base_url, usage) if endpoint else 0  # 0: it cannot be called
+        return list_price([self._model], endpoint.base_url, usage) if endpoint else 0  # a broken entry is never billed
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         endpoint = self._endpoint = self._endpoint or resolve(self.entry)
@@ -56,7 +56,7 @@ class HostedProvider:
         try:
             response = await self._translate_and_post(endpoint, messages, sink)
         except Exception as error:
-            if not self._learn_from(error, endpoint):
+            if not self._adapt_to_refusal(error, endpoint):
                 raise
             response = await self._translate_and_post(endpoint, messages, sink)
         if self.entry.price is not None:
@@ -86,13 +86,13 @@ class HostedProvider:
         else:
             request = _chat_completions.build_request(endpoint, options, wire, sink)
         response = await post(endpoint, entry, request)
-        return regular_response(response, self._model, messages, offered_names(options), dialect.provider)
+        return normalise_response(response, self._model, messages, offered_tool_names(options), dialect.provider)
 
     def _deployment(self) -> str:
-        # Azure has always called this one family without its dot.
+        # Azure spells gpt-3.5 as gpt-35.
         return self.entry.azure_deployment or self._model.replace("gpt-3.5", "gpt-35")
 
-    def _learn_from(self, error: Exception, endpoint: Endpoint) -> bool:
+    def _adapt_to_refusal(self, error: Exception, endpoint: Endpoint) -> bool:
         """Whether the refusal showed how to ask instead."""
         status = getattr(error, "status_code", None)
         if status in (400, 404) and not self._use_responses and "v1/responses" in str(error):

@@ -35,13 +35,13 @@ class LocalProvider:
         options = self.entry.request_options()
         if options.get("tools") or options.get("functions"):
             warnings.warn("The embedded model cannot call tools. Configure a model that can.", stacklevel=1)
-        if kind := schema_class(options.get("response_format")):
-            messages = with_schema_in_prompt(kind, messages)
+        if model_class := schema_class(options.get("response_format")):
+            messages = with_schema_in_prompt(model_class, messages)
         stop = options.get("stop", ())
         generate = partial(
             _embedded.generate,
             self.label,
-            [_turn(message) for message in to_wire(messages, _DIALECT)],
+            [_text_message(message) for message in to_wire(messages, _DIALECT)],
             max_tokens=options.get("max_tokens") or options.get("max_completion_tokens"),
             temperature=options.get("temperature", 0),
             top_p=options.get("top_p"),
@@ -49,14 +49,14 @@ class LocalProvider:
             stop=[stop] if isinstance(stop, str) else stop,
             on_text=sink.write if sink else None,
         )
-        made = await blocking(generate, cancellable=True)
-        message = {"role": "assistant", "content": made.text}
-        usage = {"prompt_tokens": made.prompt_tokens, "completion_tokens": made.completion_tokens}
+        generation = await blocking(generate, cancellable=True)
+        message = {"role": "assistant", "content": generation.text}
+        usage = {"prompt_tokens": generation.prompt_tokens, "completion_tokens": generation.completion_tokens}
         usage["total_tokens"] = sum(usage.values())
-        choices = [{"index": 0, "message": message, "finish_reason": made.finish_reason}]
+        choices = [{"index": 0, "message": message, "finish_reason": generation.finish_reason}]
         return Answer({"model": self.label, "choices": choices, "usage": usage}, cost=0)
 
 
-def _turn(message: MessageDict) -> dict[str, str]:
+def _text_message(message: MessageDict) -> dict[str, str]:
     role = message["role"] if message["role"] in ("system", "assistant") else "user"
     return {"role": role, "content": content_text(message["content"])}

@@ -57,7 +57,7 @@ def list_price(models: Iterable[str], base_url: str, usage: Any) -> float | None
     tariff = next(filter(None, (_tariff(model, base_url, period) for model in models)), None)
     if tariff is None:
         return None
-    prompt, output = _in_and_out(usage)
+    prompt, output = _input_and_output_tokens(usage)
     details = usage.get("prompt_tokens_details")
     counts = (details.get(name) if isinstance(details, dict) else 0 for name in ("cached_tokens", "cache_write_tokens"))
     read, written = (count if isinstance(count, int) else 0 for count in counts)
@@ -74,7 +74,7 @@ def context_window(model: str) -> int | None:
 
 
 def own_price(price: tuple[float, float], usage: Any) -> float:
-    prompt, output = _in_and_out(usage)
+    prompt, output = _input_and_output_tokens(usage)
     return (prompt * price[0] + output * price[1]) / 1000
 
 
@@ -85,7 +85,7 @@ def warn_unpriced(model: str) -> None:
     )
 
 
-def _in_and_out(usage: Any) -> tuple[int, int]:
+def _input_and_output_tokens(usage: Any) -> tuple[int, int]:
     """Gemini counts thinking only in the total, so output is whatever is not input."""
     return usage["prompt_tokens"], usage["total_tokens"] - usage["prompt_tokens"]
 

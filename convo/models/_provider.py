@@ -18,8 +18,8 @@ class TextSink(Protocol):
 @dataclass(frozen=True, slots=True)
 class Answer:
     response: dict[str, Any]  # in the shape of a Chat Completions response
-    cost: float | None = None  # None leaves it to the price list
-    native: Any = None  # the object that a custom client returned
+    cost: float | None = None  # in US dollars, or None if the provider does not know
+    client_response: Any = None  # the object that a custom client returned
 
 
 class Provider(Protocol):

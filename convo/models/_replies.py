@@ -11,33 +11,39 @@ from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 CHARACTERS_PER_TOKEN = 4
 
-# Fields of OpenAI's own reply that a request must not, or need not, repeat.
-_STANDARD = frozenset({"role", "content", "name", "tool_calls", "function_call", "refusal", "annotations", "audio"})
-_STANDARD_IN_CALL = frozenset({"id", "type", "function", "custom", "index"})
+# OpenAI's own fields. Any others in a reply are kept, to be sent back to the provider that added them.
+_STANDARD_MESSAGE_KEYS = frozenset(
+    {"role", "content", "name", "tool_calls", "function_call", "refusal", "annotations", "audio"}
+)
+_STANDARD_CALL_KEYS = frozenset({"id", "type", "function", "custom", "index"})
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]|<\|.*")
 _OPEN_TAG, _CLOSE_TAG = "<tool_call>", "</tool_call>"
 
 
-def regular_response(
-    response: dict[str, Any], model: str, asked: list[MessageDict], offered: Collection[str], provider: str = ""
+def normalise_response(
+    response: dict[str, Any],
+    model: str,
+    request_messages: list[MessageDict],
+    offered: Collection[str],
+    provider: str = "",
 ) -> dict[str, Any]:
     try:
         choices = [
-            {**choice, "index": index, "message": _message(choice, offered, provider, len(asked))}
+            {**choice, "index": index, "message": _normalise_message(choice, offered, provider, len(request_messages))}
             for index, choice in enumerate(response["choices"])
         ]
-        usage = _usage(response.get("usage") or _estimated_usage(asked, choices))
+        usage = _normalise_usage(response.get("usage") or _estimated_usage(request_messages, choices))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise BadReply(f"the reply does not have the shape of a completion ({error!r})") from None
     return {**response, "model": str(response.get("model") or model), "choices": choices, "usage": usage}
 
 
-def offered_names(options: dict[str, Any]) -> set[str]:
+def offered_tool_names(options: dict[str, Any]) -> set[str]:
     functions = [*(tool.get("function", {}) for tool in options.get("tools", ())), *options.get("functions", ())]
     return {function["name"] for function in functions if "name" in function}
 
 
-def _message(choice: dict[str, Any], offered: Collection[str], provider: str, turn: int) -> MessageDict:
+def _normalise_message(choice: dict[str, Any], offered: Collection[str], provider: str, turn: int) -> MessageDict:
     raw = choice["message"]
     content = raw.get("content") or raw.get("refusal") or raw.get("content")
     if isinstance(content, list):  # Mistral's reasoning models reply in parts
@@ -47,56 +53,60 @@ def _message(choice: dict[str, Any], offered: Collection[str], provider: str, tu
     calls = raw.get("tool_calls") or []
     if not calls and offered and content and (calls := _calls_in_text(message["content"], offered)):
         message["content"] = None
-    added: dict[str, Any] = {"message": {key: value for key, value in raw.items() if value and key not in _STANDARD}}
+    added: dict[str, Any] = {
+        "message": {key: value for key, value in raw.items() if value and key not in _STANDARD_MESSAGE_KEYS}
+    }
     if calls:
-        message["tool_calls"], added["tool_calls"] = _tool_calls(calls, offered, cut_off, turn)
+        message["tool_calls"], added["tool_calls"] = _normalise_tool_calls(calls, offered, cut_off, turn)
     elif raw.get("function_call"):
-        message["function_call"] = _function(raw["function_call"], offered, cut_off)
+        message["function_call"] = _normalise_function(raw["function_call"], offered, cut_off)
     if provider and (added := {key: value for key, value in added.items() if value}):
         message[PROVIDER_FIELDS] = {"provider": provider, **added}
     return message
 
 
-def _tool_calls(
+def _normalise_tool_calls(
     calls: list[dict[str, Any]], offered: Collection[str], cut_off: bool, turn: int
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    regular: dict[str, dict[str, Any]] = {}
+    by_id: dict[str, dict[str, Any]] = {}
     added = {}
     for number, call in enumerate(calls):
-        function = _function(call.get("function") or call.get("custom") or {}, offered, cut_off and call is calls[-1])
+        function = _normalise_function(
+            call.get("function") or call.get("custom") or {}, offered, cut_off and call is calls[-1]
+        )
         call_id = str(call.get("id") or "")
-        if not call_id or call_id in regular:  # made from the call itself, so that a rerun gives the same id
+        if not call_id or call_id in by_id:  # made from the call itself, so that a rerun gives the same id
             call_id = f"call_{hashlib.sha256(ascii((turn, number, function)).encode()).hexdigest()[:20]}"
-        regular[call_id] = {"id": call_id, "type": "function", "function": function}
-        if extra := {key: value for key, value in call.items() if value and key not in _STANDARD_IN_CALL}:
+        by_id[call_id] = {"id": call_id, "type": "function", "function": function}
+        if extra := {key: value for key, value in call.items() if value and key not in _STANDARD_CALL_KEYS}:
             added[call_id] = extra
-    return list(regular.values()), added
+    return list(by_id.values()), added
 
 
-def _function(function: dict[str, Any], offered: Collection[str], cut_off: bool) -> dict[str, str]:
+def _normalise_function(function: dict[str, Any], offered: Collection[str], cut_off: bool) -> dict[str, str]:
     name = str(function.get("name") or "").strip()
     if name not in offered:
         name = _NAMESPACE.sub("", name)
-    return {"name": name, "arguments": _arguments(function.get("arguments", function.get("input")), cut_off)}
+    return {"name": name, "arguments": _normalise_arguments(function.get("arguments", function.get("input")), cut_off)}
 
 
-def _arguments(arguments: Any, cut_off: bool) -> str:
+def _normalise_arguments(arguments: Any, cut_off: bool) -> str:
     """Arguments as a JSON object in a string. What does not parse stays as it is, to be refused and never repaired."""
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         return "" if cut_off else "{}"
     if not isinstance(arguments, str):
         return json.dumps(arguments, ensure_ascii=False)
-    if isinstance(_parsed(arguments, strict=True), dict):
+    if isinstance(_json_or_none(arguments, strict=True), dict):
         return arguments
-    value = _parsed(arguments.strip().removeprefix("```json").strip("`"))
+    value = _json_or_none(arguments.strip().removeprefix("```json").strip("`"))
     if isinstance(value, str):  # encoded twice
-        value = _parsed(value)
+        value = _json_or_none(value)
     if arguments.strip() == "null":
         value = {}
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else arguments
 
 
-def _parsed(text: str, *, strict: bool = False) -> Any:
+def _json_or_none(text: str, *, strict: bool = False) -> Any:
     try:
         return json.loads(text, strict=strict)
     except (ValueError, RecursionError):
@@ -110,9 +120,9 @@ def _calls_in_text(text: str, offered: Collection[str]) -> list[dict[str, Any]]:
     text = text.strip()
     if text.startswith(_OPEN_TAG) and text.endswith(_CLOSE_TAG):
         inner = text.removeprefix(_OPEN_TAG).removesuffix(_CLOSE_TAG)
-        found = [_parsed(piece) for piece in re.split(rf"{_CLOSE_TAG}\s*{_OPEN_TAG}", inner)]
+        found = [_json_or_none(piece) for piece in re.split(rf"{_CLOSE_TAG}\s*{_OPEN_TAG}", inner)]
     elif text.startswith(marks := ("[TOOL_CALLS]", "<|python_tag|>")):
-        value = _parsed(text.removeprefix(marks[0]).removeprefix(marks[1]))
+        value = _json_or_none(text.removeprefix(marks[0]).removeprefix(marks[1]))
         found = value if isinstance(value, list) else [value]
     else:
         return []
@@ -121,14 +131,19 @@ def _calls_in_text(text: str, offered: Collection[str]) -> list[dict[str, Any]]:
     return [{"function": {"arguments": call.get("parameters"), **call}} for call in found]
 
 
-def _usage(usage: dict[str, Any]) -> dict[str, Any]:
+def _normalise_usage(usage: dict[str, Any]) -> dict[str, Any]:
     prompt, completion = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
     total = max(int(usage.get("total_tokens") or 0), prompt + completion)
     return {**usage, "prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
 
 
-def _estimated_usage(asked: list[MessageDict], choices: list[dict[str, Any]]) -> dict[str, int]:
+def _estimated_usage(request_messages: list[MessageDict], choices: list[dict[str, Any]]) -> dict[str, int]:
     """For a server that reports none: a rough count is nearer the truth than zero."""
-    said = sum(len(content_text(message.get("content"))) for message in asked)
-    heard = sum(len(each["message"]["content"] or str(each["message"].get("tool_calls", ""))) for each in choices)
-    return {"prompt_tokens": said // CHARACTERS_PER_TOKEN, "completion_tokens": heard // CHARACTERS_PER_TOKEN}
+    prompt_length = sum(len(content_text(message.get("content"))) for message in request_messages)
+    reply_length = sum(
+        len(each["message"]["content"] or str(each["message"].get("tool_calls", ""))) for each in choices
+    )
+    return {
+        "prompt_tokens": prompt_length // CHARACTERS_PER_TOKEN,
+        "completion_tokens": reply_length // CHARACTERS_PER_TOKEN,
+    }

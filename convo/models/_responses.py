@@ -9,7 +9,7 @@ from convo.models._provider import ApiRequest, TextSink
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 _NO_EQUIVALENT = ("n", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs")
-_MOVED = {
+_NESTED_OPTIONS = {
     "reasoning_effort": ("reasoning", "effort"),
     "verbosity": ("text", "verbosity"),
     "response_format": ("text", "format"),
@@ -17,7 +17,7 @@ _MOVED = {
 
 
 def build_request(options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None) -> ApiRequest:
-    body = {"store": False, **_translated(options), "input": list(_input_items(messages))}
+    body = {"store": False, **_translate_options(options), "input": list(_input_items(messages))}
     if not body["store"] and "gpt-4" not in body["model"]:  # else reasoning is lost between tool calls
         body.setdefault("include", ["reasoning.encrypted_content"])
     if sink is not None:
@@ -25,7 +25,7 @@ def build_request(options: dict[str, Any], messages: list[MessageDict], sink: Te
     return ApiRequest("/responses", body, _Reader(sink))
 
 
-def _translated(options: dict[str, Any]) -> dict[str, Any]:
+def _translate_options(options: dict[str, Any]) -> dict[str, Any]:
     body = {key: value for key, value in options.items() if key not in (*_NO_EQUIVALENT, "stream_options")}
     if dropped := [key for key in _NO_EQUIVALENT if key in options]:
         logging.getLogger("convo").debug("The Responses API has no %s.", ", ".join(dropped))
@@ -34,7 +34,7 @@ def _translated(options: dict[str, Any]) -> dict[str, Any]:
             body["max_output_tokens"] = body.pop(old)
     if schema := body.get("response_format", {}).get("json_schema"):
         body["response_format"] = {"type": "json_schema", **schema}
-    for old, (group, new) in _MOVED.items():
+    for old, (group, new) in _NESTED_OPTIONS.items():
         if old in body:
             body[group] = {**body.get(group, {}), new: body.pop(old)}
     tools = [*body.pop("tools", ()), *({"function": function} for function in body.pop("functions", ()))]
@@ -49,7 +49,7 @@ def _translated(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _flat_tool(tool: dict[str, Any]) -> dict[str, Any]:
-    # Here tools are strict unless told otherwise, which would make every optional argument required.
+    # This API makes tools strict by default, which would make every optional argument required.
     return {"type": "function", "strict": False, **tool["function"]} if "function" in tool else tool
 
 
@@ -126,8 +126,10 @@ class _Reader:
 
 
 def _message(output: list[dict[str, Any]]) -> MessageDict:
-    said = [item for item in output if item["type"] == "message"]
-    texts = ["".join(part.get("text") or part.get("refusal") or "" for part in item["content"]) for item in said]
+    message_items = [item for item in output if item["type"] == "message"]
+    texts = [
+        "".join(part.get("text") or part.get("refusal") or "" for part in item["content"]) for item in message_items
+    ]
     return {
         "content": "\n\n".join(texts) or None,
         "tool_calls": [
@@ -136,7 +138,7 @@ def _message(output: list[dict[str, Any]]) -> MessageDict:
             if item["type"] == "function_call"
         ],
         "reasoning_items": [item for item in output if item["type"] == "reasoning" and item.get("encrypted_content")],
-        "phase": said[-1].get("phase") if said else None,
+        "phase": message_items[-1].get("phase") if message_items else None,
     }
 
 

@@ -14,7 +14,7 @@ from convo.models._entry import Entry
 from convo.runtime._drive import settle
 from convo.runtime._errors import ConfigError
 
-_MOST_CLIENTS = 1024
+_MAX_CACHED_CLIENTS = 1024
 
 
 class SdkSender(NamedTuple):
@@ -41,7 +41,7 @@ class SdkSender(NamedTuple):
         return self.path
 
     def _post_arguments(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"security": {"bearer_auth": True}}  # without this, an admin key could stand in
+        options: dict[str, Any] = {"security": {"bearer_auth": True}}  # else the SDK may send an admin key
         if self.entry.timeout is not None:
             options["timeout"] = self.entry.timeout
         if headers := self.entry.headers:
@@ -57,19 +57,19 @@ def sync_client(endpoint: Endpoint) -> openai.OpenAI:
     return _sync_client(endpoint, endpoint.http_client or sync_pool())
 
 
-@lru_cache(maxsize=_MOST_CLIENTS)
+@lru_cache(maxsize=_MAX_CACHED_CLIENTS)
 def _sync_client(endpoint: Endpoint, http_client: Any) -> openai.OpenAI:
-    kind = openai.AzureOpenAI if endpoint.api_version else openai.OpenAI
-    return kind(**_arguments(endpoint), http_client=http_client)
+    client_class = openai.AzureOpenAI if endpoint.api_version else openai.OpenAI
+    return client_class(**_arguments(endpoint), http_client=http_client)
 
 
-@lru_cache(maxsize=_MOST_CLIENTS)
+@lru_cache(maxsize=_MAX_CACHED_CLIENTS)
 def _async_client(endpoint: Endpoint, http_client: Any) -> openai.AsyncOpenAI:
-    kind = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
+    client_class = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
     arguments = _arguments(endpoint)
     if callable(key := arguments["api_key"]):
         arguments["api_key"] = lambda: settle(key())
-    return kind(**arguments, http_client=http_client)
+    return client_class(**arguments, http_client=http_client)
 
 
 def _arguments(endpoint: Endpoint) -> dict[str, Any]:

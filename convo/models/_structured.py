@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from convo.models import _vendors as vendors
 from convo.runtime._messages import MessageDict, content_text
 
-_MOST_PROBLEMS_SHOWN = 10
+_MAX_PROBLEMS_SHOWN = 10
 
 
 def schema_class(response_format: object) -> type[BaseModel] | None:
@@ -21,17 +21,17 @@ def with_schema(
     options: dict[str, Any], messages: list[MessageDict], vendor: vendors.Vendor
 ) -> tuple[dict[str, Any], list[MessageDict]]:
     """The request, with a model class turned into what the server takes."""
-    kind = schema_class(options.get("response_format"))
-    if kind is None:
+    model_class = schema_class(options.get("response_format"))
+    if model_class is None:
         return options, messages
-    wanted = _response_format(kind) if vendor.takes_json_schema else {"type": "json_object"}
+    wanted = _response_format(model_class) if vendor.takes_json_schema else {"type": "json_object"}
     if vendor not in (vendors.OPENAI, vendors.AZURE):  # others ignore the schema, or enforce it without showing it
-        messages = with_schema_in_prompt(kind, messages)
+        messages = with_schema_in_prompt(model_class, messages)
     return options | {"response_format": wanted}, messages
 
 
-def with_schema_in_prompt(kind: type[BaseModel], messages: list[MessageDict]) -> list[MessageDict]:
-    request = f"Reply with only a JSON object that fits this schema: {json.dumps(kind.model_json_schema())}"
+def with_schema_in_prompt(model_class: type[BaseModel], messages: list[MessageDict]) -> list[MessageDict]:
+    request = f"Reply with only a JSON object that fits this schema: {json.dumps(model_class.model_json_schema())}"
     if messages and messages[0].get("role") == "system":
         return [messages[0] | {"content": f"{content_text(messages[0]['content'])}\n\n{request}"}, *messages[1:]]
     return [{"role": "system", "content": request}, *messages]
@@ -47,9 +47,9 @@ def bare_json(text: str) -> str:
     return text
 
 
-def problems_with(kind: type[BaseModel], text: str) -> str | None:
+def schema_problems(model_class: type[BaseModel], text: str) -> str | None:
     try:
-        kind.model_validate_json(text)
+        model_class.model_validate_json(text)
     except ValidationError as error:
         return describe(error)
     return None
@@ -57,18 +57,18 @@ def problems_with(kind: type[BaseModel], text: str) -> str | None:
 
 def describe(error: ValidationError) -> str:
     """What is wrong, in words for the model."""
-    found = error.errors(include_input=False, include_url=False)[:_MOST_PROBLEMS_SHOWN]
+    found = error.errors(include_input=False, include_url=False)[:_MAX_PROBLEMS_SHOWN]
     return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ") for each in found)
 
 
 @lru_cache(maxsize=64)
-def _response_format(kind: type[BaseModel]) -> dict[str, Any]:
+def _response_format(model_class: type[BaseModel]) -> dict[str, Any]:
     import openai
 
-    schema: Any = kind.model_json_schema()
+    schema: Any = model_class.model_json_schema()
     # Strict mode has no objects with free keys, and nothing but an object at the top.
     strict = schema.get("type") == "object" and not re.search(r'"additionalProperties": (true|\{)', json.dumps(schema))
     if strict:
-        schema = openai.pydantic_function_tool(kind)["function"]["parameters"]
-    name = re.sub(r"[^\w-]", "_", kind.__name__, flags=re.ASCII)
+        schema = openai.pydantic_function_tool(model_class)["function"]["parameters"]
+    name = re.sub(r"[^\w-]", "_", model_class.__name__, flags=re.ASCII)
     return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": strict}}

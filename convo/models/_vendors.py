@@ -18,7 +18,7 @@ class Vendor:
     takes_empty_text: bool = True
     takes_stream_options: bool = True
     takes_json_schema: bool = True
-    only_old_token_limit: bool = False
+    takes_only_max_tokens: bool = False
 
 
 OPENAI = Vendor("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",))
@@ -26,10 +26,14 @@ AZURE = Vendor("azure", None, ("AZURE_OPENAI_API_KEY",))
 EMBEDDED = Vendor("local", needs_key=False, reads_names=False)
 # Any other server that speaks OpenAI's protocol. Like the SDK, it falls back on OpenAI's variable for its key.
 COMPATIBLE = Vendor("openai_compatible", None, ("OPENAI_API_KEY",), needs_key=False)
-OLLAMA = Vendor("ollama", "http://localhost:11434/v1", ("OLLAMA_API_KEY",), needs_key=False, only_old_token_limit=True)
+OLLAMA = Vendor("ollama", "http://localhost:11434/v1", ("OLLAMA_API_KEY",), needs_key=False, takes_only_max_tokens=True)
 BEDROCK = Vendor("bedrock", None, ("AWS_BEARER_TOKEN_BEDROCK",))
 DEEPSEEK = Vendor(
-    "deepseek", "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), takes_json_schema=False, only_old_token_limit=True
+    "deepseek",
+    "https://api.deepseek.com/v1",
+    ("DEEPSEEK_API_KEY",),
+    takes_json_schema=False,
+    takes_only_max_tokens=True,
 )
 
 _HOSTED = (
@@ -51,7 +55,7 @@ _HOSTED = (
         ("MISTRAL_API_KEY",),
         reads_names=False,
         takes_stream_options=False,
-        only_old_token_limit=True,
+        takes_only_max_tokens=True,
     ),
     Vendor("together", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
     Vendor("cohere", "https://api.cohere.ai/compatibility/v1", ("COHERE_API_KEY",), takes_empty_text=False),

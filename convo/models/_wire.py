@@ -17,7 +17,7 @@ from typing import Any
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 _UNANSWERED = "Error: this call has no result. It was interrupted, and may or may not have run."
-_NOTHING_SAID = "(no reply)"
+_BLANK_PLACEHOLDER = "(no reply)"
 _PLAIN_KEYS = frozenset({"role", "content", "name"})
 _PRIVATE_KEYS = ("tool_responses", "context", "override_role")
 _LONGEST_NAME = 64
@@ -34,13 +34,13 @@ class Dialect:
 
 def to_wire(messages: list[MessageDict], dialect: Dialect) -> list[MessageDict]:
     wire = list(messages if _are_all_plain(messages) else _with_calls_paired(_cleaned(messages, dialect)))
-    _settle_names(wire, dialect)
+    _adapt_speaker_names(wire, dialect)
     if not dialect.empty_text:
-        wire = [each | {"content": _NOTHING_SAID} if _is_blank(each) else each for each in wire]
+        wire = [each | {"content": _BLANK_PLACEHOLDER} if _is_blank(each) else each for each in wire]
     if not dialect.system_role or dialect.alternate_roles:
         keep = 1 if dialect.system_role else 0  # a template that demands alternation allows one system message
         wire[keep:] = [each | {"role": "user"} if each["role"] == "system" else each for each in wire[keep:]]
-    return _alternating(wire) if dialect.alternate_roles else wire
+    return _with_roles_alternating(wire) if dialect.alternate_roles else wire
 
 
 @lru_cache(maxsize=1024)
@@ -77,9 +77,9 @@ def _cleaned_message(message: MessageDict, dialect: Dialect) -> MessageDict:
     added = cleaned.pop(PROVIDER_FIELDS, None)
     if "tool_calls" in cleaned:
         calls = cleaned["tool_calls"]
-        cleaned["tool_calls"] = [{**call, "type": "function", "function": _function(call)} for call in calls]
+        cleaned["tool_calls"] = [{**call, "type": "function", "function": _valid_function(call)} for call in calls]
     if "function_call" in cleaned:
-        cleaned["function_call"] = _function({"function": cleaned["function_call"]})
+        cleaned["function_call"] = _valid_function({"function": cleaned["function_call"]})
     if "tool_calls" in cleaned or "function_call" in cleaned:
         cleaned.update(role="assistant", content=cleaned.get("content"))
     elif not isinstance(cleaned.get("content"), list):
@@ -93,7 +93,7 @@ def _text(message: MessageDict) -> str:
     return content_text(message.get("content"))
 
 
-def _function(call: dict[str, Any]) -> dict[str, str]:
+def _valid_function(call: dict[str, Any]) -> dict[str, str]:
     """Servers that render the history through a template fail on arguments which are not JSON."""
     function = call.get("function") or {}
     arguments = function.get("arguments")
@@ -117,22 +117,22 @@ def _with_calls_paired(messages: Iterable[MessageDict]) -> Iterator[MessageDict]
                 continue
             message = {"role": "user", "content": message["content"]}
         if waiting:
-            yield from _unanswered(waiting)
+            yield from _placeholder_results(waiting)
         if "tool_calls" in message:
             for number, call in enumerate(message["tool_calls"]):
                 if not call.get("id") or call["id"] in waiting:
                     call["id"] = f"call_{position}_{number}"
                 waiting.append(call["id"])
         yield message
-    yield from _unanswered(waiting)
+    yield from _placeholder_results(waiting)
 
 
-def _unanswered(waiting: list[str]) -> Iterator[MessageDict]:
+def _placeholder_results(waiting: list[str]) -> Iterator[MessageDict]:
     while waiting:
         yield {"role": "tool", "tool_call_id": waiting.pop(0), "content": _UNANSWERED}
 
 
-def _settle_names(wire: list[MessageDict], dialect: Dialect) -> None:
+def _adapt_speaker_names(wire: list[MessageDict], dialect: Dialect) -> None:
     """Where `name` cannot tell several speakers apart, their names go into the text."""
     names = set(map(dict.get, wire, repeat("name"))) - {None}
     if dialect.names and not dialect.alternate_roles and all(wire_name(str(name)) == name for name in names):
@@ -145,12 +145,12 @@ def _settle_names(wire: list[MessageDict], dialect: Dialect) -> None:
         name = str(message.pop("name"))
         if dialect.names or message["role"] == "function":
             message["name"] = wire_name(name)
-        legible = dialect.names and not dialect.alternate_roles and name.isascii()
-        if several and message["role"] == "user" and not legible:
+        name_field_suffices = dialect.names and not dialect.alternate_roles and name.isascii()
+        if several and message["role"] == "user" and not name_field_suffices:
             message["content"] = _concatenated(f"{name}: ", message["content"])
 
 
-def _alternating(wire: list[MessageDict]) -> list[MessageDict]:
+def _with_roles_alternating(wire: list[MessageDict]) -> list[MessageDict]:
     merged: list[MessageDict] = []
     for message in wire:
         role, previous = message["role"], merged[-1] if merged else {"role": "system"}

@@ -70,7 +70,7 @@ class OpenAIWrapper:
     @classmethod
     def extract_text_or_completion_object(cls, response: Any) -> list[Any]:
         """For each choice, its text, or the whole message if it calls a tool."""
-        return list(getattr(response, "message_retrieval_function", _retrieve)(response))
+        return list(getattr(response, "message_retrieval_function", _texts_or_messages)(response))
 
     @classmethod
     def instantiate(
@@ -109,10 +109,10 @@ class OpenAIWrapper:
                 "config_list must be a list of dicts. To load one from a file, use config_list_from_json."
             )
         self._config_list = [{**shared, **entry} for entry in listed or [{}]]
-        self._entries = self._parse({}, {})
+        self._entries = self._parse_entries({}, {})
         self._routes: dict[str, list[Route]] = {}
 
-    def _parse(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Entry]:
+    def _parse_entries(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Entry]:
         several = len(self._config_list) > 1
         return [
             parse_entry(
@@ -122,16 +122,16 @@ class OpenAIWrapper:
         ]
 
     def _routes_for(self, entries: Sequence[Entry]) -> list[Route]:
-        return [Route(index, self._provider(index, entry)) for index, entry in enumerate(entries)]
+        return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]
 
     def _routes_with(self, **overrides: Any) -> list[Route]:
         """Routes are kept, since they remember what each server refuses."""
         key = repr(overrides) if overrides else ""
         if key not in self._routes:
-            self._routes[key] = self._routes_for(self._parse({}, overrides) if overrides else self._entries)
+            self._routes[key] = self._routes_for(self._parse_entries({}, overrides) if overrides else self._entries)
         return self._routes[key]
 
-    def _provider(self, index: int, entry: Entry) -> Provider:
+    def _make_provider(self, index: int, entry: Entry) -> Provider:
         if entry.is_custom:
             client = self._model_clients.get(index, entry.model_client)
             if client is None:
@@ -147,7 +147,7 @@ class OpenAIWrapper:
     def _prepare_call(
         self, routes: Sequence[Route], messages: list[MessageDict], *, agent: Any, cache: Any, live: LiveReply | None
     ) -> Call:
-        messages = _filled_in(messages, routes[0].provider.entry)
+        messages = _fill_templates(messages, routes[0].provider.entry)
         return Call(routes, messages, self._ledger, agent=agent, cache=cache, live=live)
 
     async def _create(self, config: dict[str, Any]) -> Any:
@@ -156,17 +156,17 @@ class OpenAIWrapper:
         if not messages:
             raise MisuseError('create needs messages, such as [{"role": "user", "content": "Hello"}].')
         messages = [each.model_dump() if hasattr(each, "model_dump") else as_dict(each) for each in messages]
-        routes = self._routes_for(self._parse(config, {})) if config else self._routes_with()
+        routes = self._routes_for(self._parse_entries(config, {})) if config else self._routes_with()
         while True:
             live = None if is_silent(agent) else LiveReply()
             call = self._prepare_call(routes, messages, agent=agent, cache=cache, live=live)
             completion = await call.complete_to_schema()
             route = next(each for each in routes if each.index == completion["entry"])
-            response, entry = _response_object(completion, route.provider, call.native), route.provider.entry
+            response, entry = _response_object(completion, route.provider, call.client_response), route.provider.entry
             passed = entry.filter_func is None or entry.filter_func(context=entry.context, response=response)
             routes = [each for each in routes if each.index > route.index]
             if passed or not routes:
-                _attach(response, pass_filter=bool(passed))
+                _set_attributes(response, pass_filter=bool(passed))
                 return response
 
 
@@ -193,7 +193,7 @@ class UnregisteredClient(ConfigError, RuntimeError):
     pass
 
 
-def _filled_in(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
+def _fill_templates(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
     """Messages may be templates, filled from the `context` of the call or of the last message."""
     context = entry.context or (messages[-1].get("context") if messages else None)
     if not context:
@@ -206,25 +206,25 @@ def _filled_in(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
     ]
 
 
-def _response_object(completion: Completion, provider: Provider, native: Any) -> Any:
-    if native is not None and isinstance(provider, CustomProvider):
-        response, retrieve = native, provider.client.message_retrieval
+def _response_object(completion: Completion, provider: Provider, client_response: Any) -> Any:
+    if client_response is not None and isinstance(provider, CustomProvider):
+        response, retrieve = client_response, provider.client.message_retrieval
     else:
         from openai.types.chat import ChatCompletion
 
         response, retrieve = ChatCompletion.construct(**{"object": "chat.completion", **completion["response"]}), None
-    _attach(response, cost=completion["usage"]["cost"], config_id=completion["entry"])
+    _set_attributes(response, cost=completion["usage"]["cost"], config_id=completion["entry"])
     if retrieve:
-        _attach(response, message_retrieval_function=retrieve)
+        _set_attributes(response, message_retrieval_function=retrieve)
     return response
 
 
-def _attach(response: Any, **attributes: Any) -> None:
-    with suppress(AttributeError, ValueError):  # a custom client's response may be closed to additions
+def _set_attributes(response: Any, **attributes: Any) -> None:
+    with suppress(AttributeError, ValueError):  # a custom client's response may refuse new attributes
         for name, value in attributes.items():
             setattr(response, name, value)
 
 
-def _retrieve(response: Any) -> list[Any]:
+def _texts_or_messages(response: Any) -> list[Any]:
     messages = [choice.message for choice in response.choices]
     return [message if has_calls(vars(message)) else message.content for message in messages]

@@ -16,7 +16,7 @@ class ChatFormat:
     def __init__(self, folder: Path) -> None:
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         self.window: int = settings["model_max_length"]
-        # Opening another turn or another document ends the reply as surely as closing this turn does.
+        # The reply also ends if the model starts another turn or another document.
         self.end_tokens: list[str] = [settings[name] for name in ("eos_token", "bos_token", "unk_token")]
         self._template = ImmutableSandboxedEnvironment().from_string(settings["chat_template"])
         self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()

@@ -24,7 +24,7 @@ class Engine:
         self._end_tokens = list(end_tokens)
         self._busy = threading.Lock()
         self._exiting = False
-        atexit.register(self._wind_down)
+        atexit.register(self._stop_at_exit)
 
     def stream(
         self, prompt: list[str], *, max_tokens: int, temperature: float, top_p: float | None, seed: int | None
@@ -38,17 +38,17 @@ class Engine:
         greedy = temperature == 0 or top_p == 0
         sampling = {} if greedy else {"sampling_topk": 0, "sampling_temperature": temperature}
 
-        def unwanted() -> bool:
+        def should_stop() -> bool:
             return abandoned.is_set() or self._exiting
 
         def on_step(step: Any) -> bool:
             if step.token not in self._end_tokens:
                 token_ids.put(step.token_id)
-            return unwanted()
+            return should_stop()
 
         def run() -> None:
             with self._busy:
-                if not unwanted():
+                if not should_stop():
                     # The seed is global, so an unseeded call has to replace the one before it.
                     ctranslate2.set_random_seed(secrets.randbelow(_SEEDS) if seed is None else seed % _SEEDS)
                     self._generator.generate_batch(
@@ -64,7 +64,7 @@ class Engine:
         try:
             job = start_thread(run)
             job.add_done_callback(lambda _: token_ids.put(None))
-            while (token_id := _next(token_ids)) is not None:
+            while (token_id := _next_token_id(token_ids)) is not None:
                 yield token_id
         finally:
             abandoned.set()
@@ -73,7 +73,7 @@ class Engine:
         if self._exiting:
             raise ModelError("The embedded model stopped because the program is exiting.")
 
-    def _wind_down(self) -> None:
+    def _stop_at_exit(self) -> None:
         """Wait for native code to return, since it aborts the process if it calls into a Python that is gone."""
         self._exiting = True
         if self._busy.locked():
@@ -85,7 +85,7 @@ class Engine:
         del self._generator
 
 
-def _next(token_ids: queue.SimpleQueue[int | None]) -> int | None:
+def _next_token_id(token_ids: queue.SimpleQueue[int | None]) -> int | None:
     while True:
         raise_if_cancelled()
         try:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from convo.models._embedded._chat_format import ChatFormat
     from convo.models._embedded._engine import Engine
 
-# Room for a script, yet under a minute on two cores when the model repeats itself without end.
+# Enough for a script, and stops a model that repeats itself within a minute on two cores.
 DEFAULT_MAX_TOKENS = 512
 
 _loading = threading.Lock()

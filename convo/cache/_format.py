@@ -7,6 +7,7 @@ VERSION = 1
 
 
 def encode(value: Any) -> str:
+    """Return the text to store for `value`. Raises `TypeError` if it is not a JSON value."""
     try:
         return json.dumps({"version": VERSION, "value": value})
     except TypeError as error:
@@ -14,7 +15,7 @@ def encode(value: Any) -> str:
 
 
 def decode(stored: object, default: Any) -> Any:
-    """The value, or `default` for anything absent, damaged or written by a later format."""
+    """Return the value in `stored`, or `default` if that is absent, damaged or in a later format."""
     if not isinstance(stored, str | bytes):
         return default
     try:

@@ -23,7 +23,7 @@ _DAMAGED = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 
 
 class _TextOnly(diskcache.Disk):  # type: ignore[misc]
-    """Keeps text in the database itself, and trusts no row to name a pickle or a file."""
+    """Keeps values as text in the database, and never loads a pickle or a file that a row names."""
 
     def put(self, key: str) -> tuple[str, bool]:
         return key, True
@@ -42,7 +42,13 @@ class _TextOnly(diskcache.Disk):  # type: ignore[misc]
 
 
 class DiskCache(AbstractCache):
-    """Whatever goes wrong with the folder costs a model call, never the chat."""
+    """A cache in a SQLite database, which is created on first use and rebuilt if it is damaged.
+
+    If the folder cannot be used, one warning is logged and every lookup is a miss.
+
+    Args:
+        seed: The path of the cache's folder.
+    """
 
     def __init__(self, seed: str | int | os.PathLike[str]) -> None:
         self._folder = Path(str(seed), _FOLDER).absolute()
@@ -52,13 +58,16 @@ class DiskCache(AbstractCache):
         self._warned = False
 
     def get(self, key: str, default: Any = None) -> Any:
+        """Return the value stored under `key`, or `default` if there is none."""
         return decode(self._run_or_warn(lambda store: store.get(str(key))), default)
 
     def set(self, key: str, value: Any) -> None:
+        """Store `value`, which must be a JSON value, under `key`, replacing any earlier value."""
         stored = encode(value)
         self._run_or_warn(lambda store: store.set(str(key), stored))
 
     def close(self) -> None:
+        """Close the database. The entries are kept, and the next use opens it again."""
         with self._lock:
             if self._store is not None:
                 self._store.close()

@@ -14,7 +14,12 @@ _TIMEOUT_SECONDS = 5
 
 
 class RedisCache(AbstractCache):
-    """A server that is down costs model calls, never the chat."""
+    """A cache in Redis. If the server cannot be reached, one warning is logged and every lookup is a miss.
+
+    Args:
+        seed: Names the cache. Caches with different seeds share no entries.
+        redis_url: The server and database, as in "redis://localhost:6379/0".
+    """
 
     def __init__(self, seed: str | int, redis_url: str) -> None:
         self._redis = require("redis", extra="redis", purpose="Cache.redis")
@@ -25,13 +30,16 @@ class RedisCache(AbstractCache):
         self._warned = False
 
     def get(self, key: str, default: Any = None) -> Any:
+        """Return the value stored under `key`, or `default` if there is none."""
         return decode(self._run_or_warn(lambda: self._client.get(f"{self._prefix}{key}")), default)
 
     def set(self, key: str, value: Any) -> None:
+        """Store `value`, which must be a JSON value, under `key`, replacing any earlier value."""
         stored = encode(value)
         self._run_or_warn(lambda: self._client.set(f"{self._prefix}{key}", stored))
 
     def close(self) -> None:
+        """Close the connections. The entries are kept."""
         self._client.close()
 
     def _run_or_warn(self, operation: Callable[[], object]) -> object:

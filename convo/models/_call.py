@@ -1,4 +1,4 @@
-"""One model call from end to end: gate, cache, fallback, provider, and the account of what it cost."""
+"""One model call: the check of `response_format`, the gate, the cache, and the account of what it cost."""
 
 import hashlib
 import json
@@ -28,6 +28,17 @@ from convo.runtime._usage import Ledger, Usage
 
 
 class Call:
+    """One request to a config list. Build it, then await `complete_to_schema` once.
+
+    Args:
+        routes: The entries to try, in order.
+        messages: The request.
+        ledger: Where the usage is added.
+        agent: The agent that events and the journal name, or None.
+        cache: The cache to use. If None, the current chat's, or else each entry's own.
+        live: Prints the reply as it is streamed.
+    """
+
     def __init__(
         self,
         routes: Sequence[Route],
@@ -48,6 +59,7 @@ class Call:
         self.client_response: Any = None  # what a custom client returned, unless the reply came from elsewhere
 
     async def complete_to_schema(self) -> Completion:
+        """Return the reply. If it does not fit `response_format`, ask again up to `response_format_retries` times."""
         request, attempts = self._request, 0
         try:
             while True:
@@ -99,6 +111,7 @@ class Call:
         return completion
 
     def _highest_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """The most that a call of this size could cost at any entry, for a budget to check beforehand."""
         usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
         costs = []
         for provider in (route.provider for route in self._routes):
@@ -122,7 +135,7 @@ class Call:
 
 
 class _StreamedText:
-    """Passes streamed text on to the transcript and to the events."""
+    """A `TextSink` that passes streamed text to the transcript and to event listeners."""
 
     def __init__(self, agent: Any, live: LiveReply | None) -> None:
         self._agent = agent
@@ -170,7 +183,7 @@ def _cache_for(entry: Entry, given: Any) -> Any:
 
 
 def _cache_key(entry: Entry, messages: list[MessageDict]) -> str:
-    """Stands for everything that shapes the reply. As in AutoGen, that leaves out the server's address and key."""
+    """A digest of everything that shapes the reply. As in AutoGen, it leaves out the server's address and key."""
     request = {"model": entry.model, "client": entry.model_client_cls, "deployment": entry.azure_deployment}
     text = json.dumps([request, entry.request_options(), messages], sort_keys=True, default=_json_fallback)
     return hashlib.sha256(text.encode()).hexdigest()
@@ -188,12 +201,14 @@ async def _read_cache(cache: Any, key: str, index: int) -> Completion | None:
 
 
 async def _write_cache(cache: Any, key: str, completion: Completion) -> None:
+    """Store the completion, unless it quotes a secret."""
     text = json.dumps(completion, default=str)
     if redact(text) == text:
         await blocking(partial(cache.set, key, json.loads(text)))
 
 
 def first_message(completion: Completion) -> MessageDict:
+    """The message of the completion's first choice."""
     message: MessageDict = completion["response"]["choices"][0]["message"]
     return message
 

@@ -1,4 +1,4 @@
-"""The Chat Completions API."""
+"""Builds requests for the Chat Completions API, and reads its replies. It does no I/O."""
 
 import re
 from typing import Any
@@ -16,6 +16,17 @@ _FIRST_AZURE_STREAM_OPTIONS = "2024-09"
 def build_request(
     endpoint: Endpoint, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
 ) -> ApiRequest:
+    """Build a Chat Completions request.
+
+    Args:
+        endpoint: The server, whose vendor decides how some options are spelt.
+        options: The model and the other fields of the body.
+        messages: The result of `to_wire`.
+        sink: Where streamed text goes, or None not to stream.
+
+    Returns:
+        The request, for `post`.
+    """
     body = _adapt_to_vendor(options, endpoint)
     body["messages"] = [_with_provider_fields(each) if PROVIDER_FIELDS in each else each for each in messages]
     if sink is None:

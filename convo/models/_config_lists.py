@@ -26,12 +26,14 @@ _SAFE_TO_SHOW = ("model", "tags", "api_type", "api_version")
 
 
 class NoMatches(list[dict[str, Any]]):
-    """An empty list that knows why it is empty, for the error of whoever goes on to use it."""
+    """The empty result of a filter that matched nothing. `reason` is the error to give if it is then used."""
 
     reason = ""
 
 
 class ModelChoice(NamedTuple):
+    """An `llm_config`, and a phrase that tells the user where it came from."""
+
     llm_config: dict[str, Any]
     source: str
 
@@ -41,7 +43,27 @@ def config_list_from_json(
     file_location: str | os.PathLike[str] | None = "",
     filter_dict: Mapping[str, Any] | None = None,
 ) -> ConfigList:
-    """Load a config list from a file, or from an environment variable that holds a path or the JSON itself."""
+    """Load a config list from a JSON file or an environment variable.
+
+    The JSON may have comments and trailing commas, and `${NAME}` takes a value from the environment.
+
+    Example:
+        config_list = config_list_from_json("OAI_CONFIG_LIST", filter_dict={"model": ["gpt-4o"]})
+        assistant = AssistantAgent("assistant", llm_config={"config_list": config_list})
+
+    Args:
+        env_or_file: The name of a variable that holds a path or the JSON itself. If no such variable is set, the name
+            of a file, with or without ".json".
+        file_location: The folder of that file. By default, the current one.
+        filter_dict: Keeps only the matching entries, as in `filter_config`. It warns if none match.
+
+    Returns:
+        The entries, in order.
+
+    Raises:
+        FileNotFoundError: If there is no such variable or file.
+        ConfigError: If the text is not a valid config list.
+    """
     name = os.fspath(env_or_file)
     if _looks_like_json(name):
         raise ConfigError("env_or_file takes the name of a file or an environment variable, not the JSON itself.")
@@ -67,18 +89,39 @@ def config_list_from_json(
 def filter_config(
     config_list: Iterable[dict[str, Any]], filter_dict: Mapping[str, Any] | None, exclude: bool = False
 ) -> ConfigList:
-    """The entries that match every key of the filter, each by any of its values; with `exclude`, the others."""
+    """Select entries from a config list.
+
+    Example:
+        filter_config(config_list, {"model": ["gpt-4o", "gpt-4o-mini"], "tags": ["cheap"]})
+
+    Args:
+        config_list: The entries to select from.
+        filter_dict: For each key, the accepted values. An entry must match every key. If its own value is a list, as
+            with `tags`, any one item may match. None or an empty dict keeps every entry.
+        exclude: Whether to return the entries that do not match instead.
+
+    Returns:
+        A new list of the selected entries, in order.
+    """
     if not filter_dict:
         return list(config_list)
     return [entry for entry in config_list if _matches(entry, filter_dict) != exclude]
 
 
 def default_config() -> dict[str, Any]:
-    """The `llm_config` that `convo run` would use: OAI_CONFIG_LIST, else OPENAI_API_KEY, else the embedded model."""
+    """Choose a model as `convo run` does: from OAI_CONFIG_LIST, else with OPENAI_API_KEY, else the embedded model.
+
+    Example:
+        assistant = AssistantAgent("assistant", llm_config=default_config())
+
+    Returns:
+        An `llm_config` with a `config_list`.
+    """
     return choose_model().llm_config
 
 
 def choose_model(config_file: str | os.PathLike[str] | None = None) -> ModelChoice:
+    """Load the list in `config_file`, or without one choose as `default_config` does, and say which was used."""
     if config_file is not None or has_default_list():
         source = os.fspath(config_file or DEFAULT_LIST)
         entries = config_list_from_json(source)
@@ -95,11 +138,12 @@ def choose_model(config_file: str | os.PathLike[str] | None = None) -> ModelChoi
 
 
 def has_default_list() -> bool:
+    """Whether OAI_CONFIG_LIST exists, as an environment variable or as a file in the current folder."""
     return bool(os.environ.get(DEFAULT_LIST)) or _find(Path(DEFAULT_LIST)) is not None
 
 
 def modernise(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """An entry with AutoGen 0.1's keys under their present names."""
+    """Return a copy of `entry` with AutoGen 0.1's keys renamed, or dropped if they no longer have a meaning."""
     current = {key: value for key, value in entry.items() if key not in _DROPPED_SINCE_0_1}
     for old, new in _RENAMED_SINCE_0_1.items():
         if old in current:

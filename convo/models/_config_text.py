@@ -1,4 +1,4 @@
-"""Reads config files as people save them. An error names the file and line, and never quotes it: it holds keys."""
+"""Reads config text: comments, trailing commas and `${NAME}` variables. Errors never quote it, as it may hold keys."""
 
 import json
 import os
@@ -19,6 +19,7 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 
 
 def read_text(path: Path) -> str:
+    """Read the Unicode file at `path`, and mark it as private. Raises `ConfigError` if it cannot be read or decoded."""
     keep_private(path)
     try:
         with path.open("rb") as file:
@@ -43,6 +44,7 @@ def plain_json(text: str) -> str:
 
 
 def parse_json(text: str, source: str) -> Any:
+    """Parse `text` as JSON with comments and trailing commas. A `ConfigError` names `source`, the line and column."""
     if len(text) > limits.config_bytes:
         raise past_limit(source, "config_bytes")
     text = plain_json(text)
@@ -65,7 +67,7 @@ def parse_json(text: str, source: str) -> Any:
 
 
 def expand_variables(value: Any) -> Any:
-    """Fill in each `${NAME}` that is set. The others stay, so that only an entry which is used needs its key."""
+    """Return `value` with each `${NAME}` that is set filled in. The rest stay, so that unused entries need no key."""
     if isinstance(value, str):
         return _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[0], value) if "${" in value else value
     if isinstance(value, dict):
@@ -76,7 +78,7 @@ def expand_variables(value: Any) -> Any:
 
 
 def require_variables(value: Any) -> Any:
-    """Fill in each `${NAME}`, all of which must be set."""
+    """Return `value`, a string or dict, with each `${NAME}` filled in. Raises `ConfigError` if one is not set."""
     if isinstance(value, dict):
         return {key: require_variables(item) for key, item in value.items()}
     if isinstance(value, str):

@@ -26,12 +26,14 @@ _idle_by_loop: "dict[AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGen
 
 @cache
 def sync_pool() -> httpx2.Client:
+    """The HTTP client that all sync calls share."""
     pool = httpx2.Client(**pool_settings(connect_seconds=5))
     atexit.register(pool.close)
     return pool
 
 
 def pool_settings(*, connect_seconds: float) -> dict[str, Any]:
+    """The arguments for a sync or async HTTP client that may take `connect_seconds` to connect."""
     timeout = httpx2.Timeout(DEFAULT_TIMEOUT_SECONDS, connect=connect_seconds)
     return {"verify": _tls(), "limits": _LIMITS, "timeout": timeout, "follow_redirects": True}
 
@@ -42,7 +44,10 @@ def _tls() -> ssl.SSLContext:
 
 
 class BorrowedPool:
-    """A pool for one request alone, since a pool scans all of its connections for each request."""
+    """Lends an async HTTP client to one request at a time, as `async with BorrowedPool() as pool`.
+
+    One shared client would be slower, since it scans all of its connections for each request.
+    """
 
     __slots__ = ("_idle", "_pool")
 
@@ -73,7 +78,7 @@ async def _idle_pools() -> list[httpx2.AsyncClient]:
 
 
 async def _close_with_loop(loop: "AbstractEventLoop") -> AsyncGenerator[None, None]:
-    """A loop offers no hook for its end, but `asyncio.run` does finish the async generators that are parked on it."""
+    """Close a loop's pools when it ends. A loop has no hook for that, but `asyncio.run` closes its async generators."""
     try:
         yield
     finally:

@@ -13,7 +13,28 @@ from convo.runtime._messages import MessageDict
 
 
 class ModelClient(Protocol):
-    """A model of your own. It is built as `cls(config_entry, **kwargs)` by `register_model_client`."""
+    """The protocol for a model of your own. `register_model_client` builds it as `cls(config_entry, **kwargs)`.
+
+    Example:
+        class Echo:
+            def __init__(self, config): ...
+
+            def create(self, params):
+                return SimpleNamespace(text=params["messages"][-1]["content"])
+
+            def message_retrieval(self, response):
+                return [response.text]
+
+            def cost(self, response):
+                return 0
+
+            @staticmethod
+            def get_usage(response):
+                return {}
+
+        client = OpenAIWrapper(model="echo", model_client_cls="Echo")
+        client.register_model_client(Echo)
+    """
 
     RESPONSE_USAGE_KEYS: ClassVar[tuple[str, ...]] = (
         "prompt_tokens",
@@ -24,23 +45,35 @@ class ModelClient(Protocol):
     )
 
     class ModelClientResponseProtocol(Protocol):
+        """The usual shape of a response. Any object will do that the client's other methods can read."""
+
         choices: list[Any]
         model: str
 
     def create(self, params: dict[str, Any]) -> Any:
-        """Answer `params["messages"]`. This may be a coroutine function."""
+        """Call the model. This may be a coroutine function.
+
+        Args:
+            params: `messages`, with the entry's `model` and request options such as `temperature` and `tools`.
+
+        Returns:
+            A response, which is passed to the other three methods.
+        """
 
     def message_retrieval(self, response: Any) -> list[Any]:
-        """A string or a message for each choice in the response."""
+        """Return a string or a message for each choice in `response`. A message may have `tool_calls`."""
 
-    def cost(self, response: Any) -> float: ...
+    def cost(self, response: Any) -> float:
+        """Return what `response` cost, in US dollars."""
 
     @staticmethod
     def get_usage(response: Any) -> dict[str, Any]:
-        """Any of `RESPONSE_USAGE_KEYS`."""
+        """Return the usage of `response`, as a dict with any of `RESPONSE_USAGE_KEYS`."""
 
 
 class CustomProvider:
+    """A `Provider` that answers for `entry` by calling `client`, a `ModelClient`."""
+
     name = "custom"
 
     def __init__(self, entry: Entry, client: Any) -> None:
@@ -49,16 +82,20 @@ class CustomProvider:
 
     @property
     def label(self) -> str:
+        """The model and the client's class."""
         return f"{self.entry.model or 'an entry'} from {type(self.client).__name__}"
 
     @property
     def identity(self) -> Hashable:
+        """This provider itself, since nothing shows which clients share a server."""
         return self
 
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """Always 0, since a client reports its cost only after the call."""
         return 0
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        """Pass `messages` to the client's `create`. `sink` gets the whole text at once, unless `stream` is set."""
         entry, options = self.entry, self.entry.request_options()
         dialect = Dialect("", entry.send_names is not False, entry.system_role, entry.alternate_roles)
         params = options | {"messages": list(map(dict.copy, to_wire(messages, dialect)))}
@@ -82,7 +119,7 @@ class CustomProvider:
 
 
 def plain_message(reply: Any) -> MessageDict:
-    """A reply of any usual kind as a dict: text, a dict, an SDK message or some other object."""
+    """Convert `reply` to a message dict. It may be text, None, a dict, an SDK message or another object."""
     if reply is None or isinstance(reply, str):
         return {"content": reply}
     message: MessageDict = _to_plain_data(reply)

@@ -19,7 +19,7 @@ _MIN_SECRET_LENGTH = 6
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Entries whose endpoints are equal share their connections."""
+    """A server's address and credentials. Entries with equal endpoints share their SDK clients."""
 
     vendor: vendors.Vendor
     base_url: str = field(repr=False)
@@ -33,10 +33,12 @@ class Endpoint:
 
     @property
     def host(self) -> str:
+        """The host and port, which are safe to show."""
         return host_of(self.base_url)
 
     @property
     def has_async_client(self) -> bool:
+        """Whether the entry brought its own `http_client`, and that client is async."""
         return self.http_client is not None and inspect.iscoroutinefunction(self.http_client.send)
 
 
@@ -47,6 +49,11 @@ def host_of(url: str) -> str:
 
 
 def resolve(entry: Entry) -> Endpoint:
+    """Return the endpoint of `entry`, taking what it lacks from the environment and the vendor's defaults.
+
+    Raises:
+        ConfigError: If a key, an address or a `${NAME}` variable that it needs is missing.
+    """
     vendor = vendors.vendor_named(entry.api_type, has_url=entry.base_url is not None)
     base_url = require_variables(entry.base_url)
     if vendor is vendors.AZURE:
@@ -64,7 +71,7 @@ def resolve(entry: Entry) -> Endpoint:
 
 
 def secrets_of(entry: Entry) -> list[str]:
-    """Whatever in this entry a server might quote back, including keys too short for the process-wide list."""
+    """The values in `entry` to redact from a server's errors, including keys too short for the process-wide list."""
     values = [entry.api_key, entry.azure_ad_token, urlsplit(entry.base_url or "").password]
     for extras in (entry.default_headers, entry.extra_headers, entry.default_query, entry.extra_query):
         values += [str(value).removeprefix("Bearer ") for value in (extras or {}).values()]

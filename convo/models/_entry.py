@@ -26,6 +26,8 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Entry(BaseModel):
+    """The settings of one entry, as docs/models.md describes them. Build it with `parse_entry`."""
+
     model_config = ConfigDict(extra="allow", protected_namespaces=(), coerce_numbers_to_str=True)
 
     model: str = ""
@@ -98,14 +100,17 @@ class Entry(BaseModel):
 
     @property
     def is_custom(self) -> bool:
+        """Whether a user's own `ModelClient` answers for this entry."""
         return self.model_client_cls is not None or self.model_client is not None
 
     @property
     def headers(self) -> dict[str, str]:
+        """`default_headers` updated with `extra_headers`."""
         return (self.default_headers or {}) | (self.extra_headers or {})
 
     @property
     def query(self) -> dict[str, Any]:
+        """`default_query` updated with `extra_query`."""
         return (self.default_query or {}) | (self.extra_query or {})
 
     def request_options(self) -> dict[str, Any]:
@@ -115,6 +120,18 @@ class Entry(BaseModel):
 
 
 def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
+    """Validate one entry, and register its secrets for redaction.
+
+    Args:
+        settings: The entry as the user wrote it. AutoGen 0.1's keys are accepted.
+        where: What an error calls the entry, such as "llm_config".
+
+    Returns:
+        The validated entry.
+
+    Raises:
+        ConfigError: If a setting is invalid or misspelt.
+    """
     try:
         entry = Entry.model_validate(modernise(settings))
     except ValidationError as error:
@@ -145,7 +162,7 @@ def _other_problem(entry: Entry, where: str) -> str:
 
 @lru_cache(maxsize=256)
 def _misspelling_of(key: str) -> str | None:
-    """An unknown key goes into the request body, which is no place for a misspelt API key."""
+    """The setting that `key` probably means. Unknown keys go into the request, so a misspelt `api_key` would leak."""
     if key.lower() in ("key", "openai_api_key"):
         return "api_key"
     return next(iter(difflib.get_close_matches(key.lower(), _EASILY_MISSPELT, n=1, cutoff=0.85)), None)

@@ -1,4 +1,4 @@
-"""Asks the entries of a config list in turn until one answers."""
+"""Tries the entries of a config list in turn, with retries, rate limits and a circuit breaker for each endpoint."""
 
 import random
 import threading
@@ -32,6 +32,8 @@ _jitter = random.Random()  # not the shared generator, which a user's program ma
 
 
 class Health:
+    """An endpoint's circuit breaker and rate limiter. After repeated failures, it is tried last for a while."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._failures = 0
@@ -39,7 +41,7 @@ class Health:
         self._next_slot = 0.0
 
     def allows_call(self) -> bool:
-        """False while the endpoint rests. After a rest, one caller goes ahead to see whether it is back."""
+        """False while the breaker is open. After `REST_SECONDS`, one caller is let through to test the endpoint."""
         if self._failures < FAILURES_TO_OPEN:
             return True
         with self._lock:
@@ -49,15 +51,17 @@ class Health:
             return True
 
     def record_success(self) -> None:
+        """Close the breaker."""
         self._failures = 0
 
     def record_failure(self) -> None:
+        """Count a failure. `FAILURES_TO_OPEN` in a row open the breaker."""
         with self._lock:
             self._failures += 1
             self._resting_until = time.monotonic() + REST_SECONDS
 
     def reserve_slot(self, calls_per_second: float) -> float:
-        """Book the next call, and return the seconds until it is due."""
+        """Reserve the next call at this rate, and return the seconds to wait for it."""
         with self._lock:
             now = time.monotonic()
             due = max(now, self._next_slot)
@@ -67,13 +71,19 @@ class Health:
 
 @lru_cache(maxsize=1024)
 def health_of(endpoint: Hashable) -> Health:
-    """Shared across agents, since a service makes new ones for each request."""
+    """The `Health` for a provider's `identity`. It is shared, since a service makes new agents for each request."""
     return Health()
 
 
 @dataclass(slots=True)
 class Route:
-    """A provider, and what its owner has learned of it."""
+    """One entry of a config list, ready to be called.
+
+    Attributes:
+        index: The entry's position in the list.
+        provider: What answers for it.
+        smallest_overflow: The size in characters of the smallest request known to be too long for it.
+    """
 
     index: int
     provider: Provider
@@ -82,19 +92,35 @@ class Route:
 
     @property
     def health(self) -> Health:
+        """The circuit breaker and rate limiter of this entry's endpoint."""
         self._health = self._health or health_of(self.provider.identity)
         return self._health
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The messages to send, the agent that events name, and where streamed text goes."""
+
     messages: list[MessageDict]
     agent: Any
     sink: TextSink | None
 
 
 async def complete_with_fallback(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
-    """An entry with a larger context gets its turn before any request is shortened."""
+    """Try each route until one answers.
+
+    The request is shortened only after every route has failed, since a later one may have a larger context.
+
+    Args:
+        routes: The entries, in order of preference. Those whose breaker is open are tried last.
+        request: What to send.
+
+    Returns:
+        The route that answered, and its answer.
+
+    Raises:
+        Exception: What `no_answer_error` builds, if all fail or a content filter refuses the request.
+    """
     failures: dict[int, Failure] = {}
     too_small = []
     for route in _healthy_first(routes):
@@ -163,7 +189,10 @@ def _backoff(attempt: int) -> float:
 
 
 async def _complete_with_shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
-    """`failure` is None if the whole request was held back, as a smaller one had overflowed before."""
+    """Send ever shorter forms of the request until one fits.
+
+    `failure` is the overflow of the full request, or None if that was not sent because a smaller one had overflowed.
+    """
     original = request.messages
     refused_size = size_of(original)
     while True:

@@ -1,4 +1,4 @@
-"""What kind of fault a failed model call is, and the error for when every entry has failed."""
+"""Classifies failed model calls, and builds the error for when every entry has failed."""
 
 import json
 import re
@@ -26,6 +26,8 @@ _MAX_CAUSE_LENGTH = 300
 
 
 class FailureKind(Enum):
+    """Why an attempt failed, which decides whether to retry, fall back, shorten the request or stop."""
+
     TRANSIENT = auto()  # worth another try at the same endpoint
     UNAVAILABLE = auto()  # the endpoint will refuse the next request too
     REJECTED = auto()  # only this request is at fault
@@ -34,12 +36,13 @@ class FailureKind(Enum):
 
 
 class BadReply(ModelError):
-    """A 200 that holds no completion."""
+    """The server reported success, but sent no usable completion. `body` is its error object, if it sent one."""
 
     body: object = None
 
 
 def error_in_reply(body: object) -> BadReply:
+    """The error to raise for `body`, an error object that came in a successful response."""
     error = BadReply(f"the server sent an error in place of a completion: {_message_in(body) or body}")
     error.body = body
     return error
@@ -47,12 +50,21 @@ def error_in_reply(body: object) -> BadReply:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """One failed attempt at an entry.
+
+    Attributes:
+        label: What an error calls the entry.
+        error: What the provider raised.
+        secrets: Values to redact from whatever is shown.
+    """
+
     label: str
     error: Exception
     secrets: Sequence[str]
 
     @property
     def kind(self) -> FailureKind:
+        """The class of the failure, judged by the error's status, code and text."""
         error, status = self.error, getattr(self.error, "status_code", None)
         codes = f"{getattr(error, 'code', '')} {getattr(error, 'type', '')}"
         if status != 429 and _OVERFLOW.search(f"{codes} {error}"):
@@ -69,7 +81,7 @@ class Failure:
 
     @property
     def retry_after(self) -> float | None:
-        """The seconds that the server asked us to wait."""
+        """The seconds that the server asked us to wait, or None if it did not say."""
         for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
             if re.fullmatch(r"\d+(\.\d+)?", value := self._header(header)):
                 return float(value) * unit
@@ -80,6 +92,7 @@ class Failure:
 
     @property
     def cause(self) -> str:
+        """The reason for the failure, on one short line with no secrets."""
         error = self.error
         if status := getattr(error, "status_code", None):
             body, code = getattr(error, "body", None), getattr(error, "code", None)
@@ -97,7 +110,7 @@ class Failure:
 
 
 def no_answer_error(failures: Sequence[Failure]) -> Exception:
-    """An error that names every entry and its cause, and that can be caught as the last entry's own error."""
+    """Build an error that names each of `failures` with its cause, and can be caught as the last one's own error."""
     last = failures[-1]
     causes = "; ".join(f"{failure.label}: {failure.cause}" for failure in failures)
     message = f"No model answered. {causes}."

@@ -8,7 +8,7 @@ _MIN_KEPT_LENGTH = 400
 
 
 def turns_of(messages: list[MessageDict]) -> list[list[MessageDict]]:
-    """The messages in runs that must stay together: a call with its results."""
+    """Split `messages` into groups that must be kept or dropped together: one message, or a call with its results."""
     turns: list[list[MessageDict]] = []
     for message in messages:
         if turns and is_call_result(message):
@@ -19,7 +19,7 @@ def turns_of(messages: list[MessageDict]) -> list[list[MessageDict]]:
 
 
 def shortened(messages: list[MessageDict], target: int) -> list[MessageDict]:
-    """About `target` characters of `messages`: the opening, then as many of the latest turns as fit."""
+    """Return about `target` characters of `messages`: the system message, the task, and the latest turns that fit."""
     system = list(itertools.takewhile(lambda message: message.get("role") == "system", messages))
     turns = turns_of(messages[len(system) :])
     if len(turns) < 2:

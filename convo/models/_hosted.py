@@ -23,6 +23,8 @@ _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
 
 
 class HostedProvider:
+    """A `Provider` that calls the server of `entry` over HTTP, by Chat Completions or the Responses API."""
+
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         self._endpoint: Endpoint | None = None
@@ -31,25 +33,30 @@ class HostedProvider:
 
     @property
     def name(self) -> str:
+        """The vendor's name."""
         endpoint = self._endpoint_or_none()
         return endpoint.vendor.name if endpoint else self.entry.api_type or "openai"
 
     @property
     def label(self) -> str:
+        """The model and host, with no secrets."""
         endpoint = self._endpoint_or_none()
         place = endpoint.host if endpoint else host_of(self.entry.base_url or "") or self.name
         return f"{self._model or 'an entry'} at {place}"
 
     @property
     def identity(self) -> Hashable:
+        """The endpoint and model."""
         return self._endpoint_or_none(), self._model
 
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        """The listed cost in US dollars of a call of this size, or None if the model is not listed."""
         endpoint = self._endpoint_or_none()
         usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
         return list_price([self._model], endpoint.base_url, usage) if endpoint else 0  # a broken entry is never billed
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        """Send `messages`, streaming to `sink` if given. Resend once if a refusal shows which API or name to use."""
         endpoint = self._endpoint = self._endpoint or resolve(self.entry)
         if not (self._model or self.entry.azure_deployment):
             raise ConfigError("no model is named; add 'model' to the entry")
@@ -93,7 +100,7 @@ class HostedProvider:
         return self.entry.azure_deployment or self._model.replace("gpt-3.5", "gpt-35")
 
     def _adapt_to_refusal(self, error: Exception, endpoint: Endpoint) -> bool:
-        """Whether the refusal showed how to ask instead."""
+        """Switch API or deployment name if the error calls for it. Return whether anything changed."""
         status = getattr(error, "status_code", None)
         if status in (400, 404) and not self._use_responses and "v1/responses" in str(error):
             self._use_responses = True
@@ -113,7 +120,10 @@ class HostedProvider:
 
 
 def needs_responses_api(options: dict[str, Any]) -> bool:
-    """From GPT-5.4 on, Chat Completions refuses tools while the model reasons; from 5.6 it reasons by default."""
+    """Whether OpenAI serves a request with these options only through the Responses API.
+
+    From GPT-5.4 on, Chat Completions refuses tools while the model reasons. From 5.6 on, models reason by default.
+    """
     if _ONLY_ON_RESPONSES.search(options["model"]):
         return True
     found, effort = _GPT_VERSION.match(options["model"]), options.get("reasoning_effort")

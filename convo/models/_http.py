@@ -48,6 +48,19 @@ class _Sender(Protocol):
 
 
 async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[str, Any]:
+    """Send one request and read its reply, with no retries.
+
+    Args:
+        endpoint: The server's address and credentials.
+        entry: Supplies the headers, query and timeout.
+        request: The path, the body, and the reader of the reply.
+
+    Returns:
+        The reply, in the shape of a Chat Completions response.
+
+    Raises:
+        openai.APIError: If the request fails, or the reply is not a completion.
+    """
     sender = _choose_sender(endpoint, entry, request)
     seconds = entry.timeout if isinstance(entry.timeout, float) else DEFAULT_TIMEOUT_SECONDS
     download = _Download(request.reader, deadline=time.monotonic() + seconds)
@@ -150,6 +163,8 @@ def _url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, httpx2.
 
 
 class _Download:
+    """Feeds a response to its reader piece by piece, to enforce the limits on its size and time."""
+
     def __init__(self, reader: ReplyReader, deadline: float) -> None:
         self._reader = reader
         self._deadline = deadline
@@ -228,7 +243,7 @@ def _is_event_stream(response: httpx2.Response) -> bool:
 
 
 def _status_error(response: httpx2.Response) -> Exception:
-    """For a refusal whose body has been read."""
+    """The SDK's error for an unsuccessful response, whose body must have been read."""
     import openai
 
     status = response.status_code

@@ -16,7 +16,7 @@ _DIALECT = Dialect(names=False)
 
 
 class LocalProvider:
-    """The model is too small to call tools, so it is not offered any."""
+    """A `Provider` that runs the embedded model. The model is too small to call tools, so it is offered none."""
 
     name = "local"
 
@@ -26,12 +26,15 @@ class LocalProvider:
 
     @property
     def identity(self) -> Hashable:
+        """The same for every entry that names this model."""
         return self.name, self.label
 
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """Always 0."""
         return 0
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        """Generate a reply to `messages` in this process, streaming it to `sink` if given."""
         options = self.entry.request_options()
         if options.get("tools") or options.get("functions"):
             warnings.warn("The embedded model cannot call tools. Configure a model that can.", stacklevel=1)

@@ -25,7 +25,7 @@ class _Rates(NamedTuple):
 
 
 class _Tariff:
-    """The library's arithmetic is slow beside a call, so it is asked once for the rates of each tier."""
+    """One model's rates. The library is slow compared with a call, so it is asked once for each price tier."""
 
     def __init__(self, prices: Any) -> None:
         self._prices = prices
@@ -52,7 +52,16 @@ class _Tariff:
 
 
 def list_price(models: Iterable[str], base_url: str, usage: Any) -> float | None:
-    """The cost in US dollars under the first of these names that is listed, or None if none is."""
+    """Look up what a call costs.
+
+    Args:
+        models: Names for the model. The first that is listed is used.
+        base_url: The server, whose own prices are preferred.
+        usage: A Chat Completions usage dict, with at least `prompt_tokens` and `total_tokens`.
+
+    Returns:
+        The cost in US dollars, or None if no name is listed.
+    """
     period = int(time.time() // _PERIOD_SECONDS)
     tariff = next(filter(None, (_tariff(model, base_url, period) for model in models)), None)
     if tariff is None:
@@ -69,17 +78,20 @@ def list_price(models: Iterable[str], base_url: str, usage: Any) -> float | None
 
 
 def context_window(model: str) -> int | None:
+    """The listed size of `model`'s context in tokens, or None if it is unknown."""
     listing = _listing(model)
     return listing.model.context_window if listing else None
 
 
 def own_price(price: tuple[float, float], usage: Any) -> float:
+    """The cost of `usage` at an entry's own `price`, which is for 1,000 input and 1,000 output tokens."""
     prompt, output = _input_and_output_tokens(usage)
     return (prompt * price[0] + output * price[1]) / 1000
 
 
 @lru_cache(maxsize=256)
 def warn_unpriced(model: str) -> None:
+    """Log a warning, once for each `model`, that its price is unknown."""
     logging.getLogger("convo").warning(
         'No price is known for %s, so its cost shows as 0. Add "price": [input, output], per 1,000 tokens.', model
     )

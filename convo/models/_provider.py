@@ -1,4 +1,4 @@
-"""What the fallback loop asks of anything that can answer."""
+"""The interfaces between the steps of a call: fallback to provider, and provider to HTTP."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -9,20 +9,27 @@ from convo.runtime._messages import MessageDict
 
 
 class TextSink(Protocol):
-    def write(self, text: str) -> None: ...
+    """Receives a reply's text as it is streamed."""
+
+    def write(self, text: str) -> None:
+        """Take the next piece of text."""
 
     def abandon(self) -> None:
-        """What was written so far belongs to an attempt that failed."""
+        """Discard what was written so far, because the attempt failed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """A provider's reply to one request."""
+
     response: dict[str, Any]  # in the shape of a Chat Completions response
     cost: float | None = None  # in US dollars, or None if the provider does not know
     client_response: Any = None  # the object that a custom client returned
 
 
 class Provider(Protocol):
+    """Answers for one entry of a config list: a server, a custom client or the embedded model."""
+
     entry: Entry
 
     @property
@@ -35,26 +42,31 @@ class Provider(Protocol):
 
     @property
     def identity(self) -> Hashable:
-        """Equal for providers that fail and recover together."""
+        """A key that is equal for providers which should share a circuit breaker."""
 
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
-        """What such a call would cost: 0 if it is free or the provider says so only afterwards; None if unknown."""
+        """A call's cost in US dollars: 0 if it is free or reported only afterwards, and None if it is unknown."""
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
-        """Ask once. Text goes to `sink`, if there is one, as it arrives."""
+        """Make one attempt to answer `messages`. Text goes to `sink`, if there is one, as it arrives."""
 
 
 class ReplyReader(Protocol):
-    """Reads one of the two APIs' replies into a Chat Completions response."""
+    """Turns one API's reply, streamed or whole, into a Chat Completions response."""
 
-    def read_event(self, event: dict[str, Any]) -> None: ...
+    def read_event(self, event: dict[str, Any]) -> None:
+        """Take the next event of a stream."""
 
-    def finish_stream(self) -> dict[str, Any]: ...
+    def finish_stream(self) -> dict[str, Any]:
+        """Return the response that the events add up to. Raises `BadReply` if the stream ended early."""
 
-    def read_whole(self, body: dict[str, Any]) -> dict[str, Any]: ...
+    def read_whole(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Return the response for a `body` that was not streamed. Raises `BadReply` if it is not a completion."""
 
 
 class ApiRequest(NamedTuple):
+    """A request in one API's format: the path under the base URL, the JSON body, and the reader of its reply."""
+
     path: str
     body: dict[str, Any]
     reader: ReplyReader

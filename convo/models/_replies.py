@@ -1,4 +1,4 @@
-"""Brings a reply, as servers really send it, into one regular form."""
+"""Normalises replies, since servers depart from OpenAI's format in many small ways."""
 
 import hashlib
 import json
@@ -27,6 +27,18 @@ def normalise_response(
     offered: Collection[str],
     provider: str = "",
 ) -> dict[str, Any]:
+    """Return a response with text content, well-formed tool calls that have unique ids, and token counts.
+
+    Args:
+        response: The reply, in roughly the shape of a Chat Completions response.
+        model: The model to name if the reply names none.
+        request_messages: What was sent, to estimate usage if the reply has none.
+        offered: The names of the tools that were offered.
+        provider: Who replied. If given, the fields that it added are kept under `provider_fields`.
+
+    Raises:
+        BadReply: If the response does not have the shape of a completion.
+    """
     try:
         choices = [
             {**choice, "index": index, "message": _normalise_message(choice, offered, provider, len(request_messages))}
@@ -39,6 +51,7 @@ def normalise_response(
 
 
 def offered_tool_names(options: dict[str, Any]) -> set[str]:
+    """The names in the `tools` and `functions` of a request's `options`."""
     functions = [*(tool.get("function", {}) for tool in options.get("tools", ())), *options.get("functions", ())]
     return {function["name"] for function in functions if "name" in function}
 
@@ -91,7 +104,7 @@ def _normalise_function(function: dict[str, Any], offered: Collection[str], cut_
 
 
 def _normalise_arguments(arguments: Any, cut_off: bool) -> str:
-    """Arguments as a JSON object in a string. What does not parse stays as it is, to be refused and never repaired."""
+    """The arguments as a JSON object in a string. Text that does not parse is left for the tool runner to refuse."""
     if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
         return "" if cut_off else "{}"
     if not isinstance(arguments, str):
@@ -138,7 +151,7 @@ def _normalise_usage(usage: dict[str, Any]) -> dict[str, Any]:
 
 
 def _estimated_usage(request_messages: list[MessageDict], choices: list[dict[str, Any]]) -> dict[str, int]:
-    """For a server that reports none: a rough count is nearer the truth than zero."""
+    """Estimate token counts from the length of the text, for a server that reports none."""
     prompt_length = sum(len(content_text(message.get("content"))) for message in request_messages)
     reply_length = sum(
         len(each["message"]["content"] or str(each["message"].get("tool_calls", ""))) for each in choices

@@ -17,6 +17,16 @@ _NESTED_OPTIONS = {
 
 
 def build_request(options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None) -> ApiRequest:
+    """Build a Responses API request from the parts of a Chat Completions one.
+
+    Args:
+        options: The model and the other fields of the body. Those with no equivalent are dropped.
+        messages: The result of `to_wire`.
+        sink: Where streamed text goes, or None not to stream.
+
+    Returns:
+        The request, for `post`.
+    """
     body = {"store": False, **_translate_options(options), "input": list(_input_items(messages))}
     if not body["store"] and "gpt-4" not in body["model"]:  # else reasoning is lost between tool calls
         body.setdefault("include", ["reasoning.encrypted_content"])

@@ -1,4 +1,4 @@
-"""Requests through the `openai` SDK, for the settings that only it knows how to honour."""
+"""Sends requests through the `openai` SDK, for the settings that only it supports."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ _MAX_CACHED_CLIENTS = 1024
 
 
 class SdkSender(NamedTuple):
+    """Sends `content`, an encoded JSON body, to `path`. `model` names the deployment on Azure's versioned routes."""
+
     endpoint: Endpoint
     entry: Entry
     path: str
@@ -25,10 +27,12 @@ class SdkSender(NamedTuple):
     content: bytes
 
     def send(self) -> httpx2.Response:
+        """Return the successful response with its body unread, or raise the SDK's error."""
         response: httpx2.Response = sync_client(self.endpoint).post(self._full_path(), **self._post_arguments())
         return response
 
     async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
+        """The async form of `send`. It uses `pool` unless the entry has its own `http_client`."""
         client = _async_client(self.endpoint, self.endpoint.http_client or pool)
         response: httpx2.Response = await client.post(self._full_path(), **self._post_arguments())
         return response
@@ -52,6 +56,7 @@ class SdkSender(NamedTuple):
 
 
 def sync_client(endpoint: Endpoint) -> openai.OpenAI:
+    """The shared SDK client for `endpoint`, with retries off. Raises `ConfigError` if its `http_client` is async."""
     if endpoint.has_async_client:
         raise ConfigError("http_client is async, and this call is not; use a_initiate_chat, or a sync http_client")
     return _sync_client(endpoint, endpoint.http_client or sync_pool())

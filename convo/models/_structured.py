@@ -14,13 +14,14 @@ _MAX_PROBLEMS_SHOWN = 10
 
 
 def schema_class(response_format: object) -> type[BaseModel] | None:
+    """Return `response_format` if it is a pydantic model class, and otherwise None."""
     return response_format if isinstance(response_format, type) and issubclass(response_format, BaseModel) else None
 
 
 def with_schema(
     options: dict[str, Any], messages: list[MessageDict], vendor: vendors.Vendor
 ) -> tuple[dict[str, Any], list[MessageDict]]:
-    """The request, with a model class turned into what the server takes."""
+    """Return `options` and `messages` with a pydantic `response_format` converted to what `vendor` accepts."""
     model_class = schema_class(options.get("response_format"))
     if model_class is None:
         return options, messages
@@ -31,6 +32,7 @@ def with_schema(
 
 
 def with_schema_in_prompt(model_class: type[BaseModel], messages: list[MessageDict]) -> list[MessageDict]:
+    """Return `messages` with a request for JSON that fits `model_class` added to the system message."""
     request = f"Reply with only a JSON object that fits this schema: {json.dumps(model_class.model_json_schema())}"
     if messages and messages[0].get("role") == "system":
         return [messages[0] | {"content": f"{content_text(messages[0]['content'])}\n\n{request}"}, *messages[1:]]
@@ -38,7 +40,7 @@ def with_schema_in_prompt(model_class: type[BaseModel], messages: list[MessageDi
 
 
 def bare_json(text: str) -> str:
-    """A reply without the reasoning and the fence that models put around JSON."""
+    """Return `text` without the reasoning and the code fence that models put around JSON."""
     text = text.strip()
     if text.startswith("<think>"):
         text = text.partition("</think>")[2].strip()
@@ -48,6 +50,7 @@ def bare_json(text: str) -> str:
 
 
 def schema_problems(model_class: type[BaseModel], text: str) -> str | None:
+    """Say why the JSON in `text` does not fit `model_class`, or return None if it does."""
     try:
         model_class.model_validate_json(text)
     except ValidationError as error:
@@ -56,7 +59,7 @@ def schema_problems(model_class: type[BaseModel], text: str) -> str | None:
 
 
 def describe(error: ValidationError) -> str:
-    """What is wrong, in words for the model."""
+    """Summarise a validation `error` on one line, for a model to correct. The input is not quoted."""
     found = error.errors(include_input=False, include_url=False)[:_MAX_PROBLEMS_SHOWN]
     return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ") for each in found)
 

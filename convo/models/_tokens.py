@@ -1,4 +1,4 @@
-"""Counts and cuts text by tokens: with tiktoken if its data is at hand, and otherwise by estimate."""
+"""Counts and cuts text by tokens: with tiktoken if its data is already on disk, and otherwise by estimate."""
 
 import hashlib
 import itertools
@@ -37,11 +37,13 @@ _ESTIMATED_TOKEN = re.compile(
 
 
 def count_text(text: str, model: str = DEFAULT_MODEL) -> int:
+    """The number of tokens in `text` for `model`. It is an estimate unless the tokenizer has been downloaded."""
     encoding = _encoding_at_hand(model)
     return len(encoding.encode_ordinary(text) if encoding else _ESTIMATED_TOKEN.findall(text))
 
 
 def first_tokens(text: str, count: int, model: str = DEFAULT_MODEL) -> str:
+    """Return the first `count` tokens of `text`, as `count_text` counts them for `model`."""
     if encoding := _encoding_at_hand(model):
         tokens = encoding.encode_ordinary(text)
         # A token may end inside a character, which is then dropped.
@@ -51,7 +53,11 @@ def first_tokens(text: str, count: int, model: str = DEFAULT_MODEL) -> str:
 
 
 def download_tokenizer(model: str = DEFAULT_MODEL) -> None:
-    """Have tiktoken fetch this model's tokenizer, unless it is on disk. Counts are exact from then on."""
+    """Download a model's tokenizer, unless it is on disk, so that token counts are exact. Needs the `tokens` extra.
+
+    Args:
+        model: The model's name. An unknown model gets the cl100k_base tokenizer.
+    """
     require("tiktoken", extra="tokens", purpose="Counting tokens exactly").get_encoding(_encoding_name(model))
     _encoding_at_hand.cache_clear()
 

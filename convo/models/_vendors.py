@@ -10,6 +10,20 @@ from convo.runtime._errors import ConfigError
 
 @dataclass(frozen=True, slots=True)
 class Vendor:
+    """A service with an OpenAI-compatible API.
+
+    Attributes:
+        name: Its `api_type`.
+        base_url: Its default address.
+        key_variables: The environment variables that may hold its key, in order of preference.
+        needs_key: Whether an entry with no key is an error.
+        reads_names: Whether the `name` of a message reaches the model.
+        takes_empty_text: Whether it accepts a message with blank content.
+        takes_stream_options: Whether it accepts `stream_options`.
+        takes_json_schema: Whether `response_format` may be a JSON schema.
+        takes_only_max_tokens: Whether `max_completion_tokens` must be sent as `max_tokens`.
+    """
+
     name: str
     base_url: str | None = None
     key_variables: tuple[str, ...] = ()
@@ -67,6 +81,16 @@ _ALIASES = {"open_ai": OPENAI, "responses": OPENAI, "azure_ad": AZURE, "gemini":
 
 
 def vendor_named(api_type: str | None, *, has_url: bool) -> Vendor:
+    """Look up the vendor for an `api_type`.
+
+    Args:
+        api_type: The entry's value. None means OpenAI.
+        has_url: Whether the entry has a `base_url`. If so, an unknown type is taken as OpenAI-compatible, with a
+            warning.
+
+    Raises:
+        ConfigError: If the type looks misspelt, or is unknown and there is no URL.
+    """
     name = (api_type or "openai").lower()
     if vendor := _BY_API_TYPE.get(name) or _ALIASES.get(name):
         return vendor
@@ -83,4 +107,5 @@ def vendor_named(api_type: str | None, *, has_url: bool) -> Vendor:
 
 
 def vendor_at(base_url: str) -> Vendor:
+    """The vendor whose host is in `base_url`, or `COMPATIBLE` for any other host."""
     return _BY_HOST.get(urlsplit(base_url).hostname, COMPATIBLE)

@@ -25,6 +25,16 @@ _LONGEST_NAME = 64
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    """What a server accepts in a list of messages.
+
+    Attributes:
+        provider: Identifies the server. A message's `provider_fields` are sent only to the server that added them.
+        names: Whether it reads `name`. If not, the names of several speakers go into the text.
+        system_role: Whether it accepts system messages. If not, they are sent as user messages.
+        alternate_roles: Whether user and assistant messages must alternate.
+        empty_text: Whether it accepts blank content.
+    """
+
     provider: str = ""
     names: bool = True
     system_role: bool = True
@@ -33,6 +43,7 @@ class Dialect:
 
 
 def to_wire(messages: list[MessageDict], dialect: Dialect) -> list[MessageDict]:
+    """Return `messages` as a new list that a server with this `dialect` accepts. Unchanged messages are not copied."""
     wire = list(messages if _are_all_plain(messages) else _with_calls_paired(_cleaned(messages, dialect)))
     _adapt_speaker_names(wire, dialect)
     if not dialect.empty_text:
@@ -45,7 +56,10 @@ def to_wire(messages: list[MessageDict], dialect: Dialect) -> list[MessageDict]:
 
 @lru_cache(maxsize=1024)
 def wire_name(name: str) -> str:
-    """A name in the strictest form that servers demand. Names that differ only in other scripts stay apart."""
+    """Return `name` as at most 64 ASCII letters, digits, `_` and `-`, which every server accepts.
+
+    A name that is empty, too long or not ASCII gets a checksum, so that such names stay distinct.
+    """
     strict = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if name.isascii() and 0 < len(name) <= _LONGEST_NAME:
         return strict
@@ -53,7 +67,7 @@ def wire_name(name: str) -> str:
 
 
 def _are_all_plain(messages: list[MessageDict]) -> bool:
-    """Whether there is only text, so nothing to mend. This runs on every call, and so has no loop in Python."""
+    """Whether all messages are plain text and need no repair. This runs on every call, so it avoids Python loops."""
     try:
         roles, contents = set(map(itemgetter("role"), messages)), set(map(type, map(itemgetter("content"), messages)))
     except KeyError:
@@ -94,7 +108,7 @@ def _text(message: MessageDict) -> str:
 
 
 def _valid_function(call: dict[str, Any]) -> dict[str, str]:
-    """Servers that render the history through a template fail on arguments which are not JSON."""
+    """The call's function with a valid name and JSON arguments. Servers that use a chat template fail on others."""
     function = call.get("function") or {}
     arguments = function.get("arguments")
     try:
@@ -133,7 +147,7 @@ def _placeholder_results(waiting: list[str]) -> Iterator[MessageDict]:
 
 
 def _adapt_speaker_names(wire: list[MessageDict], dialect: Dialect) -> None:
-    """Where `name` cannot tell several speakers apart, their names go into the text."""
+    """Make each `name` valid, in place. If that field cannot tell the speakers apart, put their names in the text."""
     names = set(map(dict.get, wire, repeat("name"))) - {None}
     if dialect.names and not dialect.alternate_roles and all(wire_name(str(name)) == name for name in names):
         return

@@ -22,7 +22,21 @@ from convo.runtime._usage import Ledger, UsageSummary
 
 
 class OpenAIWrapper:
-    """Calls the first entry of a config list that answers. Other keywords apply to every entry that lacks them."""
+    """Calls a model through a config list, trying each entry in order until one answers.
+
+    Example:
+        client = OpenAIWrapper(config_list=[{"model": "gpt-4o"}, {"model": "gpt-4o-mini"}], temperature=0)
+        response = client.create(messages=[{"role": "user", "content": "What is 2 + 2?"}])
+        print(client.extract_text_or_completion_object(response)[0], response.cost)
+
+    Args:
+        config_list: The entries, each a dict of settings such as `model`, `api_key` and `base_url`. Without it,
+            `base_config` is the only entry.
+        **base_config: Settings for every entry that does not have its own value.
+
+    Raises:
+        ConfigError: If an entry has an invalid or misspelt setting.
+    """
 
     def __init__(self, *, config_list: Sequence[Mapping[str, Any]] | None = None, **base_config: Any) -> None:
         self._ledger = Ledger()
@@ -32,6 +46,7 @@ class OpenAIWrapper:
 
     @property
     def total_usage_summary(self) -> UsageSummary | None:
+        """Usage including cached replies: `total_cost`, and each model's cost and tokens. None before any call."""
         return self._ledger.total
 
     @total_usage_summary.setter
@@ -40,7 +55,7 @@ class OpenAIWrapper:
 
     @property
     def actual_usage_summary(self) -> UsageSummary | None:
-        """Usage without the replies that came from a cache."""
+        """Like `total_usage_summary`, without cached replies. None until a model has been called."""
         return self._ledger.actual
 
     @actual_usage_summary.setter
@@ -48,7 +63,17 @@ class OpenAIWrapper:
         self._ledger.actual = summary
 
     def register_model_client(self, model_client_cls: type[Any], **kwargs: Any) -> None:
-        """Build the client of each entry whose `model_client_cls` is this class's name."""
+        """Build a custom client for each entry whose `model_client_cls` is this class's name.
+
+        If several entries name the class, register it once for each, in order, to give each its own `kwargs`.
+
+        Args:
+            model_client_cls: A class that follows `ModelClient`.
+            **kwargs: Passed to the class, after the entry's settings.
+
+        Raises:
+            ConfigError: If no entry names the class.
+        """
         name = model_client_cls.__name__
         named = [index for index, entry in enumerate(self._entries) if entry.model_client_cls == name]
         if not named:
@@ -61,15 +86,42 @@ class OpenAIWrapper:
         self._routes.clear()
 
     def create(self, **config: Any) -> Any:
-        """Ask a model. The response has `choices`, `usage`, `cost` and `config_id`, the entry that answered."""
+        """Call the model, with caching, retries and fallback.
+
+        Example:
+            response = client.create(prompt="Name a prime.", max_tokens=10)
+            print(response.choices[0].message.content)
+
+        Args:
+            **config: `messages`, a list of message dicts; or `prompt`, the text of one user message. Optionally
+                `cache`, the cache to use; `agent`, the agent that logs and events name; `context`, the values for
+                templates; and `filter_func(context, response)`, which returns False to try the next entry. Any other
+                keyword is a setting for the entries that do not have their own value.
+
+        Returns:
+            An `openai` `ChatCompletion`, or a custom client's own response. It also has `cost` in US dollars,
+            `config_id`, the index of the entry that answered, and `pass_filter`, whether `filter_func` accepted it.
+
+        Raises:
+            ModelError: If no entry answers. It is also an instance of the last entry's `openai` error. If the last
+                entry is a custom client, that client's own error is raised instead.
+        """
         return run_sync(self._create(config))
 
     async def a_create(self, **config: Any) -> Any:
+        """The async form of `create`, with the same arguments and result."""
         return await run_async(self._create(config))
 
     @classmethod
     def extract_text_or_completion_object(cls, response: Any) -> list[Any]:
-        """For each choice, its text, or the whole message if it calls a tool."""
+        """Get the replies out of a response.
+
+        Args:
+            response: What `create` returned.
+
+        Returns:
+            For each choice, its text, or the whole message if it calls a tool.
+        """
         return list(getattr(response, "message_retrieval_function", _texts_or_messages)(response))
 
     @classmethod
@@ -79,11 +131,26 @@ class OpenAIWrapper:
         context: Mapping[str, Any] | None = None,
         allow_format_str_template: bool | None = False,
     ) -> str | None:
+        """Fill in a message template.
+
+        Args:
+            template: Text, or a function that takes `context` and returns text.
+            context: The values to fill in.
+            allow_format_str_template: Whether text is treated as a `str.format` template. If not, it is left unchanged.
+
+        Returns:
+            The filled-in text, or None if `template` is None.
+        """
         if callable(template):
             return template(context)
         return template.format(**context) if template and context and allow_format_str_template else template
 
     def print_usage_summary(self, mode: str | Sequence[str] = ("actual", "total")) -> None:
+        """Print the total cost, and each model's cost and tokens.
+
+        Args:
+            mode: "actual" to leave out cached replies, "total" to include them, or a list of both.
+        """
         modes = [mode] if isinstance(mode, str) else list(mode)
         summaries = {"actual": ("excluding", self._ledger.actual), "total": ("including", self._ledger.total)}
         if not modes or not set(modes) <= summaries.keys():
@@ -95,6 +162,7 @@ class OpenAIWrapper:
                 say(f"* {model}: " + ", ".join(f"{column}: {round(value, 5)}" for column, value in row.items()))
 
     def clear_usage_summary(self) -> None:
+        """Reset both usage summaries to None."""
         self._ledger.total = self._ledger.actual = None
 
     def _configure(self, llm_config: Mapping[str, Any]) -> None:
@@ -125,7 +193,7 @@ class OpenAIWrapper:
         return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]
 
     def _routes_with(self, **overrides: Any) -> list[Route]:
-        """Routes are kept, since they remember what each server refuses."""
+        """The routes with these settings overridden. They are reused, since each learns what its server refuses."""
         key = repr(overrides) if overrides else ""
         if key not in self._routes:
             self._routes[key] = self._routes_for(self._parse_entries({}, overrides) if overrides else self._entries)
@@ -179,7 +247,22 @@ async def ask(
     live: LiveReply | None = None,
     **overrides: Any,
 ) -> MessageDict:
-    """The model's message, for agents. A client that a program has subclassed or patched is asked through `create`."""
+    """Get the model's next message. This is how agents call a model, under either driver.
+
+    It skips `create`, whose SDK response objects are slow to build, unless the program has replaced `create` or an
+    entry has a `filter_func`.
+
+    Args:
+        client: An `OpenAIWrapper`, or an object with its `create` and `extract_text_or_completion_object`.
+        messages: The request, including any system message.
+        agent: The agent that events and the journal name, or None.
+        cache: The cache to use. By default the current chat's, or else the entry's.
+        live: Prints the reply as it is streamed.
+        **overrides: Settings that replace every entry's own. A call through `create` is given only `tools`.
+
+    Returns:
+        The message of the first choice.
+    """
     if not is_replaced(client, OpenAIWrapper, "create") and not any(entry.filter_func for entry in client._entries):
         call = client._prepare_call(client._routes_with(**overrides), messages, agent=agent, cache=cache, live=live)
         return dict(first_message(await call.complete_to_schema()))
@@ -190,7 +273,7 @@ async def ask(
 
 
 class UnregisteredClient(ConfigError, RuntimeError):
-    pass
+    """An entry names a `model_client_cls` that has not been passed to `register_model_client`."""
 
 
 def _fill_templates(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:

@@ -13,6 +13,8 @@ _BREAK = "\ud800"
 
 
 class ChatFormat:
+    """The tokenizer and chat template of the model in `folder`. `window` is its context size in tokens."""
+
     def __init__(self, folder: Path) -> None:
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         self.window: int = settings["model_max_length"]
@@ -24,7 +26,7 @@ class ChatFormat:
         self._special_token = re.compile(f"({special})")
 
     def encode(self, messages: list[dict[str, str]]) -> list[str]:
-        """The prompt for the next reply. Only the template's own special tokens count as such."""
+        """Return the prompt's tokens for `messages`. A special token typed in a message stays plain text."""
         escaped = [{"role": message["role"], "content": self._escape(message["content"])} for message in messages]
         prompt = self._template.render(messages=escaped, add_generation_prompt=True)
         tokens = []

@@ -19,6 +19,8 @@ _SEEDS = 2**32 - 1  # CTranslate2 takes an unsigned int, whose largest value mea
 
 
 class Engine:
+    """The model in `folder`, loaded into CTranslate2. A reply ends at any of `end_tokens`."""
+
     def __init__(self, folder: Path, end_tokens: Sequence[str]) -> None:
         self._generator = ctranslate2.Generator(str(folder))
         self._end_tokens = list(end_tokens)

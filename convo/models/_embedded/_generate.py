@@ -27,6 +27,8 @@ class PromptTooLong(ModelError):
 
 @dataclass(frozen=True, slots=True)
 class Generation:
+    """A finished reply: its text, whether it ended by itself or reached the token limit, and its token counts."""
+
     text: str
     finish_reason: Literal["stop", "length"]
     prompt_tokens: int
@@ -44,9 +46,24 @@ def generate(
     stop: Sequence[str],
     on_text: Callable[[str], None] | None,
 ) -> Generation:
-    """Block until the reply is complete, passing its pieces to `on_text` on the caller's thread.
+    """Generate one reply, blocking until it is complete. The model is downloaded and loaded on first use.
 
-    Raises `concurrent.futures.CancelledError` once the chat is cancelled.
+    Args:
+        model: The model's name, which must be `MODEL`.
+        messages: Dicts with `role` and text `content`.
+        max_tokens: The most tokens in the reply, or None for `DEFAULT_MAX_TOKENS`.
+        temperature: How random the reply is. 0 always picks the likeliest token.
+        top_p: Sample only from the likeliest tokens that add up to this probability, or None for all.
+        seed: Makes sampling repeatable.
+        stop: The reply ends before the first of these strings.
+        on_text: Called with each piece of the reply, on the caller's thread.
+
+    Returns:
+        The reply and its token counts.
+
+    Raises:
+        PromptTooLong: If the messages fill the model's context.
+        concurrent.futures.CancelledError: If the chat is cancelled.
     """
     _check_settings(model, max_tokens, temperature, top_p)
     with holding(lambda: _loading.acquire(timeout=POLL_SECONDS), _loading.release):
@@ -78,6 +95,8 @@ def generate(
 
 
 class StopStrings:
+    """Cuts streamed text at the first of `stops`, letting no part of it through. `found` says whether one came."""
+
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = [stop for stop in stops if stop]
         self.found = False

@@ -1,4 +1,4 @@
-"""The converted model on disk: where it lives, whether it is whole, and building it when it is not."""
+"""The embedded model on disk: where it is, whether it is intact, and downloading and converting it if not."""
 
 import errno
 import json
@@ -23,6 +23,7 @@ _BUILD_BYTES = 1_100_000_000  # the checkpoint and its conversion, side by side
 
 
 def model_folder() -> Path:
+    """The converted model's folder, under CONVO_MODEL_DIR or else the user's cache folder. It may not exist yet."""
     from platformdirs import user_cache_path
 
     chosen = os.environ.get("CONVO_MODEL_DIR")
@@ -40,7 +41,7 @@ def is_downloaded() -> bool:
 
 
 def ensure_downloaded() -> Path:
-    """The model's folder, built first if it is missing or damaged. A whole one is only read, so it may be read-only."""
+    """Return the model's folder, building it first if it is missing or damaged. An intact folder may be read-only."""
     folder = model_folder()
     if not is_downloaded():
         require_local("huggingface_hub", "ml_dtypes", "safetensors")
@@ -110,7 +111,7 @@ def _build(folder: Path) -> None:
 
 
 def fetch(target: Path) -> None:
-    """Download into `target`, not the hub's cache, where the checkpoint would stay after its only use."""
+    """Download the checkpoint into `target`. The hub's cache is bypassed, since the checkpoint is used only once."""
     import httpx2
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
     from tqdm import tqdm

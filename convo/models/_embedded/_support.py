@@ -10,12 +10,13 @@ POLL_SECONDS = 0.05
 
 
 def require_local(*modules: str) -> None:
+    """Import `modules`, or raise an error that says how to install the `local` extra."""
     for module in modules:
         require(module, extra="local", purpose="The embedded model")
 
 
 def raise_if_cancelled() -> None:
-    """Raising, rather than returning early, keeps half a reply out of caches and histories."""
+    """Raise `CancelledError` if the chat is cancelled. Raising keeps half a reply out of caches and histories."""
     if cancelled():
         from concurrent.futures import CancelledError
 
@@ -24,7 +25,12 @@ def raise_if_cancelled() -> None:
 
 @contextmanager
 def holding(try_acquire: Callable[[], bool], release: Callable[[], None]) -> Iterator[None]:
-    """Hold a lock whose owner may be busy with a download that takes minutes."""
+    """Hold a lock, and stay cancellable while waiting for it, since its owner may be downloading for minutes.
+
+    Args:
+        try_acquire: Waits briefly for the lock, and returns whether it got it.
+        release: Releases the lock.
+    """
     while not try_acquire():
         raise_if_cancelled()
     try:

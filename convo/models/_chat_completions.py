@@ -1,24 +1,33 @@
-"""The Chat Completions API."""
+"""Builds requests for the Chat Completions API, and reads its replies. It does no I/O."""
 
 import re
 from typing import Any
 
 from convo.models import _vendors as vendors
 from convo.models._endpoint import Endpoint
-from convo.models._entry import Entry
 from convo.models._faults import BadReply
-from convo.models._provider import TextSink
-from convo.models._transport import post
+from convo.models._provider import ApiRequest, TextSink
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict
 
 _REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
 _FIRST_AZURE_STREAM_OPTIONS = "2024-09"
 
 
-async def ask(
-    endpoint: Endpoint, entry: Entry, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
-) -> dict[str, Any]:
-    body = _adapted(options, endpoint)
+def build_request(
+    endpoint: Endpoint, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
+) -> ApiRequest:
+    """Build a Chat Completions request.
+
+    Args:
+        endpoint: The server, whose vendor decides how some options are spelt.
+        options: The model and the other fields of the body.
+        messages: The result of `to_wire`.
+        sink: Where streamed text goes, or None not to stream.
+
+    Returns:
+        The request, for `post`.
+    """
+    body = _adapt_to_vendor(options, endpoint)
     body["messages"] = [_with_provider_fields(each) if PROVIDER_FIELDS in each else each for each in messages]
     if sink is None:
         body.pop("stream_options", None)
@@ -26,16 +35,16 @@ async def ask(
         body["stream"] = True
         if endpoint.vendor.takes_stream_options and (endpoint.api_version or "9") >= _FIRST_AZURE_STREAM_OPTIONS:
             body["stream_options"] = {"include_usage": True, **body.get("stream_options", {})}
-    return await post(endpoint, entry, "/chat/completions", body, _Reader(sink))
+    return ApiRequest("/chat/completions", body, _Reader(sink))
 
 
-def _adapted(options: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:
+def _adapt_to_vendor(options: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:
     body, vendor = dict(options), endpoint.vendor
-    if body.get("n") == 1:  # newer models refuse even that
+    if body.get("n") == 1:  # newer models refuse `n`, even at its default
         del body["n"]
     if vendor is vendors.OLLAMA and "num_predict" in body and (limit := body.pop("num_predict")) > 0:
         body.setdefault("max_tokens", limit)
-    if vendor.only_old_token_limit and "max_completion_tokens" in body:
+    if vendor.takes_only_max_tokens and "max_completion_tokens" in body:
         body["max_tokens"] = body.pop("max_completion_tokens")
     elif vendor in (vendors.OPENAI, vendors.AZURE) and "max_tokens" in body and _REASONING_MODEL.match(body["model"]):
         body.setdefault("max_completion_tokens", body.pop("max_tokens"))
@@ -81,7 +90,7 @@ class _Reader:
         return {**self._response, "object": "chat.completion", "choices": choices}
 
 
-class _Text(list[str]):
+class _TextPieces(list[str]):
     """The pieces of a string that is still arriving."""
 
 
@@ -120,7 +129,7 @@ def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
         if key in ("role", "id", "type", "name"):  # some servers repeat these in every chunk
             whole[key] = value
         elif isinstance(value, str):
-            whole.setdefault(key, _Text()).append(value)
+            whole.setdefault(key, _TextPieces()).append(value)
         elif isinstance(value, dict) and key != "arguments":
             _merge(whole.setdefault(key, {}), value)
         elif isinstance(value, list):
@@ -132,4 +141,4 @@ def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
 def _joined(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _joined(item) for key, item in value.items()}
-    return "".join(value) if isinstance(value, _Text) else value
+    return "".join(value) if isinstance(value, _TextPieces) else value

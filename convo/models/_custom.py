@@ -6,14 +6,35 @@ from typing import Any, ClassVar, Protocol
 from convo.models._entry import Entry
 from convo.models._faults import BadReply
 from convo.models._provider import Answer, TextSink
-from convo.models._replies import offered_names, regular_response
+from convo.models._replies import normalise_response, offered_tool_names
 from convo.models._wire import Dialect, to_wire
 from convo.runtime._drive import blocking, settle
 from convo.runtime._messages import MessageDict
 
 
 class ModelClient(Protocol):
-    """A model of your own. It is built as `cls(config_entry, **kwargs)` by `register_model_client`."""
+    """The protocol for a model of your own. `register_model_client` builds it as `cls(config_entry, **kwargs)`.
+
+    Example:
+        class Echo:
+            def __init__(self, config): ...
+
+            def create(self, params):
+                return SimpleNamespace(text=params["messages"][-1]["content"])
+
+            def message_retrieval(self, response):
+                return [response.text]
+
+            def cost(self, response):
+                return 0
+
+            @staticmethod
+            def get_usage(response):
+                return {}
+
+        client = OpenAIWrapper(model="echo", model_client_cls="Echo")
+        client.register_model_client(Echo)
+    """
 
     RESPONSE_USAGE_KEYS: ClassVar[tuple[str, ...]] = (
         "prompt_tokens",
@@ -24,23 +45,35 @@ class ModelClient(Protocol):
     )
 
     class ModelClientResponseProtocol(Protocol):
+        """The usual shape of a response. Any object will do that the client's other methods can read."""
+
         choices: list[Any]
         model: str
 
     def create(self, params: dict[str, Any]) -> Any:
-        """Answer `params["messages"]`. This may be a coroutine function."""
+        """Call the model. This may be a coroutine function.
+
+        Args:
+            params: `messages`, with the entry's `model` and request options such as `temperature` and `tools`.
+
+        Returns:
+            A response, which is passed to the other three methods.
+        """
 
     def message_retrieval(self, response: Any) -> list[Any]:
-        """A string or a message for each choice in the response."""
+        """Return a string or a message for each choice in `response`. A message may have `tool_calls`."""
 
-    def cost(self, response: Any) -> float: ...
+    def cost(self, response: Any) -> float:
+        """Return what `response` cost, in US dollars."""
 
     @staticmethod
     def get_usage(response: Any) -> dict[str, Any]:
-        """Any of `RESPONSE_USAGE_KEYS`."""
+        """Return the usage of `response`, as a dict with any of `RESPONSE_USAGE_KEYS`."""
 
 
 class CustomProvider:
+    """A `Provider` that answers for `entry` by calling `client`, a `ModelClient`."""
+
     name = "custom"
 
     def __init__(self, entry: Entry, client: Any) -> None:
@@ -49,57 +82,61 @@ class CustomProvider:
 
     @property
     def label(self) -> str:
+        """The model and the client's class."""
         return f"{self.entry.model or 'an entry'} from {type(self.client).__name__}"
 
     @property
     def identity(self) -> Hashable:
+        """This provider itself, since nothing shows which clients share a server."""
         return self
 
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """Always 0, since a client reports its cost only after the call."""
         return 0
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+        """Pass `messages` to the client's `create`. `sink` gets the whole text at once, unless `stream` is set."""
         entry, options = self.entry, self.entry.request_options()
         dialect = Dialect("", entry.send_names is not False, entry.system_role, entry.alternate_roles)
         params = options | {"messages": list(map(dict.copy, to_wire(messages, dialect)))}
         given = {"model": entry.model, "model_client_cls": entry.model_client_cls, "stream": entry.stream}
         params |= {key: value for key, value in given.items() if value}
-        native = await settle(await blocking(lambda: self.client.create(params)))
-        cost = self.client.cost(native)
-        if not hasattr(native, "cost") and hasattr(native, "__dict__"):
-            vars(native)["cost"] = cost  # clients written for AutoGen read it back in get_usage
-        usage = dict(self.client.get_usage(native) or {})
-        model = usage.get("model") or getattr(native, "model", None)
+        client_response = await settle(await blocking(lambda: self.client.create(params)))
+        cost = self.client.cost(client_response)
+        if not hasattr(client_response, "cost") and hasattr(client_response, "__dict__"):
+            vars(client_response)["cost"] = cost  # clients written for AutoGen read it back in get_usage
+        usage = dict(self.client.get_usage(client_response) or {})
+        model = usage.get("model") or getattr(client_response, "model", None)
         counts = {key: usage.get(key) for key in ModelClient.RESPONSE_USAGE_KEYS[:3]}
-        choices = [_choice(reply) for reply in self.client.message_retrieval(native)]
+        choices = [_choice(reply) for reply in self.client.message_retrieval(client_response)]
         if not choices:
             raise BadReply("message_retrieval returned no message")
         response = {"model": model, "choices": choices, "usage": counts}
-        response = regular_response(response, entry.model, messages, offered_names(options))
+        response = normalise_response(response, entry.model, messages, offered_tool_names(options))
         if sink and not entry.stream and (text := response["choices"][0]["message"]["content"]):
-            sink.write(text)  # for someone who follows the chat; a client that is asked to stream prints by itself
-        return Answer(response, cost or 0, native)
+            sink.write(text)  # for event listeners; with `stream` set, the client prints its own text
+        return Answer(response, cost or 0, client_response)
 
 
 def plain_message(reply: Any) -> MessageDict:
-    """A reply of any usual kind as a dict: text, a dict, an SDK message or some other object."""
+    """Convert `reply` to a message dict. It may be text, None, a dict, an SDK message or another object."""
     if reply is None or isinstance(reply, str):
         return {"content": reply}
-    message: MessageDict = _plain(reply)
+    message: MessageDict = _to_plain_data(reply)
     return message
 
 
 def _choice(reply: Any) -> dict[str, Any]:
     message = plain_message(reply)
-    usual = "tool_calls" if message.get("tool_calls") else "stop"
-    return {"finish_reason": message.pop("finish_reason", usual), "message": message}
+    default_reason = "tool_calls" if message.get("tool_calls") else "stop"
+    return {"finish_reason": message.pop("finish_reason", default_reason), "message": message}
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_data(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_to_plain_data(item) for item in value]
     if isinstance(value, dict) or hasattr(value, "__dict__"):
-        return {key: _plain(item) for key, item in (value if isinstance(value, dict) else vars(value)).items()}
+        return {key: _to_plain_data(item) for key, item in (value if isinstance(value, dict) else vars(value)).items()}
     return value

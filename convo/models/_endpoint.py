@@ -13,13 +13,13 @@ from convo.models._entry import Entry
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_secret
 
-_NO_KEY = "not-needed"  # the SDK insists on some key
-_SHORTEST_HIDDEN = 6
+_NO_KEY = "not-needed"  # the SDK requires a key, even for a server that does not
+_MIN_SECRET_LENGTH = 6
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Entries whose endpoints are equal share their connections."""
+    """A server's address and credentials. Entries with equal endpoints share their SDK clients."""
 
     vendor: vendors.Vendor
     base_url: str = field(repr=False)
@@ -33,10 +33,12 @@ class Endpoint:
 
     @property
     def host(self) -> str:
+        """The host and port, which are safe to show."""
         return host_of(self.base_url)
 
     @property
     def has_async_client(self) -> bool:
+        """Whether the entry brought its own `http_client`, and that client is async."""
         return self.http_client is not None and inspect.iscoroutinefunction(self.http_client.send)
 
 
@@ -47,16 +49,21 @@ def host_of(url: str) -> str:
 
 
 def resolve(entry: Entry) -> Endpoint:
+    """Return the endpoint of `entry`, taking what it lacks from the environment and the vendor's defaults.
+
+    Raises:
+        ConfigError: If a key, an address or a `${NAME}` variable that it needs is missing.
+    """
     vendor = vendors.vendor_named(entry.api_type, has_url=entry.base_url is not None)
     base_url = require_variables(entry.base_url)
     if vendor is vendors.AZURE:
-        return _azure(entry, base_url or require_variables(entry.azure_endpoint))
+        return _resolve_azure(entry, base_url or require_variables(entry.azure_endpoint))
     if vendor is vendors.OPENAI:
         base_url = base_url or os.environ.get("OPENAI_BASE_URL") or str(vendor.base_url)
         vendor = vendors.vendor_at(base_url)
-        key = _key(entry, (*vendor.key_variables, "OPENAI_API_KEY"))
+        key = _find_key(entry, (*vendor.key_variables, "OPENAI_API_KEY"))
     else:
-        key = _key(entry, vendor.key_variables)
+        key = _find_key(entry, vendor.key_variables)
         base_url = _vendor_url(entry, vendor, base_url, key)
     if not key and vendor.needs_key:
         raise ConfigError(f"there is no API key; set api_key in the entry, or {vendor.key_variables[0]}")
@@ -64,14 +71,14 @@ def resolve(entry: Entry) -> Endpoint:
 
 
 def secrets_of(entry: Entry) -> list[str]:
-    """Whatever in this entry a server might quote back, including keys too short for the process-wide list."""
+    """The values in `entry` to redact from a server's errors, including keys too short for the process-wide list."""
     values = [entry.api_key, entry.azure_ad_token, urlsplit(entry.base_url or "").password]
     for extras in (entry.default_headers, entry.extra_headers, entry.default_query, entry.extra_query):
         values += [str(value).removeprefix("Bearer ") for value in (extras or {}).values()]
-    return [value for value in values if isinstance(value, str) and len(value) >= _SHORTEST_HIDDEN]
+    return [value for value in values if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH]
 
 
-def _key(entry: Entry, variables: tuple[str, ...]) -> Any:
+def _find_key(entry: Entry, variables: tuple[str, ...]) -> Any:
     key = require_variables(entry.api_key) or next(filter(None, map(os.environ.get, variables)), None)
     if isinstance(key, str):
         key = key.strip()
@@ -96,14 +103,14 @@ def _vendor_url(entry: Entry, vendor: vendors.Vendor, base_url: str | None, key:
     return base_url or vendor.base_url or ""
 
 
-def _azure(entry: Entry, base_url: str | None) -> Endpoint:
+def _resolve_azure(entry: Entry, base_url: str | None) -> Endpoint:
     base_url = (base_url or os.environ.get("AZURE_OPENAI_ENDPOINT") or "").rstrip("/")
     if not base_url:
         raise ConfigError("an azure entry needs base_url, such as https://NAME.openai.azure.com")
     token: Any = entry.azure_ad_token_provider or require_variables(entry.azure_ad_token)
     if token == "DEFAULT":
         token = _default_azure_credential()
-    key = None if token else _key(entry, vendors.AZURE.key_variables)
+    key = None if token else _find_key(entry, vendors.AZURE.key_variables)
     token = token or (None if key else os.environ.get("AZURE_OPENAI_AD_TOKEN"))
     remember_secret(token)
     if not key and not token:

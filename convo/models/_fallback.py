@@ -1,16 +1,18 @@
-"""Asks the entries of a config list in turn until one answers."""
+"""Tries the entries of a config list in turn, with retries, rate limits and a circuit breaker for each endpoint."""
 
 import random
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from convo.io._transcript import notice
 from convo.models._endpoint import secrets_of
-from convo.models._faults import Failure, Kind, final_error
+from convo.models._faults import Failure, FailureKind, no_answer_error
 from convo.models._fitting import shortened
-from convo.models._health import Health, health_of
 from convo.models._provider import Answer, Provider, TextSink
 from convo.runtime._budget import check_time_to_retry
 from convo.runtime._drive import sleep
@@ -22,14 +24,66 @@ DEFAULT_RETRIES = 2
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 8.0
 LONGEST_RETRY_AFTER_SECONDS = 120.0
+FAILURES_TO_OPEN = 4
+REST_SECONDS = 30.0
 
-_SHRINK = 0.6
+_SHRINK_FACTOR = 0.6
 _jitter = random.Random()  # not the shared generator, which a user's program may have seeded
+
+
+class Health:
+    """An endpoint's circuit breaker and rate limiter. After repeated failures, it is tried last for a while."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failures = 0
+        self._resting_until = 0.0
+        self._next_slot = 0.0
+
+    def allows_call(self) -> bool:
+        """False while the breaker is open. After `REST_SECONDS`, one caller is let through to test the endpoint."""
+        if self._failures < FAILURES_TO_OPEN:
+            return True
+        with self._lock:
+            if time.monotonic() < self._resting_until:
+                return False
+            self._resting_until = time.monotonic() + REST_SECONDS
+            return True
+
+    def record_success(self) -> None:
+        """Close the breaker."""
+        self._failures = 0
+
+    def record_failure(self) -> None:
+        """Count a failure. `FAILURES_TO_OPEN` in a row open the breaker."""
+        with self._lock:
+            self._failures += 1
+            self._resting_until = time.monotonic() + REST_SECONDS
+
+    def reserve_slot(self, calls_per_second: float) -> float:
+        """Reserve the next call at this rate, and return the seconds to wait for it."""
+        with self._lock:
+            now = time.monotonic()
+            due = max(now, self._next_slot)
+            self._next_slot = due + 1 / calls_per_second
+            return due - now
+
+
+@lru_cache(maxsize=1024)
+def health_of(endpoint: Hashable) -> Health:
+    """The `Health` for a provider's `identity`. It is shared, since a service makes new agents for each request."""
+    return Health()
 
 
 @dataclass(slots=True)
 class Route:
-    """A provider, and what its owner has learned of it."""
+    """One entry of a config list, ready to be called.
+
+    Attributes:
+        index: The entry's position in the list.
+        provider: What answers for it.
+        smallest_overflow: The size in characters of the smallest request known to be too long for it.
+    """
 
     index: int
     provider: Provider
@@ -38,52 +92,68 @@ class Route:
 
     @property
     def health(self) -> Health:
+        """The circuit breaker and rate limiter of this entry's endpoint."""
         self._health = self._health or health_of(self.provider.identity)
         return self._health
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The messages to send, the agent that events name, and where streamed text goes."""
+
     messages: list[MessageDict]
     agent: Any
     sink: TextSink | None
 
 
-async def first_answer(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
-    """An entry with a larger context gets its turn before any request is shortened."""
+async def complete_with_fallback(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
+    """Try each route until one answers.
+
+    The request is shortened only after every route has failed, since a later one may have a larger context.
+
+    Args:
+        routes: The entries, in order of preference. Those whose breaker is open are tried last.
+        request: What to send.
+
+    Returns:
+        The route that answered, and its answer.
+
+    Raises:
+        Exception: What `no_answer_error` builds, if all fail or a content filter refuses the request.
+    """
     failures: dict[int, Failure] = {}
     too_small = []
     for route in _healthy_first(routes):
         if route.smallest_overflow is not None and size_of(request.messages) >= route.smallest_overflow:
             too_small.append(route)
             continue
-        outcome = await _with_retries(route, request)
+        outcome = await _complete_with_retries(route, request)
         if isinstance(outcome, Answer):
             return route, outcome
-        if outcome.kind is Kind.FILTERED:  # another model is no way around a content filter
-            raise final_error([*failures.values(), outcome])
-        if outcome.kind is Kind.OVERFLOW:
+        if outcome.kind is FailureKind.FILTERED:  # another model is no way around a content filter
+            raise no_answer_error([*failures.values(), outcome])
+        if outcome.kind is FailureKind.OVERFLOW:
             too_small.append(route)
         failures[route.index] = outcome
     for route in too_small:
-        outcome = await _shortening(route, request, failures.get(route.index))
+        outcome = await _complete_with_shortening(route, request, failures.get(route.index))
         if isinstance(outcome, Answer):
             return route, outcome
         failures[route.index] = outcome
-    raise final_error([failures[index] for index in sorted(failures)])
+    raise no_answer_error([failures[index] for index in sorted(failures)])
 
 
 def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
     resting = []
     for route in routes:
-        if route.health.admits():
+        if route.health.allows_call():
             yield route
         else:
             resting.append(route)
     yield from resting
 
 
-async def _with_retries(route: Route, request: Request) -> Answer | Failure:
+async def _complete_with_retries(route: Route, request: Request) -> Answer | Failure:
     provider, entry = route.provider, route.provider.entry
     retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
     sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
@@ -91,7 +161,7 @@ async def _with_retries(route: Route, request: Request) -> Answer | Failure:
     while True:
         check_time_to_retry(0)
         if entry.api_rate_limit:
-            await sleep(route.health.wait_for_slot(entry.api_rate_limit))
+            await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
             answer = await provider.complete(request.messages, sink)
         except (Halt, CancelledError):
@@ -99,15 +169,15 @@ async def _with_retries(route: Route, request: Request) -> Answer | Failure:
         except Exception as error:
             failure = Failure(provider.label, error, secrets_of(entry))
         else:
-            route.health.succeeded()
+            route.health.record_success()
             return answer
         if sink:
             sink.abandon()
         emit(ModelAttemptFailed(agent=request.agent, model=entry.model, cause=failure.cause))
-        if failure.kind in (Kind.TRANSIENT, Kind.UNAVAILABLE):
-            route.health.failed()
+        if failure.kind in (FailureKind.TRANSIENT, FailureKind.UNAVAILABLE):
+            route.health.record_failure()
         wait = _backoff(attempt) if failure.retry_after is None else failure.retry_after
-        if failure.kind is not Kind.TRANSIENT or attempt >= retries or wait > LONGEST_RETRY_AFTER_SECONDS:
+        if failure.kind is not FailureKind.TRANSIENT or attempt >= retries or wait > LONGEST_RETRY_AFTER_SECONDS:
             return failure
         check_time_to_retry(wait)
         await sleep(wait)
@@ -118,24 +188,27 @@ def _backoff(attempt: int) -> float:
     return min(FIRST_WAIT_SECONDS * 2.0**attempt, LONGEST_BACKOFF_SECONDS) * _jitter.uniform(0.75, 1)
 
 
-async def _shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
-    """`failure` is None if the whole request was held back, as a smaller one had overflowed before."""
-    whole = request.messages
-    refused = size_of(whole)
+async def _complete_with_shortening(route: Route, request: Request, failure: Failure | None) -> Answer | Failure:
+    """Send ever shorter forms of the request until one fits.
+
+    `failure` is the overflow of the full request, or None if that was not sent because a smaller one had overflowed.
+    """
+    original = request.messages
+    refused_size = size_of(original)
     while True:
-        messages = shortened(whole, int(min(refused, route.smallest_overflow or refused) * _SHRINK))
-        if size_of(messages) >= refused:
-            return failure or await _with_retries(route, request)
-        route.smallest_overflow = min(refused, route.smallest_overflow or refused)
-        refused = size_of(messages)
-        emit(ContextShortened(agent=request.agent, messages_before=len(whole), messages_after=len(messages)))
+        messages = shortened(original, int(min(refused_size, route.smallest_overflow or refused_size) * _SHRINK_FACTOR))
+        if size_of(messages) >= refused_size:
+            return failure or await _complete_with_retries(route, request)
+        route.smallest_overflow = min(refused_size, route.smallest_overflow or refused_size)
+        refused_size = size_of(messages)
+        emit(ContextShortened(agent=request.agent, messages_before=len(original), messages_after=len(messages)))
         notice(
             f"TOO LONG FOR THE CONTEXT OF {route.provider.entry.model}. Sending a shortened request, "
-            f"{len(messages)} of {len(whole)} messages; the history stays whole.",
+            f"{len(messages)} of {len(original)} messages; the history stays whole.",
             request.agent,
             "yellow",
         )
-        outcome = await _with_retries(route, replace(request, messages=messages))
-        if isinstance(outcome, Answer) or outcome.kind is not Kind.OVERFLOW:
+        outcome = await _complete_with_retries(route, replace(request, messages=messages))
+        if isinstance(outcome, Answer) or outcome.kind is not FailureKind.OVERFLOW:
             return outcome
         failure = outcome

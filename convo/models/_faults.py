@@ -1,4 +1,4 @@
-"""What kind of fault a failed model call is, and the error for when every entry has failed."""
+"""Classifies failed model calls, and builds the error for when every entry has failed."""
 
 import json
 import re
@@ -22,24 +22,27 @@ _OVERFLOW = re.compile(
     r"|exceeds the (maximum number of tokens|available context size|context window)",
     re.IGNORECASE,
 )
-_LONGEST_CAUSE = 300
+_MAX_CAUSE_LENGTH = 300
 
 
-class Kind(Enum):
+class FailureKind(Enum):
+    """Why an attempt failed, which decides whether to retry, fall back, shorten the request or stop."""
+
     TRANSIENT = auto()  # worth another try at the same endpoint
     UNAVAILABLE = auto()  # the endpoint will refuse the next request too
     REJECTED = auto()  # only this request is at fault
-    OVERFLOW = auto()
-    FILTERED = auto()
+    OVERFLOW = auto()  # the request is too long for the context window
+    FILTERED = auto()  # a content filter refused the request
 
 
 class BadReply(ModelError):
-    """A 200 that holds no completion."""
+    """The server reported success, but sent no usable completion. `body` is its error object, if it sent one."""
 
     body: object = None
 
 
 def error_in_reply(body: object) -> BadReply:
+    """The error to raise for `body`, an error object that came in a successful response."""
     error = BadReply(f"the server sent an error in place of a completion: {_message_in(body) or body}")
     error.body = body
     return error
@@ -47,29 +50,38 @@ def error_in_reply(body: object) -> BadReply:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """One failed attempt at an entry.
+
+    Attributes:
+        label: What an error calls the entry.
+        error: What the provider raised.
+        secrets: Values to redact from whatever is shown.
+    """
+
     label: str
     error: Exception
     secrets: Sequence[str]
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> FailureKind:
+        """The class of the failure, judged by the error's status, code and text."""
         error, status = self.error, getattr(self.error, "status_code", None)
         codes = f"{getattr(error, 'code', '')} {getattr(error, 'type', '')}"
         if status != 429 and _OVERFLOW.search(f"{codes} {error}"):
-            return Kind.OVERFLOW
+            return FailureKind.OVERFLOW
         if "content_filter" in codes:
-            return Kind.FILTERED
+            return FailureKind.FILTERED
         if not _is_sdk_error(error):
-            return Kind.TRANSIENT if isinstance(error, BadReply) else Kind.REJECTED
+            return FailureKind.TRANSIENT if isinstance(error, BadReply) else FailureKind.REJECTED
         if _EMPTY_QUOTA.search(codes) or status in (401, 402, 403, 404):
-            return Kind.UNAVAILABLE
+            return FailureKind.UNAVAILABLE
         if status is None or status in (408, 409, 429) or status >= 500:
-            return Kind.UNAVAILABLE if self._header("x-should-retry") == "false" else Kind.TRANSIENT
-        return Kind.REJECTED
+            return FailureKind.UNAVAILABLE if self._header("x-should-retry") == "false" else FailureKind.TRANSIENT
+        return FailureKind.REJECTED
 
     @property
     def retry_after(self) -> float | None:
-        """The seconds that the server asked us to wait."""
+        """The seconds that the server asked us to wait, or None if it did not say."""
         for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
             if re.fullmatch(r"\d+(\.\d+)?", value := self._header(header)):
                 return float(value) * unit
@@ -80,6 +92,7 @@ class Failure:
 
     @property
     def cause(self) -> str:
+        """The reason for the failure, on one short line with no secrets."""
         error = self.error
         if status := getattr(error, "status_code", None):
             body, code = getattr(error, "body", None), getattr(error, "code", None)
@@ -89,30 +102,30 @@ class Failure:
             text = f"{error} {error.__cause__ or ''}"
         else:
             text = f"{type(error).__name__}: {error}"
-        return " ".join(redact(text, self.secrets).split())[:_LONGEST_CAUSE].rstrip(".: ")
+        return " ".join(redact(text, self.secrets).split())[:_MAX_CAUSE_LENGTH].rstrip(".: ")
 
     def _header(self, name: str) -> str:
         headers = getattr(getattr(self.error, "response", None), "headers", None)
         return str(headers.get(name, "")).strip() if headers else ""
 
 
-def final_error(failures: Sequence[Failure]) -> Exception:
-    """An error that names every entry and its cause, and that can be caught as the last entry's own error."""
+def no_answer_error(failures: Sequence[Failure]) -> Exception:
+    """Build an error that names each of `failures` with its cause, and can be caught as the last one's own error."""
     last = failures[-1]
     causes = "; ".join(f"{failure.label}: {failure.cause}" for failure in failures)
     message = f"No model answered. {causes}."
     if not _is_sdk_error(last.error) and not isinstance(last.error, ConvoError):
-        _strike_keys(last.error, last.secrets)
-        last.error.add_note(message)  # from the user's own client, whose traceback they will want
+        _redact_error_chain(last.error, last.secrets)
+        last.error.add_note(message)  # a custom client raised it, so keep its traceback
         return last.error
     kind: type = type(last.error)
-    error = _also_model_error(kind)(message)
-    vars(error).update(_without_secrets(last), message=message)
+    error = _subclass_with_model_error(kind)(message)
+    vars(error).update(_redacted_attributes(last), message=message)
     return error
 
 
 @cache
-def _also_model_error(kind: type) -> type[Exception]:
+def _subclass_with_model_error(kind: type) -> type[Exception]:
     bases: tuple[type, ...] = (kind,) if issubclass(kind, ModelError) else (kind, ModelError)
     if kind.__name__ == "APITimeoutError":
         bases += (TimeoutError,)  # which is what AutoGen raises
@@ -124,7 +137,7 @@ def _also_model_error(kind: type) -> type[Exception]:
     return type(kind.__name__, bases, members)
 
 
-def _strike_keys(error: BaseException | None, secrets: Sequence[str]) -> None:
+def _redact_error_chain(error: BaseException | None, secrets: Sequence[str]) -> None:
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -132,7 +145,7 @@ def _strike_keys(error: BaseException | None, secrets: Sequence[str]) -> None:
         error = error.__cause__ or error.__context__
 
 
-def _without_secrets(failure: Failure) -> dict[str, Any]:
+def _redacted_attributes(failure: Failure) -> dict[str, Any]:
     """The error's attributes. Some gateways quote the rejected key in the body."""
     attributes = dict(vars(failure.error))
     if attributes.get("body") is not None:

@@ -1,7 +1,7 @@
-"""Requests through the `openai` SDK, for the settings that only it knows how to honour."""
+"""Sends requests through the `openai` SDK, for the settings that only it supports."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
@@ -14,41 +14,67 @@ from convo.models._entry import Entry
 from convo.runtime._drive import settle
 from convo.runtime._errors import ConfigError
 
-_MOST_CLIENTS = 1024
+_MAX_CACHED_CLIENTS = 1024
 
 
-def send(endpoint: Endpoint, entry: Entry, path: str, model: str, content: bytes) -> httpx2.Response:
-    response: httpx2.Response = sync_client(endpoint).post(_path(endpoint, path, model), **_request(entry, content))
-    return response
+class SdkSender(NamedTuple):
+    """Sends `content`, an encoded JSON body, to `path`. `model` names the deployment on Azure's versioned routes."""
 
+    endpoint: Endpoint
+    entry: Entry
+    path: str
+    model: str
+    content: bytes
 
-async def a_send(
-    pool: httpx2.AsyncClient, endpoint: Endpoint, entry: Entry, path: str, model: str, content: bytes
-) -> httpx2.Response:
-    client = _async_client(endpoint, endpoint.http_client or pool)
-    response: httpx2.Response = await client.post(_path(endpoint, path, model), **_request(entry, content))
-    return response
+    def send(self) -> httpx2.Response:
+        """Return the successful response with its body unread, or raise the SDK's error."""
+        response: httpx2.Response = sync_client(self.endpoint).post(self._full_path(), **self._post_arguments())
+        return response
+
+    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
+        """The async form of `send`. It uses `pool` unless the entry has its own `http_client`."""
+        client = _async_client(self.endpoint, self.endpoint.http_client or pool)
+        response: httpx2.Response = await client.post(self._full_path(), **self._post_arguments())
+        return response
+
+    def _full_path(self) -> str:
+        """The path with Azure's deployment in it, which the SDK adds only to a body that it encodes itself."""
+        endpoint = self.endpoint
+        if endpoint.api_version and self.path == "/chat/completions" and "/deployments" not in endpoint.base_url:
+            return f"/deployments/{quote(self.model, safe='')}{self.path}"
+        return self.path
+
+    def _post_arguments(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"security": {"bearer_auth": True}}  # else the SDK may send an admin key
+        if self.entry.timeout is not None:
+            options["timeout"] = self.entry.timeout
+        if headers := self.entry.headers:
+            options["headers"] = require_variables(headers)
+        if query := self.entry.query:
+            options["params"] = require_variables(query)
+        return {"content": self.content, "cast_to": httpx2.Response, "stream": True, "options": options}
 
 
 def sync_client(endpoint: Endpoint) -> openai.OpenAI:
+    """The shared SDK client for `endpoint`, with retries off. Raises `ConfigError` if its `http_client` is async."""
     if endpoint.has_async_client:
         raise ConfigError("http_client is async, and this call is not; use a_initiate_chat, or a sync http_client")
     return _sync_client(endpoint, endpoint.http_client or sync_pool())
 
 
-@lru_cache(maxsize=_MOST_CLIENTS)
+@lru_cache(maxsize=_MAX_CACHED_CLIENTS)
 def _sync_client(endpoint: Endpoint, http_client: Any) -> openai.OpenAI:
-    kind = openai.AzureOpenAI if endpoint.api_version else openai.OpenAI
-    return kind(**_arguments(endpoint), http_client=http_client)
+    client_class = openai.AzureOpenAI if endpoint.api_version else openai.OpenAI
+    return client_class(**_arguments(endpoint), http_client=http_client)
 
 
-@lru_cache(maxsize=_MOST_CLIENTS)
+@lru_cache(maxsize=_MAX_CACHED_CLIENTS)
 def _async_client(endpoint: Endpoint, http_client: Any) -> openai.AsyncOpenAI:
-    kind = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
+    client_class = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
     arguments = _arguments(endpoint)
     if callable(key := arguments["api_key"]):
         arguments["api_key"] = lambda: settle(key())
-    return kind(**arguments, http_client=http_client)
+    return client_class(**arguments, http_client=http_client)
 
 
 def _arguments(endpoint: Endpoint) -> dict[str, Any]:
@@ -60,21 +86,3 @@ def _arguments(endpoint: Endpoint) -> dict[str, Any]:
     address = "base_url" if "/openai" in httpx2.URL(endpoint.base_url).path else "azure_endpoint"
     token = "azure_ad_token_provider" if callable(endpoint.azure_token) else "azure_ad_token"
     return common | {address: endpoint.base_url, "api_version": endpoint.api_version, token: endpoint.azure_token}
-
-
-def _path(endpoint: Endpoint, path: str, model: str) -> str:
-    """The SDK adds Azure's deployment only for a body that it encodes itself."""
-    if endpoint.api_version and path == "/chat/completions" and "/deployments" not in endpoint.base_url:
-        return f"/deployments/{quote(model, safe='')}{path}"
-    return path
-
-
-def _request(entry: Entry, content: bytes) -> dict[str, Any]:
-    options: dict[str, Any] = {"security": {"bearer_auth": True}}  # without this, an admin key could stand in
-    if entry.timeout is not None:
-        options["timeout"] = entry.timeout
-    if headers := entry.headers:
-        options["headers"] = require_variables(headers)
-    if query := entry.query:
-        options["params"] = require_variables(query)
-    return {"content": content, "cast_to": httpx2.Response, "stream": True, "options": options}

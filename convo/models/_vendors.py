@@ -10,6 +10,20 @@ from convo.runtime._errors import ConfigError
 
 @dataclass(frozen=True, slots=True)
 class Vendor:
+    """A service with an OpenAI-compatible API.
+
+    Attributes:
+        name: Its `api_type`.
+        base_url: Its default address.
+        key_variables: The environment variables that may hold its key, in order of preference.
+        needs_key: Whether an entry with no key is an error.
+        reads_names: Whether the `name` of a message reaches the model.
+        takes_empty_text: Whether it accepts a message with blank content.
+        takes_stream_options: Whether it accepts `stream_options`.
+        takes_json_schema: Whether `response_format` may be a JSON schema.
+        takes_only_max_tokens: Whether `max_completion_tokens` must be sent as `max_tokens`.
+    """
+
     name: str
     base_url: str | None = None
     key_variables: tuple[str, ...] = ()
@@ -18,7 +32,7 @@ class Vendor:
     takes_empty_text: bool = True
     takes_stream_options: bool = True
     takes_json_schema: bool = True
-    only_old_token_limit: bool = False
+    takes_only_max_tokens: bool = False
 
 
 OPENAI = Vendor("openai", "https://api.openai.com/v1", ("OPENAI_API_KEY",))
@@ -26,10 +40,14 @@ AZURE = Vendor("azure", None, ("AZURE_OPENAI_API_KEY",))
 EMBEDDED = Vendor("local", needs_key=False, reads_names=False)
 # Any other server that speaks OpenAI's protocol. Like the SDK, it falls back on OpenAI's variable for its key.
 COMPATIBLE = Vendor("openai_compatible", None, ("OPENAI_API_KEY",), needs_key=False)
-OLLAMA = Vendor("ollama", "http://localhost:11434/v1", ("OLLAMA_API_KEY",), needs_key=False, only_old_token_limit=True)
+OLLAMA = Vendor("ollama", "http://localhost:11434/v1", ("OLLAMA_API_KEY",), needs_key=False, takes_only_max_tokens=True)
 BEDROCK = Vendor("bedrock", None, ("AWS_BEARER_TOKEN_BEDROCK",))
 DEEPSEEK = Vendor(
-    "deepseek", "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), takes_json_schema=False, only_old_token_limit=True
+    "deepseek",
+    "https://api.deepseek.com/v1",
+    ("DEEPSEEK_API_KEY",),
+    takes_json_schema=False,
+    takes_only_max_tokens=True,
 )
 
 _HOSTED = (
@@ -51,7 +69,7 @@ _HOSTED = (
         ("MISTRAL_API_KEY",),
         reads_names=False,
         takes_stream_options=False,
-        only_old_token_limit=True,
+        takes_only_max_tokens=True,
     ),
     Vendor("together", "https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
     Vendor("cohere", "https://api.cohere.ai/compatibility/v1", ("COHERE_API_KEY",), takes_empty_text=False),
@@ -63,6 +81,16 @@ _ALIASES = {"open_ai": OPENAI, "responses": OPENAI, "azure_ad": AZURE, "gemini":
 
 
 def vendor_named(api_type: str | None, *, has_url: bool) -> Vendor:
+    """Look up the vendor for an `api_type`.
+
+    Args:
+        api_type: The entry's value. None means OpenAI.
+        has_url: Whether the entry has a `base_url`. If so, an unknown type is taken as OpenAI-compatible, with a
+            warning.
+
+    Raises:
+        ConfigError: If the type looks misspelt, or is unknown and there is no URL.
+    """
     name = (api_type or "openai").lower()
     if vendor := _BY_API_TYPE.get(name) or _ALIASES.get(name):
         return vendor
@@ -79,4 +107,5 @@ def vendor_named(api_type: str | None, *, has_url: bool) -> Vendor:
 
 
 def vendor_at(base_url: str) -> Vendor:
+    """The vendor whose host is in `base_url`, or `COMPATIBLE` for any other host."""
     return _BY_HOST.get(urlsplit(base_url).hostname, COMPATIBLE)

@@ -6,26 +6,37 @@ from typing import Any
 
 from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
-from convo.models._caching import first_message
-from convo.models._calls import Call
+from convo.models._call import Call, first_message
 from convo.models._config_lists import NoMatches
 from convo.models._custom import CustomProvider, plain_message
 from convo.models._entry import Entry, parse_entry
-from convo.models._fallback import Request, Route
+from convo.models._fallback import Route
 from convo.models._hosted import HostedProvider
 from convo.models._provider import Provider
 from convo.models._wire import Dialect, to_wire
-from convo.runtime._chat import current_chat
 from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
 from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._events import TokenDelta, anyone_listening, emit
 from convo.runtime._messages import MessageDict, as_dict, has_calls
 from convo.runtime._usage import Ledger, UsageSummary
 
 
 class OpenAIWrapper:
-    """Calls the first entry of a config list that answers. Other keywords apply to every entry that lacks them."""
+    """Calls a model through a config list, trying each entry in order until one answers.
+
+    Example:
+        client = OpenAIWrapper(config_list=[{"model": "gpt-4o"}, {"model": "gpt-4o-mini"}], temperature=0)
+        response = client.create(messages=[{"role": "user", "content": "What is 2 + 2?"}])
+        print(client.extract_text_or_completion_object(response)[0], response.cost)
+
+    Args:
+        config_list: The entries, each a dict of settings such as `model`, `api_key` and `base_url`. Without it,
+            `base_config` is the only entry.
+        **base_config: Settings for every entry that does not have its own value.
+
+    Raises:
+        ConfigError: If an entry has an invalid or misspelt setting.
+    """
 
     def __init__(self, *, config_list: Sequence[Mapping[str, Any]] | None = None, **base_config: Any) -> None:
         self._ledger = Ledger()
@@ -35,6 +46,7 @@ class OpenAIWrapper:
 
     @property
     def total_usage_summary(self) -> UsageSummary | None:
+        """Usage including cached replies: `total_cost`, and each model's cost and tokens. None before any call."""
         return self._ledger.total
 
     @total_usage_summary.setter
@@ -43,7 +55,7 @@ class OpenAIWrapper:
 
     @property
     def actual_usage_summary(self) -> UsageSummary | None:
-        """Usage without the replies that came from a cache."""
+        """Like `total_usage_summary`, without cached replies. None until a model has been called."""
         return self._ledger.actual
 
     @actual_usage_summary.setter
@@ -51,7 +63,17 @@ class OpenAIWrapper:
         self._ledger.actual = summary
 
     def register_model_client(self, model_client_cls: type[Any], **kwargs: Any) -> None:
-        """Build the client of each entry whose `model_client_cls` is this class's name."""
+        """Build a custom client for each entry whose `model_client_cls` is this class's name.
+
+        If several entries name the class, register it once for each, in order, to give each its own `kwargs`.
+
+        Args:
+            model_client_cls: A class that follows `ModelClient`.
+            **kwargs: Passed to the class, after the entry's settings.
+
+        Raises:
+            ConfigError: If no entry names the class.
+        """
         name = model_client_cls.__name__
         named = [index for index, entry in enumerate(self._entries) if entry.model_client_cls == name]
         if not named:
@@ -64,16 +86,43 @@ class OpenAIWrapper:
         self._routes.clear()
 
     def create(self, **config: Any) -> Any:
-        """Ask a model. The response has `choices`, `usage`, `cost` and `config_id`, the entry that answered."""
+        """Call the model, with caching, retries and fallback.
+
+        Example:
+            response = client.create(prompt="Name a prime.", max_tokens=10)
+            print(response.choices[0].message.content)
+
+        Args:
+            **config: `messages`, a list of message dicts; or `prompt`, the text of one user message. Optionally
+                `cache`, the cache to use; `agent`, the agent that logs and events name; `context`, the values for
+                templates; and `filter_func(context, response)`, which returns False to try the next entry. Any other
+                keyword is a setting for the entries that do not have their own value.
+
+        Returns:
+            An `openai` `ChatCompletion`, or a custom client's own response. It also has `cost` in US dollars,
+            `config_id`, the index of the entry that answered, and `pass_filter`, whether `filter_func` accepted it.
+
+        Raises:
+            ModelError: If no entry answers. It is also an instance of the last entry's `openai` error. If the last
+                entry is a custom client, that client's own error is raised instead.
+        """
         return run_sync(self._create(config))
 
     async def a_create(self, **config: Any) -> Any:
+        """The async form of `create`, with the same arguments and result."""
         return await run_async(self._create(config))
 
     @classmethod
     def extract_text_or_completion_object(cls, response: Any) -> list[Any]:
-        """For each choice, its text, or the whole message if it calls a tool."""
-        return list(getattr(response, "message_retrieval_function", _retrieve)(response))
+        """Get the replies out of a response.
+
+        Args:
+            response: What `create` returned.
+
+        Returns:
+            For each choice, its text, or the whole message if it calls a tool.
+        """
+        return list(getattr(response, "message_retrieval_function", _texts_or_messages)(response))
 
     @classmethod
     def instantiate(
@@ -82,11 +131,26 @@ class OpenAIWrapper:
         context: Mapping[str, Any] | None = None,
         allow_format_str_template: bool | None = False,
     ) -> str | None:
+        """Fill in a message template.
+
+        Args:
+            template: Text, or a function that takes `context` and returns text.
+            context: The values to fill in.
+            allow_format_str_template: Whether text is treated as a `str.format` template. If not, it is left unchanged.
+
+        Returns:
+            The filled-in text, or None if `template` is None.
+        """
         if callable(template):
             return template(context)
         return template.format(**context) if template and context and allow_format_str_template else template
 
     def print_usage_summary(self, mode: str | Sequence[str] = ("actual", "total")) -> None:
+        """Print the total cost, and each model's cost and tokens.
+
+        Args:
+            mode: "actual" to leave out cached replies, "total" to include them, or a list of both.
+        """
         modes = [mode] if isinstance(mode, str) else list(mode)
         summaries = {"actual": ("excluding", self._ledger.actual), "total": ("including", self._ledger.total)}
         if not modes or not set(modes) <= summaries.keys():
@@ -98,6 +162,7 @@ class OpenAIWrapper:
                 say(f"* {model}: " + ", ".join(f"{column}: {round(value, 5)}" for column, value in row.items()))
 
     def clear_usage_summary(self) -> None:
+        """Reset both usage summaries to None."""
         self._ledger.total = self._ledger.actual = None
 
     def _configure(self, llm_config: Mapping[str, Any]) -> None:
@@ -112,10 +177,10 @@ class OpenAIWrapper:
                 "config_list must be a list of dicts. To load one from a file, use config_list_from_json."
             )
         self._config_list = [{**shared, **entry} for entry in listed or [{}]]
-        self._entries = self._parse({}, {})
+        self._entries = self._parse_entries({}, {})
         self._routes: dict[str, list[Route]] = {}
 
-    def _parse(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Entry]:
+    def _parse_entries(self, defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Entry]:
         several = len(self._config_list) > 1
         return [
             parse_entry(
@@ -125,16 +190,16 @@ class OpenAIWrapper:
         ]
 
     def _routes_for(self, entries: Sequence[Entry]) -> list[Route]:
-        return [Route(index, self._provider(index, entry)) for index, entry in enumerate(entries)]
+        return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]
 
     def _routes_with(self, **overrides: Any) -> list[Route]:
-        """Routes are kept, since they remember what each server refuses."""
+        """The routes with these settings overridden. They are reused, since each learns what its server refuses."""
         key = repr(overrides) if overrides else ""
         if key not in self._routes:
-            self._routes[key] = self._routes_for(self._parse({}, overrides) if overrides else self._entries)
+            self._routes[key] = self._routes_for(self._parse_entries({}, overrides) if overrides else self._entries)
         return self._routes[key]
 
-    def _provider(self, index: int, entry: Entry) -> Provider:
+    def _make_provider(self, index: int, entry: Entry) -> Provider:
         if entry.is_custom:
             client = self._model_clients.get(index, entry.model_client)
             if client is None:
@@ -147,25 +212,11 @@ class OpenAIWrapper:
             return LocalProvider(entry)
         return HostedProvider(entry)
 
-    async def _complete(
-        self,
-        routes: Sequence[Route],
-        messages: list[MessageDict],
-        *,
-        agent: Any = None,
-        cache: Any = None,
-        live: LiveReply | None = None,
-    ) -> tuple[Completion, Any]:
-        """The reply as plain data, and a custom client's own response. The SDK's objects are slow to build."""
-        if cache is None and (chat := current_chat()):
-            cache = chat.cache
-        call = Call(routes, cache, self._ledger)
-        request = Request(_filled_in(messages, routes[0].provider.entry), agent, _Tokens(agent, live))
-        try:
-            return await call.make(request), call.native
-        finally:
-            if live:
-                live.finish()
+    def _prepare_call(
+        self, routes: Sequence[Route], messages: list[MessageDict], *, agent: Any, cache: Any, live: LiveReply | None
+    ) -> Call:
+        messages = _fill_templates(messages, routes[0].provider.entry)
+        return Call(routes, messages, self._ledger, agent=agent, cache=cache, live=live)
 
     async def _create(self, config: dict[str, Any]) -> Any:
         agent, cache, prompt = config.pop("agent", None), config.pop("cache", None), config.pop("prompt", None)
@@ -173,16 +224,17 @@ class OpenAIWrapper:
         if not messages:
             raise MisuseError('create needs messages, such as [{"role": "user", "content": "Hello"}].')
         messages = [each.model_dump() if hasattr(each, "model_dump") else as_dict(each) for each in messages]
-        routes = self._routes_for(self._parse(config, {})) if config else self._routes_with()
+        routes = self._routes_for(self._parse_entries(config, {})) if config else self._routes_with()
         while True:
             live = None if is_silent(agent) else LiveReply()
-            completion, native = await self._complete(routes, messages, agent=agent, cache=cache, live=live)
+            call = self._prepare_call(routes, messages, agent=agent, cache=cache, live=live)
+            completion = await call.complete_to_schema()
             route = next(each for each in routes if each.index == completion["entry"])
-            response, entry = _response_object(completion, route.provider, native), route.provider.entry
+            response, entry = _response_object(completion, route.provider, call.client_response), route.provider.entry
             passed = entry.filter_func is None or entry.filter_func(context=entry.context, response=response)
             routes = [each for each in routes if each.index > route.index]
             if passed or not routes:
-                _attach(response, pass_filter=bool(passed))
+                _set_attributes(response, pass_filter=bool(passed))
                 return response
 
 
@@ -195,11 +247,25 @@ async def ask(
     live: LiveReply | None = None,
     **overrides: Any,
 ) -> MessageDict:
-    """The model's message, for agents. A client that a program has subclassed or patched is asked through `create`."""
+    """Get the model's next message. This is how agents call a model, under either driver.
+
+    It skips `create`, whose SDK response objects are slow to build, unless the program has replaced `create` or an
+    entry has a `filter_func`.
+
+    Args:
+        client: An `OpenAIWrapper`, or an object with its `create` and `extract_text_or_completion_object`.
+        messages: The request, including any system message.
+        agent: The agent that events and the journal name, or None.
+        cache: The cache to use. By default the current chat's, or else the entry's.
+        live: Prints the reply as it is streamed.
+        **overrides: Settings that replace every entry's own. A call through `create` is given only `tools`.
+
+    Returns:
+        The message of the first choice.
+    """
     if not is_replaced(client, OpenAIWrapper, "create") and not any(entry.filter_func for entry in client._entries):
-        routes = client._routes_with(**overrides)
-        completion, _ = await client._complete(routes, messages, agent=agent, cache=cache, live=live)
-        return dict(first_message(completion))
+        call = client._prepare_call(client._routes_with(**overrides), messages, agent=agent, cache=cache, live=live)
+        return dict(first_message(await call.complete_to_schema()))
     offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
     wire = to_wire(messages, Dialect())
     response = await blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
@@ -207,28 +273,10 @@ async def ask(
 
 
 class UnregisteredClient(ConfigError, RuntimeError):
-    pass
+    """An entry names a `model_client_cls` that has not been passed to `register_model_client`."""
 
 
-class _Tokens:
-    """Passes streamed text on to the transcript and to the events."""
-
-    def __init__(self, agent: Any, live: LiveReply | None) -> None:
-        self._agent = agent
-        self._live = live
-
-    def write(self, text: str) -> None:
-        if self._live:
-            self._live.write(text)
-        if anyone_listening():
-            emit(TokenDelta(agent=self._agent, text=text))
-
-    def abandon(self) -> None:
-        if self._live:
-            self._live.abandon()
-
-
-def _filled_in(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
+def _fill_templates(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
     """Messages may be templates, filled from the `context` of the call or of the last message."""
     context = entry.context or (messages[-1].get("context") if messages else None)
     if not context:
@@ -241,25 +289,25 @@ def _filled_in(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:
     ]
 
 
-def _response_object(completion: Completion, provider: Provider, native: Any) -> Any:
-    if native is not None and isinstance(provider, CustomProvider):
-        response, retrieve = native, provider.client.message_retrieval
+def _response_object(completion: Completion, provider: Provider, client_response: Any) -> Any:
+    if client_response is not None and isinstance(provider, CustomProvider):
+        response, retrieve = client_response, provider.client.message_retrieval
     else:
         from openai.types.chat import ChatCompletion
 
         response, retrieve = ChatCompletion.construct(**{"object": "chat.completion", **completion["response"]}), None
-    _attach(response, cost=completion["usage"]["cost"], config_id=completion["entry"])
+    _set_attributes(response, cost=completion["usage"]["cost"], config_id=completion["entry"])
     if retrieve:
-        _attach(response, message_retrieval_function=retrieve)
+        _set_attributes(response, message_retrieval_function=retrieve)
     return response
 
 
-def _attach(response: Any, **attributes: Any) -> None:
-    with suppress(AttributeError, ValueError):  # a custom client's response may be closed to additions
+def _set_attributes(response: Any, **attributes: Any) -> None:
+    with suppress(AttributeError, ValueError):  # a custom client's response may refuse new attributes
         for name, value in attributes.items():
             setattr(response, name, value)
 
 
-def _retrieve(response: Any) -> list[Any]:
+def _texts_or_messages(response: Any) -> list[Any]:
     messages = [choice.message for choice in response.choices]
     return [message if has_calls(vars(message)) else message.content for message in messages]

@@ -13,10 +13,12 @@ _BREAK = "\ud800"
 
 
 class ChatFormat:
+    """The tokenizer and chat template of the model in `folder`. `window` is its context size in tokens."""
+
     def __init__(self, folder: Path) -> None:
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         self.window: int = settings["model_max_length"]
-        # Opening another turn or another document ends the reply as surely as closing this turn does.
+        # The reply also ends if the model starts another turn or another document.
         self.end_tokens: list[str] = [settings[name] for name in ("eos_token", "bos_token", "unk_token")]
         self._template = ImmutableSandboxedEnvironment().from_string(settings["chat_template"])
         self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
@@ -24,7 +26,7 @@ class ChatFormat:
         self._special_token = re.compile(f"({special})")
 
     def encode(self, messages: list[dict[str, str]]) -> list[str]:
-        """The prompt for the next reply. Only the template's own special tokens count as such."""
+        """Return the prompt's tokens for `messages`. A special token typed in a message stays plain text."""
         escaped = [{"role": message["role"], "content": self._escape(message["content"])} for message in messages]
         prompt = self._template.render(messages=escaped, add_generation_prompt=True)
         tokens = []

@@ -1,15 +1,13 @@
 """One reply from the embedded model."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
-from convo.models._embedded._fetch import MODEL
-from convo.models._embedded._stop_strings import StopStrings
-from convo.models._embedded._store import ensure_downloaded
+from convo.models._embedded._store import MODEL, ensure_downloaded
 from convo.models._embedded._support import POLL_SECONDS, holding, require_local
 from convo.runtime._errors import ConfigError, ModelError
 
@@ -17,7 +15,7 @@ if TYPE_CHECKING:
     from convo.models._embedded._chat_format import ChatFormat
     from convo.models._embedded._engine import Engine
 
-# Room for a script, yet under a minute on two cores when the model repeats itself without end.
+# Enough for a script, and stops a model that repeats itself within a minute on two cores.
 DEFAULT_MAX_TOKENS = 512
 
 _loading = threading.Lock()
@@ -29,6 +27,8 @@ class PromptTooLong(ModelError):
 
 @dataclass(frozen=True, slots=True)
 class Generation:
+    """A finished reply: its text, whether it ended by itself or reached the token limit, and its token counts."""
+
     text: str
     finish_reason: Literal["stop", "length"]
     prompt_tokens: int
@@ -46,9 +46,24 @@ def generate(
     stop: Sequence[str],
     on_text: Callable[[str], None] | None,
 ) -> Generation:
-    """Block until the reply is complete, passing its pieces to `on_text` on the caller's thread.
+    """Generate one reply, blocking until it is complete. The model is downloaded and loaded on first use.
 
-    Raises `concurrent.futures.CancelledError` once the chat is cancelled.
+    Args:
+        model: The model's name, which must be `MODEL`.
+        messages: Dicts with `role` and text `content`.
+        max_tokens: The most tokens in the reply, or None for `DEFAULT_MAX_TOKENS`.
+        temperature: How random the reply is. 0 always picks the likeliest token.
+        top_p: Sample only from the likeliest tokens that add up to this probability, or None for all.
+        seed: Makes sampling repeatable.
+        stop: The reply ends before the first of these strings.
+        on_text: Called with each piece of the reply, on the caller's thread.
+
+    Returns:
+        The reply and its token counts.
+
+    Raises:
+        PromptTooLong: If the messages fill the model's context.
+        concurrent.futures.CancelledError: If the chat is cancelled.
     """
     _check_settings(model, max_tokens, temperature, top_p)
     with holding(lambda: _loading.acquire(timeout=POLL_SECONDS), _loading.release):
@@ -77,6 +92,36 @@ def generate(
                 on_text(piece)
     cut_short = completion_tokens == budget and not stop_strings.found
     return Generation(text, "length" if cut_short else "stop", len(prompt), completion_tokens)
+
+
+class StopStrings:
+    """Cuts streamed text at the first of `stops`, letting no part of it through. `found` says whether one came."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = [stop for stop in stops if stop]
+        self.found = False
+
+    def cut(self, pieces: Iterable[str]) -> Iterator[str]:
+        """The text before the first stop string, in pieces that are never empty. Nothing past it is read."""
+        held = ""
+        for piece in pieces:
+            held += piece
+            if starts := [held.index(stop) for stop in self._stops if stop in held]:
+                self.found = True
+                held = held[: min(starts)]
+                break
+            if safe := self._safe_length(held):
+                yield held[:safe]
+                held = held[safe:]
+        if held:
+            yield held
+
+    def _safe_length(self, text: str) -> int:
+        """How much of the text cannot be the start of a stop string."""
+        for start in range(len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                return start
+        return len(text)
 
 
 def _check_settings(model: str, max_tokens: int | None, temperature: float, top_p: float | None) -> None:

@@ -1,0 +1,223 @@
+"""One model call: the check of `response_format`, the gate, the cache, and the account of what it cost."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from convo.cache import Cache
+from convo.io._transcript import LiveReply
+from convo.models._entry import Entry
+from convo.models._fallback import Request, Route, complete_with_fallback
+from convo.models._prices import own_price, warn_unpriced
+from convo.models._provider import Answer
+from convo.models._structured import bare_json, schema_class, schema_problems
+from convo.runtime._chat import charge, current_chat
+from convo.runtime._drive import blocking
+from convo.runtime._effects import Completion, ModelCall
+from convo.runtime._errors import ConfigError, ModelError
+from convo.runtime._events import TokenDelta, anyone_listening, emit
+from convo.runtime._gate import perform
+from convo.runtime._messages import MessageDict, copy_plain, has_calls
+from convo.runtime._secrets import redact
+from convo.runtime._usage import Ledger, Usage
+
+
+class Call:
+    """One request to a config list. Build it, then await `complete_to_schema` once.
+
+    Args:
+        routes: The entries to try, in order.
+        messages: The request.
+        ledger: Where the usage is added.
+        agent: The agent that events and the journal name, or None.
+        cache: The cache to use. If None, the current chat's, or else each entry's own.
+        live: Prints the reply as it is streamed.
+    """
+
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        messages: list[MessageDict],
+        ledger: Ledger,
+        *,
+        agent: Any,
+        cache: Any,
+        live: LiveReply | None,
+    ) -> None:
+        if cache is None and (chat := current_chat()):
+            cache = chat.cache
+        self._routes = routes
+        self._cache = cache
+        self._ledger = ledger
+        self._live = live
+        self._request = Request(messages, agent, _StreamedText(agent, live))
+        self.client_response: Any = None  # what a custom client returned, unless the reply came from elsewhere
+
+    async def complete_to_schema(self) -> Completion:
+        """Return the reply. If it does not fit `response_format`, ask again up to `response_format_retries` times."""
+        request, attempts = self._request, 0
+        try:
+            while True:
+                completion = await self._pass_gate_and_charge(request)
+                if not (problems := self._schema_problems(completion)):
+                    return completion
+                entry = self._route_of(completion).provider.entry
+                if (attempts := attempts + 1) > entry.response_format_retries:
+                    raise ModelError(
+                        f"{entry.model} gave no reply that fits response_format in {attempts} tries: {problems}. "
+                        "Simplify the schema, raise max_tokens or response_format_retries, or use a stronger model."
+                    )
+                correction = f"That does not fit the schema: {problems}. Reply again, with only the corrected JSON."
+                exchange = [first_message(completion), {"role": "user", "content": correction}]
+                request = replace(request, messages=request.messages + exchange)
+        finally:
+            if self._live:
+                self._live.finish()
+
+    async def _pass_gate_and_charge(self, request: Request) -> Completion:
+        first = self._routes[0].provider
+        effect = ModelCall(
+            request.agent,
+            first.entry.model,
+            first.name,
+            request.messages,
+            first.entry.request_options,
+            self._highest_price,
+        )
+        completion = await perform(effect, lambda: self._complete_with_cache(request))
+        self._ledger.add(completion["usage"])
+        charge(completion["usage"])
+        return completion
+
+    async def _complete_with_cache(self, request: Request) -> Completion:
+        cache_slots = {}
+        for route in self._routes:
+            if (cache := _cache_for(route.provider.entry, self._cache)) is not None:
+                cache_slots[route.index] = cache, _cache_key(route.provider.entry, request.messages)
+                if hit := await _read_cache(*cache_slots[route.index], route.index):
+                    return hit
+        route, answer = await complete_with_fallback(self._routes, request)
+        self.client_response = answer.client_response
+        completion = _priced_completion(route, answer)
+        if answer.response["choices"][0].get("finish_reason") == "content_filter":
+            logging.getLogger("convo").warning("A content filter cut short the reply of %s.", route.provider.label)
+        elif route.index in cache_slots and _has_content(completion) and not self._schema_problems(completion):
+            await _write_cache(*cache_slots[route.index], completion)
+        return completion
+
+    def _highest_price(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """The most that a call of this size could cost at any entry, for a budget to check beforehand."""
+        usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
+        costs = []
+        for provider in (route.provider for route in self._routes):
+            price = provider.entry.price
+            cost = provider.list_price(prompt_tokens, completion_tokens) if price is None else own_price(price, usage)
+            if cost is None:
+                raise ConfigError(
+                    f"A budget in usd cannot be kept, as no price is known for {provider.label}. Add "
+                    '"price": [input, output], per 1,000 tokens, to its entry ([0, 0] if it is free), or limit tokens.'
+                )
+            costs.append(cost)
+        return max(costs)
+
+    def _schema_problems(self, completion: Completion) -> str | None:
+        schema = schema_class(self._route_of(completion).provider.entry.response_format)
+        message = first_message(completion)
+        return schema_problems(schema, message["content"] or "") if schema and not has_calls(message) else None
+
+    def _route_of(self, completion: Completion) -> Route:
+        return next((route for route in self._routes if route.index == completion["entry"]), self._routes[0])
+
+
+class _StreamedText:
+    """A `TextSink` that passes streamed text to the transcript and to event listeners."""
+
+    def __init__(self, agent: Any, live: LiveReply | None) -> None:
+        self._agent = agent
+        self._live = live
+
+    def write(self, text: str) -> None:
+        if self._live:
+            self._live.write(text)
+        if anyone_listening():
+            emit(TokenDelta(agent=self._agent, text=text))
+
+    def abandon(self) -> None:
+        if self._live:
+            self._live.abandon()
+
+
+def _has_content(completion: Completion) -> bool:
+    return bool(first_message(completion)["content"]) or has_calls(first_message(completion))
+
+
+def _priced_completion(route: Route, answer: Answer) -> Completion:
+    entry, response = route.provider.entry, answer.response
+    counts = response["usage"]
+    cost = own_price(entry.price, counts) if entry.price is not None else answer.cost
+    if cost is None:
+        warn_unpriced(response["model"])
+    message = response["choices"][0]["message"]
+    if schema_class(entry.response_format) and message["content"]:
+        message["content"] = bare_json(message["content"])
+    usage = Usage(
+        model=response["model"],
+        prompt_tokens=counts["prompt_tokens"],
+        completion_tokens=counts["completion_tokens"],
+        total_tokens=counts["total_tokens"],
+        cost=cost or 0,
+        cached=False,
+    )
+    return Completion(response=response, provider=route.provider.name, entry=route.index, usage=usage)
+
+
+def _cache_for(entry: Entry, given: Any) -> Any:
+    if (cache := entry.cache if given is None else given) is not None:
+        return cache
+    return None if entry.cache_seed is None else _disk_cache_for_seed(entry.cache_seed, Path.cwd())
+
+
+def _cache_key(entry: Entry, messages: list[MessageDict]) -> str:
+    """A digest of everything that shapes the reply. As in AutoGen, it leaves out the server's address and key."""
+    request = {"model": entry.model, "client": entry.model_client_cls, "deployment": entry.azure_deployment}
+    text = json.dumps([request, entry.request_options(), messages], sort_keys=True, default=_json_fallback)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+async def _read_cache(cache: Any, key: str, index: int) -> Completion | None:
+    stored = copy_plain(await blocking(partial(cache.get, key, None)))
+    try:
+        intact = stored["usage"].keys() == Usage.__required_keys__ and "content" in first_message(stored)
+        usage: Usage = stored["usage"] | {"cached": True}
+        completion = Completion(response=stored["response"], provider=stored["provider"], entry=index, usage=usage)
+    except (LookupError, TypeError, AttributeError):
+        return None
+    return completion if intact else None
+
+
+async def _write_cache(cache: Any, key: str, completion: Completion) -> None:
+    """Store the completion, unless it quotes a secret."""
+    text = json.dumps(completion, default=str)
+    if redact(text) == text:
+        await blocking(partial(cache.set, key, json.loads(text)))
+
+
+def first_message(completion: Completion) -> MessageDict:
+    """The message of the completion's first choice."""
+    message: MessageDict = completion["response"]["choices"][0]["message"]
+    return message
+
+
+@lru_cache(maxsize=32)
+def _disk_cache_for_seed(seed: int | str, folder: Path) -> Cache:
+    return Cache.disk(seed, folder / ".cache")
+
+
+def _json_fallback(value: object) -> object:
+    schema = schema_class(value)
+    return schema.model_json_schema() if schema else repr(value)

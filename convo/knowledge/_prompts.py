@@ -29,8 +29,14 @@ def prompt_for(
         sources = "\n".join(dict.fromkeys(map(_label, documents)))
         return template.format(input_question=problem, input_context=context, input_sources=sources)
     opening = f" Start your answer with: {prefix}" if prefix else ""
-    rules = f"{_TASKS[task]} {_RULES} {_IF_STUCK[may_update and bool(documents)]}{opening}"
-    return f"{rules}\n\n{context}\n\nQuestion: {problem}"
+    template = template_for(task, may_update=may_update and bool(documents), closing_rule="{opening}")
+    return template.format(input_question=problem, input_context=context, opening=opening)
+
+
+def template_for(task: str, *, may_update: bool = True, closing_rule: str = "") -> str:
+    """The built-in prompt for a task, in the form that `customized_prompt` takes."""
+    rules = f"{_TASKS[task]} {_RULES} {_IF_STUCK[may_update]}{closing_rule}"
+    return rules + "\n\n{input_context}\n\nQuestion: {input_question}"
 
 
 def quoted(document: Document) -> str:

@@ -48,11 +48,10 @@ def find(places: Sequence[Place], kinds: Collection[str], recursive: bool) -> li
     for path in paths:
         name = (path.relative_to(top) if top else path).as_posix()
         if path.is_dir():
-            private = set(map(str, hidden_paths(path)))  # passages go to a model, and a config list is no document
-            files.update(_walk(str(path.resolve()), "" if name == "." else f"{name}/", kinds, recursive, private))
+            files.update(files_in(path, "" if name == "." else f"{name}/", kinds, recursive))
         elif path.exists():
             files[name] = path
-    sources = [_page(place) for place in places if isinstance(place, str)]
+    sources = [web_page(place) for place in places if isinstance(place, str)]
     for name, file in files.items():
         try:
             status = file.stat()
@@ -60,8 +59,16 @@ def find(places: Sequence[Place], kinds: Collection[str], recursive: bool) -> li
             skip(name, error.strerror)
         else:
             version = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            sources.append(Source(storable(name), version, partial(_load_file, file)))
+            sources.append(Source(storable(name), version, partial(load_file, file)))
     return sources
+
+
+def files_in(
+    folder: Path, prefix: str, kinds: Collection[str], recursive: bool
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """The documents in a folder, each with its path from there after `prefix`."""
+    private = set(map(str, hidden_paths(folder)))  # passages go to a model, and a config list is no document
+    return _walk(str(folder.resolve()), prefix, kinds, recursive, private)
 
 
 def skip(name: str, reason: object) -> None:
@@ -88,7 +95,7 @@ def _walk(
             yield from _walk(entry.path, f"{prefix}{entry.name}/", kinds, recursive, private)
 
 
-def _load_file(place: os.PathLike[str]) -> tuple[bytes, str]:
+def load_file(place: os.PathLike[str]) -> tuple[bytes, str]:
     file = Path(place)
     if not file.is_file():  # reading a pipe would never end
         raise ValueError("it is not a regular file")
@@ -96,7 +103,7 @@ def _load_file(place: os.PathLike[str]) -> tuple[bytes, str]:
     return file.read_bytes(), kind_of(file.name)
 
 
-def _page(url: str) -> Source:
+def web_page(url: str) -> Source:
     import hashlib
 
     from convo.models._endpoint import host_of

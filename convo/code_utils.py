@@ -8,14 +8,16 @@ import venv
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from convo.coding._command_line import TIMEOUT_MESSAGE
 from convo.coding._config import DEFAULT_TIMEOUT, DEFAULT_WORK_DIR, docker_switch, executor_from_settings
+from convo.coding._docker_engine import connect, docker_problem
 from convo.coding._fences import scan_fences
 from convo.coding._languages import LANGUAGES, canonical, guess_language, parse_python
 from convo.coding._scripts import BlockRefusedError, Script
 from convo.coding.base import CodeBlock
+from convo.runtime._lazy import lazy_exports
 from convo.runtime._messages import content_text
 
 __all__ = [
@@ -25,10 +27,12 @@ __all__ = [
     "FAST_MODEL",
     "PATH_SEPARATOR",
     "PYTHON_VARIANTS",
+    "SENTINEL",
     "TIMEOUT_MSG",
     "UNKNOWN",
     "WIN32",
     "WORKING_DIR",
+    "check_can_use_docker_or_throw",
     "content_str",
     "create_virtual_env",
     "decide_use_docker",
@@ -37,6 +41,8 @@ __all__ = [
     "get_powershell_command",
     "in_docker_container",
     "infer_lang",
+    "is_docker_running",
+    "timeout_handler",
 ]
 
 CODE_BLOCK_PATTERN = r"```[ \t]*(\w*)[^\n`]*\n([\s\S]*?)\r?\n[ \t]*```"
@@ -44,6 +50,7 @@ DEFAULT_MODEL = "gpt-4"
 FAST_MODEL = "gpt-3.5-turbo"
 PATH_SEPARATOR = os.sep
 PYTHON_VARIANTS = ["python", "Python", "py"]
+SENTINEL = None  # the `use_docker` that means "not chosen"
 TIMEOUT_MSG = TIMEOUT_MESSAGE
 UNKNOWN = "unknown"
 WIN32 = sys.platform == "win32"
@@ -133,16 +140,55 @@ def decide_use_docker(use_docker: bool | None) -> bool | None:
     return docker_switch() if use_docker is None else use_docker
 
 
+def is_docker_running() -> bool:
+    """Whether the Docker daemon that the environment names answers this user."""
+    return docker_problem() is None
+
+
+def check_can_use_docker_or_throw(use_docker: list[str] | str | bool | None) -> None:
+    """Check that Docker answers, if it is asked for. Being inside a container does not count as having Docker.
+
+    Args:
+        use_docker: As in `code_execution_config`. True or an image asks for Docker; False and None do not.
+
+    Raises:
+        ExecutorError: Docker is asked for and does not answer. This is a `RuntimeError`.
+    """
+    if use_docker:
+        connect()
+
+
 def in_docker_container() -> bool:
+    """Whether this program is itself running in a Docker container."""
     return Path("/.dockerenv").exists()
 
 
 def get_powershell_command() -> str:
+    """The name of the installed PowerShell, "pwsh" or "powershell". Raises `FileNotFoundError` if there is none."""
     for command in ("pwsh", "powershell"):
         if shutil.which(command):
             return command
     raise FileNotFoundError("PowerShell is not installed: neither pwsh nor powershell is on the PATH.")
 
 
+def timeout_handler(signum: int, frame: object) -> NoReturn:
+    """A handler for `signal.signal` that raises `TimeoutError`. It ignores the signal's number and frame."""
+    raise TimeoutError(TIMEOUT_MSG)
+
+
+def _cmd(lang: str) -> str:
+    """The program that runs `lang`. Executors written for AutoGen import this."""
+    if re.fullmatch(r"python\d[\d.]*", lang):
+        return lang
+    language = LANGUAGES.get(canonical(lang))
+    if language is None or not language.command:
+        raise NotImplementedError(f"No program is known to run {lang!r}.")
+    return get_powershell_command() if language.command[0] == "pwsh" else language.command[0]
+
+
 def _fenced_blocks(text: str) -> list[tuple[str, str]]:
     return [(tag, code) for tag, code in scan_fences(text).closed]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(__name__, {})  # explains what is left out

@@ -1,19 +1,51 @@
 import importlib
+import inspect
 from pathlib import Path
 
 import pytest
 
 import convo
 from convo.agentchat.contrib.capabilities.transforms import TextMessageCompressor
-from convo.runtime._left_out import LEFT_OUT
+from convo.runtime._left_out import LEFT_OUT, LEFT_OUT_MODULES, LEFT_OUT_NAMES
 
 
-@pytest.mark.parametrize("name", LEFT_OUT)
-def test_each_name_says_what_to_use_instead(name):
+def imported(name):
     package, _, last = name.rpartition(".")
-    with pytest.raises(ImportError, match=f"{last}. Instead, use") as caught:
-        exec(f"from {package} import {last}")
+    exec(f"from {package} import {last}", namespace := {})
+    return namespace[last]
+
+
+@pytest.mark.parametrize("name", LEFT_OUT_MODULES)
+def test_importing_a_module_says_what_to_use_instead(name):
+    with pytest.raises(ImportError, match=f"{name.rpartition('.')[2]}. Instead, use") as caught:
+        imported(name)
     assert LEFT_OUT[name] in str(caught.value)
+
+
+@pytest.mark.parametrize("name", LEFT_OUT_NAMES)
+def test_a_name_imports_and_says_what_to_use_instead_when_it_is_called(name):
+    stand_in = imported(name)
+    assert imported(name) is stand_in
+    with pytest.raises(ImportError, match=f"{name.rpartition('.')[2]}. Instead, use") as caught:
+        stand_in("anything", at="all")
+    assert LEFT_OUT[name] in str(caught.value)
+
+
+@pytest.mark.parametrize("use", ["x.create()", "x['gpt-4']", "x['mine'] = (1, 2)", "'gpt-4' in x", "list(x)"])
+def test_every_other_use_of_a_name_says_so_too(use):
+    with pytest.raises(ImportError, match=r"OAI_PRICE1K\. Instead, use"):
+        exec(use, {"x": imported("convo.oai.openai_utils.OAI_PRICE1K")})
+
+
+def test_a_program_that_only_declares_things_with_a_name_runs():
+    from convo.oai.client import OpenAIClient
+
+    class Mine(OpenAIClient):
+        def wrap(self, other: OpenAIClient | None) -> list[OpenAIClient]: ...
+
+    assert "convo.ModelClient" in inspect.getdoc(OpenAIClient)
+    with pytest.raises(ImportError, match=r"convo\.ModelClient"):
+        Mine()
 
 
 @pytest.mark.parametrize(
@@ -22,7 +54,6 @@ def test_each_name_says_what_to_use_instead(name):
         ("agentchat.contrib.gpt_assistant_agent", "AssistantAgent"),
         ("agentchat.contrib.agent_eval.criterion", "response_format"),
         ("cache.cosmos_db_cache", "Cache.redis"),
-        ("io.websockets", "IOStream"),
         ("oai.gemini", '"api_type": "google"'),
     ],
 )

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from convo.runtime._errors import MissingExtraError
-from convo.runtime._left_out import LEFT_OUT, LeftOutError
+from convo.runtime._left_out import LEFT_OUT_NAMES, stand_in
 
 
 def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
@@ -26,8 +26,8 @@ def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]
             except ModuleNotFoundError as error:
                 if error.name != f"{package}.{name}":
                     raise
-        if f"{package}.{name}" in LEFT_OUT:
-            raise LeftOutError(f"{package}.{name}")
+        if f"{package}.{name}" in LEFT_OUT_NAMES:
+            return vars(sys.modules[package]).setdefault(name, stand_in(f"{package}.{name}"))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return load

@@ -1,48 +1,35 @@
 """The parts of AutoGen 0.2 that convo does not have, and what to use instead of each."""
 
 import sys
+from typing import Any, NoReturn
 
 from convo.runtime._errors import ConvoError
 
 _CONTRIB = "convo.agentchat.contrib"
 _VENDORS = ("anthropic", "bedrock", "cerebras", "cohere", "groq", "mistral", "ollama", "together")
 
-_ADVICE_AND_NAMES = {
-    "an AssistantAgent with tools, and a UserProxyAgent to run its code": [f"{_CONTRIB}.gpt_assistant_agent"],
+_INSTEAD_OF_ASSISTANTS = "an AssistantAgent with tools, and a UserProxyAgent to run its code"
+_INSTEAD_OF_CLIENTS = "a config entry, or a class of your own that follows convo.ModelClient"
+_INSTEAD_OF_TUNING = "OpenAIWrapper(config_list=...).create(...), in a loop of your own if you tune its settings"
+_INSTEAD_OF_GATEWAYS = "JupyterCodeExecutor, which starts a kernel of its own"
+_INSTEAD_OF_LLAVA = "MultimodalConversableAgent, on any OpenAI-compatible server with a vision model"
+
+# Importing one of these raises.
+_ADVICE_AND_MODULES = {
+    _INSTEAD_OF_ASSISTANTS: [f"{_CONTRIB}.gpt_assistant_agent"],
     "Cache.redis or Cache.disk": ["convo.cache.cosmos_db_cache", "convo.cache.cache_factory"],
-    "MessageTokenLimiter, or TextMessageCompressor(text_compressor=...) with a compressor of your own": [
-        f"{_CONTRIB}.capabilities.text_compressors.LLMLingua",
-        f"{_CONTRIB}.capabilities.transforms.LLMLingua",
-    ],
-    "IOStream.set_default, with an object whose print and input methods use your socket": [
-        "convo.io.IOWebsockets",
-        "convo.io.websockets",
-    ],
-    "an AssistantAgent, and a UserProxyAgent to run its code, for instance with sympy": [
-        f"{_CONTRIB}.math_user_proxy_agent",
-        "convo.math_utils",
-    ],
     "search_tool and fetch_tool from convo.tools.builtin, or the tools of a browser's MCP server": [
         f"{_CONTRIB}.web_surfer",
         "convo.browser_utils",
     ],
-    "OpenAIWrapper(config_list=...).create(...), in a loop of your own if you tune its settings": [
-        "convo.Completion",
-        "convo.ChatCompletion",
-        "convo.oai.Completion",
-        "convo.oai.ChatCompletion",
-        "convo.oai.completion",
-    ],
+    _INSTEAD_OF_TUNING: ["convo.oai.completion"],
+    _INSTEAD_OF_GATEWAYS: ["convo.coding.jupyter.jupyter_client"],
     "a GroupChat of agents that you define": [f"{_CONTRIB}.agent_builder"],
     "a critic agent with response_format set to a pydantic model of your criteria": [f"{_CONTRIB}.agent_eval"],
     "register_function and update_tool_signature to revise an agent's tools": [f"{_CONTRIB}.agent_optimizer"],
     "an AssistantAgent whose system message says what to analyse": [f"{_CONTRIB}.text_analyzer_agent"],
     "a function that calls your image model, given to register_function": [f"{_CONTRIB}.capabilities.generate_images"],
-    "MultimodalConversableAgent, on any OpenAI-compatible server with a vision model": [
-        f"{_CONTRIB}.llava_agent",
-        f"{_CONTRIB}.img_utils.llava_formatter",
-        f"{_CONTRIB}.capabilities.vision_capability",
-    ],
+    _INSTEAD_OF_LLAVA: [f"{_CONTRIB}.llava_agent", f"{_CONTRIB}.capabilities.vision_capability"],
     "a function that queries your index, given to register_function": [
         f"{_CONTRIB}.graph_rag",
         f"{_CONTRIB}.llamaindex_conversable_agent",
@@ -55,12 +42,58 @@ _ADVICE_AND_NAMES = {
     ],
     "an executor of your own that follows convo.coding.CodeExecutor": ["convo.coding.kubernetes"],
     '"api_rate_limit" in a config entry': ["convo.oai.rate_limiters"],
-    "a config entry, or a class of your own that follows convo.ModelClient": ["convo.oai.client_utils"],
+    _INSTEAD_OF_CLIENTS: ["convo.oai.client_utils"],
     'a config entry with "api_type": "google"': ["convo.oai.gemini"],
     **{f'a config entry with "api_type": "{vendor}"': [f"convo.oai.{vendor}"] for vendor in _VENDORS},
 }
 
-LEFT_OUT = {name: advice for advice, names in _ADVICE_AND_NAMES.items() for name in names}
+# These belong to modules that exist. Programs import them beside what they need, so only using one raises.
+_ADVICE_AND_NAMES = {
+    _INSTEAD_OF_ASSISTANTS: [
+        "convo.oai.openai_utils.create_gpt_assistant",
+        "convo.oai.openai_utils.create_gpt_vector_store",
+        "convo.oai.openai_utils.detect_gpt_assistant_api_version",
+        "convo.oai.openai_utils.retrieve_assistants_by_name",
+        "convo.oai.openai_utils.update_gpt_assistant",
+    ],
+    _INSTEAD_OF_CLIENTS: ["convo.oai.client.OpenAIClient", "convo.oai.client.PlaceHolderClient"],
+    _INSTEAD_OF_TUNING: [
+        "convo.Completion",
+        "convo.ChatCompletion",
+        "convo.oai.Completion",
+        "convo.oai.ChatCompletion",
+    ],
+    _INSTEAD_OF_GATEWAYS: ["convo.coding.jupyter.base.JupyterConnectable"],
+    _INSTEAD_OF_LLAVA: [f"{_CONTRIB}.img_utils.llava_formatter"],
+    "MessageTokenLimiter, or TextMessageCompressor(text_compressor=...) with a compressor of your own": [
+        f"{_CONTRIB}.capabilities.text_compressors.LLMLingua",
+        f"{_CONTRIB}.capabilities.transforms.LLMLingua",
+    ],
+    "an AssistantAgent's generate_reply, and extract_code on what it says": [
+        "convo.code_utils.generate_assertions",
+        "convo.code_utils.generate_code",
+        "convo.code_utils.implement",
+        "convo.code_utils.improve_code",
+        "convo.code_utils.improve_function",
+    ],
+    "execute_code on each candidate followed by its tests": [
+        "convo.code_utils.PassAssertionFilter",
+        "convo.code_utils.eval_function_completions",
+    ],
+    "MathUserProxyAgent, or eval_math_responses on a model's replies": ["convo.math_utils.solve_problem"],
+    "MathUserProxyAgent.execute_one_wolfram_query": [f"{_CONTRIB}.math_user_proxy_agent.WolframAlphaAPIWrapper"],
+    "RetrieveUserProxyAgent and its retrieve_docs, or split_files_to_chunks to fill a database of your own": [
+        "convo.retrieve_utils.create_vector_db_from_dir",
+        "convo.retrieve_utils.query_vector_db",
+    ],
+    'the cost on each response, and "price": [input, output] in a config entry to set it': [
+        "convo.oai.openai_utils.OAI_PRICE1K",
+    ],
+}
+
+LEFT_OUT_MODULES = {name: advice for advice, names in _ADVICE_AND_MODULES.items() for name in names}
+LEFT_OUT_NAMES = {name: advice for advice, names in _ADVICE_AND_NAMES.items() for name in names}
+LEFT_OUT = LEFT_OUT_MODULES | LEFT_OUT_NAMES
 
 
 class LeftOutError(ConvoError, ImportError):
@@ -69,10 +102,32 @@ class LeftOutError(ConvoError, ImportError):
         return f"convo leaves out AutoGen's {name.removeprefix('convo.')}. Instead, use {LEFT_OUT[name]}."
 
 
+class _StandIn(type):
+    """The type of a left-out name. It is a class, so that it can also be subclassed and used in annotations."""
+
+    _full_name: str
+
+    def _refuse(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise LeftOutError(cls._full_name)
+
+    __call__ = __getitem__ = __setitem__ = __contains__ = __iter__ = _refuse
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        if name.startswith("_"):  # typing, inspect and notebooks probe for these
+            raise AttributeError(name)
+        cls._refuse()
+
+
+def stand_in(full_name: str) -> type:
+    """What importing one of `LEFT_OUT_NAMES` gives. Calling it, or reading from it, raises with the advice."""
+    module, _, name = full_name.rpartition(".")
+    return _StandIn(name, (), {"__module__": module, "__doc__": str(LeftOutError(full_name)), "_full_name": full_name})
+
+
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name in LEFT_OUT:
+        if name in LEFT_OUT_MODULES:
             raise LeftOutError(name)
 
 

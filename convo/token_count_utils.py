@@ -70,6 +70,10 @@ def num_tokens_from_functions(functions: Iterable[Mapping[str, Any]], model: str
     return _PER_FUNCTION_LIST + sum(_function_tokens(each.get("function", each), model) for each in functions)
 
 
+# Programs import AutoGen's two halves of `count_token`.
+_num_token_from_text = _num_token_from_messages = count_token
+
+
 def _message_tokens(message: Mapping[str, Any], model: str) -> int:
     total = _PER_MESSAGE + (_PER_NAME if message.get("name") else 0)
     for key, value in message.items():

@@ -4,5 +4,17 @@ from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._result import ChatResult
 from convo.agents._tool_user import register_function
+from convo.runtime._lazy import lazy_exports
 
 __all__ = ["Agent", "ChatResult", "ConversableAgent", "register_function"]
+
+# AutoGen's module imports these, so programs take them from it too.
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "IOStream": "convo.io",
+        "LLMAgent": "convo.agentchat.agent",
+        "OpenAIWrapper": "convo",
+        "colored": "convo.formatting_utils",
+    },
+)

@@ -6,6 +6,7 @@ from typing import Any
 
 from convo.logger.base_logger import BaseLogger
 from convo.logger.logger_utils import get_current_ts
+from convo.observability._observer import to_json
 
 Row = dict[str, Any]
 
@@ -25,6 +26,11 @@ def without_credentials(settings: Any) -> Any:
     return {
         name: settings[name] if name in ("tools", "functions") else without_credentials(settings[name]) for name in kept
     }
+
+
+def safe_serialize(obj: Any) -> str:
+    """`obj` as one line of JSON, with known keys struck out, and a stand-in for any value that JSON cannot hold."""
+    return to_json(obj)
 
 
 class RowLogger(BaseLogger):

@@ -4,12 +4,12 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from convo.logger._rows import Row, RowLogger
+from convo.logger._rows import Row, RowLogger, safe_serialize
 from convo.logger.logger_utils import get_current_ts
 from convo.observability._observer import open_log, to_json
 from convo.runtime._secrets import keep_private
 
-__all__ = ["FileLogger"]
+__all__ = ["FileLogger", "safe_serialize"]
 
 # Where AutoGen's file names a thing otherwise than its tables do.
 _KEYS = {

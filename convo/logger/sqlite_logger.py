@@ -5,12 +5,12 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from convo.logger._rows import Row, RowLogger
+from convo.logger._rows import Row, RowLogger, safe_serialize
 from convo.observability._observer import open_log, to_json
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._secrets import keep_private, redact
 
-__all__ = ["SqliteLogger"]
+__all__ = ["SqliteLogger", "safe_serialize"]
 
 # The columns are in AutoGen's order, since programs read rows by position.
 _TABLES = {

@@ -25,7 +25,7 @@ class BadArguments(Exception):
 
 
 @dataclass(frozen=True)
-class _Parameter:
+class Parameter:
     name: str
     hint: Any
     default: Any
@@ -60,6 +60,19 @@ class _Parameter:
         except PydanticUserError:  # a model or dataclass has a config of its own
             return TypeAdapter(hint)
 
+    def schema(self, documented: str | None = None) -> dict[str, Any]:
+        try:
+            schema = self.adapter.json_schema()
+        except PydanticUserError:
+            raise TypeError(
+                f"A model cannot supply '{self.name}', whose type is {self.hint}. "
+                "Use a JSON type or a pydantic model, or bind it with functools.partial."
+            ) from None
+        if not self.required:
+            schema.update(_default(self.default_value))
+        schema["description"] = self.note or documented or schema.get("description") or self.name
+        return schema
+
     def convert(self, value: Any) -> Any:
         try:
             return self.adapter.validate_python(value)
@@ -77,7 +90,7 @@ class _Parameter:
 
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._inner = inner = _innermost(function)
+        self._inner = _innermost(function)
         try:
             declared = list(inspect.signature(function).parameters.values())
         except ValueError:  # some built-ins have none
@@ -86,7 +99,9 @@ class Signature:
         self._takes_any_name = any(each.kind is each.VAR_KEYWORD for each in declared)
         self._bound = set(bound)
         self._parameters = {
-            each.name: _Parameter(each.name, _hint(each, inner), each.default, each.kind is each.POSITIONAL_ONLY)
+            each.name: Parameter(
+                each.name, hint_of(each.annotation, function), each.default, each.kind is each.POSITIONAL_ONLY
+            )
             for each in declared
             if each.kind not in _VARIADIC and each.name not in bound
         }
@@ -109,18 +124,8 @@ class Signature:
         for name, parameter in self._parameters.items():
             if parameter.hint is _EMPTY and not parameter.required:
                 continue
-            try:
-                schema = parameter.adapter.json_schema()
-            except PydanticUserError:
-                raise TypeError(
-                    f"A model cannot supply '{name}', whose type is {parameter.hint}. "
-                    "Use a JSON type or a pydantic model, or bind it with functools.partial."
-                ) from None
+            properties[name] = schema = parameter.schema(documented.get(name))
             definitions.update(schema.pop("$defs", {}))  # references start from the root of the whole schema
-            if not parameter.required:
-                schema.update(_default(parameter.default_value))
-            schema["description"] = parameter.note or documented.get(name) or schema.get("description") or name
-            properties[name] = schema
         required = [name for name, parameter in self._parameters.items() if parameter.required]
         whole = {"type": "object", "properties": properties, "required": required}
         return whole | {"$defs": definitions} if definitions else whole
@@ -154,17 +159,22 @@ def _innermost(function: Any) -> Any:
     return function
 
 
-def _hint(parameter: inspect.Parameter, function: Any) -> Any:
+def hint_of(annotation: Any, function: Any) -> Any:
     """Each annotation is resolved alone, so that one name which is out of reach costs only its own check."""
-    if parameter.annotation is _EMPTY:
+    if annotation is _EMPTY:
         return _EMPTY
+    function = _innermost(function)
     module = sys.modules.get(getattr(function, "__module__", ""))
-    names = getattr(function, "__globals__", vars(module) if module else {})
-    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return resolve_annotation(annotation, getattr(function, "__globals__", vars(module) if module else {}), Any)
+
+
+def resolve_annotation(annotation: Any, names: dict[str, Any], fallback: Any) -> Any:
+    """The type that an annotation stands for, or `fallback` if it needs something that `names` lacks."""
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
     try:
         return get_type_hints(holder, names, include_extras=True)["hint"]
     except (NameError, SyntaxError, TypeError):
-        return Any
+        return fallback
 
 
 def _default(value: Any) -> dict[str, Any]:

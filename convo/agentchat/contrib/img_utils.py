@@ -21,4 +21,6 @@ __all__ = [
     "pil_to_data_uri",
 ]
 
+_to_pil = get_pil_image  # AutoGen's notebooks import it under this name
+
 __getattr__ = lazy_exports(__name__, {})  # explains what is left out

@@ -13,7 +13,6 @@ for _step in {steps!r}:
         with _contextlib.suppress(Exception, SystemExit):
             exec(_step, globals())
 """
-_SHOW = "(lambda value: value is None or print(value))"
 
 
 def with_last_value_printed(code: str) -> str:
@@ -24,7 +23,7 @@ def with_last_value_printed(code: str) -> str:
         case [ast.Expr() as last]:
             lines = code.encode(errors="backslashreplace").splitlines(keepends=True)  # columns count bytes
             before = b"".join(lines[: last.lineno - 1]) + lines[last.lineno - 1][: last.col_offset]
-            return f"{before.decode()}{_SHOW}({ast.unparse(last.value)})"
+            return f"{before.decode()}_value = {ast.unparse(last.value)}\nif _value is not None: print(_value)"
         case _:
             return code
 

@@ -7,7 +7,7 @@ import pytest
 
 import convo
 from cast import fenced, runner, texts
-from convo.agents._script_faults import doubt_about
+from convo.agents._small_model._steps import doubt_about
 from convo.coding._file_notes import with_file_notes
 from convo.testing import ScriptedModel
 

@@ -8,15 +8,6 @@ import pytest
 from cast import ROOT
 from import_rules import backward_imports, circles, import_graph
 
-# A circle that lies wholly within one of these is let pass.
-PACKAGES_WITH_CIRCLES = [
-    "convo.agents",
-    "convo.coding",
-    "convo.groupchat",
-    "convo.knowledge",
-    "convo.models",
-]
-
 
 @pytest.fixture(scope="module")
 def graph():
@@ -32,8 +23,7 @@ def test_no_package_imports_from_a_later_row(graph):
 
 
 def test_no_modules_import_each_other_in_a_circle(graph):
-    excused = [{package, *graph.find_descendants(package)} for package in PACKAGES_WITH_CIRCLES]
-    assert [circle for circle in circles(graph) if not any(each.issuperset(circle) for each in excused)] == []
+    assert not list(circles(graph))
 
 
 FORMS = [

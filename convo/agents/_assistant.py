@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from convo.agents._compact_prompt import compact_request, suits
+from convo.agents._small_model import compact_request, suits
 from convo.agents._conversable import ConversableAgent, HumanInputMode
 from convo.agents._model import LLMConfig
 from convo.agents._protocols import Agent

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from convo import coding
+import pkgutil
 from convo.coding._command_line import CommandLineExecutor, folders_postponed
 from convo.coding._output import CodeOutput
 from convo.coding.base import CodeExecutor
@@ -19,12 +19,13 @@ E = TypeVar("E")
 DEFAULT_TIMEOUT = 600
 DEFAULT_WORK_DIR = "coding"
 
+# By path, so that each is imported only if it is used.
 _CLASS_NAMES = {
-    "commandline-local": "LocalCommandLineCodeExecutor",
-    "commandline-sandbox": "SandboxCodeExecutor",
-    "commandline-docker": "DockerCommandLineCodeExecutor",
-    "jupyter": "JupyterCodeExecutor",
-    "ipython-embedded": "EmbeddedIPythonCodeExecutor",
+    "commandline-local": "convo.coding.local_commandline_code_executor:LocalCommandLineCodeExecutor",
+    "commandline-sandbox": "convo.coding._sandbox:SandboxCodeExecutor",
+    "commandline-docker": "convo.coding.docker_commandline_code_executor:DockerCommandLineCodeExecutor",
+    "jupyter": "convo.coding.jupyter:JupyterCodeExecutor",
+    "ipython-embedded": "convo.coding.jupyter:EmbeddedIPythonCodeExecutor",
 }
 _DICTIONARY_KEYS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
 _KNOWN_KEYS = (*_DICTIONARY_KEYS, "last_n_messages", "executor")
@@ -92,7 +93,7 @@ def named_executor(config: Mapping[str, Any]) -> CodeExecutor:
             f"Unknown code executor {choice!r}. Set 'executor' to one of {', '.join(_CLASS_NAMES)}; "
             "or to an object with code_extractor, execute_code_blocks and restart."
         )
-    kind = getattr(coding if choice.startswith("commandline") else coding.jupyter, _CLASS_NAMES[choice])
+    kind = pkgutil.resolve_name(_CLASS_NAMES[choice])
     try:
         executor: CodeExecutor = _lazily(kind, config.get(choice) or {})
     except TypeError as error:
@@ -109,11 +110,15 @@ def executor_from_settings(config: Mapping[str, Any]) -> CommandLineExecutor:
     if use_docker is None and _sandbox_works():
         obstacle = _sandbox_obstacle(settings["work_dir"])
         if obstacle is None:
-            return _lazily(coding.SandboxCodeExecutor, isolating)
+            from convo.coding._sandbox import SandboxCodeExecutor
+
+            return _lazily(SandboxCodeExecutor, isolating)
     if use_docker or (use_docker is None and _docker_works()):
+        from convo.coding.docker_commandline_code_executor import DockerCommandLineCodeExecutor
+
         named = config.get("use_docker")
         image = config.get("docker_image") or (None if isinstance(named, int) else named)
-        return _lazily(coding.DockerCommandLineCodeExecutor, isolating | {"image": image})
+        return _lazily(DockerCommandLineCodeExecutor, isolating | {"image": image})
     if not isolating["network"]:
         raise ExecutorError(
             obstacle

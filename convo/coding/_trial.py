@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from convo import coding
+from convo.coding.docker_commandline_code_executor import DockerCommandLineCodeExecutor
 from convo.coding._docker_engine import default_image, docker_problem
 from convo.coding.base import CodeBlock
 from convo.runtime._errors import ExecutorError
@@ -35,4 +35,4 @@ def docker_trial() -> str | None:
 
 @cache
 def _image_trial(host: str | None, image: str) -> str | None:
-    return trial(coding.DockerCommandLineCodeExecutor)
+    return trial(DockerCommandLineCodeExecutor)

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from convo.io._transcript import inert
 from convo.runtime._clip import clip
-from convo.runtime._code_report import parse_report
+from convo.runtime._code_report import is_report, loosely_parsed
 from convo.runtime._messages import MessageDict, called_functions, content_text
 from convo.runtime._secrets import redact
 from convo.runtime._usage import total_tokens
@@ -120,7 +120,8 @@ def _content(content: Any) -> str:
     if isinstance(content, list):
         return "".join(map(_part, content))
     text = content_text(content)
-    if report := parse_report(text):  # a program's output is not Markdown
+    if is_report(text):  # a program's output is not Markdown
+        report = loosely_parsed(text)
         return _note(report.status) + _pre(report.output)
     pieces = enumerate(_MARKDOWN_IMAGE.split(text))
     return "".join(_image(piece) if position % 2 else _markdown().render(_fit(piece)) for position, piece in pieces)

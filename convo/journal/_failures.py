@@ -7,6 +7,9 @@ from convo.journal._format import Record
 from convo.runtime._budget import active_budgets
 from convo.runtime._errors import BudgetExceeded
 
+# Journals name an error's class by its module, private or not. These have moved since a release stored them.
+_MOVED = {"convo.agents._tool_reply:BadCall": "convo.agents._tool_calls:BadCall"}
+
 
 def describe_failure(error: Exception) -> Record:
     kinds = [f"{kind.__module__}:{kind.__name__}" for kind in type(error).__mro__ if issubclass(kind, Exception)]
@@ -17,7 +20,8 @@ def recorded_failure(record: Record) -> Exception:
     """An error with the same message, which the same `except` clauses catch. Nothing is imported on a record's word."""
     if any(name.startswith("openai:") for name in record["error"]):
         import openai  # noqa: F401
-    found = (getattr(sys.modules.get(name.partition(":")[0]), name.partition(":")[2], None) for name in record["error"])
+    paths = (_MOVED.get(name, name).partition(":") for name in record["error"])
+    found = (getattr(sys.modules.get(module), name, None) for module, _, name in paths)
     kinds = [kind for kind in found if isinstance(kind, type) and issubclass(kind, Exception)] or [RuntimeError]
     members = {"__init__": Exception.__init__, "__str__": Exception.__str__}
     error: Exception = RuntimeError(record["message"])

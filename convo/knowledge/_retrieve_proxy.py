@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from convo.agents import _code_reply
 from convo.agents._chat import ChatResult
 from convo.agents._conversable import HumanInputMode
 from convo.agents._protocols import Agent
@@ -115,13 +114,13 @@ class RetrieveUserProxyAgent(UserProxyAgent):
     def _is_answer(self, message: MessageDict) -> bool:
         if is_stop_word(message):
             return True
-        return not (has_calls(message) or self._unanswered(message) or _code_reply.can_run(self, message))
+        return not (has_calls(message) or self._unanswered(message) or self._code_runner.can_run(message))
 
     def _unanswered(self, message: MessageDict) -> _Inquiry | None:
         if not self.update_context or has_calls(message):
             return None
         asks, lacks_prefix = self._check_update_context(message)
-        if not asks and (not lacks_prefix or _code_reply.can_run(self, message)):
+        if not asks and (not lacks_prefix or self._code_runner.can_run(message)):
             return None
         return self._inquiries.get(_chat_id()) or self._inquiries.get(None)
 

@@ -34,5 +34,11 @@ def is_report(text: str) -> bool:
     return text.startswith(START)
 
 
+def loosely_parsed(text: str) -> CodeReport:
+    """For showing anything that `is_report` accepts."""
+    status, _, output = text.partition("\n")
+    return parse_report(text) or CodeReport(status, output)
+
+
 def reports_success(text: str) -> bool:
     return text.startswith(SUCCEEDED)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable
 from functools import partial
 
-from convo.agents._code_reply import pending_blocks
 from convo.agents._conversable import ConversableAgent
 from convo.agents._stopping import STOP_WORD, is_stop_word, signs_off
 from convo.agents.capabilities._limiters import MessageHistoryLimiter, MessageTokenLimiter
@@ -60,12 +59,12 @@ def _apply_built_in(
 ) -> list[MessageDict]:
     if agent is None or not messages:
         return transform.apply_transform(messages)
-    if pending_blocks(agent, messages):
+    if agent._code_runner.pending_blocks(messages):
         return messages
     *earlier, latest = transform.apply_transform(messages)
     changed = [*earlier, _with_same_effect(latest, messages[-1], agent)]
     # Without the reply that reported on it, old code would look as if it were waiting to be run.
-    return messages if pending_blocks(agent, changed) else changed
+    return messages if agent._code_runner.pending_blocks(changed) else changed
 
 
 def _apply_own(transform: MessageTransform, messages: list[MessageDict]) -> list[MessageDict]:

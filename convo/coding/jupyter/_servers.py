@@ -1,5 +1,6 @@
 """AutoGen's Jupyter servers. Here they start no server, and only say where an executor's kernel runs."""
 
+from typing import Protocol
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from convo.coding.jupyter._launchers import KernelLauncher, LocalLauncher
 
-if TYPE_CHECKING:
-    from convo.coding.jupyter._executor import JupyterCodeExecutor
+
+class _Stoppable(Protocol):
+    def stop(self) -> None: ...
 
 
 @dataclass
@@ -27,7 +29,7 @@ class JupyterServer(ABC):
         """Accepted as `token`. There is no port to guard."""
 
     def __init__(self) -> None:
-        self._executors: weakref.WeakSet[JupyterCodeExecutor] = weakref.WeakSet()
+        self._executors: weakref.WeakSet[_Stoppable] = weakref.WeakSet()
 
     def stop(self) -> None:
         """Stop the kernel of each executor that was given this server."""

@@ -1,8 +1,6 @@
-"""The assistant's prompt for very small models, which lose their way in a long one.
+"""What editions 2 and 3 of the compact prompt share: the examples, and the request for each step of a task.
 
-Such a model copies what it sees. So it gets one example, of the very step that it is to take, as turns rather than
-inside the system message; and it never sees its own failed script, which it would only write again. Even a changed word
-changes answers: measure the solve rate after any edit, and see `PROMPT_EDITION`.
+Stored runs replay only if all of this stays as it is. A new edition that needs other wording brings its own.
 """
 
 import re
@@ -11,18 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from convo.agents._script_faults import doubt_about, failure_in
 from convo.runtime._code_report import CodeReport, parse_report
 from convo.runtime._drive import blocking
 from convo.runtime._gate import prompt_edition, recorded_result
 from convo.runtime._messages import MessageDict, content_text
 
 Example = tuple[str, str]  # a task, and the reply to it
-
-_SMALL_MODEL_BILLIONS = 2
-_SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
-_COLUMN_IN_CAPITALS = re.compile(r" has the columns [^a-z\n]*[A-Z]{2}[^a-z\n]*\.")
-_PET_COLUMN = re.compile(r"\b(?:name|kind|weight)\b")
 
 WRITE_CODE = (
     "You answer by writing a Python script that prints the result. Use only the standard library. "
@@ -59,33 +51,10 @@ _SIGNING_OFF = ("That is all.", "TERMINATE")
 
 _TRY_AGAIN = "\n\n{failed} failed: {fault}\nWrite a different one, and print the result."
 
-
-def suits(entry: Any) -> bool:
-    """Whether a config entry calls for this prompt: by its setting, or else by the size in its model's name."""
-    if entry.compact_prompt is not None:
-        return bool(entry.compact_prompt)
-    if entry.tools or entry.functions:  # the example would talk the model out of calling them
-        return False
-    sizes = _SIZE_IN_NAME.findall(entry.model.lower().replace("_", "-"))
-    # "-1M" in a name is the length of the context, and no chat model has under 100 million parameters.
-    billions = [float(n) / (1000 if unit == "m" else 1) for n, unit in sizes if unit == "b" or float(n) >= 100]
-    return entry.api_type == "local" or 0 < max(billions, default=0) <= _SMALL_MODEL_BILLIONS
-
-
-async def compact_request(messages: list[MessageDict], sender: Any) -> list[MessageDict]:
-    from convo.coding._file_notes import with_brief_file_notes, without_file_notes
-
-    turns, work_dir = list(messages), _work_dir(sender)
-    if (edition := prompt_edition()) < 3:
-        from convo.agents._compact_prompt_2 import earlier_edition_request
-
-        return await earlier_edition_request(edition, turns, work_dir)
-    place = _place_of_task(turns)
-    if place is None or not isinstance(task := turns[place]["content"], str):
-        return request_for_step(turns, _example_for, str)
-    if work_dir:
-        turns[place] = await noted(turns[place], with_brief_file_notes, work_dir)
-    return request_for_step(turns, _example_for, lambda _: without_file_notes(task))
+_MOST_LINES_FOR_A_COUNT = 5
+_ONE_COUNT_ASKED = re.compile(r"how many\b(?!.*\b(?:each|every|per|by)\b)", re.IGNORECASE)
+_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_DECIMALS_ASKED = re.compile(rf"\bto (\d|{'|'.join(_NUMBERS)}) decimal(?:s| places?)\b", re.IGNORECASE | re.ASCII)
 
 
 async def noted(turn: MessageDict, add_notes: Callable[[str, Path], str], work_dir: Path) -> MessageDict:
@@ -94,46 +63,13 @@ async def noted(turn: MessageDict, add_notes: Callable[[str, Path], str], work_d
     return turn | {"content": await recorded_result("notes on files", action)}
 
 
-def _example_for(task: str) -> Example:
-    from convo.coding._file_contents import LIST_OF_OBJECTS
-    from convo.coding._named_files import names_a_data_file
-
-    if LIST_OF_OBJECTS in task:
-        return READING_JSON
-    return _reading_a_table(task) if names_a_data_file(task) else COMPUTING
-
-
-def _reading_a_table(task: str) -> Example:
-    """`READING_A_FILE`, with whatever the task's note has: a condition, empty cells, a clean copy, capitals."""
-    from convo.coding._clean_copies import COPIES_FOLDER
-    from convo.coding._file_notes import KEEP_ONLY, SKIP_EMPTY
-
-    question, code = READING_A_FILE
-    conditions = []
-    if KEEP_ONLY in task:
-        question = question.replace("weight in", "weight of the kind dog in") + f" {KEEP_ONLY} kind is dog."
-        conditions.append('row["kind"] == "dog"')
-    if SKIP_EMPTY in task:
-        question += f" {SKIP_EMPTY} weight."
-        conditions.append('row["weight"]')
-    if conditions:
-        code = code.replace(
-            "list(csv.DictReader(file))", f"[row for row in csv.DictReader(file) if {' and '.join(conditions)}]"
-        )
-    if f"{COPIES_FOLDER}/" in task:
-        question, code = (text.replace("pets.csv", f"{COPIES_FOLDER}/pets.csv") for text in (question, code))
-    if _COLUMN_IN_CAPITALS.search(task):  # or the model writes the names in lower case all the same
-        question, code = (_PET_COLUMN.sub(lambda name: name[0].upper(), text) for text in (question, code))
-    return question, code
-
-
 def request_for_step(
     turns: list[MessageDict], example_for: Callable[[str], Example], without_notes: Callable[[str], str]
 ) -> list[MessageDict]:
     """The request to write a script, to write another, to state its result, or to sign off."""
     if _has_answered(turns):
         return _request(_SIGN_OFF, _SIGNING_OFF, [{"role": "user", "content": _SIGNING_OFF[0]}])
-    place = _place_of_task(turns)
+    place = place_of_task(turns)
     if place is None:
         return _request(WRITE_CODE, COMPUTING, turns)
     task = content_text(turns[place].get("content"))
@@ -169,7 +105,7 @@ def _request(system_message: str, example: Example, turns: list[MessageDict]) ->
     return [*({"role": role, "content": text} for role, text in opening), *turns]
 
 
-def _place_of_task(turns: list[MessageDict]) -> int | None:
+def place_of_task(turns: list[MessageDict]) -> int | None:
     """The latest thing that was asked. After it there are only attempts, and their outcomes."""
     asking = (
         place
@@ -183,6 +119,19 @@ def _report_in(message: MessageDict) -> CodeReport | None:
     return parse_report(content_text(message.get("content")))
 
 
-def _work_dir(sender: Any) -> Path | None:
-    work_dir = getattr(getattr(sender, "code_executor", None), "work_dir", None)
-    return Path(work_dir) if work_dir else None
+def failure_in(output: str, *, succeeded: bool) -> str | None:
+    if not output:
+        return "it printed nothing"
+    return None if succeeded else output.splitlines()[-1]  # a whole traceback only gets copied
+
+
+def doubt_about(output: str, task: str) -> str | None:
+    """Why output seems not to answer the task. This may be wrong, so it is worth one more attempt and no more."""
+    if len(output.splitlines()) > _MOST_LINES_FOR_A_COUNT and _ONE_COUNT_ASKED.match(task):
+        return "it printed many lines, and not their number"
+    if asked := _DECIMALS_ASKED.search(task):
+        places = int(asked[1]) if asked[1].isdigit() else _NUMBERS.index(asked[1].lower())
+        # Every fraction, since the output may also repeat an input that is more exact.
+        if (fractions := re.findall(r"\d\.(\d+)", output)) and all(len(each) > max(places, 1) for each in fractions):
+            return "it did not round the result"
+    return None

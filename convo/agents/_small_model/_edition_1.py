@@ -1,6 +1,6 @@
 """The first edition of the compact prompt. Runs that began with it replay only if it stays exactly as it is."""
 
-from convo.agents._compact_prompt import COMPUTING, READING_A_FILE, WRITE_CODE
+from convo.agents._small_model._steps import COMPUTING, READING_A_FILE, WRITE_CODE
 from convo.runtime._code_report import SUCCEEDED
 from convo.runtime._messages import MessageDict, content_text
 

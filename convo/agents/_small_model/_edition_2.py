@@ -6,18 +6,21 @@ Both record the opening message with its notes, so the wording of the notes is f
 import re
 from pathlib import Path
 
-from convo.agents._compact_prompt import COMPUTING, READING_A_FILE, READING_JSON, noted, request_for_step
-from convo.agents._compact_prompt_1 import first_edition_request
+from convo.agents._small_model._steps import COMPUTING, READING_A_FILE, READING_JSON, noted, request_for_step
 from convo.coding._file_notes import with_brief_file_notes
 from convo.runtime._messages import MessageDict
 
 _DATA_FILE = re.compile(r"(?<![\w./\\-])[\w./\\-]+\.(?:csv|tsv|txt|jsonl?|log)\b", re.IGNORECASE | re.ASCII)
 
 
-async def earlier_edition_request(edition: int, turns: list[MessageDict], work_dir: Path | None) -> list[MessageDict]:
+def second_edition_request(turns: list[MessageDict]) -> list[MessageDict]:
+    return request_for_step(turns, _example_for, _without_notes)
+
+
+async def with_opening_noted(turns: list[MessageDict], work_dir: Path | None) -> list[MessageDict]:
     if turns and isinstance(turns[0].get("content"), str) and work_dir:
-        turns[0] = await noted(turns[0], _with_notes, work_dir)
-    return first_edition_request(turns) if edition == 1 else request_for_step(turns, _example_for, _without_notes)
+        return [await noted(turns[0], _with_notes, work_dir), *turns[1:]]
+    return turns
 
 
 def _with_notes(task: str, work_dir: Path) -> str:

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from convo.agents._small_model import compact_request, suits
 from convo.agents._conversable import ConversableAgent, HumanInputMode
 from convo.agents._model import LLMConfig
 from convo.agents._protocols import Agent
+from convo.agents._small_model import compact_request, suits
 from convo.models._config_lists import DEFAULT_LIST, config_list_from_json, has_default_list
 from convo.runtime._messages import MessageDict, Reply
 

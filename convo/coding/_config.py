@@ -2,12 +2,12 @@
 
 import inspect
 import os
+import pkgutil
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pkgutil
 from convo.coding._command_line import CommandLineExecutor, folders_postponed
 from convo.coding._output import CodeOutput
 from convo.coding.base import CodeExecutor

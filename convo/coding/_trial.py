@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from convo.coding.docker_commandline_code_executor import DockerCommandLineCodeExecutor
 from convo.coding._docker_engine import default_image, docker_problem
 from convo.coding.base import CodeBlock
+from convo.coding.docker_commandline_code_executor import DockerCommandLineCodeExecutor
 from convo.runtime._errors import ExecutorError
 
 _TIMEOUT_SECONDS = 20

@@ -3,13 +3,20 @@
 import re
 from pathlib import Path
 
-from convo.agents._small_model._steps import COMPUTING, READING_A_FILE, READING_JSON, Example, noted, place_of_task, request_for_step
-from convo.coding._file_notes import with_brief_file_notes, without_file_notes
-from convo.runtime._messages import MessageDict
-from convo.coding._file_contents import LIST_OF_OBJECTS
-from convo.coding._named_files import names_a_data_file
+from convo.agents._small_model._steps import (
+    COMPUTING,
+    READING_A_FILE,
+    READING_JSON,
+    Example,
+    noted,
+    place_of_task,
+    request_for_step,
+)
 from convo.coding._clean_copies import COPIES_FOLDER
-from convo.coding._file_notes import KEEP_ONLY, SKIP_EMPTY
+from convo.coding._file_contents import LIST_OF_OBJECTS
+from convo.coding._file_notes import KEEP_ONLY, SKIP_EMPTY, with_brief_file_notes, without_file_notes
+from convo.coding._named_files import names_a_data_file
+from convo.runtime._messages import MessageDict
 
 _COLUMN_IN_CAPITALS = re.compile(r" has the columns [^a-z\n]*[A-Z]{2}[^a-z\n]*\.")
 _PET_COLUMN = re.compile(r"\b(?:name|kind|weight)\b")
@@ -51,5 +58,3 @@ def _reading_a_table(task: str) -> Example:
     if _COLUMN_IN_CAPITALS.search(task):  # or the model writes the names in lower case all the same
         question, code = (_PET_COLUMN.sub(lambda name: name[0].upper(), text) for text in (question, code))
     return question, code
-
-

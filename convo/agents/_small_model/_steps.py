@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from convo.runtime._code_report import CodeReport, parse_report
 from convo.runtime._drive import blocking
-from convo.runtime._gate import prompt_edition, recorded_result
+from convo.runtime._gate import recorded_result
 from convo.runtime._messages import MessageDict, content_text
 
 Example = tuple[str, str]  # a task, and the reply to it

@@ -1,11 +1,10 @@
 """AutoGen's Jupyter servers. Here they start no server, and only say where an executor's kernel runs."""
 
-from typing import Protocol
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from convo.coding.jupyter._launchers import KernelLauncher, LocalLauncher
 

@@ -7,7 +7,7 @@ from typing import Any
 from convo.agents._conversable import ConversableAgent, HumanInputMode
 from convo.agents._model import LLMConfig
 from convo.agents._protocols import Agent
-from convo.agents._small_model import compact_request, suits
+from convo.agents._small_model import compact_request, wants_compact_prompt
 from convo.models._config_lists import DEFAULT_LIST, config_list_from_json, has_default_list
 from convo.runtime._messages import MessageDict, Reply
 
@@ -69,7 +69,7 @@ class AssistantAgent(ConversableAgent):
         if (
             entries
             and self.system_message == _SYSTEM_MESSAGE
-            and suits(entries[0])
+            and wants_compact_prompt(entries[0])
             and not self._borrowed_tools(sender)
         ):
             return await compact_request(messages, sender)

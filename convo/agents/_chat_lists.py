@@ -10,7 +10,7 @@ from convo.agents._replies import Verdict
 from convo.agents._stopping import conclusion
 from convo.agents._summary import check_summary_method
 from convo.io._transcript import say
-from convo.runtime._drive import call_method, gather, is_sync, run_async, run_sync, settle
+from convo.runtime._drive import call_method, gather, is_sync, run_async, run_sync, await_if_needed
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import prompt_edition
 from convo.runtime._messages import MessageDict
@@ -75,7 +75,7 @@ async def nested_reply(
     for position, chat in enumerate(with_sender(chat_queue, agent)):
         message = chat.get("message")
         if callable(message):
-            message = await settle(message(agent, messages, sender, config))
+            message = await await_if_needed(message(agent, messages, sender, config))
         elif message is None and position == 0:
             content = messages[-1].get("content")
             message = {"content": content} if isinstance(content, list) else content

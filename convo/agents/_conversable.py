@@ -39,7 +39,7 @@ from convo.io import IOStream
 from convo.io._transcript import LiveReply, is_silent, say, show_message
 from convo.runtime._chat import members_of, note_stop, noted_stop
 from convo.runtime._clip import clip
-from convo.runtime._drive import blocking, call_method, is_replaced, is_sync, run_async, run_sync, settle
+from convo.runtime._drive import run_blocking, call_method, is_replaced, is_sync, run_async, run_sync, await_if_needed
 from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import Halt, MisuseError
 from convo.runtime._gate import announce
@@ -407,7 +407,7 @@ class ConversableAgent(LLMAgent):
     async def _summary(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any:
         method, args = options.summary_method, options.summary_args or {}
         if self._overrides("_summarize_chat"):
-            return await blocking(partial(self._summarize_chat, method, dict(args), recipient, cache=options.cache))
+            return await run_blocking(partial(self._summarize_chat, method, dict(args), recipient, cache=options.cache))
         return await summarise(self, recipient, method, args, history)
 
     # Messages
@@ -582,7 +582,7 @@ class ConversableAgent(LLMAgent):
 
     async def _through_send_hooks(self, hooks: list[Any], message: Any, recipient: Agent, silent: bool) -> Any:
         for hook in hooks:
-            message = await settle(hook(sender=self, message=message, recipient=recipient, silent=silent))
+            message = await await_if_needed(hook(sender=self, message=message, recipient=recipient, silent=silent))
         return message
 
     # Programs call and override the rest of this section, so it keeps AutoGen's names and arguments.
@@ -848,7 +848,7 @@ class ConversableAgent(LLMAgent):
         return await run_async(self._persons_reply(self._messages_for(messages, sender), sender, config))
 
     async def _input_off_the_loop(self, prompt: str) -> str:
-        return await settle(await blocking(partial(self.get_human_input, prompt)))
+        return await await_if_needed(await run_blocking(partial(self.get_human_input, prompt)))
 
     async def _persons_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         if isinstance(messages, str | dict) and messages:
@@ -1084,7 +1084,7 @@ class ConversableAgent(LLMAgent):
     async def _outcome_of(self, function: MessageDict) -> ToolOutcome:
         if self._overrides("execute_function") and not self._overrides("a_execute_function"):
             # An override may be a guard, so it holds in async chats too.
-            succeeded, result = await blocking(partial(self.execute_function, function))
+            succeeded, result = await run_blocking(partial(self.execute_function, function))
         else:
             succeeded, result = await call_method(self, "execute_function", function)
         output = content_text(result.get("content"))
@@ -1247,7 +1247,7 @@ class ConversableAgent(LLMAgent):
     async def _listed_model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         """As in AutoGen, an override of `generate_oai_reply` reaches an async chat, and a sync one must register it."""
         if not is_sync() and self._overrides("generate_oai_reply"):
-            return await blocking(partial(self.generate_oai_reply, messages=messages, sender=sender, config=config))
+            return await run_blocking(partial(self.generate_oai_reply, messages=messages, sender=sender, config=config))
         return await self._model_reply(messages, sender, config)
 
     async def _model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:

@@ -13,7 +13,7 @@ from convo.coding.base import CodeBlock, CodeExecutor
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
 from convo.math_utils import get_answer
 from convo.runtime._clip import clip
-from convo.runtime._drive import blocking, run_sync
+from convo.runtime._drive import run_blocking, run_sync
 from convo.runtime._effects import CodeOutcome, CodeRun, ToolCall, ToolOutcome
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._gate import perform
@@ -169,7 +169,7 @@ class MathUserProxyAgent(UserProxyAgent):
         if not (app_id := os.environ.get("WOLFRAM_ALPHA_APPID")):
             raise ConfigError('To ask Wolfram Alpha, set WOLFRAM_ALPHA_APPID. Without it, use prompt_type="python".')
         remember_secret(app_id)
-        ask = partial(blocking, partial(_ask_wolfram, query, app_id))
+        ask = partial(run_blocking, partial(_ask_wolfram, query, app_id))
         outcome = run_sync(perform(ToolCall(self, "wolfram", {"query": query}), ask))
         return outcome["output"], outcome["succeeded"]
 
@@ -204,7 +204,7 @@ class MathUserProxyAgent(UserProxyAgent):
         self, messages: list[MessageDict] | None = None, sender: Any = None, config: Any = None
     ) -> tuple[bool, Reply]:
         """In a thread, since the `execute_one_` methods block, and subclasses override them."""
-        return await blocking(partial(self._generate_math_reply, messages, sender, config), cancellable=True)
+        return await run_blocking(partial(self._generate_math_reply, messages, sender, config), cancellable=True)
 
     def _queries_in(self, message: MessageDict) -> list[CodeBlock]:
         """The blocks that ask for something to be run. Others hold formulas, or output that the model is quoting."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from convo.agents._protocols import Agent
 from convo.io._transcript import LiveReply
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, Reply, content_text, has_calls
 from convo.runtime._usage import UsageSummary, cost_report
@@ -57,7 +57,7 @@ async def ask_model(
         return await request.send(client, messages, cache)
     token = request_in_progress.set(request)
     try:
-        reply = await blocking(partial(override, client, messages, cache))
+        reply = await run_blocking(partial(override, client, messages, cache))
     finally:
         request_in_progress.reset(token)
     return {"role": "assistant", "content": reply} if isinstance(reply, str) else reply

@@ -11,7 +11,7 @@ from convo.agents._code_runner import CodeRunner
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, Verdict
 from convo.agents._stopping import EXIT, StopRules
-from convo.io._transcript import inert, notice, say
+from convo.io._transcript import escape_control_chars, notice, say
 from convo.runtime._chat import StopReason, note_stop
 from convo.runtime._drive import call_method
 from convo.runtime._effects import Question
@@ -112,7 +112,7 @@ class Person:
 
     async def refusal_of_call(self, name: str, arguments: Any) -> str | None:
         """Why a tool that requires approval may not run, or None if it may. Only a yes approves."""
-        prompt = inert(f"{self._agent.name} wants to call {name}({arguments}). Type yes, or say why not: ")
+        prompt = escape_control_chars(f"{self._agent.name} wants to call {name}({arguments}). Type yes, or say why not: ")
         answer = await self.ask(prompt, waits=True)
         if answer is None:
             return f"Error: {name} did not run. It needs a person's approval, and there is nobody to ask."
@@ -127,7 +127,7 @@ class Person:
         if may_run_unattended and self.mode != "ALWAYS":
             return None
         if self.mode != "NEVER" and not self.is_absent:
-            answer = await self.ask(inert(f"{description}\nPress Enter to run it, or say why not: "))
+            answer = await self.ask(escape_control_chars(f"{description}\nPress Enter to run it, or say why not: "))
             if answer is not None:
                 approves = answer.strip().lower() in ("", *_YES)
                 return None if approves else f"the person did not approve it, and said: {answer}"
@@ -181,13 +181,13 @@ class _Turn:
             f"```{block.language}\n{block.code}\n```" for block in code.pending_blocks(self._messages)
         ]
         if not pending:
-            return inert(f"{self._reply_to()}, press Enter for the automatic reply, or type '{EXIT}': ")
+            return escape_control_chars(f"{self._reply_to()}, press Enter for the automatic reply, or type '{EXIT}': ")
         shown = "\n".join(pending)
         choices = f"{self._reply_to()} instead, press Enter to run it, or type '{EXIT}': "
-        return inert(f"{self._agent.name} is about to run:\n{shown}\n{choices}")
+        return escape_control_chars(f"{self._agent.name} is about to run:\n{shown}\n{choices}")
 
     def last_question(self) -> str:
-        return inert(f"{self._reply_to()}, or press Enter to end the chat: ")
+        return escape_control_chars(f"{self._reply_to()}, or press Enter to end the chat: ")
 
     def stop(self, reason: StopReason) -> Verdict:
         self._rules.reply_counts[self._sender] = 0

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from convo.agents._protocols import Agent
 from convo.exception_utils import SenderRequired
-from convo.runtime._drive import is_sync, run_sync, settle
+from convo.runtime._drive import is_sync, run_sync, await_if_needed
 from convo.runtime._messages import MessageDict, Reply
 
 Trigger = type | str | Agent | Callable[[Any], object] | list[Any] | None
@@ -144,7 +144,7 @@ def matches(trigger: Trigger, sender: Agent | None) -> bool:
 
 async def through_hooks(hooks: Iterable[Callable[..., Any]], value: Any) -> Any:
     for hook in hooks:
-        if (value := await settle(hook(value))) is None:
+        if (value := await await_if_needed(hook(value))) is None:
             warnings.warn(f"The hook {hook!r} returned nothing. Return what it is given, changed or not.", stacklevel=1)
     return value
 
@@ -188,7 +188,7 @@ def _work_out_how_to_call(function: Callable[..., Any]) -> _HowToCall:
     call = _with_four_arguments(function)
 
     async def logic(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
-        return _as_verdict(await settle(call(agent, messages, sender, config)), function)
+        return _as_verdict(await await_if_needed(call(agent, messages, sender, config)), function)
 
     return _HowToCall(logic, "async" if inspect.iscoroutinefunction(function) else None)
 

@@ -9,7 +9,7 @@ from convo.agents._protocols import Agent
 from convo.agents._replies import AFTER_THE_TERMINATION_CHECK, PASS, Verdict, built_in
 from convo.agents._stopping import conclusion
 from convo.io._transcript import is_silent
-from convo.runtime._drive import call_method, run_sync, settle
+from convo.runtime._drive import call_method, run_sync, await_if_needed
 from convo.runtime._messages import MessageDict, Reply, as_prose
 
 _PROMPT = (
@@ -83,7 +83,7 @@ class SocietyOfMindAgent(ConversableAgent):
         )
         inner = result.chat_history
         if callable(self.response_preparer):
-            return True, await settle(self.response_preparer(self, inner))
+            return True, await await_if_needed(self.response_preparer(self, inner))
         if self.client is None:
             return True, conclusion(inner).strip()
         instruction = {"role": "system", "content": self.response_preparer or _PROMPT}

@@ -6,7 +6,7 @@ from typing import Any
 
 from convo.agents._model import plain_answer
 from convo.agents._stopping import conclusion
-from convo.runtime._drive import settle
+from convo.runtime._drive import await_if_needed
 from convo.runtime._errors import MisuseError, ModelError
 from convo.runtime._messages import MessageDict
 
@@ -28,7 +28,7 @@ async def summarise(
     sender: Any, recipient: Any, method: SummaryMethod, args: Mapping[str, Any], said: list[MessageDict]
 ) -> Any:
     if callable(method):
-        return await settle(method(sender, recipient, dict(args)))
+        return await await_if_needed(method(sender, recipient, dict(args)))
     if method != REFLECTION:
         return conclusion(said) if method else ""
     prompt = args.get("summary_prompt") or sender.DEFAULT_SUMMARY_PROMPT

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from convo.cli._run_facts import Facts, headline
 from convo.cli._terminal import one_line
-from convo.io._transcript import inert
+from convo.io._transcript import escape_control_chars
 from convo.runtime._messages import called_functions, content_text
 
 _TASK_WIDTH = 50
@@ -15,7 +15,7 @@ _INDENT = "    "
 
 def printable(text: str, width: int | None = None) -> str:
     """One line that is safe for a terminal."""
-    line = inert(one_line(text)).encode(errors="replace").decode()
+    line = escape_control_chars(one_line(text)).encode(errors="replace").decode()
     return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
 
 
@@ -61,4 +61,4 @@ def _message(entry: Facts) -> str:
 
 
 def _indented(text: str) -> str:
-    return "\n".join(f"{_INDENT}{line}".rstrip() for line in inert(text).splitlines())
+    return "\n".join(f"{_INDENT}{line}".rstrip() for line in escape_control_chars(text).splitlines())

@@ -13,7 +13,7 @@ from convo.cli._job import Job, fresh_name, how_to_go_on
 from convo.cli._terminal import ErrorStream, tell
 from convo.coding._file_notes import files_outside, with_file_notes
 from convo.io import IOStream
-from convo.io._transcript import inert, say
+from convo.io._transcript import escape_control_chars, say
 from convo.journal import InDoubtError, JournalError, WaitingError
 from convo.journal._durable import open_run, running
 from convo.journal._run import DoubtPolicy, Run
@@ -104,7 +104,7 @@ def _journal(job: Job, about: dict[str, Any], in_doubt: DoubtPolicy | None) -> I
             tell(f"Run: {name}" + (" (resumed)" if job.earlier else ""))
             yield name
     except (WaitingError, InDoubtError) as error:
-        raise _Paused(inert(str(error))) from None
+        raise _Paused(escape_control_chars(str(error))) from None
     except JournalError:
         raise  # it says how to go on
     except BaseException:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._gate import perform
 
@@ -23,7 +23,7 @@ async def run_through_gate(effect: CodeRun, executor: Any, run: Callable[[], Cod
     async def act() -> CodeOutcome:
         nonlocal replayed
         replayed = False
-        outcome = await blocking(run, cancellable=True)
+        outcome = await run_blocking(run, cancellable=True)
         if keeps_state and executor in _behind:
             _behind.discard(executor)
             outcome["output"] = _STATE_LOST + outcome["output"]

@@ -14,7 +14,7 @@ from convo.exception_utils import AgentNameConflict, NoEligibleSpeaker, Undefine
 from convo.groupchat import _selection
 from convo.groupchat._drawing import Drawing
 from convo.groupchat._transitions import Transitions, check_graph_validity, check_shape, invert_disallowed_to_allowed
-from convo.runtime._drive import blocking, is_replaced, is_sync, run_async, run_sync, settle
+from convo.runtime._drive import run_blocking, is_replaced, is_sync, run_async, run_sync, await_if_needed
 from convo.runtime._gate import recorded
 from convo.runtime._messages import MessageDict, content_text
 
@@ -205,7 +205,7 @@ class GroupChat:
     async def _select(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
         messages: list[MessageDict] | None = self.messages
         if is_replaced(self, GroupChat, "_prepare_and_select_agents"):
-            chosen, eligible, messages = await blocking(partial(self._prepare_and_select_agents, last_speaker))
+            chosen, eligible, messages = await run_blocking(partial(self._prepare_and_select_agents, last_speaker))
         else:
             chosen, eligible = await self._choose_without_model(last_speaker, selector)
         if chosen is not None:
@@ -213,14 +213,14 @@ class GroupChat:
         if not is_sync() and is_replaced(self, GroupChat, "a_auto_select_speaker"):
             return await self.a_auto_select_speaker(last_speaker, selector, messages, eligible)
         if is_replaced(self, GroupChat, "_auto_select_speaker"):
-            return await blocking(partial(self._auto_select_speaker, last_speaker, selector, messages, eligible))
+            return await run_blocking(partial(self._auto_select_speaker, last_speaker, selector, messages, eligible))
         return await self._ask_model(last_speaker, selector, messages, eligible)
 
     async def _choose_without_model(self, last_speaker: Agent, selector: Any) -> tuple[Agent | None, list[Agent]]:
         """The next speaker, or None if a model is to choose; and those who are eligible."""
         method: Any = self.speaker_selection_method
         if callable(method):
-            method = await settle(method(last_speaker, self))
+            method = await await_if_needed(method(last_speaker, self))
             if not isinstance(method, str):
                 return self._chosen_by_program(method), self.agents
         if not isinstance(method, str) or method.lower() not in _METHODS:
@@ -236,7 +236,7 @@ class GroupChat:
                 drawn = self.agents.index(self.random_select_speaker(eligible))
                 return self.agents[await recorded("random speaker", drawn)], eligible
             case "manual" if selector is None or is_replaced(self, GroupChat, "manual_select_speaker"):
-                return await blocking(partial(self.manual_select_speaker, eligible)), eligible
+                return await run_blocking(partial(self.manual_select_speaker, eligible)), eligible
             case "manual":
                 return await _selection.ask_person(selector, eligible), eligible
         return None, eligible

@@ -9,7 +9,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from convo.io._transcript import inert
+from convo.io._transcript import escape_control_chars
 from convo.runtime._clip import clip
 from convo.runtime._code_report import is_report, loosely_parsed
 from convo.runtime._messages import MessageDict, called_functions, content_text
@@ -170,4 +170,4 @@ def _escaped(text: str) -> str:
 
 def _fit(text: str) -> str:
     """Notebooks are saved and shared, so the text is of bounded size, holds no key, and can be written as UTF-8."""
-    return inert(clip(redact(text))).encode(errors="replace").decode()
+    return escape_control_chars(clip(redact(text))).encode(errors="replace").decode()

@@ -16,7 +16,7 @@ RULE = "-" * 80
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
+def escape_control_chars(text: str) -> str:
     """`text`, safe to write to a terminal."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -32,7 +32,7 @@ def is_silent(agent: Any = None) -> bool:
 
 
 def say(text: str, color: str | None = None) -> None:
-    IOStream.get_default().print(colored(inert(text), color) if color else inert(text), flush=True)
+    IOStream.get_default().print(colored(escape_control_chars(text), color) if color else escape_control_chars(text), flush=True)
 
 
 def notice(text: str, agent: Any = None, color: str = "red") -> None:
@@ -70,7 +70,7 @@ class LiveReply:
         if not self.started and self._pair:
             _show_heading(*self._pair)
         self.started = True
-        IOStream.get_default().print(inert(text), end="", flush=True)
+        IOStream.get_default().print(escape_control_chars(text), end="", flush=True)
 
     def finish(self) -> None:
         if self.started:
@@ -83,7 +83,7 @@ class LiveReply:
 
 
 def _show_heading(sender: str, recipient: str) -> None:
-    IOStream.get_default().print(colored(inert(sender), "yellow"), inert(f"(to {recipient}):\n"), flush=True)
+    IOStream.get_default().print(colored(escape_control_chars(sender), "yellow"), escape_control_chars(f"(to {recipient}):\n"), flush=True)
 
 
 def _show_call(kind: str, function: Mapping[str, Any]) -> None:

@@ -14,7 +14,7 @@ from convo.journal._requests import Fingerprints
 from convo.journal._store import Log
 from convo.runtime._ambient import blocks_a_loop
 from convo.runtime._budget import active_budgets
-from convo.runtime._drive import blocking, sleep
+from convo.runtime._drive import run_blocking, sleep
 from convo.runtime._errors import JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
@@ -83,7 +83,7 @@ class Run:
 
     async def sync(self) -> None:
         try:
-            await blocking(self._log.sync)
+            await run_blocking(self._log.sync)
         except JournalError as error:
             self._broken = error
             self.stop(error)

@@ -70,7 +70,7 @@ class Scope:
     def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
         if len(jobs) == 1:
             return jobs
-        lane, position = self._matcher.fork_from(self._next_slot(), _came_to_nothing)
+        lane, position = self._matcher.fork_from(self._next_slot(), _has_no_result)
 
         async def in_lane(number: int, job: Job[R]) -> R:
             self._matcher.enter_lane(f"{lane}.{position}.{number}")
@@ -126,7 +126,7 @@ class Scope:
         node = await self._matcher.claim(slot, digest, distinctive=distinctive)
         # A step that came to nothing may have been dropped since. What followed it must not be done again in its place.
         differs = node is not None and node.start["digest"] != digest
-        if differs and (later := self._matcher.claim_beyond(slot, digest, _came_to_nothing)):
+        if differs and (later := self._matcher.claim_beyond(slot, digest, _has_no_result)):
             return later.slot, later
         return slot, node
 
@@ -200,7 +200,7 @@ class Scope:
 
     def _check_replaceable(self, node: Node, kind: str, request: Record) -> None:
         """A record that holds no result and leaves no doubt gives way to whatever is asked now."""
-        if not _came_to_nothing(node):
+        if not _has_no_result(node):
             same_kind = node.kind == kind
             asked = f"the program now asks for a {kind} ({request['name']}) instead"
             self._drifted(node, difference(node.start["request"], request) if same_kind else asked)
@@ -230,7 +230,7 @@ def _found_nobody(node: Node) -> bool:
     return node.kind == "question" and node.end.get("result") is None
 
 
-def _came_to_nothing(node: Node) -> bool:
+def _has_no_result(node: Node) -> bool:
     return not _has_results(node) and not node.is_in_doubt
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from convo.journal import _values
-from convo.runtime._drive import run_async, run_sync, settle
+from convo.runtime._drive import run_async, run_sync, await_if_needed
 from convo.runtime._effects import Step
 from convo.runtime._errors import Halt
 from convo.runtime._gate import current_recorder, perform
@@ -34,7 +34,7 @@ def step(function: Callable[..., T], /, *args: Any, name: str | None = None, ide
 
 async def _step(effect: Step, call: Callable[[], Any]) -> Any:
     async def act() -> Any:
-        value = await settle(call())
+        value = await await_if_needed(call())
         try:
             return _values.encode(value)
         except TypeError as error:  # it did run, so it must not count as a failure that is safe to try again

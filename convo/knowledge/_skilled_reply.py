@@ -14,7 +14,7 @@ from convo.io._transcript import is_silent, notice, show_message
 from convo.knowledge._memories import Memory
 from convo.knowledge._skills import Runner, schema_of
 from convo.runtime._chat import members_of
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._messages import MessageDict, as_prose, content_text, has_calls
 
 _MOST_ROUNDS = 10
@@ -47,7 +47,7 @@ async def reply_with_skills(
         if not calls:
             return True, _with_results(message, aside) if has_calls(message) else content_text(message.get("content"))
         if runner is None:
-            runner = await blocking(partial(_runner, agent, sender, code_config))
+            runner = await run_blocking(partial(_runner, agent, sender, code_config))
         aside.append(_shown(agent, message | {"role": "assistant", "tool_calls": calls}))
         for call in calls:
             result = await runner.call(learned[call["function"]["name"]], call["function"].get("arguments"))

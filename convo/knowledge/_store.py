@@ -4,7 +4,7 @@
     store.add("session 1", "Ada lives in Lisbon.", {"sender": "user"})
     store.search("Where does Ada live?", 3, source="session 1")  # [Passage(...)]
 
-Threads may share a store, and processes a file. Every method blocks, so engine code calls it through `blocking`.
+Threads may share a store, and processes a file. Every method blocks, so engine code calls it through `run_blocking`.
 """
 
 import json

@@ -17,7 +17,7 @@ from convo.models._prices import own_price, warn_unpriced
 from convo.models._provider import Answer
 from convo.models._structured import bare_json, schema_class, schema_problems
 from convo.runtime._chat import charge, current_chat
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
 from convo.runtime._events import TokenDelta, anyone_listening, emit
@@ -190,7 +190,7 @@ def _cache_key(entry: Entry, messages: list[MessageDict]) -> str:
 
 
 async def _read_cache(cache: Any, key: str, index: int) -> Completion | None:
-    stored = copy_plain(await blocking(partial(cache.get, key, None)))
+    stored = copy_plain(await run_blocking(partial(cache.get, key, None)))
     try:
         intact = stored["usage"].keys() == Usage.__required_keys__ and "content" in first_message(stored)
         usage: Usage = stored["usage"] | {"cached": True}
@@ -204,7 +204,7 @@ async def _write_cache(cache: Any, key: str, completion: Completion) -> None:
     """Store the completion, unless it quotes a secret."""
     text = json.dumps(completion, default=str)
     if redact(text) == text:
-        await blocking(partial(cache.set, key, json.loads(text)))
+        await run_blocking(partial(cache.set, key, json.loads(text)))
 
 
 def first_message(completion: Completion) -> MessageDict:

@@ -8,7 +8,7 @@ from convo.models._faults import BadReply
 from convo.models._provider import Answer, TextSink
 from convo.models._replies import normalise_response, offered_tool_names
 from convo.models._wire import Dialect, to_wire
-from convo.runtime._drive import blocking, settle
+from convo.runtime._drive import run_blocking, await_if_needed
 from convo.runtime._messages import MessageDict
 
 
@@ -101,7 +101,7 @@ class CustomProvider:
         params = options | {"messages": list(map(dict.copy, to_wire(messages, dialect)))}
         given = {"model": entry.model, "model_client_cls": entry.model_client_cls, "stream": entry.stream}
         params |= {key: value for key, value in given.items() if value}
-        client_response = await settle(await blocking(lambda: self.client.create(params)))
+        client_response = await await_if_needed(await run_blocking(lambda: self.client.create(params)))
         cost = self.client.cost(client_response)
         if not hasattr(client_response, "cost") and hasattr(client_response, "__dict__"):
             vars(client_response)["cost"] = cost  # clients written for AutoGen read it back in get_usage

@@ -22,7 +22,7 @@ from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, ReplyReader
-from convo.runtime._drive import blocking, is_sync
+from convo.runtime._drive import run_blocking, is_sync
 from convo.runtime._lazy import import_large
 from convo.runtime._limits import limits, past_limit
 from convo.version import __version__
@@ -65,7 +65,7 @@ async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[st
     seconds = entry.timeout if isinstance(entry.timeout, float) else DEFAULT_TIMEOUT_SECONDS
     download = _Download(request.reader, deadline=time.monotonic() + seconds)
     if is_sync() or (endpoint.http_client is not None and not endpoint.has_async_client):
-        return await blocking(lambda: download.read(sender.send()))
+        return await run_blocking(lambda: download.read(sender.send()))
     async with BorrowedPool() as pool:
         return await download.a_read(await sender.a_send(pool))
 

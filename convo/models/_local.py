@@ -9,7 +9,7 @@ from convo.models._entry import Entry
 from convo.models._provider import Answer, TextSink
 from convo.models._structured import schema_class, with_schema_in_prompt
 from convo.models._wire import Dialect, to_wire
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._messages import MessageDict, content_text
 
 _DIALECT = Dialect(names=False)
@@ -52,7 +52,7 @@ class LocalProvider:
             stop=[stop] if isinstance(stop, str) else stop,
             on_text=sink.write if sink else None,
         )
-        generation = await blocking(generate, cancellable=True)
+        generation = await run_blocking(generate, cancellable=True)
         message = {"role": "assistant", "content": generation.text}
         usage = {"prompt_tokens": generation.prompt_tokens, "completion_tokens": generation.completion_tokens}
         usage["total_tokens"] = sum(usage.values())

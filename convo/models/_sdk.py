@@ -11,7 +11,7 @@ from convo.models._config_text import require_variables
 from convo.models._connections import sync_pool
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
-from convo.runtime._drive import settle
+from convo.runtime._drive import await_if_needed
 from convo.runtime._errors import ConfigError
 
 _MAX_CACHED_CLIENTS = 1024
@@ -73,7 +73,7 @@ def _async_client(endpoint: Endpoint, http_client: Any) -> openai.AsyncOpenAI:
     client_class = openai.AsyncAzureOpenAI if endpoint.api_version else openai.AsyncOpenAI
     arguments = _arguments(endpoint)
     if callable(key := arguments["api_key"]):
-        arguments["api_key"] = lambda: settle(key())
+        arguments["api_key"] = lambda: await_if_needed(key())
     return client_class(**arguments, http_client=http_client)
 
 

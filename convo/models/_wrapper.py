@@ -14,7 +14,7 @@ from convo.models._fallback import Route
 from convo.models._hosted import HostedProvider
 from convo.models._provider import Provider
 from convo.models._wire import Dialect, to_wire
-from convo.runtime._drive import blocking, is_replaced, run_async, run_sync
+from convo.runtime._drive import run_blocking, is_replaced, run_async, run_sync
 from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, as_dict, has_calls
@@ -268,7 +268,7 @@ async def ask(
         return dict(first_message(await call.complete_to_schema()))
     offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
     wire = to_wire(messages, Dialect())
-    response = await blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
+    response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
     return plain_message(client.extract_text_or_completion_object(response)[0])
 
 

@@ -62,7 +62,7 @@ async def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -
     """Call the public `name` or `a_name`, whichever suits the driver, so that a subclass's override runs."""
     if _blocking.get():
         return getattr(target, name)(*args, **kwargs)
-    return await settle(getattr(target, f"a_{name}")(*args, **kwargs))
+    return await await_if_needed(getattr(target, f"a_{name}")(*args, **kwargs))
 
 
 def is_replaced(target: object, owner: type, name: str) -> bool:
@@ -73,7 +73,7 @@ def is_replaced(target: object, owner: type, name: str) -> bool:
     return code is None or code.co_qualname != f"{owner.__qualname__}.{name}" or method.__module__ != owner.__module__
 
 
-async def settle(result: Awaitable[T] | T) -> T:
+async def await_if_needed(result: Awaitable[T] | T) -> T:
     """The value of what a user's callback returned, whether that callback was sync or async."""
     if not inspect.isawaitable(result):
         return result
@@ -91,7 +91,7 @@ async def sleep(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-async def blocking(function: Callable[[], T], *, cancellable: bool = False) -> T:
+async def run_blocking(function: Callable[[], T], *, cancellable: bool = False) -> T:
     """Call a function that blocks: directly in a sync chat, and in a thread of its own in an async one.
 
     A `cancellable` function polls `cancelled()`, and a cancelled chat waits for it to clean up.
@@ -112,7 +112,7 @@ async def blocking(function: Callable[[], T], *, cancellable: bool = False) -> T
         raise
 
 
-async def within(seconds: float | None, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+async def run_with_timeout(seconds: float | None, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run a job on a stack of its own, and raise `TimeoutError` if it is not done in time.
 
     A thread cannot be stopped, so in a sync chat the job is left to finish.

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.service import _files, _metrics
 from convo.service import _schemas as api
 from convo.service._errors import Refusal
@@ -118,7 +118,7 @@ async def list_files(run_id: str, caller: Caller) -> api.FileList:
     """The files in the session's work folder."""
     run = await caller.find(run_id)
     folder = caller.teams.folder(run.session)
-    found = await blocking(lambda: list(islice(_files.visible_files(folder), _MOST_FILES + 1)))
+    found = await run_blocking(lambda: list(islice(_files.visible_files(folder), _MOST_FILES + 1)))
     start, end = (run.state.started or float("inf")) - _CLOCK_SLACK, run.state.ended or float("inf")
     files = [
         api.FileView(path=path, size=status.st_size, modified=status.st_mtime, changed=start <= status.st_mtime <= end)
@@ -130,7 +130,7 @@ async def list_files(run_id: str, caller: Caller) -> api.FileList:
 @router.get("/runs/{run_id}/files/{path:path}", response_class=StreamingResponse)
 async def download_file(run_id: str, path: str, caller: Caller) -> Response:
     folder = caller.teams.folder((await caller.find(run_id)).session)
-    if (file := await blocking(lambda: _files.open_file(folder, path))) is None:
+    if (file := await run_blocking(lambda: _files.open_file(folder, path))) is None:
         raise Refusal(404, f"There is no such file. GET /runs/{run_id}/files lists them.")
     kind, _ = mimetypes.guess_type(path)
     headers = _INERT | {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"}

@@ -13,7 +13,7 @@ from convo.journal._durable import open_run, running
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._run import Run
 from convo.journal._store import Store
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, ConvoError, JournalError
 from convo.runtime._events import watching
 from convo.service._errors import log_fault
@@ -66,7 +66,7 @@ class Runner:
             return run
         progress = Progress(self._records, run)
         if answer := run.state.answer:
-            await blocking(lambda: self._record_answer(run.id, answer))
+            await run_blocking(lambda: self._record_answer(run.id, answer))
             await progress.save(Change({"answer": None}))  # before going on, so that one "retry" is one retry
         memory = Memory(await self._records.memory(run.session), run.earlier)
         try:
@@ -105,7 +105,7 @@ class Runner:
 
 async def _opened(open_journal: Callable[[], Run]) -> Run:
     """Opening waits for the disk, so it goes to a thread. A cancel meanwhile must not leave the journal locked."""
-    opening = asyncio.ensure_future(blocking(open_journal))
+    opening = asyncio.ensure_future(run_blocking(open_journal))
     try:
         return await asyncio.shield(opening)
     except asyncio.CancelledError as cancel:

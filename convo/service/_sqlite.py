@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import filelock
 
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError
 from convo.service._records import LoggedEvent, RunRecord, TooManyRunsError
 
@@ -86,7 +86,7 @@ class SqliteRecords:
             database.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
             state = (run.id, run.state.revision, run.state.model_dump_json())
             database.execute("INSERT INTO states VALUES (?, ?, ?)", state)
-        await blocking(self._sync)
+        await run_blocking(self._sync)
         return run
 
     async def get(self, run_id: str) -> RunRecord | None:
@@ -124,7 +124,7 @@ class SqliteRecords:
         if events and (news := self._news.pop(run.id, None)):
             news.set()
         if has_moved:
-            await blocking(self._sync)
+            await run_blocking(self._sync)
         return True
 
     async def events(self, run_id: str, after: int, *, wait: float = 0) -> list[LoggedEvent]:

@@ -14,7 +14,7 @@ from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
 from convo.models._config_lists import ModelChoice
 from convo.runtime._chat import members_of
-from convo.runtime._drive import blocking, run_async, settle
+from convo.runtime._drive import run_blocking, run_async, await_if_needed
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._home import convo_home
 from convo.runtime._messages import MessageDict, has_calls
@@ -67,7 +67,7 @@ class Teams:
         self._work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(exist_ok=True)
         build = partial(self._factory, folder)
-        made: Any = await settle(build() if inspect.iscoroutinefunction(build) else await blocking(build))
+        made: Any = await await_if_needed(build() if inspect.iscoroutinefunction(build) else await run_blocking(build))
         async with _as_team(made, folder) as team:
             for agent in agents_of(team):
                 self._check(agent)

@@ -36,7 +36,7 @@ _SLIPS = {
 Events = Iterator[tuple[Any, int]]
 
 
-class Bare(str):
+class UnquotedScalar(str):
     """A scalar that was written without quotes, and so may be meant as a number or a boolean."""
 
 
@@ -153,7 +153,7 @@ class _Reader:
 def _scalar(event: yaml.ScalarEvent) -> str | None:
     if event.style or event.tag:
         return str(event.value)
-    return None if event.value in _NULLS else Bare(event.value)
+    return None if event.value in _NULLS else UnquotedScalar(event.value)
 
 
 def _yaml_events(text: str, source: str) -> Events:

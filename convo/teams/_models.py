@@ -21,7 +21,7 @@ from convo.models._config_text import expand_variables
 from convo.models._entry import Entry
 from convo.models._vendors import vendor_named
 from convo.runtime._errors import ConfigError, MissingFileError
-from convo.teams._document import Bare, shown
+from convo.teams._document import UnquotedScalar, shown
 from convo.teams._section import Name, OneOrMore, Seconds, Section, with_variables
 from convo.teams._source import Mistake
 
@@ -32,7 +32,7 @@ def _typed(value: Any) -> Any:
         return {name: _typed(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
-    if isinstance(value, Bare):
+    if isinstance(value, UnquotedScalar):
         with suppress(ValueError):
             return json.loads(value.lower() if value in ("True", "False") else value)
         return str(value)

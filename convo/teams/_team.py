@@ -10,7 +10,7 @@ from convo.agents._chat import ChatResult
 from convo.agents._conversable import ConversableAgent
 from convo.models._config_lists import ModelChoice
 from convo.runtime._budget import budget
-from convo.runtime._drive import blocking, call_method, run_async, run_sync
+from convo.runtime._drive import run_blocking, call_method, run_async, run_sync
 from convo.runtime._errors import MisuseError
 
 if TYPE_CHECKING:
@@ -101,4 +101,4 @@ class Team:
                 closing.push_async_callback(call_method, server, "close")
             for agent in self.agents.values():
                 if stop := agent._code_runner.stopper():
-                    closing.push_async_callback(blocking, stop)
+                    closing.push_async_callback(run_blocking, stop)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from convo.runtime._drive import blocking, run_async, run_sync
+from convo.runtime._drive import run_blocking, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._lazy import require
 from convo.runtime._secrets import remember_secret
@@ -126,7 +126,7 @@ class MCPServer:
     async def _open(self) -> Self:
         self._closed = False
         try:
-            await blocking(self._live_session().listing.result)
+            await run_blocking(self._live_session().listing.result)
         except BaseException:
             await self._close()
             raise
@@ -137,7 +137,7 @@ class MCPServer:
             self._closed, session = True, self._session
         if session is not None:
             session.stop()
-            await blocking(session.ended.result)
+            await run_blocking(session.ended.result)
 
     def _live_session(self) -> "Session":
         from convo.tools._mcp_session import Session

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from convo.runtime._drive import blocking, settle, sleep, within
+from convo.runtime._drive import run_blocking, await_if_needed, sleep, run_with_timeout
 from convo.runtime._errors import Halt
 
 if TYPE_CHECKING:
@@ -102,17 +102,17 @@ class Tool:
         if self.timeout is None:
             return await call()
         try:
-            return await within(self.timeout, call)
+            return await run_with_timeout(self.timeout, call)
         except TimeoutError as error:
             raise TimeoutError(str(error) or f"{self.name} timed out after {self.timeout:g} s.") from None
 
     async def _invoke(self, call: Callable[[], Any]) -> Any:
-        result = call() if inspect.iscoroutinefunction(self.function) else await blocking(call)
+        result = call() if inspect.iscoroutinefunction(self.function) else await run_blocking(call)
         if self.timeout is not None and inspect.isawaitable(result):
             import asyncio
 
             result = asyncio.wait_for(result, self.timeout)  # so that it is cancelled in a sync chat too
-        return await settle(result)
+        return await await_if_needed(result)
 
 
 def as_tool(function: Callable[..., Any], **options: Any) -> Tool:

@@ -17,7 +17,7 @@ import pytest
 from blocks import run, wait_for
 from convo.coding import CodeBlock, CodeExecutor
 from convo.coding.func_with_reqs import Alias, FunctionWithRequirements, ImportFromModule, with_requirements
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._limits import limits
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the blocks use sh and fork")
@@ -203,7 +203,7 @@ def test_ctrl_c_kills_the_tree_and_keeps_the_output(make, work):
 
 def test_cancelling_the_chat_kills_the_tree(make, work):
     async def cancel_once_started():
-        task = asyncio.create_task(blocking(lambda: run(make(), TREE), cancellable=True))
+        task = asyncio.create_task(run_blocking(lambda: run(make(), TREE), cancellable=True))
         await asyncio.to_thread(wait_for, work / "started")
         task.cancel()
         await task

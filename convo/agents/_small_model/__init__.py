@@ -16,7 +16,7 @@ _SMALL_MODEL_BILLIONS = 2
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([bm])(?![a-z0-9])")
 
 
-def suits(entry: Any) -> bool:
+def wants_compact_prompt(entry: Any) -> bool:
     """Whether a config entry calls for this prompt: by its setting, or else by the size in its model's name."""
     if entry.compact_prompt is not None:
         return bool(entry.compact_prompt)

@@ -19,7 +19,7 @@ from convo.layers.llms._given import as_model
 from convo.layers.memory._sessions import Sessions
 from convo.layers.prompts.parsers import ParseError
 from convo.layers.schema import AgentMessage
-from convo.runtime._drive import blocking, is_replaced, run_async, run_sync, settle
+from convo.runtime._drive import run_blocking, is_replaced, run_async, run_sync, await_if_needed
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, content_text
 
@@ -150,7 +150,7 @@ class Agent(ConversableAgent):
 
     async def _answer(self, incoming: list[AgentMessage], session_id: Any, options: dict[str, Any]) -> AgentMessage:
         for hook in self._hooks_named("before_agent"):
-            if (changed := await settle(hook(self, incoming, session_id))) is not None:
+            if (changed := await await_if_needed(hook(self, incoming, session_id))) is not None:
                 incoming = list(map(as_message, changed if isinstance(changed, list | tuple) else [changed]))
         if incoming and incoming[-1].sender == self.name:  # from another agent with the same default name
             incoming[-1].sender = "user"
@@ -160,7 +160,7 @@ class Agent(ConversableAgent):
         reply = await self._run_forward(incoming, session_id, options)
         memory.add(reply.model_copy(update={"sender": self.name}))  # a nested agent's reply is this one's too
         for hook in self._hooks_named("after_agent"):
-            if (changed := await settle(hook(self, reply, session_id))) is not None:
+            if (changed := await await_if_needed(hook(self, reply, session_id))) is not None:
                 reply = self._as_reply(changed)
         return reply
 
@@ -176,7 +176,7 @@ class Agent(ConversableAgent):
         if "session_id" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             options = {"session_id": session_id, **options}
         call = partial(self.forward, *incoming, **options)
-        return self._as_reply(await settle(call() if inspect.iscoroutinefunction(call) else await blocking(call)))
+        return self._as_reply(await await_if_needed(call() if inspect.iscoroutinefunction(call) else await run_blocking(call)))
 
     def _as_reply(self, given: Any) -> AgentMessage:
         if inspect.isgenerator(given) or inspect.isasyncgen(given):

@@ -9,7 +9,7 @@ from convo.layers._acting import acting
 from convo.models._custom import plain_message
 from convo.models._faults import BadReply
 from convo.models._replies import CHARACTERS_PER_TOKEN
-from convo.runtime._drive import run_sync, settle
+from convo.runtime._drive import run_sync, await_if_needed
 from convo.runtime._errors import MisuseError
 from convo.runtime._events import TokenDelta, emit, is_watched
 from convo.runtime._messages import MessageDict, size_of
@@ -71,7 +71,7 @@ class BackEndClient:
         call = Answering(model, streams=bool(params.get("stream")) and is_watched())
         token = answering.set(call)
         try:
-            reply = await settle(model.chat(messages, **gen_params))
+            reply = await await_if_needed(model.chat(messages, **gen_params))
         except model._passing_faults as error:
             raise BadReply(f"{type(error).__name__}:") from error
         finally:

@@ -14,7 +14,7 @@ from convo.layers.llms._back_end import ENGINE_NAMES, BackEndClient, answering
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.models._custom import plain_message
 from convo.models._wrapper import OpenAIWrapper, ask
-from convo.runtime._drive import blocking, is_replaced, run_async, run_sync, settle
+from convo.runtime._drive import run_blocking, is_replaced, run_async, run_sync, await_if_needed
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import side_by_side
 from convo.runtime._messages import MessageDict, content_text, has_calls
@@ -116,7 +116,7 @@ class BaseModel:
         """The message for an agent. If a subclass has put a `chat` of its own around a server, that runs too."""
         if self._is_back_end or not is_replaced(self, BaseModel, "chat"):
             return await self._ask(messages, gen_params)
-        return plain_message(await settle(await blocking(partial(self.chat, messages, **gen_params))))
+        return plain_message(await await_if_needed(await run_blocking(partial(self.chat, messages, **gen_params))))
 
     async def _ask(self, messages: list[MessageDict], gen_params: Mapping[str, Any]) -> MessageDict:
         wrapper = self._wrapper

@@ -12,7 +12,7 @@ from convo.knowledge._store import Store
 from convo.layers._messages import text_of
 from convo.layers.memory._memory import Memory, Round, latest
 from convo.layers.schema import AgentMessage
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 
 _SOURCE = "rounds"
 
@@ -56,7 +56,7 @@ class VectorMemory(Memory):
     async def _prepare(self) -> None:
         finished, current = self._rounds()
         if older := finished[: max(len(finished) - self.max_history, 0)]:
-            self._recalled = await blocking(partial(self._best, older, _text(current)))
+            self._recalled = await run_blocking(partial(self._best, older, _text(current)))
 
     def _best(self, older: list[Round], query: str) -> list[int]:
         for number in range(self._indexed, len(older)):

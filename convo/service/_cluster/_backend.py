@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fastapi import FastAPI, Request, Response
 
 from convo.journal._redis_lease import LEASE_SECONDS, Server, StoreUnavailableError
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, JournalError
 from convo.service._app import build_app
 from convo.service._backend import Backend
@@ -54,7 +54,7 @@ async def joined(temporal: str, redis: str) -> AsyncIterator[Cluster]:
         # Named after the Redis, so that clusters which share a Temporal never get each other's runs.
         task_queue = f"convo-{await records.join()}"
         scheduler = TemporalScheduler(await connect(temporal), task_queue, lease_seconds)
-        await blocking(lambda: _warn_if_forgetful(server))
+        await run_blocking(lambda: _warn_if_forgetful(server))
         yield Cluster(server, records, scheduler, lease_seconds)
 
 

@@ -12,7 +12,7 @@ from convo.service._cluster._scripts import NEWS
 _PAUSE_SECONDS = 0.5
 
 
-class News:
+class EventSubscription:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._awaited: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()

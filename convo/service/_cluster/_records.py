@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any
 
 from convo.journal._redis_lease import Lease, Server
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError
 from convo.service._cluster import _scripts
-from convo.service._cluster._news import News
+from convo.service._cluster._news import EventSubscription
 from convo.service._records import LoggedEvent, RunRecord, RunState, TooManyRunsError
 from convo.service._schemas import ACTIVE, ENDED
 
@@ -25,7 +25,7 @@ class RedisRecords:
         """With a `lease`, `save` raises once someone else has had that run."""
         self._server = server
         self._lease = lease
-        self._news = News(server)
+        self._news = EventSubscription(server)
 
     async def join(self) -> str:
         """The id of the cluster that this Redis belongs to. The first to ask makes it."""
@@ -58,7 +58,7 @@ class RedisRecords:
     async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
         arguments = [run.id, secrets.token_hex(8), *_optional(memory), *_stored(run.state), *events]
         write = self._server.run if self._lease is None else self._lease.write
-        return bool(await blocking(lambda: write(_scripts.SAVE, [], arguments)))
+        return bool(await run_blocking(lambda: write(_scripts.SAVE, [], arguments)))
 
     async def events(self, run_id: str, after: int, *, wait: float = 0) -> list[LoggedEvent]:
         if not wait:
@@ -89,14 +89,14 @@ class RedisRecords:
         self._news.close()
 
     async def _run(self, script: str, *arguments: Any) -> Any:
-        return await blocking(lambda: self._server.run(script, [], arguments))
+        return await run_blocking(lambda: self._server.run(script, [], arguments))
 
     async def _command(self, *words: Any) -> Any:
         def send() -> Any:
             with self._server.explained() as client:
                 return client.execute_command(*words)
 
-        return await blocking(send)
+        return await run_blocking(send)
 
 
 def _stored(state: RunState) -> tuple[str, int, str, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from convo.documents._formats import is_document
-from convo.runtime._drive import blocking
+from convo.runtime._drive import run_blocking
 from convo.runtime._errors import LimitError
 from convo.runtime._limits import MB
 from convo.tools._tool import Tool
@@ -42,7 +42,7 @@ def fetch_tool(*, allow_private: bool | Iterable[str] = False, max_bytes: int = 
                 raise LimitError(f"{label(url)} is past this tool's limit of {max_bytes:,} bytes (max_bytes).")
             if was_cut:
                 notes.append(f"[Cut: only the first {max_bytes:,} bytes of this page were read.]")
-            text = await blocking(partial(readable, body, response, url))
+            text = await run_blocking(partial(readable, body, response, url))
             return "\n".join([*notes, text or "[The page has no text. It may need JavaScript, which is not run.]"])
         raise ConnectionError(f"Gave up after {_MOST_REDIRECTS} redirects.")
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import httpx2
 
-from convo.runtime._drive import blocking, run_sync, settle
+from convo.runtime._drive import run_blocking, run_sync, await_if_needed
 from convo.tools.builtin._addresses import Reach
 from convo.version import __version__
 
@@ -45,7 +45,7 @@ def in_time(seconds: float, subject: str, job: Callable[[], Awaitable[T]]) -> T:
             raise TimeoutError(f"{subject} was stopped at the limit of {seconds:g} s.") from None
 
     async def wait() -> T:
-        return await settle(run())
+        return await await_if_needed(run())
 
     return run_sync(wait())
 
@@ -65,7 +65,7 @@ async def get(url: httpx2.URL, reach: Reach, max_bytes: int) -> Download:
 
 
 async def _checked_addresses(url: httpx2.URL, reach: Reach) -> list[str]:
-    found = await blocking(partial(socket.getaddrinfo, url.raw_host.decode(), None, type=socket.SOCK_STREAM))
+    found = await run_blocking(partial(socket.getaddrinfo, url.raw_host.decode(), None, type=socket.SOCK_STREAM))
     addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
     if not all(map(reach.includes, addresses)):
         raise PermissionError(f"{url.host} has a private address, which this tool may not reach (allow_private).")

@@ -55,7 +55,7 @@ def install(scratch):
 
 @contextmanager
 def model_server(latency):
-    command = [sys.executable, HERE.parent / "tests" / "model_server.py", "0", str(latency)]
+    command = [sys.executable, HERE.parent / "tests/support/model_server.py", "0", str(latency)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().strip()

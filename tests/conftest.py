@@ -16,7 +16,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 HOSTED_SETTINGS = ("OPENAI_", "AZURE_OPENAI_", "OAI_CONFIG_LIST", "CONVO_RUN", "CONVO_HOME", "CONVO_LIMIT_")
 
 # Most tests in these start servers, sandboxes or whole programs.
-SLOW_FOLDERS = {"acceptance", "cluster", "coding", "guides", "service", "service_page", "teams", "tools"}
+SLOW_FOLDERS = {"acceptance", "coding", "guides", "service", "teams", "tools"}
 
 
 def pytest_addoption(parser):

@@ -20,7 +20,7 @@ from public_surface.product import convo_surface, journalled_errors
 from public_surface.python_api import python_surface
 from public_surface.text import from_text, to_text
 
-RELEASES = ROOT / "tests/releases"
+RELEASES = ROOT / "tests/project/releases"
 each_release = pytest.mark.parametrize("release", sorted({"bce41a8", *(path.name for path in RELEASES.glob("[!.]*"))}))
 
 

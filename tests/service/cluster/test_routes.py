@@ -13,7 +13,7 @@ ABOUT_ONE_MACHINE = {"test_what_is_stored_is_for_its_owner_only", "test_unusable
 
 
 def borrowed(name):
-    spec = importlib.util.spec_from_file_location(f"service_{name}", Path(__file__).parents[1] / f"service/{name}.py")
+    spec = importlib.util.spec_from_file_location(f"service_{name}", Path(__file__).parents[1] / f"{name}.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module
 

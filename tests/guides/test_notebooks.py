@@ -3,7 +3,10 @@
 To add one, save it in notebooks/ without outputs, and give it an entry in NOTEBOOKS.
 """
 
+import base64
+import io
 import json
+import re
 import shutil
 import signal
 import threading
@@ -17,6 +20,7 @@ import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
+from bar_charts import bar_heights
 from cast import ROOT, fenced
 from model_server import Fault, tool_call
 
@@ -201,3 +205,19 @@ pids = map(int, pathlib.Path("coding/pids").read_text().split())
     assert shown(stopped) == "KeyboardInterrupt"
     assert shown(alive) == "[]"  # looked for from the kernel, whose exit would clear them up
     assert shown(after).split() == ["Wait.", "2", "Still", "here."]
+
+
+def test_the_analysis_notebook_shares_a_kernel_between_turns_and_its_chart_shows_inline(model):
+    replies = NOTEBOOKS["data_analysis"].replies
+    assert sum("sales.csv" in reply for reply in replies) == 1  # so the later turns need the first one's variables
+    server = model(replies)
+    notebook = nbformat.read(ROOT / "notebooks" / "data_analysis.ipynb", 4)
+    cells = client_for(notebook).execute().cells
+
+    [chart_cell] = [cell for cell in cells if "bar chart" in cell.source]
+    [picture] = [output.data["image/png"] for output in chart_cell.outputs if "image/png" in output.get("data", ())]
+    heights = bar_heights(io.BytesIO(base64.b64decode(picture)))
+    assert [5120 * height / heights[0] for height in heights] == pytest.approx([5120, 4385, 3595], rel=0.01)
+
+    assert "execution failed" not in shown(*cells)
+    assert re.search(r"Image data saved to \S+\.png", server.requests[-1]["messages"][-1]["content"])

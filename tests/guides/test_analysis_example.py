@@ -3,18 +3,14 @@
 import json
 import subprocess
 import sys
-from itertools import groupby
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
+from bar_charts import bar_heights
 from cast import ROOT
 
 pytestmark = pytest.mark.slow
-
-BAR_COLOUR = (31, 119, 180)
 
 
 def act(action, **args):
@@ -37,14 +33,6 @@ def analyst(request):
             return act("plot_chart", kind="bar", x=list(growth), series={"Growth in %": list(growth.values())})
         case [_, _, analysis, saved]:
             return f"{next(iter(json.loads(analysis)['growth_percent']))} grew fastest. {saved}"
-
-
-def bar_heights(picture):
-    """In pixels, from left to right, and negative for a bar that hangs below the foot of the first."""
-    is_bar = (np.asarray(Image.open(picture).convert("RGB")) == BAR_COLOUR).all(axis=2)
-    runs = [list(columns) for filled, columns in groupby(is_bar.T, key=np.any) if filled]
-    bars = [np.flatnonzero(run[len(run) // 2]) for run in runs]
-    return [len(bar) if bar.mean() < bars[0].max() else -len(bar) for bar in bars]
 
 
 @pytest.fixture

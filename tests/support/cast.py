@@ -8,7 +8,7 @@ from pathlib import Path
 import convo
 from convo.testing import ScriptedModel
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 KEY = "sk-made-up-0123456789abcdefghijklmnop"
 
 

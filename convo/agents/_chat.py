@@ -15,7 +15,7 @@ from convo.exception_utils import InvalidCarryOverType
 from convo.io._transcript import notice
 from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import Chat, StopReason, members_of, open_chat
-from convo.runtime._drive import call_method, is_sync, await_if_needed, run_with_timeout
+from convo.runtime._drive import await_if_needed, call_method, is_sync, run_with_timeout
 from convo.runtime._errors import BudgetExceeded, MisuseError
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
 from convo.runtime._gate import chat_scope
@@ -97,7 +97,9 @@ async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> C
                 emit(ChatStarted(**parties, parent_id=chat.parent.id if chat.parent else None, replayed=replayed))
             try:
                 converse = partial(_converse, sender, recipient, options, chat)
-                result = await (converse() if (chat.depth + 1) % _LEVELS_PER_STACK else run_with_timeout(None, converse))
+                result = await (
+                    converse() if (chat.depth + 1) % _LEVELS_PER_STACK else run_with_timeout(None, converse)
+                )
             except BaseException as error:
                 announce_end(sender, chat, stop_reason=None, error=type(error).__name__, replayed=replayed)
                 raise

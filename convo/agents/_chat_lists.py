@@ -10,7 +10,7 @@ from convo.agents._replies import Verdict
 from convo.agents._stopping import conclusion
 from convo.agents._summary import check_summary_method
 from convo.io._transcript import say
-from convo.runtime._drive import call_method, gather, is_sync, run_async, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, call_method, gather, is_sync, run_async, run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import prompt_edition
 from convo.runtime._messages import MessageDict

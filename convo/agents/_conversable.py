@@ -39,7 +39,7 @@ from convo.io import IOStream
 from convo.io._transcript import LiveReply, is_silent, say, show_message
 from convo.runtime._chat import members_of, note_stop, noted_stop
 from convo.runtime._clip import clip
-from convo.runtime._drive import run_blocking, call_method, is_replaced, is_sync, run_async, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, call_method, is_replaced, is_sync, run_async, run_blocking, run_sync
 from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import Halt, MisuseError
 from convo.runtime._gate import announce

@@ -112,7 +112,9 @@ class Person:
 
     async def refusal_of_call(self, name: str, arguments: Any) -> str | None:
         """Why a tool that requires approval may not run, or None if it may. Only a yes approves."""
-        prompt = escape_control_chars(f"{self._agent.name} wants to call {name}({arguments}). Type yes, or say why not: ")
+        prompt = escape_control_chars(
+            f"{self._agent.name} wants to call {name}({arguments}). Type yes, or say why not: "
+        )
         answer = await self.ask(prompt, waits=True)
         if answer is None:
             return f"Error: {name} did not run. It needs a person's approval, and there is nobody to ask."

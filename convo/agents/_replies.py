@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from convo.agents._protocols import Agent
 from convo.exception_utils import SenderRequired
-from convo.runtime._drive import is_sync, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, is_sync, run_sync
 from convo.runtime._messages import MessageDict, Reply
 
 Trigger = type | str | Agent | Callable[[Any], object] | list[Any] | None

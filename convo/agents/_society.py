@@ -9,7 +9,7 @@ from convo.agents._protocols import Agent
 from convo.agents._replies import AFTER_THE_TERMINATION_CHECK, PASS, Verdict, built_in
 from convo.agents._stopping import conclusion
 from convo.io._transcript import is_silent
-from convo.runtime._drive import call_method, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, call_method, run_sync
 from convo.runtime._messages import MessageDict, Reply, as_prose
 
 _PROMPT = (

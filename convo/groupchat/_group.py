@@ -14,7 +14,7 @@ from convo.exception_utils import AgentNameConflict, NoEligibleSpeaker, Undefine
 from convo.groupchat import _selection
 from convo.groupchat._drawing import Drawing
 from convo.groupchat._transitions import Transitions, check_graph_validity, check_shape, invert_disallowed_to_allowed
-from convo.runtime._drive import run_blocking, is_replaced, is_sync, run_async, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, is_replaced, is_sync, run_async, run_blocking, run_sync
 from convo.runtime._gate import recorded
 from convo.runtime._messages import MessageDict, content_text
 

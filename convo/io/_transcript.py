@@ -32,7 +32,9 @@ def is_silent(agent: Any = None) -> bool:
 
 
 def say(text: str, color: str | None = None) -> None:
-    IOStream.get_default().print(colored(escape_control_chars(text), color) if color else escape_control_chars(text), flush=True)
+    IOStream.get_default().print(
+        colored(escape_control_chars(text), color) if color else escape_control_chars(text), flush=True
+    )
 
 
 def notice(text: str, agent: Any = None, color: str = "red") -> None:
@@ -83,7 +85,9 @@ class LiveReply:
 
 
 def _show_heading(sender: str, recipient: str) -> None:
-    IOStream.get_default().print(colored(escape_control_chars(sender), "yellow"), escape_control_chars(f"(to {recipient}):\n"), flush=True)
+    IOStream.get_default().print(
+        colored(escape_control_chars(sender), "yellow"), escape_control_chars(f"(to {recipient}):\n"), flush=True
+    )
 
 
 def _show_call(kind: str, function: Mapping[str, Any]) -> None:

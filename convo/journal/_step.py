@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from convo.journal import _values
-from convo.runtime._drive import run_async, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, run_async, run_sync
 from convo.runtime._effects import Step
 from convo.runtime._errors import Halt
 from convo.runtime._gate import current_recorder, perform

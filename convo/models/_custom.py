@@ -8,7 +8,7 @@ from convo.models._faults import BadReply
 from convo.models._provider import Answer, TextSink
 from convo.models._replies import normalise_response, offered_tool_names
 from convo.models._wire import Dialect, to_wire
-from convo.runtime._drive import run_blocking, await_if_needed
+from convo.runtime._drive import await_if_needed, run_blocking
 from convo.runtime._messages import MessageDict
 
 

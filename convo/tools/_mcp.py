@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from convo.runtime._drive import run_blocking, run_async, run_sync
+from convo.runtime._drive import run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._lazy import require
 from convo.runtime._secrets import remember_secret

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from convo.runtime._drive import run_blocking, await_if_needed, sleep, run_with_timeout
+from convo.runtime._drive import await_if_needed, run_blocking, run_with_timeout, sleep
 from convo.runtime._errors import Halt
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sample_workbooks import workbook
 
 import convo
 from cast import KEY, ROOT, command
 from convo.coding._file_notes import files_outside, with_brief_file_notes, with_file_notes
 from convo.runtime._secrets import keep_private, remember_secret
+from sample_workbooks import workbook
 
 WORK = Path("coding")
 MESSY = "Till roll\n\nshop;amount\nMill;1.250\nCafé;2.500,50\n"

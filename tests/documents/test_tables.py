@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sample_workbooks import workbook
 
 from convo.documents._clean_table import clean_table
 from convo.documents._refusals import UnreadableError
 from convo.documents._table_text import csv_text, workbook_text
 from convo.documents._tables import find_table, read_sheets
 from convo.documents._workbooks import TooManyCellsError
+from sample_workbooks import workbook
 
 FIXTURES = Path(__file__).with_name("fixtures")
 HEADER = "day,shop,amount\n"

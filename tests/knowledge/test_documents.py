@@ -1,11 +1,11 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sample_workbooks import workbook
 
 from convo.knowledge._chunks import split
 from convo.knowledge._documents import read
 from convo.models._tokens import count_text
+from sample_workbooks import workbook
 
 CHINESE = "缓存机制\n\n为了降低成本，相同的请求会直接从缓存中返回结果，而不会再次调用模型。\n"
 

@@ -19,7 +19,7 @@ from convo.layers.llms._given import as_model
 from convo.layers.memory._sessions import Sessions
 from convo.layers.prompts.parsers import ParseError
 from convo.layers.schema import AgentMessage
-from convo.runtime._drive import run_blocking, is_replaced, run_async, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, content_text
 
@@ -176,7 +176,9 @@ class Agent(ConversableAgent):
         if "session_id" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             options = {"session_id": session_id, **options}
         call = partial(self.forward, *incoming, **options)
-        return self._as_reply(await await_if_needed(call() if inspect.iscoroutinefunction(call) else await run_blocking(call)))
+        return self._as_reply(
+            await await_if_needed(call() if inspect.iscoroutinefunction(call) else await run_blocking(call))
+        )
 
     def _as_reply(self, given: Any) -> AgentMessage:
         if inspect.isgenerator(given) or inspect.isasyncgen(given):

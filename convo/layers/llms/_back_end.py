@@ -9,7 +9,7 @@ from convo.layers._acting import acting
 from convo.models._custom import plain_message
 from convo.models._faults import BadReply
 from convo.models._replies import CHARACTERS_PER_TOKEN
-from convo.runtime._drive import run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._events import TokenDelta, emit, is_watched
 from convo.runtime._messages import MessageDict, size_of

@@ -14,7 +14,7 @@ from convo.layers.llms._back_end import ENGINE_NAMES, BackEndClient, answering
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.models._custom import plain_message
 from convo.models._wrapper import OpenAIWrapper, ask
-from convo.runtime._drive import run_blocking, is_replaced, run_async, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import side_by_side
 from convo.runtime._messages import MessageDict, content_text, has_calls

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import httpx2
 
-from convo.runtime._drive import run_blocking, run_sync, await_if_needed
+from convo.runtime._drive import await_if_needed, run_blocking, run_sync
 from convo.tools.builtin._addresses import Reach
 from convo.version import __version__
 

@@ -4,10 +4,10 @@ import statistics
 from pathlib import Path
 
 import pytest
-from sample_workbooks import workbook
 
 import convo
 from convo.tools.builtin import table_tool
+from sample_workbooks import workbook
 
 PLAIN = "item,amount\ntea,1200.5\ncafé,-3\ntea,40\n"
 COLUMNS = [

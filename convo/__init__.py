@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 from convo.runtime._left_out import explain_left_out_modules as _explain_left_out_modules
 from convo.version import __version__ as __version__
 

@@ -17,7 +17,7 @@ from convo.coding._fences import scan_fences
 from convo.coding._languages import LANGUAGES, canonical, guess_language, parse_python
 from convo.coding._scripts import BlockRefusedError, Script
 from convo.coding.base import CodeBlock
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 from convo.runtime._messages import content_text
 
 __all__ = [

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from convo.knowledge import _chunks, _documents, _sources
 from convo.runtime._errors import MisuseError
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 from convo.token_count_utils import count_token
 
 __all__ = [

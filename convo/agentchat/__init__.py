@@ -9,7 +9,7 @@ from convo.agents._protocols import Agent
 from convo.agents._user_proxy import UserProxyAgent
 from convo.groupchat._group import GroupChat
 from convo.groupchat._manager import GroupChatManager
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "Agent",

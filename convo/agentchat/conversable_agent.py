@@ -3,7 +3,7 @@
 from convo.agents._chat import ChatResult
 from convo.agents._conversable import ConversableAgent, register_function
 from convo.agents._protocols import Agent
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = ["Agent", "ChatResult", "ConversableAgent", "register_function"]
 

@@ -14,14 +14,13 @@ from convo.agents._summary import SummaryMethod, check_summary_method
 from convo.exception_utils import InvalidCarryOverType
 from convo.io._transcript import notice
 from convo.runtime._budget import ends_this_chat
-from convo.runtime._chat import Chat, StopReason, members_of, open_chat
+from convo.runtime._chat import Chat, StopReason, add_up, cost_report, members_of, open_chat, total_tokens
 from convo.runtime._drive import await_if_needed, call_method, is_sync, run_with_timeout
 from convo.runtime._errors import BudgetExceeded, MisuseError
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
 from convo.runtime._gate import chat_scope
 from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain, scalars
 from convo.runtime._turns import pass_on
-from convo.runtime._usage import add_up, cost_report, total_tokens
 
 Opening = str | MessageDict | Callable[..., Any] | None
 

@@ -37,8 +37,7 @@ from convo.agents._tool_calls import call_of, call_tool, on_one_line, perform_ca
 from convo.agents._toolbox import Schema, Toolbox, by_name, remember_on
 from convo.io import IOStream
 from convo.io._transcript import LiveReply, is_silent, say, show_message
-from convo.runtime._chat import members_of, note_stop, noted_stop
-from convo.runtime._clip import clip
+from convo.runtime._chat import UsageSummary, members_of, note_stop, noted_stop
 from convo.runtime._drive import await_if_needed, call_method, is_replaced, is_sync, run_async, run_blocking, run_sync
 from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import Halt, MisuseError
@@ -54,8 +53,8 @@ from convo.runtime._messages import (
     copy_plain,
     has_calls,
 )
+from convo.runtime._text import clip
 from convo.runtime._turns import pass_on, take_baton
-from convo.runtime._usage import UsageSummary
 from convo.tools._tool import Tool, as_tool, described_schema
 
 if TYPE_CHECKING:

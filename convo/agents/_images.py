@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convo.runtime._errors import MissingExtraError, MisuseError
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._messages import MessageDict
 
 if TYPE_CHECKING:

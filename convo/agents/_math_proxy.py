@@ -12,13 +12,13 @@ from convo.coding._languages import LANGUAGES, canonical
 from convo.coding.base import CodeBlock, CodeExecutor
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
 from convo.math_utils import get_answer
-from convo.runtime._clip import clip
 from convo.runtime._drive import run_blocking, run_sync
 from convo.runtime._effects import CodeOutcome, CodeRun, ToolCall, ToolOutcome
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, Reply, content_text, has_calls
 from convo.runtime._secrets import remember_secret
+from convo.runtime._text import clip
 
 _PYTHON = (
     "I run Python that you put in a fenced block tagged python, and send you what it prints. What one block defines "

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from convo.agents._protocols import Agent
 from convo.io._transcript import LiveReply
+from convo.runtime._chat import UsageSummary, cost_report
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, Reply, content_text, has_calls
-from convo.runtime._usage import UsageSummary, cost_report
 
 if TYPE_CHECKING:
     from convo.models._wrapper import OpenAIWrapper

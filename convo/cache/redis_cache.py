@@ -6,7 +6,7 @@ from typing import Any
 
 from convo.cache._format import decode, encode
 from convo.cache.abstract_cache_base import AbstractCache
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 
 __all__ = ["RedisCache"]
 

@@ -69,7 +69,7 @@ def _hosted_model(entry: dict[str, Any]) -> Finding:
 
 def _embedded_model() -> Finding:
     from convo.models._embedded import is_downloaded
-    from convo.runtime._lazy import require
+    from convo.runtime._imports import require
 
     require("ctranslate2", extra="local", purpose="The embedded model")
     state = "downloaded" if is_downloaded() else "will be downloaded on first use"

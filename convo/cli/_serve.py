@@ -123,7 +123,7 @@ def _listener(host: str, port: int) -> socket.socket:
 def _run(app: "FastAPI", listener: socket.socket) -> None:
     import asyncio
 
-    from convo.runtime._lazy import require
+    from convo.runtime._imports import require
 
     uvicorn = require("uvicorn", extra="service", purpose="Serving a team")
     config = uvicorn.Config(

@@ -18,11 +18,11 @@ from convo.journal import InDoubtError, JournalError, WaitingError
 from convo.journal._durable import open_run, running
 from convo.journal._run import DoubtPolicy, Run
 from convo.models._config_lists import choose_model
+from convo.runtime._chat import total_tokens
 from convo.runtime._drive import run_sync
 from convo.runtime._errors import ExecutorError
 from convo.runtime._events import Event, StepStarted, subscribe
-from convo.runtime._home import convo_home
-from convo.runtime._usage import total_tokens
+from convo.runtime._limits import convo_home
 from convo.teams import Team, TeamFile, load_team
 from convo.teams._file import default_team
 from convo.teams._models import model_names

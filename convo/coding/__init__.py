@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 if TYPE_CHECKING:
     from convo.coding._sandbox import SandboxCodeExecutor

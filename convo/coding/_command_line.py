@@ -21,8 +21,7 @@ from convo.coding._user_functions import UserFunction, loader_source, module_sou
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
 from convo.coding.func_with_reqs import to_stub
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
-from convo.runtime._ambient import Ambient
-from convo.runtime._drive import cancelled
+from convo.runtime._drive import Ambient, cancelled
 from convo.runtime._errors import ConfigError, ExecutorError
 
 TIMEOUT_MESSAGE = "Timeout"

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 
-from convo.runtime._clip import ClippedBuffer
+from convo.runtime._text import ClippedBuffer
 
 _MOVE = re.compile(r"(\r|\x08+|\x1b\[\d{0,3}[AF])")  # nested progress bars move the cursor up
 _WORD = re.compile(r"[^\W\d_]+")

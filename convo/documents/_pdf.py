@@ -7,7 +7,7 @@ from typing import Any
 
 from convo.documents._package import parse_xml
 from convo.documents._refusals import ENCRYPTED, UnreadableError, within_limit
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._text import decode
 
 _DEEPEST_FIELD = 32  # a field's parents may form a loop

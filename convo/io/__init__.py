@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from convo.io.base import InputStream, IOStream, OutputStream
 from convo.io.console import IOConsole
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 if TYPE_CHECKING:
     from convo.io.websockets import IOWebsockets

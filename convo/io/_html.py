@@ -10,11 +10,11 @@ from typing import Any
 from markdown_it import MarkdownIt
 
 from convo.io._transcript import escape_control_chars
-from convo.runtime._clip import clip
+from convo.runtime._chat import total_tokens
 from convo.runtime._code_report import is_report, loosely_parsed
 from convo.runtime._messages import MessageDict, called_functions, content_text
 from convo.runtime._secrets import redact
-from convo.runtime._usage import total_tokens
+from convo.runtime._text import clip
 
 _OPEN_AT_EACH_END = 15
 _MOST_IN_A_NOTEBOOK = 400

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from convo.io.base import IOStream
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._text import encodable
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from convo.journal._history import ROOT
 from convo.journal._run import DoubtPolicy, Run
 from convo.journal._scope import Scope
 from convo.journal._store import Store
+from convo.runtime._effects import recorder
 from convo.runtime._errors import ConfigError
-from convo.runtime._recorder import recorder
 from convo.runtime._secrets import remember_keys_in_environment, remember_named_secrets
 
 _of_process: dict[str, Scope] = {}

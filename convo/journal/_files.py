@@ -12,7 +12,7 @@ from convo.journal._errors import RunBusyError
 from convo.journal._format import Codec, Record
 from convo.journal._store import check_name
 from convo.runtime._errors import JournalError
-from convo.runtime._home import convo_home
+from convo.runtime._limits import convo_home
 from convo.runtime._secrets import keep_private
 
 _JOURNAL = "journal.jsonl"

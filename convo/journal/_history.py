@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from convo.journal._format import VERSION, Record
-from convo.runtime._recorder import PROMPT_EDITION
+from convo.runtime._effects import PROMPT_EDITION
 
 State = Literal["started", "finished", "failed", "waiting", "retry", "skip"]
 Slot = tuple[str, int]  # a lane, and a position in it

@@ -14,8 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from convo.journal._history import Node, Slot
-from convo.runtime._ambient import current_worker
-from convo.runtime._drive import sleep
+from convo.runtime._drive import current_worker, sleep
 
 # How long the lane that a record belongs to is given to come for it.
 _GRACE_SECONDS = 0.01

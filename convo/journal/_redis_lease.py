@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from convo.runtime._errors import ConfigError, JournalError
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._secrets import remember_secret
 
 LEASE_SECONDS = 20.0

@@ -12,9 +12,8 @@ from convo.journal._format import Record
 from convo.journal._history import History, Node
 from convo.journal._requests import Fingerprints
 from convo.journal._store import Log
-from convo.runtime._ambient import blocks_a_loop
 from convo.runtime._budget import active_budgets
-from convo.runtime._drive import run_blocking, sleep
+from convo.runtime._drive import blocks_a_loop, run_blocking, sleep
 from convo.runtime._errors import JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]

@@ -16,10 +16,9 @@ from convo.journal._requests import difference
 from convo.journal._run import Run
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
-from convo.runtime._effects import Effect, ModelCall, Question, Step
+from convo.runtime._effects import Action, Effect, Job, ModelCall, Question, Step, recorder
 from convo.runtime._errors import BudgetExceeded, Halt
 from convo.runtime._messages import copy_plain
-from convo.runtime._recorder import Action, Job, recorder
 
 R = TypeVar("R")
 

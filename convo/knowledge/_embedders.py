@@ -6,13 +6,12 @@ from functools import cache, partial
 from typing import Any
 
 from convo.knowledge._store import Embedder
-from convo.runtime._chat import charge
+from convo.runtime._chat import Usage, charge
 from convo.runtime._drive import run_sync
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
 from convo.runtime._gate import within_budget
-from convo.runtime._lazy import require
-from convo.runtime._usage import Usage
+from convo.runtime._imports import require
 
 LOCAL_MODEL = "all-MiniLM-L6-v2"
 

@@ -13,8 +13,8 @@ from convo.coding._gated import run_through_gate
 from convo.coding.base import CodeBlock, CodeExecutor
 from convo.io._transcript import notice
 from convo.knowledge._memories import Memory
-from convo.runtime._clip import clip
 from convo.runtime._effects import CodeOutcome, CodeRun, ToolOutcome
+from convo.runtime._text import clip
 from convo.tools._tool import check_name
 
 _LONGEST_CODE = 20_000

@@ -20,8 +20,8 @@ from typing import Any
 
 from convo.knowledge import _words
 from convo.knowledge._database import Database
-from convo.runtime._home import convo_home
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
+from convo.runtime._limits import convo_home
 
 Metadata = Mapping[str, Any]
 # Gives a vector for each text. Its `name` attribute, or else its own name, tells it from other embedders.

@@ -2,6 +2,6 @@
 
 from typing import Any
 
-from convo.runtime._ambient import Ambient
+from convo.runtime._drive import Ambient
 
 acting: Ambient[Any] = Ambient("convo_acting_agent")

@@ -16,7 +16,7 @@ from convo.models._fallback import Request, Route, complete_with_fallback
 from convo.models._prices import own_price, warn_unpriced
 from convo.models._provider import Answer
 from convo.models._structured import bare_json, schema_class, schema_problems
-from convo.runtime._chat import charge, current_chat
+from convo.runtime._chat import Ledger, Usage, charge, current_chat
 from convo.runtime._drive import run_blocking
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
@@ -24,7 +24,6 @@ from convo.runtime._events import TokenDelta, anyone_listening, emit
 from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, copy_plain, has_calls
 from convo.runtime._secrets import redact
-from convo.runtime._usage import Ledger, Usage
 
 
 class Call:

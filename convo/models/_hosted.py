@@ -15,7 +15,7 @@ from convo.models._replies import normalise_response, offered_tool_names
 from convo.models._structured import with_schema
 from convo.models._wire import Dialect, to_wire
 from convo.runtime._errors import ConfigError
-from convo.runtime._lazy import import_large
+from convo.runtime._imports import import_large
 from convo.runtime._messages import MessageDict
 
 _ONLY_ON_RESPONSES = re.compile(r"-pro\b|codex|deep-research|computer-use")

@@ -23,7 +23,7 @@ from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, ReplyReader
 from convo.runtime._drive import is_sync, run_blocking
-from convo.runtime._lazy import import_large
+from convo.runtime._imports import import_large
 from convo.runtime._limits import limits, past_limit
 from convo.version import __version__
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from convo.runtime._lazy import import_large
+from convo.runtime._imports import import_large
 
 _PERIOD_SECONDS = 900  # some prices depend on the time of day
 

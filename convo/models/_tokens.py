@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 
 if TYPE_CHECKING:
     from tiktoken import Encoding

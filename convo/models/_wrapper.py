@@ -14,11 +14,11 @@ from convo.models._fallback import Route
 from convo.models._hosted import HostedProvider
 from convo.models._provider import Provider
 from convo.models._wire import Dialect, to_wire
+from convo.runtime._chat import Ledger, UsageSummary
 from convo.runtime._drive import is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, as_dict, has_calls
-from convo.runtime._usage import Ledger, UsageSummary
 
 
 class OpenAIWrapper:

@@ -11,7 +11,7 @@ from convo.models._key_files import (
     get_config_list,
 )
 from convo.models._wrapper import OpenAIWrapper
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "Cache",

@@ -2,7 +2,7 @@
 
 from convo.models._custom import ModelClient
 from convo.models._wrapper import OpenAIWrapper
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "ERROR",

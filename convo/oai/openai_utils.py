@@ -14,7 +14,7 @@ from convo.models._key_files import (
     get_config,
     get_config_list,
 )
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "DEFAULT_AZURE_API_VERSION",

@@ -13,7 +13,7 @@ from convo.observability._conventions import Attributes, Facts
 from convo.observability._metrics import Metrics
 from convo.observability._observer import Observer
 from convo.runtime._events import ChatFinished, ContextShortened, Event, ModelAttemptFailed, StepFinished
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._secrets import redact
 from convo.version import __version__
 

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 
-from convo.runtime._ambient import Ambient, blocks_a_loop
-from convo.runtime._chat import current_chat
-from convo.runtime._drive import sleep
+from convo.runtime._chat import Usage, current_chat
+from convo.runtime._drive import Ambient, blocks_a_loop, sleep
 from convo.runtime._effects import ModelCall
 from convo.runtime._errors import BudgetExceeded, ConfigError
 from convo.runtime._messages import size_of
-from convo.runtime._usage import Usage
 
 # Until a model has counted some, few enough that a first call which could fit is not refused.
 _FIRST_TOKENS_PER_CHARACTER = 1 / 6

@@ -1,13 +1,18 @@
-"""The ways in which the engine touches the world. Requests and results are plain data."""
+"""The ways in which the engine touches the world, and what the gate needs from a journal that records them.
+
+Requests and results are plain data.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Generic, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
+from convo.runtime._chat import Usage
+from convo.runtime._drive import Ambient
 from convo.runtime._messages import MessageDict
-from convo.runtime._usage import Usage
 
 R = TypeVar("R")
 
@@ -168,3 +173,31 @@ class Step(Effect[Any]):
 
     def request(self) -> dict[str, Any]:
         return {"name": self.name, "arguments": self.arguments}
+
+
+# A run replays only if it asks what it asked before. So any change to a built-in prompt raises this, and keeps the old
+# wording for the runs that began with it.
+PROMPT_EDITION = 3
+
+Action = Callable[[], Awaitable[R]]
+Job = Callable[[], Coroutine[Any, Any, R]]
+
+
+class Recorder(Protocol):
+    """The place in a durable run's journal that the current code has reached."""
+
+    prompt_edition: int
+
+    async def perform(self, effect: Effect[R], action: Action[R]) -> R: ...
+
+    def chat(self, sender: Any, recipient: Any, opening: Any) -> AbstractAsyncContextManager[bool]:
+        """Around a chat. Gives whether an earlier run saw that chat to its end."""
+
+    def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
+        """Note a message for the transcript. Returns whether an earlier run did so already."""
+
+    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
+        """The jobs, each with a place of its own, whichever of them happens to start first."""
+
+
+recorder: Ambient[Recorder] = Ambient("convo_recorder")

@@ -15,11 +15,10 @@ from typing import Any, TypeVar, cast
 
 from convo.runtime._budget import Reservation, active_budgets, check_time, inside_call
 from convo.runtime._drive import cancelled, gather
-from convo.runtime._effects import Completion, Effect, ModelCall, Step
+from convo.runtime._effects import PROMPT_EDITION, Action, Completion, Effect, Job, ModelCall, Recorder, Step, recorder
 from convo.runtime._errors import Cancelled
 from convo.runtime._events import Event, MessageSent, anyone_listening, emit
 from convo.runtime._messages import Message
-from convo.runtime._recorder import PROMPT_EDITION, Action, Job, Recorder, recorder
 
 R = TypeVar("R")
 

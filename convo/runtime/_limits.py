@@ -1,7 +1,11 @@
-"""Limits on input. Set one on `convo.limits`, or as `CONVO_LIMIT_<NAME>` in the environment."""
+"""What the environment sets: the limits on input, and the folder that holds what convo stores.
+
+Set a limit on `convo.limits`, or as `CONVO_LIMIT_<NAME>`.
+"""
 
 import os
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 from convo.runtime._errors import ConfigError, LimitError
 
@@ -46,3 +50,8 @@ def past_limit(subject: str, name: str) -> LimitError:
     else:
         amount = f"{value // MB} MB" if value and value % MB == 0 else f"{value:,} bytes"
     return LimitError(f"{subject} is past the limit of {amount}. Raise convo.limits.{name} or set {_variable(name)}.")
+
+
+def convo_home() -> Path:
+    """Where runs, sessions, indexes and memories are kept."""
+    return Path(os.environ.get("CONVO_HOME") or ".convo").expanduser().absolute()

@@ -1,6 +1,6 @@
 """Serve a team over HTTP: chats, background runs, an OpenAI-compatible endpoint and a web page."""
 
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 
 for _module in ("fastapi", "prometheus_client"):
     require(_module, extra="service", purpose="Serving a team")

@@ -16,7 +16,7 @@ from convo.models._config_lists import ModelChoice
 from convo.runtime._chat import members_of
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
-from convo.runtime._home import convo_home
+from convo.runtime._limits import convo_home
 from convo.runtime._messages import MessageDict, has_calls
 from convo.teams._file import TeamFile
 from convo.teams._team import Team

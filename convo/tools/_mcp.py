@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from convo.runtime._drive import run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._secrets import remember_secret
 from convo.tools._mcp_tool import MCPTool, legal_names
 from convo.tools._tool import Tool

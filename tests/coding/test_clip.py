@@ -3,8 +3,8 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from convo.runtime._clip import ClippedBuffer, clip
 from convo.runtime._limits import limits
+from convo.runtime._text import ClippedBuffer, clip
 
 
 def test_text_at_the_limit_is_untouched():

@@ -71,7 +71,7 @@ def test_a_removal_from_convo_itself_is_found(monkeypatch):
 
 SHOP = {
     "__init__": """
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 __all__ = ["Till", "ShopError", "sell"]
 __getattr__ = lazy_exports(__name__, dict.fromkeys(["Till", "ShopError", "sell"], "shop._till"))
 """,

@@ -9,7 +9,7 @@ from convo.agents._images import (
     message_formatter_pil_to_b64,
     pil_to_data_uri,
 )
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "convert_base64_to_data_uri",

@@ -6,7 +6,7 @@ this file imports nothing until it is asked.
 
 from typing import TYPE_CHECKING
 
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 if TYPE_CHECKING:
     from convo.coding._sandbox._executor import (

@@ -17,7 +17,7 @@ from convo.coding._python_env import activation, code_environment
 from convo.coding._sandbox import Sandbox, back_end
 from convo.coding._sandbox._process import SandboxProcess
 from convo.runtime._errors import ConfigError
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 
 DEFAULT_KERNEL = "python3"
 IPYKERNEL_OPTIONS = ("--HistoryManager.enabled=False", "--IPKernelApp.capture_fd_output=False")

@@ -1,7 +1,7 @@
 """AutoGen's import path for these names."""
 
 from convo.coding.jupyter._servers import JupyterConnectionInfo
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = ["JupyterConnectionInfo"]
 

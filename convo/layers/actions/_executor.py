@@ -11,11 +11,11 @@ from convo.agents._tool_calls import BadCall, call_of, call_tool, perform_calls
 from convo.layers._acting import acting
 from convo.layers.actions._action import ActionFailed, unwrapped
 from convo.layers.schema import ActionReturn, ActionStatusCode, AgentMessage
-from convo.runtime._clip import clip
 from convo.runtime._drive import run_async, run_sync
 from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import Halt, MisuseError
 from convo.runtime._messages import MessageDict
+from convo.runtime._text import clip
 from convo.tools._results import error_text, result_text
 from convo.tools._tool import Tool, as_tool
 

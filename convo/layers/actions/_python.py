@@ -11,9 +11,9 @@ from convo.coding.base import CodeBlock, CodeExecutor
 from convo.layers._acting import acting
 from convo.layers.actions._action import BaseAction
 from convo.layers.schema import ActionReturn, ActionStatusCode
-from convo.runtime._clip import clip
 from convo.runtime._drive import run_sync
 from convo.runtime._effects import CodeOutcome, CodeRun
+from convo.runtime._text import clip
 
 _DEFAULT_TIMEOUT = 60
 _NO_OUTPUT = "The code ran, and showed nothing. To see a value, print it or end with it."

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from convo.agents._mailbox import Mailbox
 from convo.agents._protocols import Agent as Peer
 from convo.agents._replies import Verdict
 from convo.layers._messages import text_of
@@ -16,6 +17,7 @@ class Member(Protocol):
     """What answering in a chat needs from a layers `Agent`."""
 
     memory: Sessions
+    _mailbox: Mailbox
 
     @property
     def name(self) -> str: ...
@@ -23,8 +25,6 @@ class Member(Protocol):
     def reset(self, session_id: Any, *, recursive: bool) -> None: ...
 
     async def _call(self, given: Sequence[Any], session_id: Any, options: dict[str, Any]) -> AgentMessage: ...
-
-    def _note_draft(self, recipient: Peer | None, text: str, origin: Origin, /) -> None: ...
 
 
 async def reply(agent: Member, messages: list[MessageDict], sender: Peer | None, config: Any) -> Verdict:

@@ -8,9 +8,8 @@ from convo.layers.actions._executor import ActionExecutor
 from convo.layers.agents._agent import Agent
 from convo.layers.schema import ActionReturn, AgentMessage, AgentReturn
 from convo.runtime._budget import ends_this_chat
-from convo.runtime._chat import StopReason, current_chat, note_stop
+from convo.runtime._chat import StopReason, cost_report, current_chat, note_stop
 from convo.runtime._errors import BudgetExceeded, ConfigError
-from convo.runtime._usage import cost_report
 
 Step = dict[str, Any]
 

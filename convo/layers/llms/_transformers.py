@@ -10,7 +10,7 @@ from convo.layers.llms._base import BaseModel
 from convo.models._embedded import PromptTooLong
 from convo.models._embedded._support import POLL_SECONDS, holding, raise_if_cancelled
 from convo.runtime._errors import ConfigError
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.runtime._messages import MessageDict, content_text
 
 _DEFAULT_MAX_NEW_TOKENS = 512

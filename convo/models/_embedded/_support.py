@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from convo.runtime._drive import cancelled
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 
 POLL_SECONDS = 0.05
 

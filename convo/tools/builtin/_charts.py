@@ -3,7 +3,7 @@
 import zlib
 from pathlib import PurePath
 
-from convo.runtime._lazy import require
+from convo.runtime._imports import require
 from convo.tools._tool import Tool
 from convo.tools.builtin._folder import Folder, StrPath
 

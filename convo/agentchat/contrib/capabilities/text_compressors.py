@@ -1,7 +1,7 @@
 """AutoGen's import path for these names."""
 
 from convo.agents.capabilities._protocols import TextCompressor
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = ["TextCompressor"]
 

@@ -3,7 +3,7 @@
 from convo.agents.capabilities._limiters import MessageHistoryLimiter, MessageTokenLimiter
 from convo.agents.capabilities._protocols import MessageTransform, TextCompressor
 from convo.agents.capabilities._rewriters import TextMessageCompressor, TextMessageContentName
-from convo.runtime._lazy import lazy_exports
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "MessageHistoryLimiter",

@@ -14,6 +14,8 @@ class _Explained(ConvoError):
 
 
 class AgentNameConflict(_Explained):
+    """Several agents have a name that must be unique."""
+
     _usual_message = "Several agents have this name. Give each its own."
 
 
@@ -24,12 +26,18 @@ class NoEligibleSpeaker(_Explained):
 
 
 class SenderRequired(_Explained):
+    """A reply function's trigger is a name, and there is no sender to compare it with."""
+
     _usual_message = "A reply function is triggered by a sender's name, so pass sender."
 
 
 class InvalidCarryOverType(_Explained):
+    """A chat's `carryover` is neither a string nor a list."""
+
     _usual_message = "carryover must be a string or a list of strings."
 
 
 class UndefinedNextAgent(_Explained):
+    """The next speaker was to be chosen among agents who are not all in the group."""
+
     _usual_message = "The agents to choose from must all be in the group."

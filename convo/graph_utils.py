@@ -23,7 +23,13 @@ def visualize_speaker_transitions_dict(
     agents: Sequence[Agent],
     export_path: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Save the graph as SVG. With no path, show it: as a picture in a notebook, and as text elsewhere."""
+    """Draw who may speak after whom.
+
+    Args:
+        speaker_transitions_dict: For each agent, those who may speak next.
+        agents: Everyone in the group.
+        export_path: The SVG file to save. With None, it is shown: as a picture in a notebook, and as text elsewhere.
+    """
     drawing = Drawing(speaker_transitions_dict, agents)
     if export_path is not None:
         path = os.fspath(export_path)

@@ -23,7 +23,7 @@ class ScriptExhausted(AssertionError):
 
 
 def tool_call(name: str, /, **arguments: Any) -> MessageDict:
-    """A reply that calls a tool. A list of these is one reply with several calls."""
+    """A reply that calls the tool `name` with these arguments. A list of them is one reply with several calls."""
     return {"content": None, "tool_calls": [{"function": {"name": name, "arguments": json.dumps(arguments)}}]}
 
 
@@ -35,9 +35,13 @@ class _Response:
 
 
 class ScriptedModel:
-    """Gives the replies of `script` in order, or, if that is a function, what it returns for each request.
+    """A model that gives prepared replies. Its `requests` holds what it was sent, and it counts a word as a token.
 
-    `requests` holds what it was sent. It counts a word as a token, and charges `price` per 1,000, in and out.
+    Args:
+        script: The replies in order, or `f(request)` that gives each. A reply is text, a message dict, a `tool_call`, a
+            list of those calls, or an exception to raise.
+        model: The name that it goes by in costs and events.
+        price: The dollars for 1,000 tokens in, and for 1,000 out.
     """
 
     def __init__(
@@ -60,9 +64,11 @@ class ScriptedModel:
 
     @property
     def llm_config(self) -> dict[str, Any]:
+        """An `llm_config` for an agent that uses this model."""
         return {"config_list": [self.config]}
 
     def create(self, params: dict[str, Any]) -> _Response:
+        """Keep the request `params`, and give the script's next reply. Raises `ScriptExhausted` if there is none."""
         self.requests.append(request := copy_plain(params))
         reply = self._script(request)
         if isinstance(reply, Exception):
@@ -73,14 +79,16 @@ class ScriptedModel:
         return _Response(message, params["model"], sum(map(_words, params["messages"])))
 
     def message_retrieval(self, response: _Response) -> list[Any]:
+        """The one reply in `response`: text, or a message dict."""
         return [response.message["content"] if response.message.keys() == {"content"} else response.message]
 
     def cost(self, response: _Response) -> float:
-        """Nothing here: the entry's `price` sets it."""
+        """0 for any `response`, since the entry's `price` sets the cost."""
         return 0
 
     @staticmethod
     def get_usage(response: _Response) -> dict[str, Any]:
+        """The tokens of `response`, in and out."""
         return {"prompt_tokens": response.prompt_tokens, "completion_tokens": _words(response.message)}
 
     def __deepcopy__(self, memo: object) -> "ScriptedModel":

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from convo.agents._chat import check_summary_method
 from convo.agents._model import gather_usage_summary
-from convo.agents._summary import check_summary_method
 from convo.runtime._errors import MisuseError
 
 __all__ = ["consolidate_chat_info", "gather_usage_summary", "parse_tags_from_content"]

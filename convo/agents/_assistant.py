@@ -29,9 +29,26 @@ Once the task is done and the output bears that out, state the answer in full an
 
 
 class AssistantAgent(ConversableAgent):
-    """Solves tasks with its model, by writing code for another agent to run.
+    """An agent that solves tasks with its model, by writing code for another agent to run.
 
-    Its default prompt is a compact one, with a worked example, for small models: see `compact_prompt` in a config.
+    A very small model gets a compact prompt in place of the default one: see `compact_prompt` in a config entry.
+
+    Args:
+        name: How other agents and their models know it.
+        system_message: What its model is told first. The default asks for code, and for TERMINATE at the end.
+        llm_config: Its model, as in `{"config_list": [{"model": "gpt-4o"}]}`. By default, those in OAI_CONFIG_LIST.
+        is_termination_msg: `f(message)`, true for a message that ends the chat.
+        max_consecutive_auto_reply: How often in a row it replies to one sender with no person. By default 100.
+        human_input_mode: When a person is asked: "NEVER", "TERMINATE" or "ALWAYS".
+        description: What it is for, as told to whoever picks speakers in a group.
+        **kwargs: Any other argument of `ConversableAgent`.
+
+    Example:
+        ```python
+        assistant = AssistantAgent("assistant", llm_config=convo.default_config())
+        user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config={"work_dir": "coding"})
+        user.initiate_chat(assistant, message="How many primes are there below 1000?")
+        ```
     """
 
     DEFAULT_SYSTEM_MESSAGE = _SYSTEM_MESSAGE

@@ -1,4 +1,4 @@
-"""One chat from its opening message to its result."""
+"""One chat from its opening message to its result, and the ways to sum it up."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -7,20 +7,58 @@ from functools import partial
 from typing import Any, Protocol
 
 from convo.agents._mailbox import Mailbox
+from convo.agents._model import plain_answer
 from convo.agents._person import Person
 from convo.agents._protocols import Agent
 from convo.agents._stopping import conclusion
-from convo.agents._summary import SummaryMethod, check_summary_method
 from convo.exception_utils import InvalidCarryOverType
 from convo.io._transcript import notice
 from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import Chat, StopReason, add_up, cost_report, members_of, open_chat, total_tokens
 from convo.runtime._drive import await_if_needed, call_method, is_sync, run_with_timeout
-from convo.runtime._errors import BudgetExceeded, MisuseError
+from convo.runtime._errors import BudgetExceeded, MisuseError, ModelError
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
 from convo.runtime._gate import chat_scope
 from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain, scalars
 from convo.runtime._turns import pass_on
+
+SummaryMethod = str | Callable[..., Any] | None
+
+REFLECTION = "reflection_with_llm"
+SUMMARY_PROMPT = "State the outcome of the conversation above, with the facts that it reached. Leave out any preamble."
+
+
+def check_summary_method(method: SummaryMethod, sender: Any, recipient: Any) -> None:
+    """Before the chat, so that a mistake costs nothing."""
+    if method not in ("last_msg", REFLECTION, None) and not callable(method):
+        raise MisuseError(f"summary_method is 'last_msg', '{REFLECTION}', a function or None, not {method!r}.")
+    if method == REFLECTION and not _summariser(sender, recipient):
+        raise MisuseError(f"summary_method '{REFLECTION}' needs one of the two agents to have an llm_config.")
+
+
+async def summarise(
+    sender: Any, recipient: Any, method: SummaryMethod, args: Mapping[str, Any], said: list[MessageDict]
+) -> Any:
+    if callable(method):
+        return await await_if_needed(method(sender, recipient, dict(args)))
+    if method != REFLECTION:
+        return conclusion(said) if method else ""
+    prompt = args.get("summary_prompt") or sender.DEFAULT_SUMMARY_PROMPT
+    if not isinstance(prompt, str) or not isinstance(role := args.get("summary_role") or "system", str):
+        raise ValueError("summary_prompt and summary_role must be strings.")
+    messages = recipient.chat_messages_for_summary(sender) if hasattr(recipient, "chat_messages_for_summary") else said
+    request = [*messages, {"role": role, "content": prompt}]
+    try:
+        summary = await plain_answer(_summariser(sender, recipient), request, cache=args.get("cache"), beside=sender)
+        return summary or conclusion(said)
+    except ModelError as error:  # the chat itself is done, and must not be lost
+        warnings.warn(f"The summary is the last message, as reflection failed. {error}", stacklevel=2)
+        return conclusion(said)
+
+
+def _summariser(sender: Any, recipient: Any) -> Any:
+    return next((agent for agent in (recipient, sender) if getattr(agent, "client", None)), None)
+
 
 Opening = str | MessageDict | Callable[..., Any] | None
 

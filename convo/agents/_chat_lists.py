@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from convo.agents._chat import ChatResult
+from convo.agents._chat import ChatResult, check_summary_method
 from convo.agents._replies import Verdict
 from convo.agents._stopping import conclusion
-from convo.agents._summary import check_summary_method
 from convo.io._transcript import say
+from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, call_method, gather, is_sync, run_async, run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import prompt_edition
@@ -22,15 +22,26 @@ _BANNER = "*" * 80
 
 
 def initiate_chats(chat_queue: ChatQueue) -> list[ChatResult]:
-    """Run chats in order. Each entry has `sender`, `recipient` and keywords of `initiate_chat`.
+    """Run chats in order, each with the summaries of the earlier ones as its carryover.
 
-    The summaries of earlier chats are added to each one's carryover.
+    Args:
+        chat_queue: For each chat, its `sender`, its `recipient` and keywords of `initiate_chat`.
+
+    Returns:
+        Their results, in order.
     """
     return run_sync(in_order(chat_queue))
 
 
 async def a_initiate_chats(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
-    """Run chats side by side. Each has a `chat_id`, and waits for the summaries of its `prerequisites`."""
+    """Run chats side by side. Each waits for its prerequisites, and gets their summaries as its carryover.
+
+    Args:
+        chat_queue: As for `initiate_chats`. Each also has a `chat_id`, and may list others in `prerequisites`.
+
+    Returns:
+        Their results, by `chat_id`.
+    """
     return await run_async(as_graph(chat_queue))
 
 
@@ -114,7 +125,7 @@ def _check(chat_queue: ChatQueue) -> None:
 def _history_owners(chat: Mapping[str, Any]) -> frozenset[Any]:
     """Two agents have one history, and so has a group whoever talks to it. Chats that share one take turns."""
     recipient = chat["recipient"]
-    return frozenset([recipient] if hasattr(recipient, "groupchat") else [chat["sender"], recipient])
+    return frozenset([recipient] if isinstance(recipient, Group) else [chat["sender"], recipient])
 
 
 def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:

@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from convo.agents import _chat_lists
 from convo.agents._autogen_members import KeptIn, warn_of_unused_overrides
-from convo.agents._chat import ChatOptions, ChatResult, Opening, run_chat, with_carryover
+from convo.agents._chat import (
+    SUMMARY_PROMPT,
+    ChatOptions,
+    ChatResult,
+    Opening,
+    SummaryMethod,
+    run_chat,
+    summarise,
+    with_carryover,
+)
 from convo.agents._chat_lists import ChatQueue
 from convo.agents._code_runner import CodeConfig, CodeRunner
 from convo.agents._delegation import Delegation
@@ -32,7 +41,6 @@ from convo.agents._person import HumanInputMode, Person
 from convo.agents._protocols import Agent, LLMAgent
 from convo.agents._replies import PASS, EngineReply, Entry, Replies, Trigger, Verdict, built_in, matches, through_hooks
 from convo.agents._stopping import Ending, Predicate, StopRules, is_idle
-from convo.agents._summary import SUMMARY_PROMPT, SummaryMethod, summarise
 from convo.agents._tool_calls import call_of, call_tool, on_one_line, perform_calls
 from convo.agents._toolbox import Schema, Toolbox, by_name, remember_on
 from convo.io import IOStream
@@ -1017,7 +1025,16 @@ class ConversableAgent(LLMAgent):
     def generate_function_call_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
     ) -> Verdict:
-        """As `generate_tool_calls_reply`, for OpenAI's older `function_call`."""
+        """The reply function that runs the `function_call` of the last message, which is OpenAI's older form.
+
+        Args:
+            messages: The conversation. By default the history with `sender`.
+            sender: Whom the reply is for.
+            config: Not used.
+
+        Returns:
+            `(True, message)` with the result, or `(False, None)` if there is no call.
+        """
         return run_sync(self._function_call_reply(self._messages_for(messages, sender), sender, config))
 
     async def a_generate_function_call_reply(

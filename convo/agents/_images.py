@@ -57,9 +57,14 @@ def with_images_encoded(content: Any) -> Any:
 
 
 def gpt4v_formatter(prompt: str, img_format: str = "uri") -> list[Part]:
-    """Split a prompt at its `<img ...>` tags. It reads any file that they name, so give it only text that you trust.
+    """Split a prompt into text and images. It reads any file that a tag names, so give it only text that you trust.
 
-    A file becomes a data URI ("uri") or a PIL image ("pil"), or stays a path ("url").
+    Args:
+        prompt: Text with `<img path-or-URL>` tags.
+        img_format: What a file becomes: a data URI ("uri"), a PIL image ("pil"), or its path ("url").
+
+    Returns:
+        The parts, for the `content` of a message.
     """
     loaders: dict[str, Callable[[str], Any]] = {
         "uri": url_for,
@@ -72,13 +77,14 @@ def gpt4v_formatter(prompt: str, img_format: str = "uri") -> list[Part]:
 
 
 def message_formatter_pil_to_b64(messages: list[MessageDict]) -> list[MessageDict]:
+    """A copy of `messages` with a data URI in place of each PIL image."""
     return [
         each | {"content": with_images_encoded(each["content"])} if "content" in each else each for each in messages
     ]
 
 
 def get_pil_image(image_file: "str | os.PathLike[str] | Image") -> "Image":
-    """An RGB image from a path, a data URI or base64 text. A PIL image is returned as it is."""
+    """An RGB image from `image_file`: a path, a data URI or base64 text. A PIL image is returned as it is."""
     if not isinstance(image_file, str | os.PathLike):
         return image_file
     pillow = require("PIL.Image", extra="images", purpose="Decoding this image")
@@ -87,22 +93,24 @@ def get_pil_image(image_file: "str | os.PathLike[str] | Image") -> "Image":
 
 
 def get_image_data(image_file: "str | os.PathLike[str] | Image", use_b64: bool = True) -> Any:
-    """The image as a PNG: base64 text, or else bytes."""
+    """`image_file`, which is as for `get_pil_image`, as a PNG: base64 text if `use_b64`, or else bytes."""
     image, png = get_pil_image(image_file), io.BytesIO()
     (image.convert("RGB") if image.mode in ("CMYK", "YCbCr", "HSV", "F") else image).save(png, format="PNG")
     return base64.b64encode(png.getvalue()).decode() if use_b64 else png.getvalue()
 
 
 def pil_to_data_uri(image: "Image") -> str:
+    """A data URI that holds `image` as a PNG."""
     return convert_base64_to_data_uri(get_image_data(image))
 
 
 def convert_base64_to_data_uri(base64_image: str) -> str:
+    """A data URI for `base64_image`. Its first bytes give the type, and an unknown type is called JPEG."""
     return f"data:image/{_format_of(base64.b64decode(base64_image)) or 'jpeg'};base64,{base64_image}"
 
 
 def extract_img_paths(paragraph: str) -> list[str]:
-    """The paths and URLs in a text that end like the name of an image."""
+    """The paths and URLs in `paragraph` that end like the name of an image."""
     return _IMAGE_NAME.findall(paragraph)
 
 

@@ -1,11 +1,13 @@
-"""`MathUserProxyAgent`."""
+"""`MathUserProxyAgent`, which makes separate runs of Python read like the cells of a notebook."""
 
+import ast
 import os
+import re
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from convo.agents._math_steps import after_steps, steps_to_keep, with_last_value_printed
 from convo.agents._user_proxy import UserProxyAgent
 from convo.coding._gated import run_through_gate
 from convo.coding._languages import LANGUAGES, canonical
@@ -19,6 +21,50 @@ from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, Reply, content_text, has_calls
 from convo.runtime._secrets import remember_secret
 from convo.runtime._text import clip
+
+_NOTEBOOK_LINE = re.compile(r"^[!%].*", re.MULTILINE)
+
+# Errors are suppressed because the model has seen them already, when the step first ran.
+_RERUN = """import contextlib as _contextlib, io as _io
+for _step in {steps!r}:
+    with _contextlib.redirect_stdout(_io.StringIO()), _contextlib.redirect_stderr(_io.StringIO()):
+        with _contextlib.suppress(Exception, SystemExit):
+            exec(_step, globals())
+"""
+
+
+def _with_last_value_printed(code: str) -> str:
+    """The code, changed to print the value of its last statement if that is an expression, and is not None."""
+    match _statements(code)[-1:]:
+        case [ast.Expr(ast.Call(ast.Name("print")))]:
+            return code
+        case [ast.Expr() as last]:
+            lines = code.encode(errors="backslashreplace").splitlines(keepends=True)  # columns count bytes
+            before = b"".join(lines[: last.lineno - 1]) + lines[last.lineno - 1][: last.col_offset]
+            return f"{before.decode()}_value = {ast.unparse(last.value)}\nif _value is not None: print(_value)"
+        case _:
+            return code
+
+
+def _after_steps(steps: list[str], code: str) -> str:
+    """A program that silently runs the earlier steps again, and then `code`."""
+    return _RERUN.format(steps=steps) + code if steps else code
+
+
+def _steps_to_keep(code: str, *, succeeded: bool) -> list[str]:
+    """What later steps can build on: all of this one, or only its imports if it failed."""
+    if succeeded:
+        return [_NOTEBOOK_LINE.sub("", code)]
+    return [ast.unparse(each) for each in _statements(code) if isinstance(each, ast.Import | ast.ImportFrom)]
+
+
+def _statements(code: str) -> list[ast.stmt]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about the model's escapes, such as "\pi"
+            return ast.parse(_NOTEBOOK_LINE.sub("", code)).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # running it will tell the model
+        return []
+
 
 _PYTHON = (
     "I run Python that you put in a fenced block tagged python, and send you what it prints. What one block defines "
@@ -143,11 +189,11 @@ class MathUserProxyAgent(UserProxyAgent):
         if (executor := self.code_executor) is None:
             return _CODE_IS_OFF, False
         earlier = [] if getattr(executor, "keeps_state", False) else self._earlier_steps
-        program = after_steps(earlier, with_last_value_printed(pycode))
+        program = _after_steps(earlier, _with_last_value_printed(pycode))
         effect = CodeRun(self, ["python"], [program])
         outcome = run_sync(run_through_gate(effect, executor, partial(_run_python, executor, program)))
         succeeded, output = outcome["exit_code"] == 0, outcome["output"]
-        self._earlier_steps += steps_to_keep(pycode, succeeded=succeeded)
+        self._earlier_steps += _steps_to_keep(pycode, succeeded=succeeded)
         if not succeeded:
             return f"Error: {output[-_LONGEST_OUTPUT:]}", False
         if len(output) > _LONGEST_OUTPUT:

@@ -1,22 +1,72 @@
-"""`MultimodalConversableAgent`."""
+"""`MultimodalConversableAgent`, and the rule by which it reads only the files that the program or a person names."""
 
 from collections.abc import Callable
 from typing import Any
 
-from convo.agents._authorship import users_own_text
-from convo.agents._conversable import ConversableAgent
+from convo.agents._chat import CARRYOVER_HEADING
+from convo.agents._conversable import BUILT_IN_REPLIES, ConversableAgent
 from convo.agents._images import is_url, split_at_tags, url_for, with_images_encoded
 from convo.agents._mailbox import origin_in_delivery
 from convo.agents._protocols import Agent
 from convo.agents._replies import Verdict
 from convo.io._transcript import notice
-from convo.runtime._messages import MessageDict, as_dict
+from convo.runtime import _code_report
+from convo.runtime._chat import current_chat
+from convo.runtime._messages import MessageDict, as_dict, has_calls, is_call_result
+
+
+def _users_own_text(message: MessageDict, sender: Any, recipient: Agent) -> str:
+    """The start of the text being delivered, as far as the program or a person wrote it.
+
+    `Origin` marks a model's own reply, but that mark is lost once the text is summarised, carried over, delegated or
+    resumed. So a message counts as the user's only where none of that can have happened.
+    """
+    origin, text = origin_in_delivery(sender), message["content"]
+    author = sender.last_speaker if origin.relayed else sender
+    if origin.from_model or not isinstance(author, ConversableAgent):
+        return ""
+    own: str = text.partition(CARRYOVER_HEADING)[0]
+    if own in author._human_input[-1:]:
+        return own
+    if has_calls(message) or is_call_result(message) or _code_report.START in own:
+        return ""
+    is_nested = (chat := current_chat()) is not None and chat.depth > 0
+    if is_nested or author._mailbox.has_drafted_part_of(text):
+        return ""
+    if not origin.relayed:
+        opens_chat = len(author._mailbox.history(recipient)) == 1
+        return own if opens_chat or _marks_its_models_words(author) else ""
+    if not any(message is said for said in sender._mailbox.history(author)[-2:]):  # introductions may follow it
+        return ""  # replayed from a saved chat, or from an outer group
+    opens_chat = len(sender.groupchat.messages) == 1
+    # The message that resumes a group is sent as if it were new, so a member with a model is not believed.
+    return own if opens_chat or (author.client is None and _marks_its_models_words(author)) else ""
+
+
+def _marks_its_models_words(agent: ConversableAgent) -> bool:
+    """False if the program has changed how the agent speaks, since it may then pass on anyone's text."""
+    has_own_replies = any(function not in BUILT_IN_REPLIES for function in agent._reply_order.functions())
+    return not (
+        has_own_replies or agent._overrides("generate_reply", "a_generate_reply") or agent._changes_what_it_sends()
+    )
 
 
 class MultimodalConversableAgent(ConversableAgent):
-    """Shows its model the images in a chat: `<img path-or-URL>` tags, and PIL images in a list of parts.
+    """An agent that shows its model the images in a chat: `<img path-or-URL>` tags, and PIL images in a list of parts.
 
     A file is read when its tag arrives, and only if the program or a person wrote that tag. A URL is passed on.
+
+    Args:
+        name: How other agents and their models know it.
+        system_message: What its model is told first. It may have tags too.
+        is_termination_msg: `f(message)`, true for a message that ends the chat.
+        *args: The later arguments of `ConversableAgent`.
+        **kwargs: The same, by name. `llm_config` must name a model that can see.
+
+    Example:
+        ```python
+        user.initiate_chat(viewer, message="What is in this picture? <img photo.jpg>", max_turns=1)
+        ```
     """
 
     def __init__(
@@ -42,7 +92,7 @@ class MultimodalConversableAgent(ConversableAgent):
                 content[:] = with_images_encoded(content)
             message = given | {"content": with_images_encoded(content)}
         elif isinstance(content, str) and "<img" in content:
-            message = given | {"content": self._with_files(content, users_own_text(given, sender, self))}
+            message = given | {"content": self._with_files(content, _users_own_text(given, sender, self))}
         super()._process_received_message(message, sender, silent)
 
     def _with_files(self, text: str, own: str) -> Any:

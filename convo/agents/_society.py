@@ -19,10 +19,21 @@ _PROMPT = (
 
 
 class SocietyOfMindAgent(ConversableAgent):
-    """Looks like one agent from outside, and holds a group chat before each reply.
+    """An agent that holds a group chat before each reply, and looks like one agent from outside.
 
-    `response_preparer` turns that chat into the reply: a prompt for this agent's model, or `f(agent, messages)`.
-    With neither, an agent that has a model writes the reply, and any other passes on the group's conclusion.
+    Args:
+        name: How other agents and their models know it.
+        chat_manager: The `GroupChatManager` of the inner group.
+        response_preparer: What turns the inner chat into the reply: a prompt for this agent's model, or
+            `f(agent, messages)`. By default its model writes the reply; if it has none, the group's last word is it.
+        is_termination_msg: `f(message)`, true for a message that ends the outer chat.
+        max_consecutive_auto_reply: How often in a row it replies to one sender with no person.
+        human_input_mode: When a person is asked: "ALWAYS", "TERMINATE" or "NEVER".
+        function_map: The functions that it runs when a member of the group calls them, by name.
+        code_execution_config: Where it runs the code that it is sent. False runs none.
+        llm_config: The model that writes the reply.
+        default_auto_reply: What it says when nothing else has a reply.
+        **kwargs: Any other argument of `ConversableAgent`.
     """
 
     def __init__(
@@ -59,14 +70,26 @@ class SocietyOfMindAgent(ConversableAgent):
 
     @property
     def chat_manager(self) -> Any:
+        """The manager of the inner group."""
         return self._chat_manager
 
     def update_chat_manager(self, chat_manager: Any) -> None:
+        """Hold later inner chats with the group of `chat_manager`."""
         self._chat_manager = chat_manager
 
     def generate_inner_monologue_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
     ) -> Verdict:
+        """The reply function that puts the last message to the inner group.
+
+        Args:
+            messages: The outer conversation. By default the history with `sender`.
+            sender: Whom the reply is for.
+            config: Not used.
+
+        Returns:
+            `(True, reply)`, or `(False, None)` if there is no group or no message.
+        """
         return run_sync(self._deliberate(self._messages_for(messages, sender), sender, config))
 
     async def _deliberate(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:

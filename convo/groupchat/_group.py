@@ -31,10 +31,37 @@ _TEMPLATES = (
 
 @dataclass
 class GroupChat:
-    """The members of a group, their conversation, and how they take turns.
+    """The members of a group, their conversation, and how they take turns. A `GroupChatManager` runs it.
 
-    `speaker_selection_method` may be `f(last_speaker, groupchat)`, giving an agent, a method's name, or None to stop.
-    `max_round` counts messages, the opening one included. `admin_name` is the member who takes over on Ctrl-C.
+    Args:
+        agents: The members.
+        messages: What has been said. Each new message is appended to this list.
+        max_round: The most messages in one chat, the opening one included.
+        admin_name: The member who takes over on Ctrl-C.
+        func_call_filter: Whether a tool call is followed only by a member who can run it.
+        speaker_selection_method: "auto", for a model to choose; "round_robin"; "random"; "manual", for a person to
+            choose; or `f(last_speaker, groupchat)`, giving an agent, one of those names, or None to end the chat.
+        max_retries_for_selecting_speaker: How often the model is asked again when it names nobody, or several.
+        allow_repeat_speaker: Whether a member may speak twice in a row, or a list of those who may. By default all may.
+        allowed_or_disallowed_speaker_transitions: For each member, who may or may not speak next.
+        speaker_transitions_type: Which of the two that lists: "allowed" or "disallowed".
+        enable_clear_history: Whether "clear history" in a reply does so.
+        send_introductions: Whether the members are first told each other's names and descriptions.
+        select_speaker_message_template: The choosing model's system message, with `{roles}` and `{agentlist}`.
+        select_speaker_prompt_template: What it is asked after the conversation, with `{agentlist}`. None asks nothing.
+        select_speaker_auto_multiple_template: What it is told when it has named several members.
+        select_speaker_auto_none_template: What it is told when it has named nobody.
+        select_speaker_transform_messages: A `TransformMessages` for the conversation that it is shown.
+        select_speaker_auto_verbose: Whether its answers are printed.
+        select_speaker_auto_model_client_cls: The custom client class, or classes, that the next config names.
+        select_speaker_auto_llm_config: The choosing model. By default the manager's.
+        role_for_select_speaker_messages: The role of the messages that ask it.
+
+    Example:
+        ```python
+        group = GroupChat([user, coder, critic], messages=[], max_round=12)
+        user.initiate_chat(GroupChatManager(group, llm_config=config), message="Write and review a parser.")
+        ```
     """
 
     agents: list[Agent]
@@ -72,10 +99,12 @@ class GroupChat:
 
     @property
     def agent_names(self) -> list[str]:
+        """The members' names, in order."""
         return [agent.name for agent in self.agents]
 
     @property
     def allowed_speaker_transitions_dict(self) -> Transitions:
+        """For each member, those who may speak next. Assign it to change the rule."""
         return self._graph if self._graph is not None else {agent: self._successors(agent) for agent in self.agents}
 
     @allowed_speaker_transitions_dict.setter
@@ -83,9 +112,11 @@ class GroupChat:
         self._graph = graph
 
     def reset(self) -> None:
+        """Forget the conversation. The members keep their own histories."""
         self.messages.clear()
 
     def append(self, message: MessageDict, speaker: Agent) -> None:
+        """Add `message` to the conversation, under the name of `speaker`."""
         if message.get("role") != "function":  # whose name is the function's
             message["name"] = speaker.name
         if not isinstance(message.get("content"), list):
@@ -93,6 +124,13 @@ class GroupChat:
         self.messages.append(message)
 
     def agent_by_name(self, name: str, recursive: bool = False, raise_on_name_conflict: bool = False) -> Agent | None:
+        """The member with a name, or None if there is none.
+
+        Args:
+            name: The name.
+            recursive: Whether to look in the groups among the members too.
+            raise_on_name_conflict: Whether to raise `AgentNameConflict` if several have it, rather than give the first.
+        """
         found = [agent for agent in (self.nested_agents() if recursive else self.agents) if agent.name == name]
         if raise_on_name_conflict and len(found) > 1:
             raise AgentNameConflict(f"{len(found)} agents are named {name!r}. Give each its own name.")
@@ -113,30 +151,43 @@ class GroupChat:
         return next(each for each in self.agents[start:] + self.agents[:start] if each in agents)
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+        """Choose who speaks next. Override it for a rule of your own.
+
+        Args:
+            last_speaker: Who has just spoken.
+            selector: The manager, whose model or person is asked if need be.
+
+        Raises:
+            NoEligibleSpeaker: Nobody may speak, which ends the chat.
+        """
         return run_sync(self._select(last_speaker, selector))
 
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+        """The async form of `select_speaker`."""
         return await run_async(self._select(last_speaker, selector))
 
     def manual_select_speaker(self, agents: list[Agent] | None = None) -> Agent | None:
+        """Have a person choose among `agents`, or else among all members. None if they choose nobody."""
         return run_sync(_selection.ask_person(ConversableAgent("chair"), agents or self.agents))
 
     def random_select_speaker(self, agents: list[Agent] | None = None) -> Agent:
+        """One of `agents`, or else of all members, at random."""
         return random.choice(agents or self.agents)
 
     def select_speaker_msg(self, agents: list[Agent] | None = None) -> str:
-        """The selector's system message."""
+        """The system message for a model that chooses among `agents`, or else among all members."""
         agents = agents or self.agents
         return self.select_speaker_message_template.format(
             roles=self._participant_roles(agents), agentlist=[a.name for a in agents]
         )
 
     def select_speaker_prompt(self, agents: list[Agent] | None = None) -> str | None:
-        """What the selector is asked, after the conversation."""
+        """What a model that chooses among `agents` is asked after the conversation, if anything."""
         template = self.select_speaker_prompt_template
         return template.format(agentlist=[agent.name for agent in agents or self.agents]) if template else None
 
     def introductions_msg(self, agents: list[Agent] | None = None) -> str:
+        """The message that introduces `agents`, or else all members, by name and description."""
         return f"{self.DEFAULT_INTRO_MSG}\n\n{self._participant_roles(agents or self.agents)}"
 
     def draw(self) -> Drawing:

@@ -25,7 +25,26 @@ Remover = str | Callable[[str], str] | None
 
 
 class GroupChatManager(ConversableAgent, Group):
-    """Its model, if it has one, picks the speakers. As a member of another group, it speaks for its own."""
+    """The agent that runs a group: it has each speaker chosen, and passes each message on to the other members.
+
+    As a member of another group, it speaks for its own.
+
+    Args:
+        groupchat: The group.
+        name: How the members and their models know it.
+        max_consecutive_auto_reply: As for `ConversableAgent`. The group's `max_round` is what limits a chat.
+        human_input_mode: As for `ConversableAgent`.
+        system_message: Its description, if it is a member of another group.
+        silent: Whether to print no transcript.
+        speaker_selection_method: If given, it replaces the group's.
+        **kwargs: Any other argument of `ConversableAgent`. `llm_config` is the model that chooses speakers.
+
+    Example:
+        ```python
+        manager = GroupChatManager(GroupChat([user, coder, critic], messages=[]), llm_config=config)
+        result = user.initiate_chat(manager, message="Write and review a parser.")
+        ```
+    """
 
     def __init__(
         self,
@@ -60,6 +79,7 @@ class GroupChatManager(ConversableAgent, Group):
 
     @property
     def groupchat(self) -> GroupChat:
+        """The group that this manager runs."""
         return self._groupchat
 
     @property
@@ -73,31 +93,52 @@ class GroupChatManager(ConversableAgent, Group):
     def run_chat(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: GroupChat | None = None
     ) -> Verdict:
+        """The reply function that runs the group's rounds, until the chat ends.
+
+        Args:
+            messages: The conversation, whose last message opens the chat. By default the history with `sender`.
+            sender: Who wrote that message.
+            config: A group to run instead of this manager's own.
+
+        Returns:
+            `(True, None)`; or `(True, text)` with the group's last word, if the sender is an outer group.
+        """
         return run_sync(self._run(self._messages_for(messages, sender), sender, config))
 
     async def a_run_chat(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: GroupChat | None = None
     ) -> Verdict:
+        """The async form of `run_chat`."""
         return await run_async(self._run(self._messages_for(messages, sender), sender, config))
 
     def resume(
         self, messages: Saved, remove_termination_string: Remover = None, silent: bool | None = False
     ) -> tuple[Any, MessageDict]:
-        """Load a saved conversation, less its last message, and return that message with its speaker.
+        """Load a saved conversation into the group and its members, all but its last message.
 
-        Go on with `speaker.initiate_chat(manager, message=message, clear_history=False)`.
+        Args:
+            messages: The conversation, as a list or as `messages_to_string` gave it.
+            remove_termination_string: Text to take out of the last message, or `f(content)` to rewrite it.
+            silent: Whether to print nothing.
+
+        Returns:
+            The last speaker and the last message. Go on with
+            `speaker.initiate_chat(manager, message=message, clear_history=False)`.
         """
         return run_sync(self._resume(messages, remove_termination_string, silent))
 
     async def a_resume(
         self, messages: Saved, remove_termination_string: Remover = None, silent: bool | None = False
     ) -> tuple[Any, MessageDict]:
+        """The async form of `resume`."""
         return await run_async(self._resume(messages, remove_termination_string, silent))
 
     def messages_to_string(self, messages: list[MessageDict]) -> str:
+        """`messages` as JSON, to save for `resume`."""
         return json.dumps(messages)
 
     def messages_from_string(self, message_string: str) -> list[MessageDict]:
+        """The messages in `message_string`, which `messages_to_string` gave."""
         try:
             messages: list[MessageDict] = json.loads(message_string)
         except ValueError as error:
@@ -105,7 +146,12 @@ class GroupChatManager(ConversableAgent, Group):
         return messages
 
     def clear_agents_history(self, reply: MessageDict, groupchat: GroupChat) -> str:
-        """Obey "clear history [agent] [messages to keep]" in a reply, and return the rest of the reply."""
+        """Carry out "clear history [agent] [messages to keep]", and return the reply's text without that command.
+
+        Args:
+            reply: The message that may have the command.
+            groupchat: The group whose histories to clear.
+        """
         names = "|".join(map(re.escape, sorted(groupchat.agent_names, key=len, reverse=True)))
         command = rf"(?i:clear history)(?:\s+({names})(?!\w))?(?:\s+(\d+)\b)?(?:\s+({names})(?!\w))?\.?"
         text = content_text(reply.get("content"))

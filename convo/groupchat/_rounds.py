@@ -50,6 +50,8 @@ class Relay:
 
 
 class Rounds:
+    """The loop of one group chat. The two functions are the manager's: it notes each speaker, and clears histories."""
+
     def __init__(
         self,
         manager: ConversableAgent,

@@ -10,18 +10,25 @@ Transitions = dict[Agent, list[Agent]]
 
 
 def has_self_loops(allowed_speaker_transitions: Mapping[Agent, Sequence[Agent]]) -> bool:
+    """Whether `allowed_speaker_transitions` lets any agent speak twice in a row."""
     return any(agent in successors for agent, successors in allowed_speaker_transitions.items())
 
 
 def invert_disallowed_to_allowed(
     disallowed_speaker_transitions_dict: Mapping[Agent, Sequence[Agent]], agents: Sequence[Agent]
 ) -> Transitions:
+    """For each of `agents`, all the others and itself, less those in `disallowed_speaker_transitions_dict`."""
     barred = disallowed_speaker_transitions_dict
     return {agent: [other for other in agents if other not in barred.get(agent, ())] for agent in agents}
 
 
 def check_graph_validity(allowed_speaker_transitions_dict: Any, agents: Sequence[Agent]) -> None:
-    """Raise `ValueError` for a graph that cannot be followed, and warn of one that looks unintended."""
+    """Raise `ValueError` for a graph that cannot be followed, and log a warning for one that looks unintended.
+
+    Args:
+        allowed_speaker_transitions_dict: For each agent, a list of those who may speak next.
+        agents: Everyone in the group.
+    """
     graph = allowed_speaker_transitions_dict
     check_shape(graph, agents)
     reached = {successor for successors in graph.values() for successor in successors}

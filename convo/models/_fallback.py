@@ -40,6 +40,10 @@ class Health:
         self._resting_until = 0.0
         self._next_slot = 0.0
 
+    def __deepcopy__(self, memo: object) -> "Health":
+        """A copy of an agent still calls the same endpoint."""
+        return self
+
     def allows_call(self) -> bool:
         """False while the breaker is open. After `REST_SECONDS`, one caller is let through to test the endpoint."""
         if self._failures < FAILURES_TO_OPEN:

@@ -152,9 +152,24 @@ class Reservation:
 def budget(
     *, usd: float | None = None, tokens: int | None = None, calls: int | None = None, seconds: float | None = None
 ) -> Iterator[Budget]:
-    """Limit everything inside the block. A chat that runs out ends with `stop_reason == "budget"`.
+    """Limit everything inside a `with` block. A chat that runs out ends with `stop_reason == "budget"`.
 
     A model call is refused if it is likely to pass a limit. Replies from a cache count for nothing.
+
+    Args:
+        usd: The most that model calls may cost, in dollars.
+        tokens: The most tokens, in and out together.
+        calls: The most model calls.
+        seconds: How long after the block began a new step may still start.
+
+    Yields:
+        The budget, which shows what has been spent.
+
+    Example:
+        ```python
+        with convo.budget(usd=0.50, seconds=120):
+            result = user.initiate_chat(assistant, message=task)
+        ```
     """
     made = Budget(usd=usd, tokens=tokens, calls=calls, seconds=seconds)
     with _active.using((*active_budgets(), made), reach_threads=True):

@@ -25,22 +25,32 @@ def _chat_id() -> int | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
+    """Something that happened. `name` is the kind of event, as callbacks and logs give it.
+
+    Args:
+        agent: The agent that it happened to, or None for a model call outside any agent.
+        chat_id: The chat that it happened in, if any. It is unique within this process.
+        time: When, in seconds since 1970.
+        replayed: Whether an earlier run of a durable program reported this already. Replayed steps give no events.
+    """
+
     name: ClassVar[str]
 
     agent: Any
     chat_id: int | None = field(default_factory=_chat_id)
     time: float = field(default_factory=time.time)
-    # True if an earlier run of a durable program already reported this. Its effects give no events at all.
     replayed: bool = False
 
     def details(self, *, include_text: bool = False) -> dict[str, Any]:
-        """Every field but the agent, as plain data."""
+        """Every field but the agent, as plain data. What people or models wrote is left out unless `include_text`."""
         wanted = (each for each in fields(self) if include_text or not each.metadata.get("text"))
         return {each.name: getattr(self, each.name) for each in wanted if each.name not in _NOT_DETAILS}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChatStarted(Event):
+    """`agent` has begun a chat with the agent named `recipient`. `parent_id` is the chat around it, if any."""
+
     name = "chat_started"
     recipient: str
     parent_id: int | None
@@ -49,6 +59,16 @@ class ChatStarted(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ChatFinished(Event):
+    """A chat is over.
+
+    Args:
+        stop_reason: Why, as in `ChatResult`. None if an exception ended it.
+        total_tokens: What it used, its nested chats included.
+        cost: The same, in dollars.
+        error: The class of the exception that ended it, if one did.
+        summary: As in `ChatResult`.
+    """
+
     name = "chat_finished"
     stop_reason: str | None
     total_tokens: int
@@ -59,6 +79,8 @@ class ChatFinished(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class MessageSent(Event):
+    """`agent` has sent `message` to the agent named `recipient`."""
+
     name = "message_sent"
     recipient: str
     message: dict[str, Any] = field(metadata=_TEXT)
@@ -66,13 +88,15 @@ class MessageSent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TokenDelta(Event):
+    """`text` is the next piece of a reply that a model is writing."""
+
     name = "token_delta"
     text: str = field(metadata=_TEXT)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelAttemptFailed(Event):
-    """One try at one config entry failed. Tokens that it had streamed are void."""
+    """One try at `model` failed, for the reason in `cause`. Discard the token deltas that it gave."""
 
     name = "model_attempt_failed"
     model: str
@@ -81,6 +105,8 @@ class ModelAttemptFailed(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ContextShortened(Event):
+    """A request was too long for its model, and was cut from `messages_before` to `messages_after` messages."""
+
     name = "context_shortened"
     messages_before: int
     messages_after: int
@@ -88,14 +114,20 @@ class ContextShortened(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class StepStarted(Event):
-    """An effect begins. Its `StepFinished` has the same `step_id`."""
+    """A model call, a run of code, a tool call or a question begins. Its `StepFinished` has the same `step_id`."""
 
     step_id: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class StepFinished(Event):
-    """An effect is over. `error` names the exception, if one ended it; the result's fields then keep their defaults."""
+    """A model call, a run of code, a tool call or a question is over.
+
+    Args:
+        step_id: The same as in its `StepStarted`.
+        seconds: How long it took.
+        error: The class of the exception that ended it, if one did. The result's fields then keep their defaults.
+    """
 
     step_id: int
     seconds: float
@@ -104,6 +136,15 @@ class StepFinished(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCallStarted(StepStarted):
+    """A model is about to be asked.
+
+    Args:
+        model: That of the first config entry. Another may be the one that answers.
+        provider: Whose model that is.
+        messages: What it is sent.
+        options: The request's other settings.
+    """
+
     name = "model_call_started"
     model: str
     provider: str
@@ -113,6 +154,18 @@ class ModelCallStarted(StepStarted):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCallFinished(StepFinished):
+    """A model call is over, with all its retries and fallbacks.
+
+    Args:
+        model: The one that answered.
+        provider: Whose model that is.
+        prompt_tokens: The tokens that it read.
+        completion_tokens: The tokens that it wrote.
+        cost: In dollars.
+        cached: Whether the reply came from a cache.
+        response: The reply, in OpenAI's form.
+    """
+
     name = "model_call_finished"
     model: str
     provider: str
@@ -125,6 +178,8 @@ class ModelCallFinished(StepFinished):
 
 @dataclass(frozen=True, kw_only=True)
 class CodeRunStarted(StepStarted):
+    """Blocks are about to run. `code` has the text of each, and `languages` the language of each."""
+
     name = "code_run_started"
     languages: list[str]
     code: list[str] = field(metadata=_TEXT)
@@ -132,6 +187,8 @@ class CodeRunStarted(StepStarted):
 
 @dataclass(frozen=True, kw_only=True)
 class CodeRunFinished(StepFinished):
+    """Blocks have run, with the last one's `exit_code` and the `output` of all."""
+
     name = "code_run_finished"
     exit_code: int | None = None
     output: str = field(default="", metadata=_TEXT)
@@ -139,6 +196,8 @@ class CodeRunFinished(StepFinished):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCallStarted(StepStarted):
+    """The function named `tool` is about to be called, with `arguments` as the model gave them."""
+
     name = "tool_call_started"
     tool: str
     arguments: Any = field(metadata=_TEXT)
@@ -146,6 +205,8 @@ class ToolCallStarted(StepStarted):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCallFinished(StepFinished):
+    """A call of `tool` is over. `output` is its result if it `succeeded`, and otherwise its error."""
+
     name = "tool_call_finished"
     tool: str
     succeeded: bool = False
@@ -154,12 +215,16 @@ class ToolCallFinished(StepFinished):
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionAsked(StepStarted):
+    """A person is being asked `prompt`."""
+
     name = "question_asked"
     prompt: str = field(metadata=_TEXT)
 
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionAnswered(StepFinished):
+    """A person has given `answer`, which is None if there was nobody to ask."""
+
     name = "question_answered"
     answer: str | None = field(default=None, metadata=_TEXT)
 
@@ -209,9 +274,19 @@ def subscribe(listener: Listener) -> Callable[[], None]:
 
 
 def register_event_callback(callback: Callable[..., object], *, include_text: bool = False) -> Callable[[], None]:
-    """Call `callback(agent, event_name, **details)` for every event. Returns a function that stops the calls.
+    """Have a function called for every event in this process, on the thread where it happens.
 
-    Messages, code, arguments and output are left out of `details` unless `include_text` is true.
+    Args:
+        callback: `f(agent, event_name, **details)`. An error in it is logged, and does not stop the chat.
+        include_text: Whether `details` also has messages, code, arguments and output.
+
+    Returns:
+        A function that stops the calls.
+
+    Example:
+        ```python
+        stop = convo.register_event_callback(lambda agent, event, **details: print(event, details))
+        ```
     """
     if not callable(callback):
         raise TypeError(f"callback must be a function of (agent, event_name, **details), not {callback!r}.")

@@ -198,3 +198,11 @@ def test_failure_in_a_delegated_group_goes_back_to_the_model(drive):
     result = drive(user).initiate_chat(boss, message="Go")
     assert "Out of ink" in result.chat_history[2]["content"]
     assert result.summary == "Pity. "
+
+
+@pytest.mark.parametrize("script", [["Rook to a4.", "TERMINATE"], ["Rook to a4. TERMINATE"]])
+def test_a_nested_reply_is_what_the_recipient_said_and_not_the_askers_prompt(drive, script):
+    player, rival = assistant(script, "player"), bot("rival")
+    player.register_nested_chats([{"sender": bot("board", "Your move."), "recipient": player}], trigger=rival)
+    drive(rival).initiate_chat(player, message="Knight to f3.", max_turns=1)
+    assert rival.last_message(player)["content"].strip() == "Rook to a4."

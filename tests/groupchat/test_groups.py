@@ -246,3 +246,18 @@ def test_person_clears_the_history(drive, keyboard, typed, b_keeps, group_keeps)
     said = ["Go", "from b", "from c"]
     assert texts(members[1].chat_messages[manager]) == [*said[3 - b_keeps :], "Next"]
     assert texts(manager.groupchat.messages) == [*said[3 - group_keeps :], "Next"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "is_warned"),
+    [
+        ("Here is the draft. TERMINATE", {}, True),
+        ("TERMINATE", {}, False),
+        ("Here is the draft. TERMINATE", {"is_termination_msg": lambda message: "draft" in message["content"]}, False),
+    ],
+)
+def test_a_sign_off_that_leaves_a_member_unheard_is_warned_of(drive, recwarn, reply, options, is_warned):
+    members = [bot("user"), assistant([reply], "writer"), bot("editor", "Shorter.")]
+    manager = convo.GroupChatManager(convo.GroupChat(members, [], speaker_selection_method="round_robin"), **options)
+    assert drive(members[0]).initiate_chat(manager, message="Write.").stop_reason == "terminated"
+    assert any("before editor had spoken" in str(each.message) for each in recwarn) == is_warned

@@ -1,5 +1,6 @@
 """Each public class, function and method has a docstring that names its arguments."""
 
+import dataclasses
 import importlib
 import inspect
 import re
@@ -36,11 +37,13 @@ def is_definition(value):
 
 
 def arguments(value):
-    """Of a class, only those of a constructor that it writes itself."""
+    """Of a class, only those of a constructor that it writes itself, or the fields that it adds."""
     function = vars(value).get("__init__") if inspect.isclass(value) else value
     if not inspect.isfunction(function) or not is_ours(function):
         return []
     parameters = inspect.signature(function).parameters.values()
+    if dataclasses.is_dataclass(value):
+        parameters = [each for each in parameters if each.name in inspect.get_annotations(value)]
     named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     return [name for name in named if name not in ("self", "cls") and not name.startswith("_")]
 

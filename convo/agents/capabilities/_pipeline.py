@@ -10,10 +10,14 @@ from functools import partial
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._stopping import STOP_WORD, is_stop_word, signs_off
-from convo.agents.capabilities._limiters import MessageHistoryLimiter, MessageTokenLimiter
+from convo.agents.capabilities._helpers import rewritten, with_text_added
 from convo.agents.capabilities._protocols import AgentCapability, MessageTransform
-from convo.agents.capabilities._rewriters import TextMessageCompressor, TextMessageContentName
-from convo.agents.capabilities._texts import rewritten, with_text_added
+from convo.agents.capabilities._transforms import (
+    MessageHistoryLimiter,
+    MessageTokenLimiter,
+    TextMessageCompressor,
+    TextMessageContentName,
+)
 from convo.io._transcript import is_silent, say
 from convo.runtime._errors import MisuseError
 from convo.runtime._messages import MessageDict, Origin, content_text, copy_plain
@@ -23,9 +27,16 @@ _AS_IF_FROM_A_MODEL = Origin(from_model=True)
 
 
 class TransformMessages(AgentCapability):
-    """Applies `transforms`, in order, to what an agent is about to answer. Its history stays as it is.
+    """A capability that changes the messages which an agent is about to answer. Its history stays as it is.
 
-    A system message at the start is left alone. With `verbose`, each transform that changed something says so.
+    Args:
+        transforms: What to apply, in order. A system message at the start is kept from them.
+        verbose: Whether each transform that changed something says so in the transcript.
+
+    Example:
+        ```python
+        TransformMessages(transforms=[MessageHistoryLimiter(max_messages=10)]).add_to_agent(assistant)
+        ```
     """
 
     def __init__(self, *, transforms: Iterable[MessageTransform] = (), verbose: bool = True) -> None:
@@ -36,6 +47,7 @@ class TransformMessages(AgentCapability):
                 raise MisuseError(f"A transform is an object with apply_transform(messages), not {each!r}.")
 
     def add_to_agent(self, agent: ConversableAgent) -> None:
+        """Apply the transforms before each reply of `agent`."""
         agent.register_hook("process_all_messages_before_reply", partial(self._transform_messages, agent=agent))
 
     def _transform_messages(

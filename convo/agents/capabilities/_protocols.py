@@ -12,22 +12,27 @@ class AgentCapability:
     """Something that can be added to any agent, usually through its hooks."""
 
     def add_to_agent(self, agent: "ConversableAgent") -> None:
+        """Give `agent` this capability. A subclass must define this."""
         raise NotImplementedError(f"{type(self).__name__} must define add_to_agent(agent).")
 
 
 class MessageTransform(Protocol):
+    """A step of `TransformMessages`."""
+
     def apply_transform(self, messages: list[MessageDict]) -> list[MessageDict]:
-        """The messages to use instead. `TransformMessages` passes a copy, which may be edited."""
+        """What to use instead of `messages`, which are a copy and may be edited."""
         ...
 
     def get_logs(
         self, pre_transform_messages: list[MessageDict], post_transform_messages: list[MessageDict]
     ) -> tuple[str, bool]:
-        """A line that says what changed, and whether anything did."""
+        """A line on how `post_transform_messages` differ from `pre_transform_messages`, and whether they do."""
         ...
 
 
 class TextCompressor(Protocol):
+    """What `TextMessageCompressor` needs."""
+
     def compress_text(self, text: str, **compression_params: Any) -> dict[str, Any]:
-        """A dict with the shorter text under "compressed_prompt"."""
+        """A dict with a shorter form of `text` under "compressed_prompt"."""
         ...

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_jsonable_python
 
-from convo.agents.capabilities._limiters import checked_count
 from convo.agents.capabilities._protocols import AgentCapability
+from convo.agents.capabilities._transforms import checked_count
 from convo.layers._messages import ACTION, OBSERVATION, SUMMARY, as_message
 from convo.layers.schema import AgentMessage
 from convo.tools._results import result_text

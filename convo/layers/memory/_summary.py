@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Any
 
-from convo.agents.capabilities._limiters import checked_count
+from convo.agents.capabilities._transforms import checked_count
 from convo.layers._acting import acting
 from convo.layers._messages import SUMMARY, text_of
 from convo.layers.llms._given import as_model

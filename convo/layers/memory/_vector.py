@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
 
-from convo.agents.capabilities._limiters import checked_count
+from convo.agents.capabilities._transforms import checked_count
 from convo.knowledge._embedders import EmbedderChoice, embedder_for
 from convo.knowledge._store import Store
 from convo.layers._messages import text_of

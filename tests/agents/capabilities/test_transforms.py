@@ -14,7 +14,7 @@ from convo.agentchat.contrib.capabilities.transforms import (
     TextMessageCompressor,
     TextMessageContentName,
 )
-from convo.agents.capabilities._texts import tokens_in
+from convo.agents.capabilities._helpers import tokens_in
 from convo.models._wire import Dialect, to_wire
 from convo.testing import ScriptedModel
 from model_server import tool_call

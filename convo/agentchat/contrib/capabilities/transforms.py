@@ -1,8 +1,12 @@
 """AutoGen's import path for these names."""
 
-from convo.agents.capabilities._limiters import MessageHistoryLimiter, MessageTokenLimiter
 from convo.agents.capabilities._protocols import MessageTransform, TextCompressor
-from convo.agents.capabilities._rewriters import TextMessageCompressor, TextMessageContentName
+from convo.agents.capabilities._transforms import (
+    MessageHistoryLimiter,
+    MessageTokenLimiter,
+    TextMessageCompressor,
+    TextMessageContentName,
+)
 from convo.runtime._imports import lazy_exports
 
 __all__ = [

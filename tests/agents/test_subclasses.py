@@ -1,0 +1,192 @@
+"""AutoGen's underscore members, which programs read, assign, call and override."""
+
+import copy
+import inspect
+import warnings
+from pathlib import Path
+
+import pytest
+
+import convo
+from cast import assistant, bot, fenced, proxy, runner, texts
+from convo.testing import ScriptedModel, tool_call
+
+LEAVES_A_MARK = fenced("open('mark', 'w').close()")
+
+
+def said(text):
+    return [{"role": "user", "content": text}]
+
+
+def with_model(kind, script, **options):
+    model = ScriptedModel(script)
+    return kind("bot", llm_config=model.llm_config, human_input_mode="NEVER", **options), model
+
+
+def without_code(entries):
+    return [entry for entry in entries if "code" not in entry["reply_func"].__name__]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda agent: setattr(agent, "_reply_func_list", []),
+        lambda agent: agent._reply_func_list.clear(),
+        lambda agent: setattr(agent, "_reply_func_list", without_code(agent._reply_func_list)),
+        lambda agent: setattr(agent, "_code_execution_config", False),
+    ],
+    ids=["assigned", "cleared", "filtered", "config"],
+)
+def test_code_is_not_run_once_a_program_has_taken_that_away(drive, edit):
+    user = runner(default_auto_reply="declined")
+    edit(user)
+    assert drive(user).generate_reply(said(LEAVES_A_MARK)) == "declined"
+    assert not Path("work/mark").exists()
+    drive(runner()).generate_reply(said(LEAVES_A_MARK))
+    assert Path("work/mark").exists()
+
+
+def test_an_entry_of_the_reply_list_can_be_edited_in_place():
+    helper = assistant([])
+    [entry] = [each for each in helper._reply_func_list if each["reply_func"].__name__ == "generate_oai_reply"]
+    entry["reply_func"] = lambda agent, messages, sender, config: (True, "canned")
+    assert helper.generate_reply(said("Hello")) == "canned"
+
+
+def test_a_limit_that_is_set_in_the_dict_holds_for_that_sender_alone(drive):
+    echo, first, second = bot("echo", "again", max_consecutive_auto_reply=3), bot("first", "a"), bot("second", "b")
+    echo._max_consecutive_auto_reply_dict[first] = 1
+    counts = [
+        texts(drive(each).initiate_chat(echo, message="go").chat_history).count("again") for each in (first, second)
+    ]
+    assert counts == [1, 3]
+
+
+def test_an_override_that_stores_messages_sees_both_directions(drive):
+    class Masking(convo.ConversableAgent):
+        def _append_oai_message(self, message, *args, **kwargs):
+            masked = self._message_to_dict(message)["content"].replace("9173", "####")
+            return super()._append_oai_message(masked, *args, **kwargs)
+
+    helper, model = with_model(Masking, ["Is it 9173?"])
+    drive(user := proxy()).initiate_chat(helper, message="My code is 9173", max_turns=1)
+    assert texts(helper.chat_messages[user]) == ["My code is ####", "Is it ####?"]
+    assert "9173" not in str(model.requests)
+
+
+class Discreet(convo.ConversableAgent):
+    def _generate_oai_reply_from_client(self, llm_client, messages, cache):
+        masked = [each | {"content": each["content"].replace("9173", "####")} for each in messages]
+        return super()._generate_oai_reply_from_client(llm_client, masked, cache)
+
+
+def test_a_filter_before_the_model_covers_replies_and_summaries(drive):
+    helper, model = with_model(Discreet, ["Noted.", "A code was given."])
+    result = drive(proxy()).initiate_chat(
+        helper, message="My code is 9173", max_turns=1, summary_method="reflection_with_llm"
+    )
+    assert result.summary == "A code was given."
+    assert [str(each).count("####") for each in model.requests] == [1, 1]
+    assert "9173" not in str(model.requests)
+
+
+def test_an_async_chat_uses_an_override_of_the_sync_model_reply(drive):
+    class Terse(convo.ConversableAgent):
+        def generate_oai_reply(self, messages=None, sender=None, config=None):
+            return True, super().generate_oai_reply(messages, sender, config)[1].split()[0]
+
+    helper, _ = with_model(Terse, ["Yes, of course."])
+    helper.replace_reply_func(convo.ConversableAgent.generate_oai_reply, Terse.generate_oai_reply)
+    assert drive(proxy()).initiate_chat(helper, message="Ready?", max_turns=1).summary == "Yes,"
+
+
+def test_an_override_that_prepares_a_chat_gets_autogens_arguments(drive):
+    calls = []
+
+    class Spy(convo.ConversableAgent):
+        def _prepare_chat(self, recipient, clear_history, prepare_recipient=True, reply_at_receive=True):
+            calls.append((self.name, recipient.name, clear_history, prepare_recipient, reply_at_receive))
+            super()._prepare_chat(recipient, clear_history, prepare_recipient, reply_at_receive)
+
+    one, other = (Spy(name, human_input_mode="NEVER") for name in ("one", "other"))
+    drive(one).initiate_chat(other, message="Hello", max_turns=1)
+    assert calls == [("one", "other", True, True, False), ("other", "one", True, False, False)]
+
+
+def test_overrides_repair_a_calls_arguments_and_word_its_result(drive):
+    class Lenient(convo.UserProxyAgent):
+        @staticmethod
+        def _format_json_str(jstr):
+            return jstr.replace("'", '"')
+
+        def _str_for_tool_response(self, tool_response):
+            return f"<{tool_response['content']}>"
+
+    user = Lenient("user", human_input_mode="NEVER", function_map={"twice": lambda n: 2 * n})
+    call = tool_call("twice")
+    call["tool_calls"][0]["function"]["arguments"] = "{'n': 21}"
+    assert drive(user).generate_reply([call])["content"] == "<42>"
+
+
+def test_an_override_of_the_roles_is_what_the_selector_reads(drive):
+    class Panel(convo.GroupChat):
+        def _participant_roles(self, agents=None):
+            return "a panel of " + " and ".join(agent.name for agent in agents)
+
+    members, model = [bot("host"), bot("guest", "Thanks.")], ScriptedModel(["guest"])
+    manager = convo.GroupChatManager(Panel(members, [], max_round=2), llm_config=model.llm_config)
+    drive(members[0]).initiate_chat(manager, message="Welcome.")
+    assert "a panel of host and guest" in model.requests[0]["messages"][0]["content"]
+
+
+def test_an_async_tool_is_a_coroutine_function_in_the_map_and_a_sync_one_is_not():
+    async def later() -> str: ...
+
+    def now() -> str: ...
+
+    user = proxy(function_map={"later": later})
+    user.register_for_execution("also_later")(later)
+    user.register_for_execution()(now)
+    assert [name for name, each in user.function_map.items() if inspect.iscoroutinefunction(each)] == [
+        "later",
+        "also_later",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("base", "method", "arguments", "advice"),
+    [
+        (convo.ConversableAgent, "_reflection_with_llm", ["name"], "summary_method"),
+        (convo.GroupChat, "_validate_speaker_name", [[bot("a"), bot("b")]], "_auto_select_speaker"),
+    ],
+)
+def test_an_override_that_is_never_called_gets_one_warning(base, method, arguments, advice):
+    kind = type("Mine", (base,), {method: lambda self: None})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        base(*arguments), kind(*arguments), kind(*arguments)
+    [warning] = map(str, (each.message for each in caught))
+    assert f"Mine overrides AutoGen's {method}" in warning and advice in warning
+
+
+def test_a_deep_copy_has_its_own_history_limits_and_tools(drive, serve):
+    server = serve([fenced("print(6 * 7)"), "TERMINATE"])
+    user, helper = runner(), convo.AssistantAgent("helper", llm_config={"config_list": [server.config()]})
+    helper.send("An earlier word.", user)
+    user_copy, helper_copy = copy.deepcopy((user, helper))
+    user_copy.update_max_consecutive_auto_reply(5)
+    user_copy.register_function({"extra": print})
+
+    drive(user_copy).initiate_chat(helper_copy, message="Multiply.", clear_history=False)
+    history = texts(helper_copy.chat_messages[user_copy])
+    assert history[0] == "An earlier word." and "42" in history[3]
+    assert texts(helper.chat_messages[user]) == ["An earlier word."]
+    assert (user.max_consecutive_auto_reply(), user.function_map, helper.get_total_usage()) == (100, {}, None)
+
+
+def test_an_agent_that_has_called_a_model_and_run_code_can_be_deep_copied(serve):
+    server = serve([fenced("print(6 * 7)"), "TERMINATE", fenced("print(7 * 8)"), "TERMINATE"])
+    user, helper = runner(), convo.AssistantAgent("helper", llm_config={"config_list": [server.config()]})
+    user.initiate_chat(helper, message="Multiply.")
+    user_copy, helper_copy = copy.deepcopy((user, helper))
+    assert "56" in texts(user_copy.initiate_chat(helper_copy, message="Again.").chat_history)[2]

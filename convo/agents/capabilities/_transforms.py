@@ -35,7 +35,7 @@ class MessageHistoryLimiter:
     """
 
     def __init__(self, max_messages: int | None = None, keep_first_message: bool = False) -> None:
-        self._max_messages = _checked_count("max_messages", max_messages, least=1)
+        self._max_messages = checked_count("max_messages", max_messages, least=1)
         self._keep_first_message = keep_first_message
 
     def apply_transform(self, messages: list[MessageDict]) -> list[MessageDict]:
@@ -77,9 +77,9 @@ class MessageTokenLimiter:
         filter_dict: Mapping[str, Any] | None = None,
         exclude_filter: bool = True,
     ) -> None:
-        self._max_tokens_per_message = _checked_count("max_tokens_per_message", max_tokens_per_message)
-        self._max_tokens = _checked_count("max_tokens", max_tokens)
-        self._min_tokens = _checked_count("min_tokens", min_tokens)
+        self._max_tokens_per_message = checked_count("max_tokens_per_message", max_tokens_per_message)
+        self._max_tokens = checked_count("max_tokens", max_tokens)
+        self._min_tokens = checked_count("min_tokens", min_tokens)
         if min_tokens is not None and max_tokens is not None and min_tokens > max_tokens:
             raise ConfigError(f"min_tokens ({min_tokens}) is above max_tokens ({max_tokens}). Lower it.")
         self._model = model
@@ -127,7 +127,7 @@ class MessageTokenLimiter:
         return should_transform_message(message, self._filter_dict, self._exclude_filter)
 
 
-def _checked_count(name: str, value: int | None, least: int = 0) -> int | None:
+def checked_count(name: str, value: int | None, least: int = 0) -> int | None:
     if value is not None and not (isinstance(value, int) and value >= least):
         raise ConfigError(f"{name} must be None or a whole number of at least {least}, not {value!r}.")
     return value
@@ -208,7 +208,7 @@ class TextMessageCompressor:
         filter_dict: Mapping[str, Any] | None = None,
         exclude_filter: bool = True,
     ) -> None:
-        self._min_tokens = _checked_count("min_tokens", min_tokens, least=1)
+        self._min_tokens = checked_count("min_tokens", min_tokens, least=1)
         if text_compressor is None:
             raise LeftOutError("convo.agentchat.contrib.capabilities.text_compressors.LLMLingua")
         self._text_compressor = text_compressor

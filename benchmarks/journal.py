@@ -14,7 +14,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import convo
-from convo.journal._files import FileLog
+from convo.journal._store import FileLog
 from convo.models._custom import CustomProvider
 
 REPLY = "The next step is to check the figures again. " * 8

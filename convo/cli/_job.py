@@ -12,7 +12,7 @@ import click
 
 from convo.cli._terminal import tell
 from convo.journal import _manage
-from convo.journal._files import FileStore
+from convo.journal._store import FileStore
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import MASK, redact
 

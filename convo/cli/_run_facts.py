@@ -5,8 +5,7 @@ from typing import Any
 
 from convo.cli._terminal import one_line
 from convo.journal import _manage
-from convo.journal._format import Record
-from convo.journal._history import History, Node
+from convo.journal._format import History, Node, Record
 from convo.journal._store import Store
 from convo.runtime._errors import ConvoError
 from convo.runtime._messages import PROVIDER_FIELDS, content_text

@@ -13,7 +13,7 @@ import click
 from convo.cli._terminal import plain_errors, tell
 
 if TYPE_CHECKING:
-    from convo.journal._files import FileStore
+    from convo.journal._store import FileStore
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -22,7 +22,7 @@ _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def runs(context: click.Context) -> None:
     """Look at, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
-    from convo.journal._files import FileStore
+    from convo.journal._store import FileStore
 
     context.obj = FileStore()
 
@@ -40,7 +40,7 @@ def list_runs(store: "FileStore", as_json: bool) -> None:
     if found or as_json:
         click.echo(json.dumps(found, indent=2) if as_json else table(found))
     else:
-        tell(f"There are no runs under {store._home}.")
+        tell(f"There are no runs under {store.home}.")
 
 
 @runs.command()
@@ -141,7 +141,7 @@ def _run_again(store: "FileStore", name: str, about: dict[str, Any]) -> int:
 
     # With CONVO_RUN, what a script does outside its own `durable` block would count as part of the run.
     named = name if about["from_environment"] else ""
-    environment = os.environ | {"CONVO_HOME": str(store._home), "CONVO_RUN": named}
+    environment = os.environ | {"CONVO_HOME": str(store.home), "CONVO_RUN": named}
     before = store.read(name)
     tell(f"Running {shlex.join(about['command'])} in {about['folder']}")
     with subprocess.Popen(about["command"], cwd=about["folder"], env=environment) as program:

@@ -1,4 +1,4 @@
-"""The ways into a durable run."""
+"""Opening a durable run: with `durable`, for a command or the service, or for the whole process with CONVO_RUN."""
 
 import atexit
 import itertools
@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
-from convo.journal._files import FileStore
-from convo.journal._history import ROOT
+from convo.journal._format import ROOT
+from convo.journal._replay import Scope
 from convo.journal._run import DoubtPolicy, Run
-from convo.journal._scope import Scope
-from convo.journal._store import Store
+from convo.journal._store import FileStore, Store
 from convo.runtime._effects import recorder
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_keys_in_environment, remember_named_secrets
@@ -25,11 +24,29 @@ _opening = threading.Lock()
 
 @contextmanager
 def durable(name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool = False) -> Iterator[None]:
-    """Journal what happens inside, so that running the program again carries on where it stopped.
+    """Journal what happens inside the block, so that running the program again carries on where it stopped.
 
-    `in_doubt` is what to do about code or a tool that a crash left unfinished: "stop" with an error (the default,
-    unless CONVO_IN_DOUBT is set), "retry" it or "skip" it. With `replay_only`, anything that is not in the journal is
-    an error, which makes a finished run a regression test.
+    Model calls, code, tools, answers from a person and `step` calls are recorded under CONVO_HOME. In a rerun, each
+    gets its recorded result and is not done again.
+
+    Args:
+        name: The run's name. A new name starts a run, and an existing one resumes it.
+        in_doubt: What to do about code or a tool that a crash left unfinished: "stop" with an error, "retry" it or
+            "skip" it. By default CONVO_IN_DOUBT, or else "stop".
+        replay_only: Treat anything that is not in the journal as an error, and write nothing. This makes a finished
+            run a regression test.
+
+    Raises:
+        RunBusyError: The run is already open.
+        DriftError: The program asks for something other than what was recorded.
+        InDoubtError: A step was left unfinished, and `in_doubt` is "stop".
+        WaitingError: A person must answer, and nobody can be asked now.
+
+    Example:
+        ```python
+        with convo.durable("report"):
+            user.initiate_chat(assistant, message="Write the report.", max_turns=1)
+        ```
     """
     with running(open_run(name, in_doubt=in_doubt, replay_only=replay_only)):
         yield
@@ -55,6 +72,7 @@ def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | N
 
 @contextmanager
 def running(run: Run) -> Iterator[Run]:
+    """Record and replay the block's effects in `run`, and close the run afterwards."""
     try:
         with recorder.using(Scope(run, run.history.nodes[ROOT]), reach_threads=True):
             yield run

@@ -1,4 +1,4 @@
-"""An error that the program caught and went on from has to happen again in a replay, or the replay would stray."""
+"""Stores errors and raises them again. A replay must repeat an error that the program caught, to take the same path."""
 
 import sys
 from contextlib import suppress
@@ -8,7 +8,11 @@ from convo.runtime._budget import active_budgets
 from convo.runtime._errors import BudgetExceeded
 
 # Journals name an error's class by its module, private or not. These have moved since a release stored them.
-_MOVED = {"convo.agents._tool_reply:BadCall": "convo.agents._tool_calls:BadCall"}
+_MOVED = {
+    "convo.agents._tool_reply:BadCall": "convo.agents._tool_calls:BadCall",
+    "convo.journal._redis_lease:LeaseLostError": "convo.journal._redis:LeaseLostError",
+    "convo.journal._redis_lease:StoreUnavailableError": "convo.journal._redis:StoreUnavailableError",
+}
 
 
 def describe_failure(error: Exception) -> Record:
@@ -17,7 +21,7 @@ def describe_failure(error: Exception) -> Record:
 
 
 def recorded_failure(record: Record) -> Exception:
-    """An error with the same message, which the same `except` clauses catch. Nothing is imported on a record's word."""
+    """An error with the same message, which the same `except` clauses catch. A record cannot choose an import."""
     if any(name.startswith("openai:") for name in record["error"]):
         import openai  # noqa: F401
     paths = (_MOVED.get(name, name).partition(":") for name in record["error"])

@@ -3,8 +3,7 @@
 import time
 from typing import Any, Literal
 
-from convo.journal._format import Record
-from convo.journal._history import CHAT, ROOT, History, Node
+from convo.journal._format import CHAT, ROOT, History, Node, Record
 from convo.journal._store import Store, check_name
 from convo.runtime._errors import ConfigError
 
@@ -42,7 +41,7 @@ def about(history: History) -> dict[str, Any]:
 
 
 def unanswered(history: History) -> list[Node]:
-    """The steps that need a person's word. One inside a tool that has since finished needs none."""
+    """The steps that are waiting or in doubt, except those inside a tool that has since finished or been skipped."""
     settled = {each for step in history.steps if step.state in ("finished", "skip") for each in step.steps_within()}
     return [step for step in history.steps if (step.state == "waiting" or step.is_in_doubt) and step not in settled]
 
@@ -77,7 +76,7 @@ def fork(store: Store, name: str, last_step: int, new_name: str) -> None:
         if log.records:
             raise ConfigError(f"There is already a run {new_name!r}. Choose another name, or delete it.")
         log.append(history.header_with(about(history) | {"forked_from": name}) | {"time": round(time.time(), 3)})
-        for record in _up_to(records, history, last_step):
+        for record in _records_up_to(records, history, last_step):
             log.append(record)
         log.sync()
     finally:
@@ -90,7 +89,7 @@ def delete(store: Store, name: str) -> None:
     store.delete(name)
 
 
-def _up_to(records: list[Record], history: History, last_step: int) -> list[Record]:
+def _records_up_to(records: list[Record], history: History, last_step: int) -> list[Record]:
     cut = next((index for index, record in enumerate(records) if record.get("id") == last_step), 0) + 1
     # A tool that holds later steps is unfinished in the fork, and is entered again.
     kept = history.steps[:last_step]

@@ -1,19 +1,52 @@
-"""Runs in Redis, which machines can share. A run is a list of the very lines that its file would hold."""
+"""Runs in Redis, which machines can share. A run is a list of the same lines that its file would hold.
+
+A lease gives a run one writer. It is a random token and an expiry by Redis's own clock, after which anyone may replace
+the token. Every write compares tokens in the same script, so a replaced writer changes nothing, however late it wakes.
+"""
 
 import copy
+import secrets
 import threading
+import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from convo.journal._errors import RunBusyError
 from convo.journal._format import Codec, Record
-from convo.journal._redis_lease import LEASE_SECONDS, Lease, Leases, Server
 from convo.journal._store import check_name
-from convo.runtime._errors import JournalError
+from convo.runtime._errors import ConfigError, JournalError
+from convo.runtime._imports import require
+from convo.runtime._secrets import remember_secret
+
+LEASE_SECONDS = 20.0
+
+_LEASE = "convo:lease:"
+_TIMEOUT_SECONDS = 5.0
+_CONNECTIONS = 32
+_RETRIES = 3
+
+_NOW = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
+_HELD = "(tonumber(redis.call('HGET', KEYS[1], 'until')) or 0) > now"
+_IS_HELD = f"{_NOW}return {_HELD}"
+_ACQUIRE = f"""{_NOW}
+if {_HELD} and redis.call('HGET', KEYS[1], 'token') ~= ARGV[1] then return false end
+redis.call('HSET', KEYS[1], 'token', ARGV[1], 'until', now + ARGV[2])
+return 1
+"""
+# Takes its own key and arguments off the end, and leaves the rest to the script that follows.
+_FENCE = f"""{_NOW}
+local lease, length, token = table.remove(KEYS), table.remove(ARGV), table.remove(ARGV)
+if redis.call('HGET', lease, 'token') ~= token then return redis.error_reply('FENCED not the writer') end
+redis.call('HSET', lease, 'until', now + length)
+"""
+_RELEASE = "redis.call('DEL', lease)"
 
 _JOURNAL = "convo:journal:"
 
-# Told where its lines belong, so that sending them again after a lost reply adds nothing.
+# ARGV[1] is the position of the first line, so sending the lines again after a lost reply adds nothing.
 _APPEND = """
 local kept = redis.call('LLEN', KEYS[1]) - tonumber(ARGV[1])
 if kept < 0 then return 0 end
@@ -22,16 +55,166 @@ return 1
 """
 
 
+class StoreUnavailableError(JournalError):
+    """Redis cannot be reached or refuses a command. Nothing is wrong with the run."""
+
+
+class LeaseLostError(JournalError):
+    """The run is, or may be, someone else's by now."""
+
+
+class Server:
+    """One Redis, for any number of threads. Its `str` and its errors hold no password."""
+
+    def __init__(self, url: str) -> None:
+        self._redis = require("redis", extra="cluster", purpose="Keeping runs in Redis")
+        from redis.backoff import ExponentialWithJitterBackoff
+        from redis.retry import Retry
+
+        try:
+            parts = urlsplit(url)
+            if "@" in parts.path + parts.query + parts.fragment:  # the rest of a password, which was cut short
+                raise ValueError
+            pool = self._redis.BlockingConnectionPool.from_url(
+                url,
+                max_connections=_CONNECTIONS,
+                socket_timeout=_TIMEOUT_SECONDS,
+                socket_connect_timeout=_TIMEOUT_SECONDS,
+                retry=Retry(ExponentialWithJitterBackoff(base=0.1, cap=1), _RETRIES),
+            )
+            pool.connection_class(**pool.connection_kwargs)  # which refuses an unknown option, and connects to nothing
+        except (ValueError, TypeError):
+            raise ConfigError(
+                "That is not a Redis URL. Write redis://[:PASSWORD@]HOST:PORT/0, rediss://... for TLS or unix://PATH, "
+                "with any / ? # or @ in the password percent-encoded."
+            ) from None
+        remember_secret(unquote(parts.password or ""))
+        self._address = parts.netloc.rpartition("@")[2] or parts.path
+        self._client = self._redis.Redis.from_pool(pool)
+        self._scripts: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        return f"Redis at {self._address}"
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
+        """Lend the client to a block, and turn Redis's errors into convo's."""
+        try:
+            yield self._client
+        except self._redis.RedisError as error:
+            if str(error).startswith("FENCED"):
+                raise LeaseLostError("Another worker has taken this run over. Nothing more is done here.") from None
+            wrong_password = isinstance(error, self._redis.AuthenticationError)
+            problem = "the password is missing or wrong" if wrong_password else str(error).rstrip(".")
+            raise StoreUnavailableError(f"Cannot use {self}: {problem}. Check the server and its URL.") from None
+
+    def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        """Run Lua, atomically. A lost reply makes it run again, so a second run must change nothing."""
+        with self.client() as client:
+            if script not in self._scripts:
+                self._scripts[script] = client.register_script(script)
+            return self._scripts[script](keys, arguments)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class Leases:
+    """Gives out leases, and keeps them alive from one thread, which a busy loop does not hold up."""
+
+    def __init__(self, server: Server, seconds: float) -> None:
+        self.server = server
+        self.seconds = seconds
+        self._held: set[Lease] = set()
+        self._lock = threading.Lock()
+        self._renewing = False
+
+    def acquire(self, name: str) -> "Lease | None":
+        lease = Lease(self, name)
+        if not self.server.run(_ACQUIRE, [lease.key], lease.terms):
+            return None
+        with self._lock:
+            self._held.add(lease)
+            if not self._renewing:
+                self._renewing = True
+                threading.Thread(target=self._renew, name="convo-leases", daemon=True).start()
+        return lease
+
+    def is_held(self, name: str) -> bool:
+        return bool(self.server.run(_IS_HELD, [_LEASE + name]))
+
+    def forget(self, lease: "Lease") -> None:
+        with self._lock:
+            self._held.discard(lease)
+
+    def _renew(self) -> None:
+        while True:
+            time.sleep(self.seconds / 4)
+            with self._lock:
+                if not (held := list(self._held)):
+                    self._renewing = False
+                    return
+            for lease in held:
+                with suppress(JournalError):  # its holder finds out at the next step
+                    if lease.seconds_left() < self.seconds * 3 / 4:
+                        lease.write("", [])
+
+
+class Lease:
+    def __init__(self, leases: Leases, name: str) -> None:
+        self.name = name
+        self.key = _LEASE + name
+        self.is_lost = False
+        self.terms = (secrets.token_hex(16), round(leases.seconds * 1000))
+        self._leases = leases
+        self._holders = 1
+        # Counted from before each request, so that it ends here no later than in Redis.
+        self._ends = time.monotonic() + leases.seconds
+
+    def shared(self) -> "Lease":
+        """The same lease, which now takes one more `release` to end."""
+        self._holders += 1
+        return self
+
+    def seconds_left(self) -> float:
+        return self._ends - time.monotonic()
+
+    def check(self) -> None:
+        """Raise if the lease may have expired. This uses the local clock, and sends nothing to Redis."""
+        if self.is_lost or self.seconds_left() <= 0:
+            raise LeaseLostError("This worker's hold on the run has lapsed. Nothing more is done here.")
+
+    def write(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+        """Renew the lease and run a script; or do neither, if someone else has had the run since."""
+        asked = time.monotonic()
+        try:
+            result = self._leases.server.run(_FENCE + script, [*keys, self.key], [*arguments, *self.terms])
+        except LeaseLostError:
+            self.is_lost = True
+            self._leases.forget(self)
+            raise
+        self._ends = asked + self._leases.seconds
+        return result
+
+    def release(self) -> None:
+        self._holders -= 1
+        if self._holders == 0:
+            self._leases.forget(self)
+            with suppress(JournalError):  # it lapses by itself
+                self.write(_RELEASE, [])
+            self.is_lost = True
+
+
 class RedisStore:
     def __init__(self, server: Server, lease_seconds: float = LEASE_SECONDS) -> None:
         self._server = server
         self._leases = Leases(server, lease_seconds)
         self._held: Lease | None = None
 
-    def open(self, name: str) -> "RedisLog":
+    def open(self, name: str) -> "_RedisLog":
         lease = self.acquire(name)
         try:
-            return RedisLog(name, self._lines(name), self._source(name), lease)
+            return _RedisLog(name, self._lines(name), self._source(name), lease)
         except BaseException:
             lease.release()
             raise
@@ -44,7 +227,7 @@ class RedisStore:
         return self._leases.is_held(check_name(name))
 
     def names(self) -> list[str]:
-        with self._server.explained() as client:
+        with self._server.client() as client:
             return sorted({key.decode().removeprefix(_JOURNAL) for key in client.scan_iter(f"{_JOURNAL}*", 1000)})
 
     def delete(self, name: str) -> None:
@@ -62,13 +245,13 @@ class RedisStore:
         return lease
 
     def under(self, lease: Lease) -> "RedisStore":
-        """This store for someone who holds a run already, so that one lease covers all that they write."""
+        """A copy of this store that reuses `lease`, so that one lease covers all of its holder's writes."""
         store = copy.copy(self)
         store._held = lease
         return store
 
     def _lines(self, name: str) -> list[bytes]:
-        with self._server.explained() as client:
+        with self._server.client() as client:
             lines: list[bytes] = client.lrange(_JOURNAL + name, 0, -1)
         return lines
 
@@ -76,7 +259,7 @@ class RedisStore:
         return f"{_JOURNAL}{name} in {self._server}"
 
 
-class RedisLog:
+class _RedisLog:
     def __init__(self, name: str, lines: list[bytes], source: str, lease: Lease) -> None:
         self._key = _JOURNAL + name
         self._source = source

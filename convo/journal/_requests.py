@@ -54,7 +54,7 @@ class Fingerprints:
 
 
 def canonical(value: Any) -> str:
-    """Keys are struck out first, since a replayed message has lost them too."""
+    """JSON with sorted keys. Secrets are masked first, since they are masked in a replayed message too."""
     return redact(json.dumps(value, sort_keys=True, default=_describe))
 
 

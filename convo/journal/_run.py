@@ -8,8 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import astuple
 from typing import Any, Literal, NoReturn
 
-from convo.journal._format import Record
-from convo.journal._history import History, Node
+from convo.journal._format import History, Node, Record
 from convo.journal._requests import Fingerprints
 from convo.journal._store import Log
 from convo.runtime._budget import active_budgets
@@ -56,12 +55,12 @@ class Run:
         raise error
 
     @asynccontextmanager
-    async def stopping_gently(self, path: Iterable[Node]) -> AsyncIterator[None]:
-        """Hold a stop back until the steps beside it are done. It would cancel them, and leave them in doubt."""
+    async def deferring_stop(self, path: Iterable[Node]) -> AsyncIterator[None]:
+        """Delay a `JournalError` until concurrent steps finish. Raising it now would leave them in doubt."""
         try:
             yield
         except JournalError:
-            self.under_way.difference_update(path)  # those are waiting for us
+            self.under_way.difference_update(path)  # the enclosing steps cannot finish before this one
             while self.under_way and not self._broken and not blocks_a_loop():
                 await sleep(_CHECK_SECONDS)
             raise
@@ -70,11 +69,11 @@ class Run:
         with self._lock:  # so that steps are numbered in the order of their lines
             ids = self._chat_ids if record["kind"] == "chat" else self._step_ids
             node = earlier or Node(next(ids), record, claimed=True)
-            self._append({"type": "started", "id": node.id, **record, **_budget_marks()})
+            self._append({"type": "started", "id": node.id, **record, **_budget_totals()})
         return node
 
     def end(self, node: Node, state: str, **fields: Any) -> None:
-        self.write({"type": state, "id": node.id, **fields, **_budget_marks()})
+        self.write({"type": state, "id": node.id, **fields, **_budget_totals()})
 
     def write(self, record: Record) -> None:
         with self._lock:
@@ -125,6 +124,6 @@ class Run:
         self._changed = True
 
 
-def _budget_marks() -> Record:
+def _budget_totals() -> Record:
     budgets = active_budgets()
     return {"budgets": {budget._tag: astuple(budget.spent) for budget in budgets}} if budgets else {}

@@ -1,10 +1,23 @@
-"""What the journal needs from a place to keep runs."""
+"""What the journal needs from a store, and the usual store: a folder for each run under CONVO_HOME."""
 
+import os
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Protocol
 
-from convo.journal._format import Record
-from convo.runtime._errors import ConfigError
+import filelock
+
+from convo.journal._errors import RunBusyError
+from convo.journal._format import Codec, Record
+from convo.runtime._errors import ConfigError, JournalError
+from convo.runtime._limits import convo_home
+from convo.runtime._secrets import keep_private
+
+_JOURNAL = "journal.jsonl"
+_LOCK_SECONDS = 0.2  # long enough to outlast someone who only looks whether the lock is held
 
 
 class Log(Protocol):
@@ -43,3 +56,115 @@ def check_name(name: str) -> str:
             f"{name!r} cannot name a run. Use letters, digits, '.', '_' and '-', starting with a letter or digit."
         )
     return name
+
+
+class FileStore:
+    """Runs as files that only their owner can read. A lock file gives each run one writer."""
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self.home = Path(home).absolute() if home else convo_home()
+        self._runs = self.home / "runs"
+        keep_private(self._runs)
+
+    def open(self, name: str) -> "FileLog":
+        folder = self._runs / check_name(name)
+        with _as_journal_error(folder):
+            for each in (self.home, self._runs, folder):
+                each.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return FileLog(folder, _acquire_lock(folder))
+
+    def read(self, name: str) -> list[Record] | None:
+        path = self._runs / check_name(name) / _JOURNAL
+        with _as_journal_error(path):
+            return Codec().decode(_whole_lines(path), str(path)) if path.is_file() else None
+
+    def is_open(self, name: str) -> bool:
+        try:
+            _acquire_lock(self._runs / check_name(name), wait=0).release()
+        except RunBusyError:
+            return True
+        return False
+
+    def names(self) -> list[str]:
+        return sorted(path.parent.name for path in self._runs.glob(f"*/{_JOURNAL}"))
+
+    def delete(self, name: str) -> None:
+        folder = self._runs / check_name(name)
+        with _as_journal_error(folder):
+            lock = _acquire_lock(folder)
+            try:
+                (folder / _JOURNAL).unlink(missing_ok=True)
+            finally:
+                lock.release()
+            shutil.rmtree(folder)
+
+
+class FileLog:
+    def __init__(self, folder: Path, lock: filelock.BaseFileLock) -> None:
+        self._path = folder / _JOURNAL
+        self._codec = Codec()
+        with ExitStack() as held:
+            held.callback(lock.release)
+            self._file = held.enter_context(open(self._path, "ab", buffering=0, opener=_for_owner_only))
+            lines = _whole_lines(self._path)
+            self.records = self._codec.decode(lines, str(self._path))
+            if self._file.tell() > (size := sum(map(len, lines))):
+                self._file.truncate(size)  # a line that a crash tore
+            if not lines and os.name == "posix":
+                _sync_folders(folder, folder.parent)
+            self._held = held.pop_all()
+
+    def append(self, record: Record) -> None:
+        rest = memoryview(self._codec.encode(record))
+        with _as_journal_error(self._path):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+
+    def sync(self) -> None:
+        with _as_journal_error(self._path):
+            getattr(os, "fdatasync", os.fsync)(self._file.fileno())
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def _whole_lines(path: Path) -> list[bytes]:
+    with path.open("rb") as file:
+        lines = file.readlines()
+    # Anything else with no line end is not a torn journal, but some other file.
+    torn = lines and not lines[-1].endswith(b"\n") and (len(lines) > 1 or b'{"type":'.startswith(lines[0][:8]))
+    return lines[:-1] if torn else lines
+
+
+def _acquire_lock(folder: Path, wait: float = _LOCK_SECONDS) -> filelock.BaseFileLock:
+    lock = filelock.FileLock(folder / "lock", mode=0o600, thread_local=False)
+    try:
+        lock.acquire(timeout=wait)
+    except filelock.Timeout:
+        raise RunBusyError(f"The run {folder.name!r} is in use. Wait for it to end, or choose another name.") from None
+    return lock
+
+
+def _for_owner_only(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync_folders(*folders: Path) -> None:
+    """Flush the folders too, or a power cut could lose a new file's entry."""
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _as_journal_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise JournalError(
+            f"Cannot use {path}: {error.strerror}. Nothing more has been done. "
+            "Make room or fix its permissions (or point CONVO_HOME elsewhere), then run the program again."
+        ) from None

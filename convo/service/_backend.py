@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import NamedTuple
 
-from convo.journal._files import FileStore
+from convo.journal._store import FileStore
 from convo.runtime._secrets import keep_private
 from convo.service._records import Records
 from convo.service._runner import Runner

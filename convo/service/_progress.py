@@ -14,8 +14,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
 
 from convo.journal._errors import RunBusyError
-from convo.journal._format import Record
-from convo.journal._history import Node
+from convo.journal._format import Node, Record
 from convo.journal._store import Log, Store
 from convo.runtime._events import Event, ModelAttemptFailed, TokenDelta
 from convo.runtime._messages import called_functions, content_text

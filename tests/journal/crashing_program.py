@@ -15,7 +15,7 @@ import uuid
 from pathlib import Path
 
 import convo
-from convo.journal._files import FileLog
+from convo.journal._store import FileLog
 
 
 def note(effect):

@@ -13,7 +13,7 @@ import pytest
 
 from cast import KEY, fenced
 from convo.journal import _manage
-from convo.journal._files import FileStore
+from convo.journal._store import FileStore
 
 PROGRAM = str(Path(__file__).with_name("crashing_program.py"))
 IN_DOUBT = 7

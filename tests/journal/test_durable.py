@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 import convo
 from cast import KEY, assistant, bot, fenced, proxy, texts
 from convo.coding import CodeResult, MarkdownCodeExtractor
-from convo.journal import DriftError, InDoubtError, JournalError, RunBusyError, WaitingError, _files, _manage
-from convo.journal._files import FileStore
+from convo.journal import DriftError, InDoubtError, JournalError, RunBusyError, WaitingError, _manage, _store
+from convo.journal._store import FileStore
 from convo.testing import tool_call
 from model_server import Fault
 
@@ -312,7 +312,7 @@ def test_a_full_disk_stops_the_run_before_the_effect(drive, monkeypatch):
         if b'"kind":"tool"' in JOURNAL.read_bytes():
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(_files.os, "fdatasync", no_room, raising=False)
+    monkeypatch.setattr(_store.os, "fdatasync", no_room, raising=False)
     with pytest.raises(JournalError, match="No space left"), convo.durable("job"):
         paying(drive, crash)
 

@@ -13,7 +13,7 @@ import pytest
 import convo
 from cast import KEY, assistant
 from convo.journal import RunBusyError
-from convo.journal._files import FileStore
+from convo.journal._store import FileStore
 from convo.runtime._errors import ConfigError
 from convo.runtime._events import TokenDelta
 from convo.runtime._secrets import MASK, remember_secret

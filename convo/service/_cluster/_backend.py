@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastapi import FastAPI, Request, Response
 
-from convo.journal._redis_lease import LEASE_SECONDS, Server, StoreUnavailableError
+from convo.journal._redis import LEASE_SECONDS, Server, StoreUnavailableError
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, JournalError
 from convo.service._app import build_app
@@ -68,7 +68,7 @@ def _lease_seconds() -> float:
 
 
 def _warn_if_forgetful(server: Server) -> None:
-    with suppress(JournalError), server.explained() as client:  # a hosted Redis may not say
+    with suppress(JournalError), server.client() as client:  # a hosted Redis may not say
         facts = client.info()
         evicts = facts.get("maxmemory") and facts.get("maxmemory_policy") != "noeviction"
         if facts.get("aof_enabled") == 0 or evicts:

@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from convo.journal._redis_lease import Server
+from convo.journal._redis import Server
 from convo.runtime._errors import JournalError
 from convo.service._cluster._scripts import NEWS
 
@@ -33,7 +33,7 @@ class EventSubscription:
 
     def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
         while not self._closed.is_set():
-            with suppress(JournalError), self._server.explained() as client, client.pubsub() as subscription:
+            with suppress(JournalError), self._server.client() as client, client.pubsub() as subscription:
                 subscription.subscribe(NEWS)
                 while not self._closed.is_set():
                     message = subscription.get_message(ignore_subscribe_messages=True, timeout=_PAUSE_SECONDS)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from convo.journal._redis_lease import Lease, Server
+from convo.journal._redis import Lease, Server
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError
 from convo.service._cluster import _scripts
@@ -93,7 +93,7 @@ class RedisRecords:
 
     async def _command(self, *words: Any) -> Any:
         def send() -> Any:
-            with self._server.explained() as client:
+            with self._server.client() as client:
                 return client.execute_command(*words)
 
         return await run_blocking(send)

@@ -17,8 +17,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import Worker as TemporalWorker
 
 from convo.journal._errors import RunBusyError
-from convo.journal._redis import RedisStore
-from convo.journal._redis_lease import Lease
+from convo.journal._redis import Lease, RedisStore
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import JournalError
 from convo.runtime._secrets import redact

@@ -16,8 +16,7 @@ import pytest
 
 from cast import fenced
 from cluster_servers import PASSWORD, Convo, RedisServer, free_ports, until
-from convo.journal._redis import RedisStore
-from convo.journal._redis_lease import Server
+from convo.journal._redis import RedisStore, Server
 from convo.service._guard import Tokens
 from convo.service._records import RunRecord
 from model_server import tool_call

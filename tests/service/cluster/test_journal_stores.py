@@ -11,9 +11,8 @@ from cluster_servers import PASSWORD, RedisServer, free_ports, until
 from convo import register_event_callback, register_function
 from convo.journal import InDoubtError, JournalError, RunBusyError, _manage
 from convo.journal._durable import open_run, running
-from convo.journal._files import FileStore
-from convo.journal._redis import RedisStore
-from convo.journal._redis_lease import LeaseLostError, Leases, Server, StoreUnavailableError
+from convo.journal._redis import LeaseLostError, Leases, RedisStore, Server, StoreUnavailableError
+from convo.journal._store import FileStore
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_secret
 from convo.testing import tool_call

@@ -6,8 +6,7 @@ from contextlib import closing
 import pytest
 
 from cluster_servers import until
-from convo.journal._redis import RedisStore
-from convo.journal._redis_lease import LeaseLostError, Leases, Server
+from convo.journal._redis import LeaseLostError, Leases, RedisStore, Server
 from convo.runtime._errors import ConfigError
 from convo.service._records import Change, RunRecord, TooManyRunsError, change
 from convo.service._sqlite import open_records

@@ -12,8 +12,7 @@ import pytest
 
 import convo
 from cast import bot, proxy
-from convo.journal._redis import RedisStore
-from convo.journal._redis_lease import Server
+from convo.journal._redis import RedisStore, Server
 from convo.service._records import Change, RunRecord, TooManyRunsError, change, session_key
 from convo.service._runner import Runner
 from convo.service._schemas import InputRequest

@@ -1,32 +1,163 @@
-"""Records and replays what happens directly inside one run, chat or tool."""
+"""Answers each request of the program from the journal, or else performs and records it.
+
+Within a chat, a tool or the run itself, each task or thread is a lane, and a record's slot is its lane and its position
+there. A program that does one thing at a time meets every record in its slot. Concurrent work may land in other lanes
+than last time, so a request whose digest identifies it may also take a record with that digest from another slot.
+"""
 
 import itertools
 import shlex
-from collections.abc import AsyncIterator, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._failures import describe_failure, recorded_failure
-from convo.journal._format import Record
-from convo.journal._history import CHAT, Node, Slot
-from convo.journal._matching import Matcher
+from convo.journal._format import CHAT, Node, Record, Slot
 from convo.journal._requests import difference
 from convo.journal._run import Run
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
+from convo.runtime._drive import current_worker, sleep
 from convo.runtime._effects import Action, Effect, Job, ModelCall, Question, Step, recorder
 from convo.runtime._errors import BudgetExceeded, Halt
 from convo.runtime._messages import copy_plain
 
+# How long to wait for a record's own lane to claim it, before another lane may.
+_GRACE_SECONDS = 0.01
+_WAITS_BEFORE_DRIFT = 100
+
 R = TypeVar("R")
 
-_HARMLESS = ("model", "question")  # asking again changes nothing in the world
-_SHOWN = 200
+_SAFE_TO_REPEAT = ("model", "question")  # asking again changes nothing in the world
+_DETAIL_CHARACTERS = 200
+
+
+@dataclass(slots=True)
+class _Lane:
+    name: str
+    position: int = 0
+
+    def next_slot(self) -> Slot:
+        self.position += 1
+        return self.name, self.position
+
+
+class _Matcher:
+    """Finds the record of a request among the children of one node."""
+
+    def __init__(self, recorded: list[Node], *, is_root: bool) -> None:
+        self._is_root = is_root
+        self._lock = threading.Lock()
+        self._lanes: WeakKeyDictionary[Any, _Lane] = WeakKeyDictionary()
+        self._lane_numbers = itertools.count()
+        self._by_slot: defaultdict[Slot, list[Node]] = defaultdict(list)
+        self._by_digest: defaultdict[str, list[Node]] = defaultdict(list)
+        self._last_position: dict[str, int] = {}
+        for node in recorded:
+            self._by_slot[node.slot].append(node)
+            self._by_digest[node.start["digest"]].append(node)
+            self._last_position[node.slot[0]] = max(node.slot[1], self._last_position.get(node.slot[0], 0))
+        self._recorded_lanes = sum("." not in lane for lane in self._last_position)
+        # The slot that branches set out from holds no record, but their lanes are named after it.
+        forks = (lane.rsplit(".", 2) for lane in self._last_position if "." in lane)
+        self._forks = {(lane, int(position)) for lane, position, _ in forks}
+        for lane, position in self._forks:
+            self._last_position[lane] = max(position, self._last_position.get(lane, 0))
+
+    def next_slot(self) -> Slot:
+        with self._lock:
+            return self._lane().next_slot()
+
+    def ahead(self) -> list[Node] | None:
+        """The records in the next slot, which is not taken. None if the lane had not come this far."""
+        with self._lock:
+            lane = self._lane()
+            if self._last_position.get(lane.name, 0) <= lane.position:
+                return None
+            return self._by_slot.get((lane.name, lane.position + 1), [])
+
+    def enter_lane(self, name: str) -> None:
+        with self._lock:
+            self._lanes[current_worker()] = _Lane(name)
+
+    def went_on_after(self, node: Node) -> bool:
+        return self._last_position[node.slot[0]] > node.slot[1]
+
+    async def claim(self, slot: Slot, digest: str, *, distinctive: bool) -> Node | None:
+        """The record of this request; failing that, the different one in its slot; failing that, None."""
+        if node := self._take(self._by_slot.get(slot, ()), digest):
+            return node
+        # Look in other lanes only if this one may differ between runs. A branch's ("0.1.2") or a sole lane cannot.
+        if "." not in slot[0] and (self._recorded_lanes > 1 or slot[0] != "0"):
+            alike = self._by_digest.get(digest, ()) if distinctive else ()
+            if any(not node.claimed for node in alike):
+                await sleep(_GRACE_SECONDS)
+                if node := self._take(alike, digest):
+                    return node
+            for _ in range(_WAITS_BEFORE_DRIFT):
+                if all(node.claimed for node in self._by_slot.get(slot, ())):
+                    return None
+                await sleep(_GRACE_SECONDS)
+        return self._take(self._by_slot.get(slot, ()), None)
+
+    def claim_beyond(self, slot: Slot, digest: str, may_pass: Callable[[Node], bool]) -> Node | None:
+        """The record of this request further along the lane, which then goes on from there."""
+        for later in self._slots_beyond(slot, may_pass):
+            if node := self._take(self._by_slot.get(later, ()), digest):
+                self._move_to(later)
+                return node
+        return None
+
+    def fork_from(self, slot: Slot, may_pass: Callable[[Node], bool]) -> Slot:
+        """The slot that branches set out from: this one, unless the recorded ones are further along the lane."""
+        found = next((later for later in self._slots_beyond(slot, may_pass) if later in self._forks), slot)
+        self._move_to(found)
+        return found
+
+    def _slots_beyond(self, slot: Slot, may_pass: Callable[[Node], bool]) -> Iterator[Slot]:
+        while (nodes := self._by_slot.get(slot)) and all(map(may_pass, nodes)):
+            yield (slot := (slot[0], slot[1] + 1))
+
+    def _move_to(self, slot: Slot) -> None:
+        with self._lock:
+            self._lane().position = slot[1]
+
+    def _lane(self) -> _Lane:
+        worker = current_worker()
+        if worker not in self._lanes:
+            # One `asyncio.run` after another is still one thing at a time, so those go on in their thread's lane.
+            owner = threading.current_thread() if self._is_root and _is_the_only_task(worker) else worker
+            if owner not in self._lanes:
+                self._lanes[owner] = _Lane(str(next(self._lane_numbers)))
+            self._lanes[worker] = self._lanes[owner]
+        return self._lanes[worker]
+
+    def _take(self, nodes: Iterable[Node], digest: str | None) -> Node | None:
+        with self._lock:
+            for node in nodes:
+                if not node.claimed and digest in (None, node.start["digest"]):
+                    node.claimed = True
+                    return node
+        return None
+
+
+def _is_the_only_task(worker: object) -> bool:
+    if isinstance(worker, threading.Thread):
+        return False
+    import asyncio
+
+    return len(asyncio.all_tasks()) == 1
 
 
 class Scope:
+    """Records and replays what happens directly inside one run, chat or tool."""
+
     def __init__(
         self, run: Run, node: Node, around: tuple[Node, ...] = (), *, failure_was_caught: bool = False
     ) -> None:
@@ -35,16 +166,16 @@ class Scope:
         self._node = node
         self._path = (*around, node)
         self._failure_was_caught = failure_was_caught
-        self._matcher = Matcher(node.children, is_root=not around)
+        self._matcher = _Matcher(node.children, is_root=not around)
         self._messages = itertools.count(1)
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R:
-        async with self._run.stopping_gently(self._path):
+        async with self._run.deferring_stop(self._path):
             return await self._perform(effect, action)
 
     @asynccontextmanager
     async def chat(self, sender: Any, recipient: Any, opening: Any) -> AsyncIterator[bool]:
-        async with self._run.stopping_gently(self._path):
+        async with self._run.deferring_stop(self._path):
             node = await self._chat_node(sender, recipient, opening)
             caught = node.state == "failed" and self._went_on_after(node)
             try:
@@ -55,7 +186,7 @@ class Scope:
                     self._run.end(node, "failed", **describe_failure(error))
                 raise
             if left := next((each for each in node.children if not each.claimed and _has_results(each)), None):
-                self._drifted(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
+                self._stop_for_drift(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
             if node.state != "finished" and noted_stop() not in ("budget", "no_human"):  # those may go on next time
                 self._run.end(node, "finished")
 
@@ -80,9 +211,9 @@ class Scope:
     async def _perform(self, effect: Effect[R], action: Action[R]) -> R:
         run, request = self._run, effect.request()
         digest, outline = run.fingerprints.of(effect.agent, request)
-        if isinstance(effect, Question) and effect.optional and self._went_on_without(digest):
+        if isinstance(effect, Question) and effect.optional and self._was_skipped_before(digest):
             return cast("R", None)
-        # Calls of one function with no arguments look alike, and need not be.
+        # Two calls with no arguments have the same digest but may return different values, so match them by position.
         distinctive = not isinstance(effect, Step) or bool(effect.arguments)
         slot, earlier = await self._claim(digest, distinctive=distinctive)
         if earlier is not None:
@@ -95,7 +226,7 @@ class Scope:
         if run.replay_only:
             run.stop(DriftError(f"The run {run.name!r} has no result for this {effect.kind} step: {request['name']}."))
         start = self._start_record(effect.kind, effect.agent, slot, digest, outline)
-        start["idempotent"] = effect.idempotent or effect.kind in _HARMLESS
+        start["idempotent"] = effect.idempotent or effect.kind in _SAFE_TO_REPEAT
         if not isinstance(effect, Step):
             check_time(active_budgets())  # before it is on record as started
         node = run.start(start, earlier if earlier and earlier.kind != CHAT else None)
@@ -110,7 +241,7 @@ class Scope:
         parties = [(each.name, getattr(each, "system_message", None)) for each in (sender, recipient)]
         digest, _ = run.fingerprints.of(None, {"parties": parties, "opening": opening})
         outline = {"name": recipient.name}
-        # A chat that has changed still takes its old place, where its first step will tell how.
+        # A changed chat still takes its old slot, so that the drift error can name the step in it that differs.
         slot, node = await self._claim(digest, distinctive=True)
         if node is not None and node.kind != CHAT:
             self._check_replaceable(node, CHAT, outline)
@@ -123,13 +254,14 @@ class Scope:
     async def _claim(self, digest: str, *, distinctive: bool) -> tuple[Slot, Node | None]:
         slot = self._next_slot()
         node = await self._matcher.claim(slot, digest, distinctive=distinctive)
-        # A step that came to nothing may have been dropped since. What followed it must not be done again in its place.
+        # The program may have dropped a step that left no result. Look past it, so that later steps do not run twice.
         differs = node is not None and node.start["digest"] != digest
         if differs and (later := self._matcher.claim_beyond(slot, digest, _has_no_result)):
             return later.slot, later
         return slot, node
 
-    def _went_on_without(self, digest: str) -> bool:
+    def _was_skipped_before(self, digest: str) -> bool:
+        """Whether the recorded run passed this point without asking this optional question."""
         if (ahead := self._matcher.ahead()) is not None:
             return all(node.start["digest"] != digest for node in ahead)
         return self._run.replay_only or self._node.state == "finished"
@@ -151,7 +283,7 @@ class Scope:
         """The recorded result, or None if the effect is to be done now."""
         run = self._run
         went_on = self._went_on_after(node)
-        if node.state == "finished" and (went_on or not _found_nobody(node)):
+        if node.state == "finished" and (went_on or not _is_unanswered_question(node)):
             # A tool that is not run again does not repeat its own chats, so their cost is counted here.
             for each in (node, *node.steps_within()):
                 each.claimed = True
@@ -168,7 +300,7 @@ class Scope:
             raise recorded_failure(node.end)
         decision = run.in_doubt if node.is_in_doubt and not effect.idempotent else node.state
         if decision == "stop":
-            self._in_doubt(node)
+            self._stop_in_doubt(node)
         if decision == "skip":
             run.end(node, "finished", result=effect.skipped())
             return (effect.skipped(),)
@@ -176,13 +308,13 @@ class Scope:
 
     async def _act(self, node: Node, effect: Effect[R], action: Action[R]) -> R:
         run = self._run
-        if effect.kind not in _HARMLESS and not effect.idempotent:
+        if effect.kind not in _SAFE_TO_REPEAT and not effect.idempotent:
             await run.sync()
         try:
             with recorder.using(Scope(run, node, self._path)):
                 result = await action()
         except Exception as error:
-            if not isinstance(error, Halt) or (isinstance(error, BudgetExceeded) and effect.kind in _HARMLESS):
+            if not isinstance(error, Halt) or (isinstance(error, BudgetExceeded) and effect.kind in _SAFE_TO_REPEAT):
                 run.end(node, "failed", **describe_failure(error))
             raise
         if result is None and isinstance(effect, Question) and (effect.waits or run.always_waits):
@@ -198,13 +330,13 @@ class Scope:
         return result
 
     def _check_replaceable(self, node: Node, kind: str, request: Record) -> None:
-        """A record that holds no result and leaves no doubt gives way to whatever is asked now."""
+        """Stop for drift, unless the record has no result and is not in doubt: a new request may replace that."""
         if not _has_no_result(node):
             same_kind = node.kind == kind
             asked = f"the program now asks for a {kind} ({request['name']}) instead"
-            self._drifted(node, difference(node.start["request"], request) if same_kind else asked)
+            self._stop_for_drift(node, difference(node.start["request"], request) if same_kind else asked)
 
-    def _drifted(self, node: Node, how: str) -> NoReturn:
+    def _stop_for_drift(self, node: Node, how: str) -> NoReturn:
         step, name = node if node.kind != CHAT else next(node.steps_within()), shlex.quote(self._run.name)
         self._run.stop(
             DriftError(
@@ -213,9 +345,9 @@ class Scope:
             )
         )
 
-    def _in_doubt(self, node: Node) -> NoReturn:
+    def _stop_in_doubt(self, node: Node) -> NoReturn:
         name, request = shlex.quote(self._run.name), node.start["request"]
-        detail = str(request.get("code") or request.get("arguments") or "")[:_SHOWN]
+        detail = str(request.get("code") or request.get("arguments") or "")[:_DETAIL_CHARACTERS]
         command = f"convo runs answer {name} --step {node.id}"
         problem = (
             f"Step {node.id} of the run {name} is in doubt: the {node.title}, began and never finished, so it may or "
@@ -225,7 +357,7 @@ class Scope:
         self._run.stop(InDoubtError(problem, self._run.name, node.id))
 
 
-def _found_nobody(node: Node) -> bool:
+def _is_unanswered_question(node: Node) -> bool:
     return node.kind == "question" and node.end.get("result") is None
 
 
@@ -235,4 +367,4 @@ def _has_no_result(node: Node) -> bool:
 
 def _has_results(node: Node) -> bool:
     steps = node.steps_within() if node.kind == CHAT else (node, *node.steps_within())
-    return any(each.is_in_doubt or (each.state == "finished" and not _found_nobody(each)) for each in steps)
+    return any(each.is_in_doubt or (each.state == "finished" and not _is_unanswered_question(each)) for each in steps)

@@ -8,9 +8,8 @@ from convo.cli._doctor import doctor
 from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._run import run
 from convo.cli._runs import runs
-from convo.cli._serve import serve
+from convo.cli._serve import serve, worker
 from convo.cli._terminal import one_line
-from convo.cli._worker import worker
 from convo.version import __version__
 
 
@@ -29,6 +28,7 @@ commands.add_command(worker)
 
 
 def main() -> None:
+    """Run the `convo` command with `sys.argv`. A mistake is printed as one line, and exits with a non-zero code."""
     try:
         outcome = commands.main(prog_name="convo", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -53,8 +53,7 @@ def run(
     if task is not None and not task.strip():
         raise click.UsageError('The task is empty. Give one, as in: convo run "What is 2 to the power of 100?"')
     with plain_errors():
-        from convo.cli._job import plan
-        from convo.cli._solve import solve
+        from convo.cli._solve import plan, solve
 
         given = {option: value for option, value in options.items() if value is not None}
         solve(plan(task, given, name=name, resume=resume, journal=not no_journal), as_json=as_json)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from convo.cli._terminal import plain_errors, tell
+from convo.cli._terminal import OPTIONS_KEY, plain_errors, resume_hint, tell
 
 if TYPE_CHECKING:
     from convo.journal._store import FileStore
@@ -32,8 +32,7 @@ def runs(context: click.Context) -> None:
 @click.pass_obj
 def list_runs(store: "FileStore", as_json: bool) -> None:
     """List the runs, latest first."""
-    from convo.cli._run_facts import summaries
-    from convo.cli._run_text import table
+    from convo.cli._run_views import summaries, table
 
     with plain_errors():
         found = summaries(store)
@@ -49,13 +48,12 @@ def list_runs(store: "FileStore", as_json: bool) -> None:
 @click.pass_obj
 def show(store: "FileStore", name: str, as_json: bool) -> None:
     """Print the conversation of the run NAME, with its numbered steps."""
-    from convo.cli._run_facts import description
-    from convo.cli._run_text import narrative
+    from convo.cli._run_views import description, transcript
     from convo.io import IOConsole
 
     with plain_errors():
         run = description(store, name)
-        IOConsole().print(json.dumps(run, indent=2) if as_json else narrative(run))
+        IOConsole().print(json.dumps(run, indent=2) if as_json else transcript(run))
 
 
 @runs.command()
@@ -65,11 +63,10 @@ def show(store: "FileStore", name: str, as_json: bool) -> None:
 @click.pass_obj
 def export(store: "FileStore", name: str, output: str) -> None:
     """Write the run NAME as a page to share."""
-    from convo.cli._run_facts import description
-    from convo.cli._run_page import page
+    from convo.cli._run_views import description, html_page
 
     with plain_errors():
-        content = page(description(store, name)).encode()
+        content = html_page(description(store, name)).encode()
         with click.open_file(output, "wb") as file:
             file.write(content)
 
@@ -81,12 +78,11 @@ def export(store: "FileStore", name: str, output: str) -> None:
 @click.pass_obj
 def fork(store: "FileStore", name: str, new: str, step: int) -> None:
     """Make the run NEW from the first steps of the run NAME."""
-    from convo.cli._job import how_to_go_on
     from convo.journal import _manage
 
     with plain_errors():
         _manage.fork(store, name, step, new)
-        tell(f"Made the run {new}. {how_to_go_on(new, _manage.about(_manage.history_of(store, new)))}")
+        tell(f"Made the run {new}. {resume_hint(new, _manage.about(_manage.history_of(store, new)))}")
 
 
 @runs.command()
@@ -112,18 +108,17 @@ def answer(store: "FileStore", name: str, text: str, step: int | None, no_contin
 
     TEXT is yes to approve a tool call, or else the reason not to. For a step in doubt it is retry or skip.
     """
-    from convo.cli._job import OPTIONS, how_to_go_on, plan
-    from convo.cli._run_text import printable
+    from convo.cli._run_views import printable
     from convo.journal import _manage
 
     with plain_errors():
         node = _manage.answer(store, name, text, step)
         tell(printable(f"Answered step {node.id} ({node.title})."))
         about = _manage.about(_manage.history_of(store, name))
-        if no_continue or not (OPTIONS in about or _can_run_again(about)):
-            tell(how_to_go_on(name, about))
-        elif OPTIONS in about:
-            from convo.cli._solve import solve
+        if no_continue or not (OPTIONS_KEY in about or _can_run_again(about)):
+            tell(resume_hint(name, about))
+        elif OPTIONS_KEY in about:
+            from convo.cli._solve import plan, solve
 
             solve(plan(None, {}, resume=name), as_json=False)
         else:

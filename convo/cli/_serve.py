@@ -1,4 +1,4 @@
-"""`convo serve`, and the options that it shares with `convo worker`."""
+"""`convo serve` and `convo worker`, which share their options."""
 
 import signal
 import socket
@@ -34,14 +34,14 @@ _TEAM_OPTIONS = [
 ]
 
 
-def team_options(command: Command) -> Command:
-    """Adds the options that `teams_from` takes."""
+def _team_options(command: Command) -> Command:
+    """Adds the options that `_teams_from` takes."""
     for option in reversed(_TEAM_OPTIONS):
         command = option(command)
     return command
 
 
-def cluster_options(command: Command) -> Command:
+def _cluster_options(command: Command) -> Command:
     """Adds `temporal` and `redis`. The variable keeps a password off the command line, which others can read."""
     temporal = click.option(
         "--temporal", metavar="HOST:PORT", envvar="CONVO_TEMPORAL", show_envvar=True, help="A cluster's Temporal."
@@ -50,7 +50,7 @@ def cluster_options(command: Command) -> Command:
     return temporal(redis(command))
 
 
-def teams_from(*, team_file: str | None, config: str | None, work_dir: Path | None, allow_unisolated: bool) -> "Teams":
+def _teams_from(*, team_file: str | None, config: str | None, work_dir: Path | None, allow_unisolated: bool) -> "Teams":
     from convo.models._config_lists import choose_model
     from convo.service._teams import Teams
     from convo.teams._file import default_team, load_team
@@ -61,8 +61,8 @@ def teams_from(*, team_file: str | None, config: str | None, work_dir: Path | No
 
 
 @click.command()
-@team_options
-@cluster_options
+@_team_options
+@_cluster_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
 @click.option("--max-runs", type=click.IntRange(1), help="Runs at once, for each token. [default: 500]")
@@ -81,13 +81,13 @@ def serve(
         from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE
 
         limits = {"max_runs": max_runs or MAX_RUNS, "requests_per_minute": requests_per_minute or REQUESTS_PER_MINUTE}
-        app = _app(teams_from(**team), temporal, redis, **limits)
-        allow_many_files()
+        app = _app(_teams_from(**team), temporal, redis, **limits)
+        _raise_open_file_limit()
         with _listener(host, port) as listener, suppress(KeyboardInterrupt):
             _run(app, listener)
 
 
-def allow_many_files() -> None:
+def _raise_open_file_limit() -> None:
     """Each run holds a journal, a lock and some sockets, and the usual soft limit is 1,024 or less."""
     with suppress(ImportError, ValueError, OSError):
         import resource
@@ -137,7 +137,7 @@ def _run(app: "FastAPI", listener: socket.socket) -> None:
     async def until_stopped() -> None:
         # Entered here, and not by uvicorn, so that a mistake at start-up is one line and no traceback.
         async with app.router.lifespan_context(app):
-            # uvicorn raises its signal again when it is done, which is before the runs have had their moment.
+            # uvicorn raises its signal again when it is done, which would cut the runs' grace period short.
             for each in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(each, stop)
             host, port = listener.getsockname()[:2]
@@ -145,3 +145,43 @@ def _run(app: "FastAPI", listener: socket.socket) -> None:
             await server.serve([listener])
 
     asyncio.run(until_stopped())
+
+
+@click.command()
+@_team_options
+@_cluster_options
+@click.option("--max-runs", type=click.IntRange(1), default=100, show_default=True, help="Runs at once on this worker.")
+@click.option(
+    "--grace",
+    metavar="SECONDS",
+    type=click.FloatRange(0),
+    default=25,
+    show_default=True,
+    help="How long runs get to end when the worker is told to stop. The rest go on elsewhere.",
+)
+def worker(temporal: str | None, redis: str | None, max_runs: int, grace: float, **team: Any) -> None:
+    """Do the runs that `convo serve` accepts with the same --temporal and --redis. Start as many as you like."""
+    if not (temporal and redis):
+        raise click.UsageError("A worker needs --temporal HOST:PORT and --redis URL, the same as `convo serve` has.")
+    with plain_errors(), suppress(KeyboardInterrupt):
+        import asyncio
+
+        _raise_open_file_limit()
+        asyncio.run(_work(_teams_from(**team), temporal, redis, max_runs, grace))
+
+
+async def _work(teams: "Teams", temporal: str, redis: str, max_runs: int, grace: float) -> None:
+    import asyncio
+
+    import openai  # noqa: F401 - now, since the first failed model call would hold up every heartbeat to do it
+
+    from convo.service._cluster._backend import joined
+    from convo.service._cluster._worker import Worker
+
+    async with joined(temporal, redis) as cluster:
+        await teams.check()
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, lambda *_: loop.call_soon_threadsafe(stop.set))
+        tell(f"Working for Temporal at {temporal} and {cluster.server}")
+        await Worker(cluster, teams, most_runs=max_runs, grace_seconds=grace).work(stop)

@@ -1,35 +1,104 @@
-"""Carries out a `convo run`, and reports on it."""
+"""The work of `convo run`: plan the job, build the team, run it and report. `_run.py` has only the options."""
 
 import json
+import os
+import re
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 
 from convo.agents._chat import ChatResult
-from convo.cli._job import Job, fresh_name, how_to_go_on
-from convo.cli._terminal import ErrorStream, tell
+from convo.cli._terminal import OPTIONS_KEY, ErrorStream, resume_hint, tell
 from convo.coding._file_notes import files_outside, with_file_notes
 from convo.io import IOStream
 from convo.io._transcript import escape_control_chars, say
-from convo.journal import InDoubtError, JournalError, WaitingError
+from convo.journal import InDoubtError, JournalError, WaitingError, _manage
 from convo.journal._durable import open_run, running
 from convo.journal._run import DoubtPolicy, Run
+from convo.journal._store import FileStore
 from convo.models._config_lists import choose_model
 from convo.runtime._chat import total_tokens
 from convo.runtime._drive import run_sync
-from convo.runtime._errors import ExecutorError
+from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._events import Event, StepStarted, subscribe
 from convo.runtime._limits import convo_home
+from convo.runtime._secrets import MASK, redact
 from convo.teams import Team, TeamFile, load_team
 from convo.teams._file import default_team
 from convo.teams._models import model_names
 
+_PATHS = ("team", "config", "work_dir")
+_WORDS_IN_A_NAME = 4
+_LONGEST_STEM = 32
+
 PAUSED = 3
 
 _EXIT_CODES = {"no_human": 1, "budget": PAUSED}
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to run: the command line's task and options, on top of those that a resumed run has stored."""
+
+    task: str
+    options: dict[str, Any]
+    store: FileStore | None
+    name: str | None = None
+    earlier: dict[str, Any] | None = None  # the `about` of the run that this goes on with
+
+    def about(self, message: str) -> dict[str, Any]:
+        facts = {"task": self.task, "message": message, "folder": str(Path.cwd())}
+        return facts | (self.earlier or {}) | {OPTIONS_KEY: self.options}
+
+
+def plan(
+    task: str | None, given: dict[str, Any], *, name: str | None = None, resume: str | None = None, journal: bool = True
+) -> Job:
+    """The job for a new or a resumed run. To resume, this also changes to the folder that the run began in."""
+    # Taken out, or the engine would open that run a second time, and so would any code that uses convo itself.
+    from_variable = os.environ.pop("CONVO_RUN", None) or None
+    name = next((each for each in (resume, name, from_variable) if each is not None), None) if journal else None
+    store = FileStore() if journal else None
+    if store is None or name is None or (resume is None and not store.read(name)):
+        if task is None:
+            raise click.UsageError("Give a TASK, or go on with an earlier one with --resume NAME.")
+        return Job(task, given, store, name)
+    earlier = _manage.about(_manage.history_of(store, name))
+    if OPTIONS_KEY not in earlier:
+        raise ConfigError(f"The run {name!r} is not one of `convo run`. {resume_hint(name, earlier)}")
+    if task is not None and not _is_stored_as(task, earlier["task"]):
+        raise ConfigError(
+            f"The run {name!r} has another task. Choose a new name for this one. {resume_hint(name, earlier)}"
+        )
+    if (folder := Path(earlier["folder"])).is_dir() and not folder.samefile("."):
+        given = {option: _absolute_if_path(option, value) for option, value in given.items()}
+        tell(f"Going on in {folder}")
+        os.chdir(folder)
+    return Job(earlier["task"], earlier[OPTIONS_KEY] | given, store, name, earlier)
+
+
+def _fresh_name(task: str, store: FileStore) -> str:
+    stem = "-".join(re.findall(r"[^\W_]+", redact(task).lower())[:_WORDS_IN_A_NAME])[:_LONGEST_STEM].rstrip("-")
+    taken = store.names()
+    while (name := f"{stem or 'run'}-{secrets.token_hex(3)}") in taken:
+        pass
+    return name
+
+
+def _is_stored_as(task: str, stored: str) -> bool:
+    """Whether the tasks match. A masked secret in the stored one matches any word, as it may not be known yet."""
+    return re.fullmatch(r"\S+".join(map(re.escape, stored.split(MASK))), task) is not None or task == stored
+
+
+def _absolute_if_path(option: str, value: Any) -> Any:
+    is_path = option in _PATHS and not (option == "config" and value in os.environ)
+    return str(Path(value).expanduser().absolute()) if is_path else value
 
 
 class _Paused(click.ClickException):
@@ -41,8 +110,8 @@ def solve(job: Job, *, as_json: bool) -> None:
         with suppress(OSError):  # the journal will say what is wrong
             convo_home().mkdir(0o700, parents=True, exist_ok=True)
     described = load_team(job.options["team"]) if "team" in job.options else default_team()
-    with _conversation_on_stderr() if as_json else nullcontext(), _team(described, job.options) as team:
-        _settle_executors(team, resuming=job.earlier is not None)
+    with _conversation_on_stderr() if as_json else nullcontext(), _build_team(described, job.options) as team:
+        _check_executors(team, resuming=job.earlier is not None)
         # Code may have changed the files since, so a resumed run sends the notes that it sent before.
         message = job.earlier["message"] if job.earlier else with_file_notes(job.task, team.work_dir)
         for path in () if job.earlier else files_outside(job.task, team.work_dir):
@@ -54,7 +123,7 @@ def solve(job: Job, *, as_json: bool) -> None:
     if result.stop_reason in _EXIT_CODES:
         if name is not None:
             larger = " (with a larger limit)" if result.stop_reason == "budget" else ""
-            tell(f"The run stopped short. {how_to_go_on(name, about)}{larger}")
+            tell(f"The run stopped short. {resume_hint(name, about)}{larger}")
         sys.exit(_EXIT_CODES[result.stop_reason])
 
 
@@ -64,7 +133,7 @@ def _conversation_on_stderr() -> Iterator[None]:
         yield
 
 
-def _team(described: TeamFile, options: dict[str, Any]) -> Team:
+def _build_team(described: TeamFile, options: dict[str, Any]) -> Team:
     builder = described._builder(
         options.get("work_dir"),
         choose_model(options["config"]) if "config" in options else None,
@@ -79,7 +148,7 @@ def _team(described: TeamFile, options: dict[str, Any]) -> Team:
     return team
 
 
-def _settle_executors(team: Team, *, resuming: bool) -> None:
+def _check_executors(team: Team, *, resuming: bool) -> None:
     """Before a model is paid to write code, make sure that it can run, and say where."""
     for executor in dict.fromkeys(team._executors()):
         try:
@@ -97,10 +166,10 @@ def _journal(job: Job, about: dict[str, Any], in_doubt: DoubtPolicy | None) -> I
     if job.store is None:
         yield None
         return
-    name = job.name or fresh_name(job.task, job.store)
+    name = job.name or _fresh_name(job.task, job.store)
     run = open_run(name, job.store, in_doubt=in_doubt, about=about)
     try:
-        with running(run), nullcontext() if job.earlier in (None, about) else _remembering(about, run):
+        with running(run), nullcontext() if job.earlier in (None, about) else _saving_options(about, run):
             tell(f"Run: {name}" + (" (resumed)" if job.earlier else ""))
             yield name
     except (WaitingError, InDoubtError) as error:
@@ -108,12 +177,12 @@ def _journal(job: Job, about: dict[str, Any], in_doubt: DoubtPolicy | None) -> I
     except JournalError:
         raise  # it says how to go on
     except BaseException:
-        tell(f"The run is saved. {how_to_go_on(name, about)}")
+        tell(f"The run is saved. {resume_hint(name, about)}")
         raise
 
 
 @contextmanager
-def _remembering(about: dict[str, Any], run: Run) -> Iterator[None]:
+def _saving_options(about: dict[str, Any], run: Run) -> Iterator[None]:
     """Store changed options at the first new step, by when the replay has shown that they suit the run."""
 
     def store(event: Event) -> None:

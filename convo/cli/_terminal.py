@@ -1,5 +1,6 @@
-"""How commands speak to the person at the terminal."""
+"""What the commands share for output: notes on stderr, one-line errors, and the hint on how to resume a run."""
 
+import shlex
 import signal
 import sys
 import warnings
@@ -12,6 +13,9 @@ import click
 from convo.runtime._errors import ConvoError
 from convo.runtime._secrets import redact
 
+# In a journal's `about`, this key marks a run of `convo run`, and holds the options that it was given.
+OPTIONS_KEY = "convo_run"
+
 
 def one_line(text: object) -> str:
     return " ".join(redact(str(text)).split())
@@ -20,6 +24,14 @@ def one_line(text: object) -> str:
 def tell(text: str) -> None:
     """Say something beside the result, on stderr."""
     click.secho(text, err=True, dim=True)
+
+
+def resume_hint(name: str, about: dict[str, Any]) -> str:
+    if OPTIONS_KEY in about:
+        return f"To go on with it: convo run --resume {shlex.quote(name)}"
+    ways = f"with CONVO_RUN={shlex.quote(name)} or under convo.durable({name!r})"
+    program = f"`{shlex.join(about['command'])}` in {about['folder']}" if "command" in about else "its program"
+    return f"To go on with it, run {program} again, {ways}."
 
 
 @contextmanager

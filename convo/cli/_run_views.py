@@ -1,0 +1,210 @@
+"""A stored run in three forms: plain data for `--json`, and the terminal text and HTML page that are made from it."""
+
+import shlex
+from datetime import UTC, datetime
+from typing import Any
+
+from convo.cli._terminal import one_line
+from convo.io._html import _escaped, render_messages
+from convo.io._transcript import escape_control_chars
+from convo.journal import _manage
+from convo.journal._format import History, Node, Record
+from convo.journal._store import Store
+from convo.runtime._errors import ConvoError
+from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, called_functions, content_text
+
+Facts = dict[str, Any]
+
+_TASK_WIDTH = 50
+_OUTCOME_WIDTH = 200
+_INDENT = "    "
+
+_PAGE = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<title>{name}</title>
+<style>
+:root{{color-scheme:light dark}}
+body{{max-width:56rem;margin:2rem auto;padding:0 1rem;font:14px/1.5 system-ui,sans-serif}}
+body>h1{{margin:0;font-size:1.5rem;overflow-wrap:anywhere}}
+body>h2{{margin:1.5rem 0 .5rem;font-size:1.1rem}}
+body>p{{margin:0;opacity:.75}}
+.steps{{width:100%;border-collapse:collapse}}
+.steps :is(th,td){{padding:4px 12px 4px 0;border-bottom:1px solid #8884;text-align:left;vertical-align:top}}
+.steps td:is(:nth-child(2),:last-child){{overflow-wrap:anywhere}}
+</style>
+</head>
+<body>
+<h1>{name}</h1>
+<p>{headline}</p>
+<h2>Conversation</h2>
+{conversation}
+<h2>Steps</h2>
+<table class="steps">
+<tr><th>Step</th><th>What</th><th>State</th><th>Outcome</th></tr>
+{steps}
+</table>
+</body>
+</html>
+"""
+
+
+def summaries(store: Store) -> list[Facts]:
+    found = []
+    for name in store.names():
+        try:
+            found.append(_summary(store, name, _manage.history_of(store, name)))
+        except ConvoError as error:
+            found.append({"name": name, "status": "unreadable", "problem": one_line(error)})
+    return sorted(found, key=lambda run: run.get("started") or "", reverse=True)
+
+
+def description(store: Store, name: str) -> Facts:
+    history, entries = _manage.timeline(store, name)
+    summary = _summary(store, name, history)
+    is_running = summary["status"] == "running"
+    timeline = [_step_facts(each, is_running) if isinstance(each, Node) else _message_facts(each) for each in entries]
+    return summary | {"timeline": timeline}
+
+
+def _headline(run: Facts) -> str:
+    steps = f"{run['steps']:,} step{'' if run['steps'] == 1 else 's'}"
+    return f"{run['status'].replace('_', ' ')}, {steps}, {run['tokens']:,} tokens, ${run['cost']:,.4f}"
+
+
+def _summary(store: Store, name: str, history: History) -> Facts:
+    calls = [step for step in history.steps if step.kind == "model" and step.state == "finished"]
+    usages = [step.end["result"]["usage"] for step in calls]
+    status = _manage.status_of(store, name, history)
+    opening = content_text(history.transcript[0]["message"].get("content")) if history.transcript else ""
+    return {
+        "name": name,
+        "status": status,
+        "started": _time(history.header["time"]) if history.header else None,
+        "steps": len(history.steps),
+        "tokens": sum(usage["total_tokens"] for usage in usages),
+        "cost": sum(usage["cost"] for usage in usages if not usage["cached"]),
+        "task": _manage.about(history).get("task", opening),
+        "open_steps": [step.id for step in _manage.unanswered(history)] if status in ("waiting", "in_doubt") else [],
+    }
+
+
+def _message_facts(record: Record) -> Facts:
+    message = {name: value for name, value in record["message"].items() if name != PROVIDER_FIELDS}
+    return {"type": "message", "from": record["from"], "to": record["to"], "message": message}
+
+
+def _step_facts(step: Node, is_running: bool) -> Facts:
+    request, state = step.start["request"], str(step.state)
+    if state == "started":
+        state = "running" if is_running else "in_doubt" if step.is_in_doubt else "unfinished"
+    return {
+        "type": "step",
+        "step": step.id,
+        "kind": step.kind,
+        "title": step.title,
+        "state": state,
+        "started": _time(step.start["time"]),
+        "input": request.get("prompt") or request.get("code") or request.get("arguments") or None,
+        "outcome": _outcome(step),
+    }
+
+
+def _outcome(step: Node) -> str:
+    """In a few words. What a model, code or a tool gave is in the message that follows."""
+    if step.state != "finished":
+        return str(step.end.get("message", ""))
+    result = step.end["result"]
+    if step.kind == "model":
+        usage = result["usage"]
+        return f"{usage['total_tokens']:,} tokens, " + (
+            "from the cache" if usage["cached"] else f"${usage['cost']:.4f}"
+        )
+    if step.kind == "code":
+        return f"exit code {result['exit_code']}"
+    if step.kind == "tool":
+        return "succeeded" if result["succeeded"] else "gave an error"
+    if step.kind == "question":
+        return "nobody to ask" if result is None else f"answered {result!r}"
+    return f"gave {result!r}"
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """One line that is safe for a terminal."""
+    line = escape_control_chars(one_line(text)).encode(errors="replace").decode()
+    return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
+
+
+def table(runs: list[Facts]) -> str:
+    rows = [["NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "COST", "TASK"], *map(_table_row, runs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def transcript(run: Facts) -> str:
+    """The messages and steps of a run. Agents' text is indented, so that it cannot be mistaken for a step."""
+    parts = [f"{run['name']}: {_headline(run)}"]
+    for entry in run["timeline"]:
+        parts.append(_step_text(entry, run) if entry["type"] == "step" else _message_text(entry))
+    return "\n\n".join(parts)
+
+
+def _table_row(run: Facts) -> list[str]:
+    name = printable(run["name"])
+    if "problem" in run:
+        return [name, run["status"], *"----", "(`convo runs show` says why)"]
+    started = f"{datetime.fromisoformat(run['started']).astimezone():%Y-%m-%d %H:%M}" if run["started"] else "-"
+    counts = [f"{run['steps']:,}", f"{run['tokens']:,}", f"${run['cost']:,.4f}"]
+    return [name, run["status"], started, *counts, printable(run["task"], _TASK_WIDTH)]
+
+
+def _step_text(step: Facts, run: Facts) -> str:
+    outcome = printable(step["outcome"], _OUTCOME_WIDTH)
+    words = [outcome] if step["state"] == "finished" else [step["state"].replace("_", " "), outcome]
+    lines = [printable(f"[{step['step']}] {step['title']}: {': '.join(filter(None, words))}")]
+    if step["step"] in run["open_steps"]:
+        choices = "ANSWER" if step["state"] == "waiting" else "retry|skip"
+        lines += [_indented(str(step["input"]))] if step["input"] else []
+        lines.append(f"To answer: convo runs answer {shlex.quote(run['name'])} --step {step['step']} {choices}")
+    return "\n".join(lines)
+
+
+def _message_text(entry: Facts) -> str:
+    message = entry["message"]
+    calls = [f"Calls {call.get('name')}({call.get('arguments')})" for call in called_functions(message)]
+    body = "\n".join(filter(None, [content_text(message.get("content")).rstrip(), *calls])) or "(empty)"
+    return printable(f"{entry['from']} (to {entry['to']}):") + f"\n{_indented(body)}"
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"{_INDENT}{line}".rstrip() for line in escape_control_chars(text).splitlines())
+
+
+def html_page(run: Facts) -> str:
+    """The run as one page, which has no scripts and loads nothing."""
+    started = f", started {run['started'][:16].replace('T', ' ')} UTC" if run["started"] else ""
+    return _PAGE.format(
+        name=_escaped(run["name"]),
+        headline=_escaped(_headline(run) + started),
+        conversation=render_messages([_with_speaker(each) for each in run["timeline"] if each["type"] == "message"]),
+        steps="\n".join(_step_html(each) for each in run["timeline"] if each["type"] == "step"),
+    )
+
+
+def _with_speaker(entry: Facts) -> MessageDict:
+    """The message, named after its sender. A function's result keeps the function's name."""
+    message: MessageDict = entry["message"]
+    return message if message.get("role") == "function" else message | {"name": entry["from"]}
+
+
+def _step_html(step: Facts) -> str:
+    cells = (step["step"], step["title"], step["state"].replace("_", " "), step["outcome"] or step["input"] or "")
+    return f"<tr>{''.join(f'<td>{_escaped(str(cell))}</td>' for cell in cells)}</tr>"

@@ -1,56 +1,22 @@
-"""A stored run in three forms: plain data for `--json`, and the terminal text and HTML page that are made from it."""
+"""A stored run as plain data, which `--json` prints, and the text for a terminal that is made from that data."""
 
 import shlex
 from datetime import UTC, datetime
 from typing import Any
 
 from convo.cli._terminal import one_line
-from convo.io._html import _escaped, render_messages
 from convo.io._transcript import escape_control_chars
 from convo.journal import _manage
 from convo.journal._format import History, Node, Record
 from convo.journal._store import Store
 from convo.runtime._errors import ConvoError
-from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, called_functions, content_text
+from convo.runtime._messages import PROVIDER_FIELDS, called_functions, content_text
 
 Facts = dict[str, Any]
 
 _TASK_WIDTH = 50
 _OUTCOME_WIDTH = 200
 _INDENT = "    "
-
-_PAGE = """\
-<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<title>{name}</title>
-<style>
-:root{{color-scheme:light dark}}
-body{{max-width:56rem;margin:2rem auto;padding:0 1rem;font:14px/1.5 system-ui,sans-serif}}
-body>h1{{margin:0;font-size:1.5rem;overflow-wrap:anywhere}}
-body>h2{{margin:1.5rem 0 .5rem;font-size:1.1rem}}
-body>p{{margin:0;opacity:.75}}
-.steps{{width:100%;border-collapse:collapse}}
-.steps :is(th,td){{padding:4px 12px 4px 0;border-bottom:1px solid #8884;text-align:left;vertical-align:top}}
-.steps td:is(:nth-child(2),:last-child){{overflow-wrap:anywhere}}
-</style>
-</head>
-<body>
-<h1>{name}</h1>
-<p>{headline}</p>
-<h2>Conversation</h2>
-{conversation}
-<h2>Steps</h2>
-<table class="steps">
-<tr><th>Step</th><th>What</th><th>State</th><th>Outcome</th></tr>
-{steps}
-</table>
-</body>
-</html>
-"""
 
 
 def summaries(store: Store) -> list[Facts]:
@@ -71,7 +37,7 @@ def description(store: Store, name: str) -> Facts:
     return summary | {"timeline": timeline}
 
 
-def _headline(run: Facts) -> str:
+def headline(run: Facts) -> str:
     steps = f"{run['steps']:,} step{'' if run['steps'] == 1 else 's'}"
     return f"{run['status'].replace('_', ' ')}, {steps}, {run['tokens']:,} tokens, ${run['cost']:,.4f}"
 
@@ -151,7 +117,7 @@ def table(runs: list[Facts]) -> str:
 
 def transcript(run: Facts) -> str:
     """The messages and steps of a run. Agents' text is indented, so that it cannot be mistaken for a step."""
-    parts = [f"{run['name']}: {_headline(run)}"]
+    parts = [f"{run['name']}: {headline(run)}"]
     for entry in run["timeline"]:
         parts.append(_step_text(entry, run) if entry["type"] == "step" else _message_text(entry))
     return "\n\n".join(parts)
@@ -186,25 +152,3 @@ def _message_text(entry: Facts) -> str:
 
 def _indented(text: str) -> str:
     return "\n".join(f"{_INDENT}{line}".rstrip() for line in escape_control_chars(text).splitlines())
-
-
-def html_page(run: Facts) -> str:
-    """The run as one page, which has no scripts and loads nothing."""
-    started = f", started {run['started'][:16].replace('T', ' ')} UTC" if run["started"] else ""
-    return _PAGE.format(
-        name=_escaped(run["name"]),
-        headline=_escaped(_headline(run) + started),
-        conversation=render_messages([_with_speaker(each) for each in run["timeline"] if each["type"] == "message"]),
-        steps="\n".join(_step_html(each) for each in run["timeline"] if each["type"] == "step"),
-    )
-
-
-def _with_speaker(entry: Facts) -> MessageDict:
-    """The message, named after its sender. A function's result keeps the function's name."""
-    message: MessageDict = entry["message"]
-    return message if message.get("role") == "function" else message | {"name": entry["from"]}
-
-
-def _step_html(step: Facts) -> str:
-    cells = (step["step"], step["title"], step["state"].replace("_", " "), step["outcome"] or step["input"] or "")
-    return f"<tr>{''.join(f'<td>{_escaped(str(cell))}</td>' for cell in cells)}</tr>"

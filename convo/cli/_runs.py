@@ -63,7 +63,8 @@ def show(store: "FileStore", name: str, as_json: bool) -> None:
 @click.pass_obj
 def export(store: "FileStore", name: str, output: str) -> None:
     """Write the run NAME as a page to share."""
-    from convo.cli._run_views import description, html_page
+    from convo.cli._run_page import html_page
+    from convo.cli._run_views import description
 
     with plain_errors():
         content = html_page(description(store, name)).encode()

@@ -37,9 +37,9 @@ _PATHS = ("team", "config", "work_dir")
 _WORDS_IN_A_NAME = 4
 _LONGEST_STEM = 32
 
-PAUSED = 3
+_PAUSED_EXIT_CODE = 3
 
-_EXIT_CODES = {"no_human": 1, "budget": PAUSED}
+_EXIT_CODES = {"no_human": 1, "budget": _PAUSED_EXIT_CODE}
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _absolute_if_path(option: str, value: Any) -> Any:
 
 
 class _Paused(click.ClickException):
-    exit_code = PAUSED
+    exit_code = _PAUSED_EXIT_CODE
 
 
 def solve(job: Job, *, as_json: bool) -> None:

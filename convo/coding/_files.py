@@ -4,17 +4,20 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
+
+CAN_REFUSE_LINKS = os.open in os.supports_dir_fd  # not on Windows
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0) | _NO_FOLLOW
-_NO_SURPRISES = _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)  # opening a FIFO would wait for ever
+_FILE_FLAGS = _NO_FOLLOW | getattr(os, "O_NONBLOCK", 0)  # opening a FIFO would wait for ever
 
 
 def make_folder(path: Path) -> Path:
-    """Returns the resolved path."""
+    """Make the folder if it is missing, and return its resolved path."""
     folder = path.resolve()
     if not folder.is_dir():
         # A path of which not even the top folder exists is a typing mistake, or belongs to another machine.
@@ -24,7 +27,7 @@ def make_folder(path: Path) -> Path:
 
 def write_file(data: bytes, path: Path) -> None:
     """Write to a resolved path in one step, so that no other chat reads half of it. No link is followed."""
-    with _entered(path.parent) as folder:
+    with _open_folder(path.parent, create=True) as folder:
         target = path if folder is None else Path(path.name)
         draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
         mode = 0o777 if data.startswith(b"#!") else 0o666
@@ -40,7 +43,7 @@ def write_file(data: bytes, path: Path) -> None:
                 new.write(data)
                 new.flush()
                 if previous:
-                    _succeed(previous, draft if folder is None else new.fileno())
+                    _inherit_mode_and_advance_time(previous, draft if folder is None else new.fileno())
             os.replace(draft, target, src_dir_fd=folder, dst_dir_fd=folder)
         except BaseException:
             with suppress(FileNotFoundError):
@@ -52,17 +55,41 @@ def read_file(path: Path, size: int) -> bytes:
     """Up to `size` bytes from a resolved path. No link is followed."""
     if not stat.S_ISREG(path.lstat().st_mode):
         raise OSError("it is not a regular file")
-    with _entered(path.parent) as folder:
+    with open_regular_file(path) as file:
+        return file.read(size)
+
+
+def open_regular_file(path: Path) -> BinaryIO:
+    """Open a resolved path for reading. Raises `OSError` for a link anywhere in it, a FIFO or the like."""
+    with _open_folder(path.parent) as folder, ExitStack() as on_failure:
         opener = partial(_open, mode=0, folder=folder)
-        with open(path if folder is None else path.name, "rb", opener=opener) as file:
-            return file.read(size)
+        file = on_failure.enter_context(open(path if folder is None else path.name, "rb", opener=opener))
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError("it is not a regular file")
+        on_failure.pop_all()
+        return file
+
+
+def list_folder(path: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """The name and status of each entry in a resolved folder, sorted. No link is followed."""
+    with _open_folder(path) as folder:
+        if folder is None:
+            raise OSError("this system cannot list a folder without following links")
+        readable = os.open(".", os.O_RDONLY, dir_fd=folder)  # an O_PATH descriptor cannot be listed
+        try:
+            names = sorted(os.listdir(readable))  # noqa: PTH208 - it is a descriptor
+        finally:
+            os.close(readable)
+        for name in names:
+            with suppress(OSError):  # code has just removed it
+                yield name, os.stat(name, dir_fd=folder, follow_symlinks=False)
 
 
 def _open(name: str, flags: int, *, mode: int, folder: int | None) -> int:
-    return os.open(name, flags | _NO_SURPRISES, mode, dir_fd=folder)
+    return os.open(name, flags | _FILE_FLAGS, mode, dir_fd=folder)
 
 
-def _succeed(previous: os.stat_result, file: Path | int) -> None:
+def _inherit_mode_and_advance_time(previous: os.stat_result, file: Path | int) -> None:
     status = os.stat(file)  # noqa: PTH116 - it may be a descriptor
     os.chmod(file, previous.st_mode & 0o777 | status.st_mode & 0o111)  # noqa: PTH101
     # Python trusts cached bytecode if the source has the same size and the same time, in whole seconds.
@@ -71,17 +98,19 @@ def _succeed(previous: os.stat_result, file: Path | int) -> None:
 
 
 @contextmanager
-def _entered(folder: Path) -> Iterator[int | None]:
-    """A descriptor of the folder, which is made if missing. None on Windows, which has no such thing."""
-    if os.open not in os.supports_dir_fd:
-        folder.mkdir(parents=True, exist_ok=True)
+def _open_folder(folder: Path, *, create: bool = False) -> Iterator[int | None]:
+    """Walk down to a resolved folder one name at a time, refusing links. Yields its descriptor, or None on Windows."""
+    if not CAN_REFUSE_LINKS:
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
         yield None
         return
     current = os.open(folder.anchor, _FOLDER)
     try:
         for name in folder.parts[1:]:
-            with suppress(FileExistsError):
-                os.mkdir(name, dir_fd=current)
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=current)
             parent, current = current, os.open(name, _FOLDER, dir_fd=current)
             os.close(parent)
         yield current

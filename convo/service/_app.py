@@ -1,4 +1,4 @@
-"""Puts the app together."""
+"""Puts the app together from the guard, the routes, the page and a backend."""
 
 import os
 from collections.abc import AsyncIterator, Iterable
@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from convo.runtime._errors import ConfigError
-from convo.service import _completions, _routes
 from convo.service._backend import OpenBackend, one_machine
 from convo.service._errors import add_error_handlers
 from convo.service._guard import Guard, Tokens
 from convo.service._page import add_page
+from convo.service._routes import openai_router, router
 from convo.service._schemas import ErrorResponse
 from convo.service._service import Service
 from convo.service._teams import Factory, Teams
@@ -31,13 +31,31 @@ def create_app(
     max_runs: int = MAX_RUNS,
     requests_per_minute: int = REQUESTS_PER_MINUTE,
 ) -> FastAPI:
-    """An ASGI app that serves a team. Run it in one process, as with `uvicorn.run(app)`.
+    """Make an ASGI app that serves a team, with a web page. Run it in one process.
 
-    `factory(work_folder)`, sync or async, returns a new `Team` or a new `(sender, recipient)` pair. It is called each
-    time that a run starts or goes on. The result of `load_team` will do instead.
+    Args:
+        factory: A function, sync or async, that takes a session's work folder and returns a new `Team` or a new
+            `(sender, recipient)` pair. It is called at start-up, and whenever a run starts or resumes. The result of
+            `load_team` will do instead.
+        tokens: The bearer tokens that clients may use. By default CONVO_API_TOKENS, or else one that is generated
+            and printed.
+        work_dir: Where the sessions' work folders go. By default, `service/work` under CONVO_HOME.
+        allow_unisolated: Serve a team even if its code runs with your rights. Otherwise start-up fails.
+        max_runs: How many runs each token may have queued or running.
+        requests_per_minute: How many requests each token may make in a minute.
 
-    `tokens` defaults to CONVO_API_TOKENS, or else to one that is made and printed. `max_runs` (at once) and
-    `requests_per_minute` hold for each token. `work_dir` is where the sessions' folders go.
+    Returns:
+        A FastAPI app.
+
+    Raises:
+        ConfigError: A token is malformed, or a limit is below 1.
+        TypeError: `factory` is neither a function nor a team file.
+
+    Example:
+        ```python
+        app = create_app(convo.load_team("team.yaml"), tokens=["a-long-random-token"])
+        uvicorn.run(app)
+        ```
     """
     teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated)
     return build_app(teams, one_machine, tokens=tokens, max_runs=max_runs, requests_per_minute=requests_per_minute)
@@ -69,7 +87,7 @@ def build_app(
     app = FastAPI(title="convo", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, tokens=accepted, requests_per_minute=requests_per_minute)
     add_error_handlers(app)
-    for router in (_routes.router, _completions.router):
-        app.include_router(router, responses={"4XX": {"model": ErrorResponse}})
+    for each in (router, openai_router):
+        app.include_router(each, responses={"4XX": {"model": ErrorResponse}})
     add_page(app)
     return app

@@ -1,66 +1,54 @@
-"""Reading a work folder, which untrusted code can change even at the same moment. No link is ever followed."""
+"""Which files of a work folder a client may list and download. No link is ever followed."""
 
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from convo.coding._files import CAN_REFUSE_LINKS, list_folder, open_regular_file
 from convo.coding._hidden import hidden_paths
 
-_READ = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # a FIFO would wait for ever
-_FOLDER = _READ | getattr(os, "O_DIRECTORY", 0)
 _DEEPEST = 20
-_PIECE_BYTES = 256 * 1024
+_CHUNK_BYTES = 256 * 1024
 
 
 def visible_files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
-    with suppress(OSError), ExitStack() as opened:
-        yield from _files_in(_enter(folder, None, opened), PurePosixPath(), _private_in(folder))
+    """The relative path and the status of each visible, regular file under a resolved folder."""
+    with suppress(OSError):
+        yield from _files_in(folder, PurePosixPath(), _private_in(folder))
 
 
 def open_file(folder: Path, path: str) -> BinaryIO | None:
-    """None for anything but a visible, regular file inside the folder."""
-    *parents, name = parts = path.split("/")
+    """None for anything but a visible, regular file inside the resolved folder."""
+    parts = path.split("/")
     private = _private_in(folder)
     if not all(_is_visible(part) and PurePosixPath(*parts[: at + 1]) not in private for at, part in enumerate(parts)):
         return None
-    with suppress(OSError), ExitStack() as opened:
-        current = _enter(folder, None, opened)
-        for parent in parents:
-            current = _enter(parent, current, opened)
-        descriptor = os.open(name, _READ, dir_fd=current)
-        opened.callback(os.close, descriptor)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            return os.fdopen(os.dup(descriptor), "rb")
+    with suppress(OSError):
+        return open_regular_file(folder / path) if CAN_REFUSE_LINKS else None
     return None
 
 
-def pieces_of(file: BinaryIO) -> Iterator[bytes]:
-    """No more than it holds now, though code may go on writing."""
+def read_in_chunks(file: BinaryIO) -> Iterator[bytes]:
+    """Read up to the file's present size, since code may go on writing to it, and then close it."""
     with file:
         left = os.fstat(file.fileno()).st_size
-        while piece := file.read(min(left, _PIECE_BYTES)):
-            left -= len(piece)
-            yield piece
+        while chunk := file.read(min(left, _CHUNK_BYTES)):
+            left -= len(chunk)
+            yield chunk
 
 
-def _files_in(folder: int, path: PurePosixPath, private: set[PurePosixPath]) -> Iterator[tuple[str, os.stat_result]]:
-    for name in sorted(os.listdir(folder)):
-        if _is_visible(name) and path / name not in private:
-            with suppress(OSError), ExitStack() as opened:
-                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
-                if stat.S_ISREG(status.st_mode):
-                    yield str(path / name), status
-                elif stat.S_ISDIR(status.st_mode) and len(path.parts) < _DEEPEST:
-                    yield from _files_in(_enter(name, folder, opened), path / name, private)
-
-
-def _enter(name: Path | str, parent: int | None, opened: ExitStack) -> int:
-    descriptor = os.open(name, _FOLDER, dir_fd=parent)
-    opened.callback(os.close, descriptor)
-    return descriptor
+def _files_in(root: Path, path: PurePosixPath, private: set[PurePosixPath]) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(OSError):
+        for name, status in list_folder(root / path):
+            if not _is_visible(name) or path / name in private:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                yield str(path / name), status
+            elif stat.S_ISDIR(status.st_mode) and len(path.parts) < _DEEPEST:
+                yield from _files_in(root, path / name, private)
 
 
 def _is_visible(name: str) -> bool:

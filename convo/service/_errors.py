@@ -1,4 +1,4 @@
-"""How the API says no."""
+"""The API's error responses, in the shape that OpenAI's clients read."""
 
 import logging
 import traceback
@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException as AnyHTTPException
 
 from convo.runtime._secrets import redact
-from convo.service._progress import fit_to_show
+from convo.service._progress import safe_text
 from convo.service._schemas import ErrorResponse, Problem
 
 _MOST_MISTAKES = 5
@@ -20,10 +20,10 @@ _RENAMED = {413: "request_entity_too_large", 416: "requested_range_not_satisfiab
 
 class Refusal(HTTPException):
     def __init__(self, status: int, message: str, *, run_id: str | None = None, headers: dict[str, str] | None = None):
-        # Told nothing, OpenAI's clients would try again, and so start the run again.
+        # Without this header OpenAI's clients would retry, which would start the run again.
         super().__init__(status, message, headers={"X-Should-Retry": "false"} if run_id else headers)
         kind = _RENAMED.get(status) or HTTPStatus(status).phrase.lower().replace(" ", "_")
-        self.body = ErrorResponse(error=Problem(message=fit_to_show(message), type=kind, run_id=run_id))
+        self.body = ErrorResponse(error=Problem(message=safe_text(message), type=kind, run_id=run_id))
 
     def response(self) -> JSONResponse:
         return JSONResponse(self.body.model_dump(), self.status_code, self.headers)

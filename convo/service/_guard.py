@@ -24,7 +24,7 @@ from convo.service._errors import Refusal, log_fault
 
 _OPEN_PATHS = re.compile(r"/|/page/[^/]+|/health|/openapi\.json")
 _VARIABLE = "CONVO_API_TOKENS"
-# Each start makes a new token, and each of those sees what the earlier ones did.
+# Each start generates a new token. They share one owner, so that runs stay visible after a restart.
 _OWNER_OF_GENERATED = "generated"
 
 
@@ -112,7 +112,7 @@ class Guard:
 
 
 def _limited(receive: Receive) -> Receive:
-    """A chunked body does not say how long it is."""
+    """Count the body's bytes as they arrive, since a chunked body does not declare its length."""
     size = 0
 
     async def receive_within_limit() -> Message:

@@ -36,13 +36,13 @@ def encode(event: api.RunEvent) -> str:
     return redact(json.dumps(event.model_dump(), separators=(",", ":")))
 
 
-def fit_to_show(text: object) -> str:
-    """With no keys, and none of the half characters that JSON can carry and UTF-8 cannot."""
+def safe_text(text: object) -> str:
+    """The text with secrets masked and lone surrogates replaced, which JSON can carry and UTF-8 cannot."""
     return redact(str(text)).encode(errors="replace").decode()
 
 
 class Progress:
-    """One attempt's hold on a run's record. Tools report from threads of their own."""
+    """Saves the events of one attempt at a run. It is thread-safe, since tools report from their own threads."""
 
     def __init__(self, records: Records, run: RunRecord) -> None:
         self._records = records
@@ -56,7 +56,7 @@ class Progress:
         self._unfinished_words: dict[str, str] = {}
         self._adding = threading.Lock()
         self._saving = asyncio.Lock()
-        self._news = asyncio.Event()
+        self._has_unsaved = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._failure: BaseException | None = None
 
@@ -104,10 +104,10 @@ class Progress:
         start = self._steps[step]
         request, common = start["request"], {"step": step, "agent": start["agent"]}
         if start["kind"] == "question":
-            prompt, about = fit_to_show(request["prompt"]), fit_to_show(request["about"])
+            prompt, about = safe_text(request["prompt"]), safe_text(request["about"])
             return api.Question(kind="input", prompt=prompt, about=about, **common)
         prompt = f"The {Node(step, start).title}, began and never finished, so it may or may not have taken effect."
-        return api.Question(kind="in_doubt", prompt=fit_to_show(prompt), about=fit_to_show(_input(request)), **common)
+        return api.Question(kind="in_doubt", prompt=safe_text(prompt), about=safe_text(_input(request)), **common)
 
     def on_event(self, event: Event) -> None:
         with self._adding:
@@ -145,13 +145,13 @@ class Progress:
     def _queue(self, event: api.RunEvent) -> None:
         self._unsaved.append(event)
         if len(self._unsaved) == 1:
-            self._loop.call_soon_threadsafe(self._news.set)
+            self._loop.call_soon_threadsafe(self._has_unsaved.set)
 
     async def _report(self) -> None:
         with suppress(Exception):  # the attempt's last save raises it again
-            while await self._news.wait():
+            while await self._has_unsaved.wait():
                 await asyncio.sleep(_GATHER_SECONDS)
-                self._news.clear()
+                self._has_unsaved.clear()
                 await self.save()
 
     def _event_for(self, record: Record) -> api.RunEvent | None:

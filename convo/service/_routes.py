@@ -1,9 +1,10 @@
-"""The routes for chats and runs."""
+"""Every route of the API: chats, runs, their events and files, and the OpenAI-compatible endpoint."""
 
+import json
 import mimetypes
 from collections.abc import AsyncIterator
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Response
@@ -11,12 +12,13 @@ from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from convo.runtime._drive import run_blocking
-from convo.service import _files, _metrics
+from convo.service import _downloads, _metrics
 from convo.service import _schemas as api
 from convo.service._errors import Refusal
 from convo.service._records import RunRecord, session_key
-from convo.service._service import Caller, IdempotencyKey, check_not_cut_short, how_to_go_on
-from convo.service._sse import KEEP_ALIVE, EventStream, frame
+from convo.service._service import Caller, IdempotencyKey, Service, refuse_if_failed_or_cancelled, resume_hint
+
+_KEEP_ALIVE = ": still here\n\n"
 
 router = APIRouter()
 
@@ -24,7 +26,23 @@ _MOST_FILES = 1000
 _CLOCK_SLACK = 0.02  # file times come from a coarser clock
 # Any other file is sent as plain bytes, so that no browser takes it for a page or a script.
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_INERT = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
+_NO_SCRIPT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
+
+# The team as a model, for OpenAI's clients. They keep the conversation, so each request is a new session.
+openai_router = APIRouter(prefix="/v1")
+
+
+class _EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+    def __init__(self, frames: AsyncIterator[str], status_code: int = 200) -> None:
+        super().__init__(frames, status_code, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+
+def _sse_frame(data: str, number: int | None = None) -> str:
+    """One server-sent event. `data` is a single line. A run's own events have a `number`, which becomes their id."""
+    heading = "" if number is None else f"id: {number}\nevent: {json.loads(data)['type']}\n"
+    return f"{heading}data: {data}\n\n"
 
 
 @router.get("/health")
@@ -44,17 +62,17 @@ async def chat(
     body: api.ChatRequest, caller: Caller, response: Response, idempotency_key: IdempotencyKey = None
 ) -> api.ChatResponse:
     """Send a message, and wait for the team's answer."""
-    earlier = await caller.in_the_way(session_key(caller.owner, body.session_id)) if body.session_id else None
+    earlier = await caller.paused_turn(session_key(caller.owner, body.session_id)) if body.session_id else None
     if earlier and not idempotency_key:  # with a key, this may be that very turn again
-        raise Refusal(409, f"This session's last turn is not over. {how_to_go_on(earlier)}", run_id=earlier.id)
+        raise Refusal(409, f"This session's last turn is not over. {resume_hint(earlier)}", run_id=earlier.id)
     request = {"task": body.message, "approve": body.approve}
     run = await caller.start(session_id=body.session_id, idempotency_key=idempotency_key, **request)
     run = await caller.stopped(run)
-    check_not_cut_short(run)
+    refuse_if_failed_or_cancelled(run)
     result = run.state.result
     if result is None:
         response.status_code = 202
-        result = api.Result(response=how_to_go_on(run), summary="", stop_reason=None, cost={})
+        result = api.Result(response=resume_hint(run), summary="", stop_reason=None, cost={})
     return api.ChatResponse(
         **dict(result), session_id=run.session_id, run_id=run.id, status=run.state.status, question=run.state.question
     )
@@ -87,7 +105,7 @@ async def get_run(run_id: str, caller: Caller) -> api.RunView:
     return _view(await caller.find(run_id))
 
 
-@router.get("/runs/{run_id}/events", response_class=EventStream, responses={200: {"model": api.RunEvent}})
+@router.get("/runs/{run_id}/events", response_class=_EventStream, responses={200: {"model": api.RunEvent}})
 async def follow_run(
     run_id: str, caller: Caller, last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0
 ) -> Response:
@@ -96,9 +114,9 @@ async def follow_run(
 
     async def frames() -> AsyncIterator[str]:
         async for batch in caller.events(run, last_event_id):
-            yield "".join(frame(event.data, event.number) for event in batch) or KEEP_ALIVE
+            yield "".join(_sse_frame(event.data, event.number) for event in batch) or _KEEP_ALIVE
 
-    return EventStream(frames())
+    return _EventStream(frames())
 
 
 @router.post("/runs/{run_id}/input")
@@ -118,7 +136,7 @@ async def list_files(run_id: str, caller: Caller) -> api.FileList:
     """The files in the session's work folder."""
     run = await caller.find(run_id)
     folder = caller.teams.folder(run.session)
-    found = await run_blocking(lambda: list(islice(_files.visible_files(folder), _MOST_FILES + 1)))
+    found = await run_blocking(lambda: list(islice(_downloads.visible_files(folder), _MOST_FILES + 1)))
     start, end = (run.state.started or float("inf")) - _CLOCK_SLACK, run.state.ended or float("inf")
     files = [
         api.FileView(path=path, size=status.st_size, modified=status.st_mtime, changed=start <= status.st_mtime <= end)
@@ -130,13 +148,81 @@ async def list_files(run_id: str, caller: Caller) -> api.FileList:
 @router.get("/runs/{run_id}/files/{path:path}", response_class=StreamingResponse)
 async def download_file(run_id: str, path: str, caller: Caller) -> Response:
     folder = caller.teams.folder((await caller.find(run_id)).session)
-    if (file := await run_blocking(lambda: _files.open_file(folder, path))) is None:
+    if (file := await run_blocking(lambda: _downloads.open_file(folder, path))) is None:
         raise Refusal(404, f"There is no such file. GET /runs/{run_id}/files lists them.")
     kind, _ = mimetypes.guess_type(path)
-    headers = _INERT | {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"}
+    headers = _NO_SCRIPT_HEADERS | {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
+    }
     media_type = kind if kind in _PICTURES else "application/octet-stream"
-    return StreamingResponse(_files.pieces_of(file), headers=headers, media_type=media_type)
+    return StreamingResponse(_downloads.read_in_chunks(file), headers=headers, media_type=media_type)
 
 
 def _view(run: RunRecord) -> api.RunView:
     return api.RunView(id=run.id, session_id=run.session_id, task=run.task, created=run.created, **dict(run.state))
+
+
+@openai_router.get("/models")
+async def list_models(caller: Caller) -> api.ModelList:
+    return api.ModelList(data=[api.ModelView(id=caller.teams.name)])
+
+
+@openai_router.post("/chat/completions", response_model=api.Completion)
+async def complete(
+    body: api.CompletionRequest, caller: Caller, idempotency_key: IdempotencyKey = None
+) -> api.Completion | Response:
+    """The last message is the task, and the reply is the team's answer."""
+    *earlier, last = map(_as_text_message, body.messages)
+    if body.messages[-1].role != "user" or not last["content"].strip():
+        raise Refusal(422, "The last message is the task. Give it the role user, and some text.")
+    run = await caller.start(session_id=None, idempotency_key=idempotency_key, task=last["content"], earlier=earlier)
+    common: dict[str, Any] = {"id": run.id, "created": int(run.created), "model": body.model or caller.teams.name}
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return _EventStream(_completion_chunks(caller, run, common, with_usage))
+    run = await caller.stopped(run)
+    message = api.CompletionMessage(role="assistant", content=_answer(run))
+    choice = api.CompletionChoice(message=message, finish_reason=_finish_reason(run))
+    return api.Completion(**common, choices=[choice], usage=run.state.usage)
+
+
+async def _completion_chunks(
+    caller: Service, run: RunRecord, common: dict[str, Any], with_usage: bool
+) -> AsyncIterator[str]:
+    """Stream a completion. Which message is the answer is known only at the end, so it comes in one piece."""
+
+    def chunk(*choices: api.ChunkChoice, usage: api.Usage | None = None) -> str:
+        return _sse_frame(api.CompletionChunk(**common, choices=list(choices), usage=usage).model_dump_json())
+
+    yield chunk(api.ChunkChoice(delta={"role": "assistant", "content": ""}))
+    async for latest in caller.until_stopped(run):
+        run = latest
+        yield _KEEP_ALIVE
+    try:
+        yield chunk(api.ChunkChoice(delta={"content": _answer(run)}))
+    except Refusal as refusal:
+        yield _sse_frame(refusal.body.model_dump_json())
+        return
+    yield chunk(api.ChunkChoice(delta={}, finish_reason=_finish_reason(run)))
+    if with_usage:
+        yield chunk(usage=run.state.usage)
+    yield _sse_frame("[DONE]")
+
+
+def _answer(run: RunRecord) -> str:
+    refuse_if_failed_or_cancelled(run)
+    if run.state.result is None:
+        raise Refusal(409, resume_hint(run), run_id=run.id)
+    return run.state.result.response
+
+
+def _finish_reason(run: RunRecord) -> api.FinishReason:
+    """A team may be meant to end at its limit on turns, but never at its budget."""
+    return "length" if run.state.result and run.state.result.stop_reason == "budget" else "stop"
+
+
+def _as_text_message(message: api.CompletionMessage) -> dict[str, str]:
+    """A client's system message counts as the user's, since the agents have their own."""
+    content = message.content or ""
+    text = content if isinstance(content, str) else "\n".join(part.text for part in content)
+    return {"role": "assistant" if message.role == "assistant" else "user", "content": text}

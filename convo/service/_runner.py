@@ -1,4 +1,4 @@
-"""Takes a run as far as it can go. All that it knows comes from the two stores, so any process may do it."""
+"""Takes a run as far as it can go. All its state is in the records and the journal, so any process may do it."""
 
 import asyncio
 import logging
@@ -17,11 +17,10 @@ from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, ConvoError, JournalError
 from convo.runtime._events import watching
 from convo.service._errors import log_fault
-from convo.service._memory import Memory
-from convo.service._progress import Progress, encode, fit_to_show, status_change
+from convo.service._progress import Progress, encode, safe_text, status_change
 from convo.service._records import Change, Records, RunRecord, RunState, change, existing
 from convo.service._schemas import ENDED, PAUSED, InputRequest, ResetEvent, Result
-from convo.service._teams import Teams
+from convo.service._teams import SessionMemory, Teams
 
 Outcome = Literal["finished", "failed", "cancelled", "waiting", "in_doubt"]
 
@@ -68,7 +67,7 @@ class Runner:
         if answer := run.state.answer:
             await run_blocking(lambda: self._record_answer(run.id, answer))
             await progress.save(Change({"answer": None}))  # before going on, so that one "retry" is one retry
-        memory = Memory(await self._records.memory(run.session), run.earlier)
+        memory = SessionMemory(await self._records.memory(run.session), run.earlier)
         try:
             async with progress.reporting():
                 ending = await self._chat(run, memory, progress)
@@ -77,23 +76,25 @@ class Runner:
             ending = status_change("waiting" if question.kind == "input" else "in_doubt", question=question)
         except DriftError:
             ending = status_change("failed", error=_DRIFTED)
-        except JournalError:  # no fault of the run's
+        except JournalError:  # the store failed, not the run, so it will be tried again
             raise
         except (Exception, SystemExit) as error:
             ending = status_change("failed", error=_explain(run, error))
         return await progress.save(ending)
 
-    async def _chat(self, run: RunRecord, memory: Memory, progress: Progress) -> Change:
-        with IOStream.set_default(_Nobody()):
+    async def _chat(self, run: RunRecord, memory: SessionMemory, progress: Progress) -> Change:
+        with IOStream.set_default(_NoTerminal()):
             async with self._teams.built(run.session, approve=run.approve) as team:
                 memory.restore(team)
                 store, policy = progress.following(self._journals), team._in_doubt
-                journal = await _opened(lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}))
+                journal = await _open_in_thread(
+                    lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={})
+                )
                 with running(journal), watching(progress.on_event) if run.stream else nullcontext():
                     chat = await team.a_run(run.task, silent=True)
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt
-                summary = fit_to_show(chat.summary or "")
+                summary = safe_text(chat.summary or "")
                 result = Result(response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost)
                 remembered = memory.after(team, run.task, result.response)
                 return status_change("finished", result=result)._replace(memory=remembered)
@@ -103,7 +104,7 @@ class Runner:
             _manage.answer(self._journals, run_id, answer.text, answer.step)
 
 
-async def _opened(open_journal: Callable[[], Run]) -> Run:
+async def _open_in_thread(open_journal: Callable[[], Run]) -> Run:
     """Opening waits for the disk, so it goes to a thread. A cancel meanwhile must not leave the journal locked."""
     opening = asyncio.ensure_future(run_blocking(open_journal))
     try:
@@ -126,15 +127,15 @@ def _end_if_cancelled(state: RunState) -> Change | None:
 
 
 def _explain(run: RunRecord, error: BaseException) -> str:
-    """The log gets everything. A client gets convo's own words, or only the kind of error."""
+    """Log the error in full. Return what a client may see: the message of one of convo's errors, or else the type."""
     if isinstance(error, ConvoError):
-        logging.getLogger("convo").error("%s failed: %s", run.id, fit_to_show(error))
-        return fit_to_show(error)
+        logging.getLogger("convo").error("%s failed: %s", run.id, safe_text(error))
+        return safe_text(error)
     log_fault(run.id, error)
     return f"The team raised {type(error).__name__}. The server's log has the details."
 
 
-class _Nobody:
+class _NoTerminal:
     """The terminal of a run: it shows nothing, and a question makes the run wait."""
 
     def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:

@@ -16,14 +16,14 @@ def _is_unicode(text: str) -> str:
     return text
 
 
-def _says_something(text: str) -> str:
+def _is_not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("it cannot be empty")
     return text
 
 
 Text = Annotated[str, AfterValidator(_is_unicode)]
-Task = Annotated[Text, AfterValidator(_says_something)]
+Task = Annotated[Text, AfterValidator(_is_not_blank)]
 SessionId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$", max_length=128)]
 
 

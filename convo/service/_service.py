@@ -68,7 +68,7 @@ class Service:
         def ask(state: RunState) -> Change | None:
             if state.status in ENDED:
                 return None
-            # One that nobody is working on ends here and now.
+            # A run that is not running has nothing to stop, so it ends at once.
             ending = Change({}) if state.status == "running" else status_change("cancelled")
             return ending.setting(cancel_requested=True)
 
@@ -78,7 +78,7 @@ class Service:
         return run
 
     async def events(self, run: RunRecord, after: int) -> AsyncIterator[list[LoggedEvent]]:
-        """Batches of events, to the end of the run. An empty one says only that time has passed."""
+        """Batches of events, to the end of the run. An empty batch is the cue to send a keep-alive."""
         records = self.backend.records
         while True:
             # The status is read first: a run that had ended by then has all its events in the log.
@@ -90,9 +90,9 @@ class Service:
             yield batch
 
     async def until_stopped(self, run: RunRecord) -> AsyncIterator[RunRecord]:
-        """The run now and then, and last when it has ended, needs a person, or is behind a turn that does."""
+        """Yield the run now and then, until it has ended, needs a person, or is queued behind a turn that does."""
         records, after = self.backend.records, 0
-        while run.state.status in ACTIVE and not (run.state.status == "queued" and await self.in_the_way(run.session)):
+        while run.state.status in ACTIVE and not (run.state.status == "queued" and await self.paused_turn(run.session)):
             yield run
             batch = await records.events(run.id, after, wait=_QUEUE_CHECK_SECONDS)
             after = batch[-1].number if batch else after
@@ -104,14 +104,14 @@ class Service:
             run = latest
         return run
 
-    async def in_the_way(self, session: str) -> RunRecord | None:
+    async def paused_turn(self, session: str) -> RunRecord | None:
         """The session's current turn, if that needs a person."""
         unfinished = await self.backend.records.unfinished(session)
         first = await existing(self.backend.records, unfinished[0]) if unfinished else None
         return first if first and first.state.status in PAUSED else None
 
 
-def how_to_go_on(run: RunRecord) -> str:
+def resume_hint(run: RunRecord) -> str:
     if run.state.question is None:
         return f"This message is queued behind a turn that needs a person. Follow it at GET /runs/{run.id}."
     choices = '"retry" or "skip"' if run.state.status == "in_doubt" else 'what you would type, with "" for Enter'
@@ -121,7 +121,7 @@ def how_to_go_on(run: RunRecord) -> str:
     )
 
 
-def check_not_cut_short(run: RunRecord) -> None:
+def refuse_if_failed_or_cancelled(run: RunRecord) -> None:
     if run.state.status == "failed":
         raise Refusal(500, run.state.error or "The run failed.", run_id=run.id)
     if run.state.status == "cancelled":

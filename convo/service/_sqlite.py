@@ -72,7 +72,7 @@ class SqliteRecords:
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self._database = database
         self._write_ahead_log = path.with_name(f"{path.name}-wal")
-        self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     async def add(self, run: RunRecord, *, idempotency_key: str | None, most_active: int) -> RunRecord:
         if used := self._select("owner = ? AND idempotency_key = ?", run.owner, idempotency_key):
@@ -121,8 +121,8 @@ class SqliteRecords:
             database.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
             if memory is not None:
                 database.execute("REPLACE INTO sessions VALUES (?, ?)", (run.session, memory))
-        if events and (news := self._news.pop(run.id, None)):
-            news.set()
+        if events and (waiter := self._waiters.pop(run.id, None)):
+            waiter.set()
         if has_moved:
             await run_blocking(self._sync)
         return True
@@ -134,7 +134,7 @@ class SqliteRecords:
             return [LoggedEvent(*row) for row in rows]
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                await self._news.setdefault(run_id, asyncio.Event()).wait()
+                await self._waiters.setdefault(run_id, asyncio.Event()).wait()
         return await self.events(run_id, after)
 
     async def memory(self, session: str) -> str | None:

@@ -15,7 +15,7 @@ from convo.runtime._errors import ConfigError, JournalError
 from convo.service._app import build_app
 from convo.service._backend import Backend
 from convo.service._cluster._records import RedisRecords
-from convo.service._cluster._scheduler import TemporalScheduler, connect
+from convo.service._cluster._temporal import TemporalScheduler, connect
 from convo.service._errors import Refusal
 from convo.service._teams import Teams
 
@@ -54,7 +54,7 @@ async def joined(temporal: str, redis: str) -> AsyncIterator[Cluster]:
         # Named after the Redis, so that clusters which share a Temporal never get each other's runs.
         task_queue = f"convo-{await records.join()}"
         scheduler = TemporalScheduler(await connect(temporal), task_queue, lease_seconds)
-        await run_blocking(lambda: _warn_if_forgetful(server))
+        await run_blocking(lambda: _warn_if_not_durable(server))
         yield Cluster(server, records, scheduler, lease_seconds)
 
 
@@ -67,7 +67,7 @@ def _lease_seconds() -> float:
     return seconds
 
 
-def _warn_if_forgetful(server: Server) -> None:
+def _warn_if_not_durable(server: Server) -> None:
     with suppress(JournalError), server.client() as client:  # a hosted Redis may not say
         facts = client.info()
         evicts = facts.get("maxmemory") and facts.get("maxmemory_policy") != "noeviction"

@@ -14,11 +14,11 @@
     convo:journal:ID             list    these two are the journal's: see convo/journal/_redis.py
     convo:lease:ID               hash
 
-A script runs again if its reply is lost, so each knows its own earlier write.
+A script runs again if its reply is lost, so each must recognise its own earlier write.
 """
 
 VERSION = 1
-NEWS = "convo:news"  # a channel, for the id of a run that has new events
+EVENTS_CHANNEL = "convo:news"  # carries the id of a run that has new events
 
 _NOW = "local now = tonumber(redis.call('TIME')[1])\n"
 _READ = "local function read(id) return redis.call('HMGET', 'convo:run:' .. id, 'request', 'state') end\n"
@@ -71,7 +71,7 @@ redis.call('HSET', 'convo:run:' .. id, 'write', write)
 local session = keep(id, state, revision, phase, cancel)
 if has_memory == '1' then redis.call('SET', 'convo:memory:' .. session, memory) end
 for index = 9, #ARGV do redis.call('RPUSH', 'convo:events:' .. id, ARGV[index]) end
-if #ARGV > 8 then redis.call('PUBLISH', '{NEWS}', id) end
+if #ARGV > 8 then redis.call('PUBLISH', '{EVENTS_CHANNEL}', id) end
 return 1
 """
 

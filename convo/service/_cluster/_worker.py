@@ -23,7 +23,7 @@ from convo.runtime._errors import JournalError
 from convo.runtime._secrets import redact
 from convo.service._cluster._backend import Cluster
 from convo.service._cluster._records import RedisRecords
-from convo.service._cluster._workflow import ADVANCE, RunWorkflow
+from convo.service._cluster._temporal import ADVANCE, RunWorkflow
 from convo.service._runner import Outcome, Runner
 from convo.service._teams import Teams
 
@@ -69,7 +69,7 @@ class Worker:
     async def work(self, stop: asyncio.Event) -> None:
         """Until `stop` is set. Runs then get the grace period to end, and the rest go on elsewhere."""
         chores = [
-            asyncio.create_task(_every(_WATCH_SECONDS, self._stop_unwanted)),
+            asyncio.create_task(_every(_WATCH_SECONDS, self._stop_lost_or_cancelled)),
             asyncio.create_task(_every(self._beat_seconds, self._sweep)),
         ]
         try:
@@ -112,7 +112,7 @@ class Worker:
             await self._cluster.scheduler.wake(following)
         return outcome
 
-    async def _stop_unwanted(self) -> None:
+    async def _stop_lost_or_cancelled(self) -> None:
         attempts = list(self._attempts)
         for attempt in attempts:
             if attempt.lease.is_lost or time.monotonic() >= self._leaves_at:
@@ -126,7 +126,7 @@ class Worker:
     async def _sweep(self) -> None:
         """Find the runs whose wake was lost: a replica died after accepting them, or Temporal was down."""
         for run_id in await self._cluster.records.overdue(self._cluster.lease_seconds):
-            if not await self._cluster.scheduler.keep_going(run_id):
+            if not await self._cluster.scheduler.ensure_started(run_id):
                 return
 
 

@@ -205,7 +205,6 @@ def test_code_cannot_reach_redis_shares_its_files_and_is_stopped_by_a_cancel(clu
 
     needs("the sandbox", sandbox_problem())
     monkeypatch.delenv("AUTOGEN_USE_DOCKER")
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{Path('no-docker').absolute()}")
     cluster.describe_team(runs_code=True)
     (_, api), (_, other), worker = cluster.replica(), cluster.replica(), cluster.worker()
     reach = f"socket.socket().connect_ex(('127.0.0.1', {redis_server.port}))"

@@ -1,4 +1,8 @@
-"""Asks Temporal to have runs taken forward."""
+"""Scheduling runs with Temporal: the workflow, the connection, and the scheduler that starts workflows.
+
+A run's workflow has the run's id. Temporal sees that id, a number of seconds and a status, and no more. The workflow
+ends when the run ends or needs a person, and an answer starts it again. So a waiting run holds nothing in Temporal.
+"""
 
 import asyncio
 import logging
@@ -7,19 +11,46 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
+from temporalio import workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import redact, remember_secret
-from convo.service._cluster._workflow import RunWorkflow
+
+ADVANCE = "convo.advance"
+
+_LONGEST_ATTEMPT = timedelta(days=365)  # Temporal insists on one. Heartbeats are what finds a dead worker.
+_FIRST_RETRY = timedelta(seconds=0.5)
 
 _CONNECT_SECONDS = 10.0
 _CALL_TIMEOUT = timedelta(seconds=3)
+
+
+# None of a user's code runs here, and the sandbox would import convo anew for every run.
+@workflow.defn(name="convo.run", sandboxed=False)
+class RunWorkflow:
+    def __init__(self) -> None:
+        self._woken = True
+
+    @workflow.signal
+    def wake(self) -> None:
+        self._woken = True
+
+    @workflow.run
+    async def run(self, run_id: str, lease_seconds: float) -> str:
+        lease, outcome = timedelta(seconds=lease_seconds), ""
+        retries = RetryPolicy(initial_interval=_FIRST_RETRY, maximum_interval=max(_FIRST_RETRY, lease / 4))
+        while self._woken:
+            self._woken = False
+            outcome = await workflow.execute_activity(
+                ADVANCE, run_id, start_to_close_timeout=_LONGEST_ATTEMPT, heartbeat_timeout=lease, retry_policy=retries
+            )
+        return outcome
 
 
 async def connect(address: str) -> Client:
@@ -64,7 +95,7 @@ class TemporalScheduler:
         """A worker that has the run sees the request in the records, far sooner than a heartbeat would bring it."""
         await self.wake(run_id)
 
-    async def keep_going(self, run_id: str) -> bool:
+    async def ensure_started(self, run_id: str) -> bool:
         """Start the run's workflow unless it is running. Unlike `wake`, this adds nothing to a history."""
         return await self._start(run_id)
 

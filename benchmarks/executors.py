@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from convo.coding import CodeBlock, DockerCommandLineCodeExecutor, LocalCommandLineCodeExecutor, SandboxCodeExecutor
-from convo.coding._docker_engine import connect, default_image, first_image
+from convo.coding._docker import connect, default_image, first_image
 from convo.coding.jupyter import JupyterCodeExecutor
 from convo.runtime._errors import ConvoError
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from convo.coding._command_line import TIMEOUT_MESSAGE
 from convo.coding._config import DEFAULT_TIMEOUT, DEFAULT_WORK_DIR, docker_switch, executor_from_settings
-from convo.coding._docker_engine import connect, docker_problem
+from convo.coding._docker import connect, docker_problem
+from convo.coding._executor import TIMEOUT_MESSAGE
 from convo.coding._fences import scan_fences
 from convo.coding._languages import LANGUAGES, canonical, guess_language, parse_python
 from convo.coding._scripts import BlockRefusedError, Script

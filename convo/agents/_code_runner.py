@@ -80,7 +80,7 @@ class CodeRunner:
     def can_run(self, message: MessageDict) -> bool:
         if not (self.is_on and (blocks := self._blocks_in(message))):
             return False
-        from convo.coding._selection import supported_blocks
+        from convo.coding._executor import supported_blocks
 
         return bool(supported_blocks(blocks, self.executor()))
 
@@ -91,7 +91,7 @@ class CodeRunner:
 
     async def report_on(self, messages: list[MessageDict], *, last_is_from_model: bool) -> str | None:
         """Run the pending code, and say how it went. None if there is none."""
-        from convo.coding._selection import ends_in_open_block
+        from convo.coding._executor import ends_in_open_block
 
         cut_off = last_is_from_model and ends_in_open_block(content_text(messages[-1].get("content")))
         blocks = self._blocks_in(messages[-1]) if cut_off else self.pending_blocks(messages)
@@ -138,7 +138,7 @@ class CodeRunner:
         # A named executor may have an extractor of its own, which need not look for fences.
         if not text or not (self._names_an_executor() or "```" in text or "~~~" in text):
             return []
-        from convo.coding._selection import runnable_blocks
+        from convo.coding._executor import runnable_blocks
 
         executor = self.executor()
         return runnable_blocks(executor.code_extractor.extract_code_blocks(message["content"]), executor)

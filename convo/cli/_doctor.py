@@ -86,7 +86,7 @@ def _executors() -> Iterator[tuple[str, Callable[[], Finding]]]:
 
 
 def _runs_code(kind: Callable[..., Any], note: str) -> Finding:
-    from convo.coding._trial import trial
+    from convo.coding._config import trial
 
     problem = trial(kind)
     return problem is None, problem or note
@@ -102,10 +102,9 @@ def _sandbox() -> Finding:
 
 
 def _docker() -> Finding:
-    from convo.coding._config import DEFAULT_WORK_DIR
-    from convo.coding._docker_engine import connect, default_image, pull_problem
+    from convo.coding._config import DEFAULT_WORK_DIR, docker_trial
+    from convo.coding._docker import connect, default_image, pull_problem
     from convo.coding._sandbox import folder_problem
-    from convo.coding._trial import docker_trial
 
     image = default_image()
     # A check-up downloads an image only if the default executor would.
@@ -120,6 +119,6 @@ def _default_executor() -> str:
     from convo.coding._config import executor_from_settings
 
     try:
-        return executor_from_settings({})._whereabouts().partition(",")[0]
+        return executor_from_settings({})._describe_isolation().partition(",")[0]
     except ExecutorError as error:
         return f"nothing. {one_line(error)}"

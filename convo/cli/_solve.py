@@ -152,13 +152,13 @@ def _check_executors(team: Team, *, resuming: bool) -> None:
     """Before a model is paid to write code, make sure that it can run, and say where."""
     for executor in dict.fromkeys(team._executors()):
         try:
-            executor._prove()
+            executor._check_can_run()
         except ExecutorError as error:
             if not resuming:
                 raise
             tell(f"Code cannot run now, so this run can go only as far as its next block. {error}")
         else:
-            tell(f"Code runs in: {executor._whereabouts()}")
+            tell(f"Code runs in: {executor._describe_isolation()}")
 
 
 @contextmanager

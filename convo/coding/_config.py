@@ -1,16 +1,18 @@
-"""Turns an agent's `code_execution_config` into an executor."""
+"""Turns an agent's `code_execution_config` into an executor, trying which ones work here if the config leaves it open."""
 
 import inspect
 import os
 import pkgutil
+import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from convo.coding._command_line import CommandLineExecutor, folders_postponed
+from convo.coding._executor import CommandLineExecutor, folders_postponed
 from convo.coding._output import CodeOutput
-from convo.coding.base import CodeExecutor
+from convo.coding.base import CodeBlock, CodeExecutor
 from convo.coding.local_commandline_code_executor import LocalCommandLineCodeExecutor
 from convo.runtime._errors import ConfigError, ExecutorError
 
@@ -36,9 +38,11 @@ _DOCKER_SWITCH = {
     **dict.fromkeys(("", "none"), None),
 }
 
+_TRIAL_SECONDS = 20
+
 
 class _FallbackExecutor(LocalCommandLineCodeExecutor):
-    """Local execution that nobody asked for, which says so the first time."""
+    """Runs code locally because no isolation is available, and warns the first time."""
 
     reason = _NOTHING_WORKS
     _has_warned = False
@@ -58,7 +62,7 @@ def executor_if_chosen(config: Mapping[str, Any]) -> CodeExecutor | None:
     """Check a config cheaply. None if the executor depends on what works here, which takes a while to find out."""
     if config.get("executor") is None and _wants_docker(config) is None:
         _check_last_n_messages(config)
-        _lazily(LocalCommandLineCodeExecutor, _common_settings(config))
+        _without_making_folders(LocalCommandLineCodeExecutor, _common_settings(config))
         return None
     return executor_from_config(config)
 
@@ -95,7 +99,7 @@ def named_executor(config: Mapping[str, Any]) -> CodeExecutor:
         )
     kind = pkgutil.resolve_name(_CLASS_NAMES[choice])
     try:
-        executor: CodeExecutor = _lazily(kind, config.get(choice) or {})
+        executor: CodeExecutor = _without_making_folders(kind, config.get(choice) or {})
     except TypeError as error:
         accepted = ", ".join(inspect.signature(kind).parameters)
         raise ConfigError(f"{choice!r} must be a dictionary with some of these keys: {accepted}.") from error
@@ -112,13 +116,13 @@ def executor_from_settings(config: Mapping[str, Any]) -> CommandLineExecutor:
         if obstacle is None:
             from convo.coding._sandbox import SandboxCodeExecutor
 
-            return _lazily(SandboxCodeExecutor, isolating)
+            return _without_making_folders(SandboxCodeExecutor, isolating)
     if use_docker or (use_docker is None and _docker_works()):
         from convo.coding.docker_commandline_code_executor import DockerCommandLineCodeExecutor
 
         named = config.get("use_docker")
         image = config.get("docker_image") or (None if isinstance(named, int) else named)
-        return _lazily(DockerCommandLineCodeExecutor, isolating | {"image": image})
+        return _without_making_folders(DockerCommandLineCodeExecutor, isolating | {"image": image})
     if not isolating["network"]:
         raise ExecutorError(
             obstacle
@@ -126,16 +130,16 @@ def executor_from_settings(config: Mapping[str, Any]) -> CommandLineExecutor:
             "See `convo doctor`; unset use_docker and AUTOGEN_USE_DOCKER; or allow the network."
         )
     if use_docker is False:
-        return _lazily(LocalCommandLineCodeExecutor, settings)
+        return _without_making_folders(LocalCommandLineCodeExecutor, settings)
     if obstacle:
         refuse_to_fall_back(settings["work_dir"], obstacle)
-    fallback = _lazily(_FallbackExecutor, settings)
+    fallback = _without_making_folders(_FallbackExecutor, settings)
     fallback.reason = obstacle or _NOTHING_WORKS
     return fallback
 
 
 def refuse_to_fall_back(work_dir: Path, obstacle: str) -> None:
-    """Raise if sandboxed code has run in this folder. It could have made the obstacle, so as to be let out."""
+    """Raise if sandboxed code has run in this folder. It could have created the obstacle to escape the sandbox."""
     from convo.coding._sandbox._marks import has_held_sandboxed_code
 
     if has_held_sandboxed_code(work_dir):
@@ -151,7 +155,7 @@ def docker_switch() -> bool | None:
         raise ConfigError(f"AUTOGEN_USE_DOCKER must be 1 or 0, not {value!r}.") from None
 
 
-def _lazily(kind: type[E], arguments: Mapping[str, Any]) -> E:
+def _without_making_folders(kind: type[E], arguments: Mapping[str, Any]) -> E:
     """An executor that leaves the disk alone until code runs, because many agents never run any."""
     with folders_postponed.using(True):
         return kind(**arguments)
@@ -170,8 +174,6 @@ def _sandbox_obstacle(work_dir: Path) -> str | None:
 
 
 def _docker_works() -> bool:
-    from convo.coding._trial import docker_trial
-
     return docker_trial() is None
 
 
@@ -207,3 +209,31 @@ def _check_last_n_messages(config: Mapping[str, Any]) -> None:
     count = config.get("last_n_messages", "auto")
     if count != "auto" and not (isinstance(count, int | float) and count >= 0):
         raise ConfigError(f"'last_n_messages' must be \"auto\" or a number, 0 or more, not {count!r}.")
+
+
+def trial(make_executor: Callable[..., Any]) -> str | None:
+    """Why such an executor cannot run a line of Python in an empty folder, or None if it has just done so."""
+    with tempfile.TemporaryDirectory(prefix="convo-") as folder:
+        executor = make_executor(work_dir=folder, timeout=_TRIAL_SECONDS)
+        try:
+            output = executor.execute_code_blocks([CodeBlock("print(6 * 7)", "python")]).output.strip()
+        except ExecutorError as error:
+            return str(error)
+        finally:
+            if hasattr(executor, "stop"):
+                executor.stop()
+    return None if output.endswith("42") else f"A test block gave: {output}"
+
+
+def docker_trial() -> str | None:
+    """As `trial`, for the default image, which is pulled if need be. A daemon that answers is tried only once."""
+    from convo.coding._docker import default_image, docker_problem
+
+    return docker_problem() or _image_trial(os.environ.get("DOCKER_HOST"), default_image())
+
+
+@cache
+def _image_trial(host: str | None, image: str) -> str | None:
+    from convo.coding.docker_commandline_code_executor import DockerCommandLineCodeExecutor
+
+    return trial(DockerCommandLineCodeExecutor)

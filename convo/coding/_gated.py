@@ -1,4 +1,4 @@
-"""Runs code as an effect."""
+"""Runs code through the gate, so that it is journalled and budgeted like any other effect."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,8 +13,8 @@ _STATE_LOST = (
     "Files are still there. Define again whatever you need.]\n"
 )
 
-# Kernels that never ran some of the code which the model believes they did.
-_behind: WeakSet[Any] = WeakSet()
+# Kernels that lack variables the model expects, because earlier blocks were replayed and not run.
+_missing_state: WeakSet[Any] = WeakSet()
 
 
 async def run_through_gate(effect: CodeRun, executor: Any, run: Callable[[], CodeOutcome]) -> CodeOutcome:
@@ -24,12 +24,12 @@ async def run_through_gate(effect: CodeRun, executor: Any, run: Callable[[], Cod
         nonlocal replayed
         replayed = False
         outcome = await run_blocking(run, cancellable=True)
-        if keeps_state and executor in _behind:
-            _behind.discard(executor)
+        if keeps_state and executor in _missing_state:
+            _missing_state.discard(executor)
             outcome["output"] = _STATE_LOST + outcome["output"]
         return outcome
 
     outcome = await perform(effect, act)
     if keeps_state and replayed:
-        _behind.add(executor)
+        _missing_state.add(executor)
     return outcome

@@ -17,7 +17,7 @@ class CodeOutput:
     """Takes any amount of output in bounded memory."""
 
     def __init__(self) -> None:
-        self._settled = ClippedBuffer()
+        self._final = ClippedBuffer()
         self._lines = [""]  # the last few, which code can still draw again
         self._row = 0
         self._at_line_start = False  # whether the next text is drawn over its line
@@ -35,18 +35,18 @@ class CodeOutput:
                 self._at_line_start = True
             self._type(following)
         if sum(map(len, self._lines)) > _REDRAWN_CHARACTERS:
-            self._settle()
+            self._finalize_lines()
         elif (old := self._row - _REDRAWN_LINES) > 0:
-            self._settled.write("\n".join(self._lines[:old]) + "\n")
+            self._final.write("\n".join(self._lines[:old]) + "\n")
             self._lines, self._row = self._lines[old:], _REDRAWN_LINES
 
     def write_on_new_line(self, text: str) -> None:
-        self._settle()
-        self._settled.write_on_new_line(text)
+        self._finalize_lines()
+        self._final.write_on_new_line(text)
 
     def text(self) -> str:
-        self._settle()
-        return self._settled.text()
+        self._finalize_lines()
+        return self._final.text()
 
     def _type(self, text: str) -> None:
         first, *rest = text.split("\n")
@@ -71,9 +71,9 @@ class CodeOutput:
             self._lines.insert(self._row, before)
             self._row += 1
 
-    def _settle(self) -> None:
+    def _finalize_lines(self) -> None:
         self._finish_drawing()
-        self._settled.write("\n".join(self._lines))
+        self._final.write("\n".join(self._lines))
         self._lines, self._row = [""], 0
 
 

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
-from convo.coding._command_line import RunCancelledError
+from convo.coding._executor import RunCancelledError
 from convo.coding._output import CodeOutput, text_pieces
 from convo.runtime._drive import cancelled, start_thread
 
@@ -141,7 +141,7 @@ class ProcessTree:
                     os.killpg(self._root.pid, signal.SIGKILL)
 
     def members(self) -> list["psutil.Process"]:
-        """The live processes that are the root, bear its signs, or descend from one of those. Parents come first."""
+        """The live processes that are the root, have its session or mark, or descend from those. Parents first."""
         import psutil
 
         root_pid = self._root.pid if self._root and self._root.returncode is None else None
@@ -153,7 +153,7 @@ class ProcessTree:
                 process = psutil.Process(pid)
                 if process.create_time() < our_start or process.status() == psutil.STATUS_ZOMBIE:
                     continue
-                if pid == root_pid or self._bears_a_sign(process, root_pid):
+                if pid == root_pid or self._has_our_session_or_mark(process, root_pid):
                     members.append(process)
                 else:
                     children.setdefault(process.ppid(), []).append(process)
@@ -161,7 +161,7 @@ class ProcessTree:
             members.extend(children.pop(member.pid, ()))
         return members
 
-    def _bears_a_sign(self, process: "psutil.Process", root_pid: int | None) -> bool:
+    def _has_our_session_or_mark(self, process: "psutil.Process", root_pid: int | None) -> bool:
         import psutil
 
         try:

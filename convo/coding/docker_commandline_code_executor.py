@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from convo.coding._command_line import CommandLineExecutor
-from convo.coding._docker_container import (
+from convo.coding._docker import (
     DEFAULT_CPUS,
     DEFAULT_MAX_PROCESSES,
     Container,
@@ -19,18 +18,20 @@ from convo.coding._docker_container import (
     container_spec,
     copy_output,
 )
-from convo.coding._memory import DEFAULT_MEMORY_LIMIT, out_of_memory
+from convo.coding._executor import CommandLineExecutor, UserFunction
+from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, out_of_memory
 from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS, check_time
-from convo.coding._user_functions import UserFunction
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ExecutorError
 
 __all__ = ["DockerCommandLineCodeExecutor"]
 
-_KILLED = 137
+_KILLED_EXIT_CODE = 137
 _LAST_OUTPUT_SECONDS = 3.0
-_LOST = "The container stopped. The next block gets a new one, with the work folder but no installed packages."
+_CONTAINER_LOST = (
+    "The container stopped. The next block gets a new one, with the work folder but no installed packages."
+)
 
 
 class DockerCommandLineCodeExecutor(CommandLineExecutor):
@@ -96,12 +97,12 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
         self._container: Container | None = None
         self._cleanup: weakref.finalize[[], Any] | None = None
         # Blocks take turns, because a timeout kills everything in the container.
-        self._turn = threading.Lock()
+        self._run_lock = threading.Lock()
         self._make_folders_unless_postponed()
 
-    def _forget_what_is_running(self) -> None:
-        super()._forget_what_is_running()
-        self._container, self._cleanup, self._turn = None, None, threading.Lock()
+    def _reset_for_copy(self) -> None:
+        super()._reset_for_copy()
+        self._container, self._cleanup, self._run_lock = None, None, threading.Lock()
         self._spec = replace(self._spec, name=None)  # two containers cannot share a name
 
     @property
@@ -127,19 +128,19 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _whereabouts(self) -> str:
+    def _describe_isolation(self) -> str:
         return f"docker, isolated in {self._spec.images[0]}"
 
     def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
-        with self._turn:
+        with self._run_lock:
             container, run_id, stream = self._begin(command, work_dir)
             reading = start_thread(lambda: copy_output(stream, output))
             try:
                 return self._outcome(container, run_id, reading, output)
             except ContainerGoneError:
                 self.stop()
-                output.write_on_new_line(_LOST)
-                return _KILLED
+                output.write_on_new_line(_CONTAINER_LOST)
+                return _KILLED_EXIT_CODE
             except BaseException:
                 if not container.kill_code():
                     self.stop()
@@ -169,6 +170,6 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
             check_time(deadline)
             if reading.done():
                 time.sleep(CHECK_SECONDS)
-        if exit_code == _KILLED and container.ran_out_of_memory():
+        if exit_code == _KILLED_EXIT_CODE and container.ran_out_of_memory():
             output.write_on_new_line(out_of_memory(self._spec.memory_bytes))
         return exit_code

@@ -8,13 +8,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import ClassVar
 
-from convo.coding._command_line import CommandLineExecutor
+from convo.coding._environment import activation, chosen_python, code_environment
+from convo.coding._executor import CommandLineExecutor, UserFunction
 from convo.coding._languages import SHELLS, canonical
 from convo.coding._output import CodeOutput
 from convo.coding._process import run_process
-from convo.coding._python_env import activation, chosen_python, code_environment
 from convo.coding._scripts import BlockRefusedError, Script
-from convo.coding._user_functions import UserFunction
 
 __all__ = ["LocalCommandLineCodeExecutor"]
 

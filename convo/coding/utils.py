@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from convo.coding._languages import LANGUAGES, canonical
-from convo.coding._notebook_lines import quiet_pip
-from convo.coding._scripts import BlockRefusedError, Script, declared_filename
+from convo.coding._scripts import BlockRefusedError, Script, declared_filename, quiet_pip
 
 __all__ = ["silence_pip"]
 

@@ -10,6 +10,8 @@ from convo.runtime._errors import BudgetExceeded
 # Journals name an error's class by its module, private or not. These have moved since a release stored them.
 _MOVED = {
     "convo.agents._tool_reply:BadCall": "convo.agents._tool_calls:BadCall",
+    "convo.coding._command_line:RunCancelledError": "convo.coding._executor:RunCancelledError",
+    "convo.coding._docker_container:ContainerGoneError": "convo.coding._docker:ContainerGoneError",
     "convo.journal._redis_lease:LeaseLostError": "convo.journal._redis:LeaseLostError",
     "convo.journal._redis_lease:StoreUnavailableError": "convo.journal._redis:StoreUnavailableError",
 }

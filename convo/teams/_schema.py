@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from convo.coding._memory import memory_bytes
+from convo.coding._memory_limit import memory_bytes
 from convo.runtime._errors import ConfigError
 from convo.teams._models import ModelSection
 from convo.teams._section import AnyCase, Name, OneOrMore, Seconds, Section, suggestion

@@ -187,7 +187,7 @@ def _all_text(values: Mapping[str, str], what: str) -> dict[str, str]:
 
 
 def _remember_secrets(values: Mapping[str, str]) -> None:
-    from convo.coding._secrets import is_secret
+    from convo.coding._environment import is_secret
 
     for name, value in values.items():
         if is_secret(name, value):

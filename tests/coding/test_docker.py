@@ -14,8 +14,8 @@ import pytest
 import convo
 from cast import assistant, fenced, proxy
 from containers import IMAGE, image_problem
-from convo.coding import CodeBlock, DockerCommandLineCodeExecutor, JupyterCodeExecutor, _docker_engine
-from convo.coding._docker_engine import connect
+from convo.coding import CodeBlock, DockerCommandLineCodeExecutor, JupyterCodeExecutor, _docker
+from convo.coding._docker import connect
 from convo.coding.jupyter import DockerJupyterServer
 from needs import needs
 from registry import serving_image
@@ -137,7 +137,7 @@ def test_a_missing_image_is_an_error_that_says_what_to_do(name):
 def test_a_pull_shows_progress_from_a_registry(name, capsys):
     with serving_image() as image:
         try:
-            assert _docker_engine.first_image(connect(), [image])["RepoTags"] == [image]
+            assert _docker.first_image(connect(), [image])["RepoTags"] == [image]
         finally:
             connect().remove_image(image)
     assert f"Pulling {image}" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import pytest
 
 from blocks import run
 from convo.code_utils import execute_code
-from convo.coding import _docker_container
+from convo.coding import _docker
 from convo.coding._sandbox import _bubblewrap, _layout
 from convo.runtime._errors import ExecutorError
 from convo.runtime._secrets import keep_private
@@ -126,7 +126,7 @@ def test_settings_that_code_leaves_in_the_current_folder_are_set_aside(make, wor
 
 
 def test_too_many_private_files_are_said_to_be_so(make, work, monkeypatch):
-    for module in (_bubblewrap, _docker_container):
+    for module in (_bubblewrap, _docker):
         monkeypatch.setattr(module, "MOST_MOUNTS", 100)
     executor = make()
     for number in range(60):

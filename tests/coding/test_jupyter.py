@@ -8,7 +8,7 @@ import pytest
 
 from blocks import lock_is_freed_by_a_kill, run
 from convo.coding import CodeBlock
-from convo.coding._selection import runnable_blocks
+from convo.coding._executor import runnable_blocks
 from convo.coding.jupyter import (
     EmbeddedIPythonCodeExecutor,
     JupyterCodeExecutor,

@@ -5,8 +5,8 @@ import pytest
 
 from convo.code_utils import create_virtual_env
 from convo.coding import CodeBlock, LocalCommandLineCodeExecutor
+from convo.coding._environment import is_secret
 from convo.coding._scripts import Script
-from convo.coding._secrets import is_secret
 from convo.coding.func_with_reqs import FunctionWithRequirements
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="the blocks use sh")

@@ -9,7 +9,7 @@ import pytest
 from blocks import back_end_problem, run, wait_for
 from convo.code_utils import create_virtual_env
 from convo.coding._files import write_file
-from convo.coding._memory import memory_bytes
+from convo.coding._memory_limit import memory_bytes
 from convo.coding._sandbox import SandboxCodeExecutor
 from convo.runtime._secrets import keep_private
 from needs import needs

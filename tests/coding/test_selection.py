@@ -2,7 +2,7 @@ import pytest
 
 from convo.coding import CodeBlock, CodeExecutor, CodeResult, MarkdownCodeExtractor
 from convo.coding._config import executor_from_config
-from convo.coding._selection import ends_in_open_block, runnable_blocks, supported_blocks
+from convo.coding._executor import ends_in_open_block, runnable_blocks, supported_blocks
 
 
 class OwnExecutor(CodeExecutor):

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from convo.coding._docker_engine import connect, docker_problem
+from convo.coding._docker import connect, docker_problem
 
 IMAGE = "convo-test:latest"
 

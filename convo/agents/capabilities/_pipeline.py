@@ -80,7 +80,7 @@ def _with_same_effect(latest: MessageDict, original: MessageDict, agent: Convers
     if latest == original or is_stop_word(original):
         return original
     if agent._code_execution_config is not False:
-        from convo.coding._selection import ends_in_open_block
+        from convo.coding._executor import ends_in_open_block
 
         if not ends_in_open_block(content_text(original.get("content"))):
             latest = rewritten(latest, lambda text: _before_last_fence(text) if ends_in_open_block(text) else text)

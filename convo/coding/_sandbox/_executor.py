@@ -12,16 +12,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import ClassVar
 
-from convo.coding._command_line import CommandLineExecutor
+from convo.coding._environment import chosen_python, code_environment
+from convo.coding._executor import CommandLineExecutor, UserFunction
 from convo.coding._hidden import SANDBOX_FOLDER
-from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
+from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
-from convo.coding._python_env import chosen_python, code_environment
 from convo.coding._sandbox._layout import layout_for, user_packages
 from convo.coding._sandbox._marks import note_sandboxed_code
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._scripts import BlockRefusedError, reserved
-from convo.coding._user_functions import UserFunction
 from convo.runtime._errors import ConfigError, ExecutorError
 
 # In order of preference: bubblewrap can hide a file inside the work folder, and Landlock cannot.
@@ -213,7 +212,7 @@ class SandboxCodeExecutor(CommandLineExecutor):
         self._sandbox = Sandbox(chosen_python(virtual_env_context), network, memory_bytes(memory_limit))
         self._make_folders_unless_postponed()
 
-    def _whereabouts(self) -> str:
+    def _describe_isolation(self) -> str:
         return f"sandbox, isolated by {back_end().name}"
 
     def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:

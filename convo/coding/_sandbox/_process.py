@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from convo.coding._hidden import hidden_paths
-from convo.coding._memory import out_of_memory
+from convo.coding._memory_limit import out_of_memory
 from convo.coding._output import CodeOutput
 from convo.coding._process import OutputReader, result_within
 from convo.coding._sandbox._layout import Layout

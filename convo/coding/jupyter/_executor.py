@@ -1,29 +1,103 @@
-"""The executor that runs blocks as the cells of one kernel."""
+"""The executor that runs blocks as the cells of one kernel, and turns their output into text and files."""
 
+import base64
+import re
+import secrets
+import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from convo.coding._command_line import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor
-from convo.coding._files import make_folder
+from convo.coding._executor import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor, UserFunction
+from convo.coding._files import make_folder, write_file
 from convo.coding._languages import SHELLS, canonical
-from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
-from convo.coding._notebook_lines import is_notebook_cell
+from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS
-from convo.coding._scripts import Script, declared_filename
-from convo.coding._user_functions import UserFunction
+from convo.coding._scripts import Script, declared_filename, is_notebook_cell
 from convo.coding.base import CodeBlock, CodeResult
-from convo.coding.jupyter._kernel import Kernel, KernelDiedError, helper_call
+from convo.coding.jupyter._kernel import Kernel, KernelDiedError, Message, helper_call
 from convo.coding.jupyter._launchers import DEFAULT_KERNEL, KernelLauncher, LocalLauncher, SandboxLauncher
-from convo.coding.jupyter._outputs import Outputs, exit_code
 from convo.coding.jupyter._servers import DockerJupyterServer, JupyterServer
 from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError
 
-_LOST = "Variables and imports were lost; files were kept. Define again what you need.\n"
+_MOST_FILES = 100  # of one run
+_IMAGES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/svg+xml": "svg"}
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@B-EG-~]")  # all but moves up, which CodeOutput follows
+_BARE_REPR = re.compile(r"<.*>|")
+
+_STATE_LOST = "Variables and imports were lost; files were kept. Define again what you need.\n"
+
+
+class _Outputs:
+    """Turns what a kernel displays into text for the model, and saves images and pages as files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.files: list[str] = []
+        self._folder = folder
+
+    def show(self, output: CodeOutput, message: Message) -> None:
+        match message["msg_type"], message["content"]:
+            case "stream", {"text": str(text)}:
+                output.write(_without_terminal_codes(text))
+            case "error", {"ename": "SystemExit", "evalue": str(status)}:
+                if _exit_status(status) is None:
+                    output.write_on_new_line(f"{status}\n")
+            case "error", {"traceback": list(lines)}:
+                output.write_on_new_line(_without_terminal_codes("\n".join(map(str, lines))).lstrip("-\n") + "\n")
+            case "execute_result" | "display_data", {"data": dict(forms)}:
+                if text := self._describe(forms):
+                    output.write_on_new_line(f"{text}\n")
+
+    def _describe(self, forms: dict[str, Any]) -> str:
+        text = _without_terminal_codes(str(forms.get("text/markdown") or forms.get("text/plain", "")))
+        if kind := next((kind for kind in _IMAGES if kind in forms), None):
+            return self._save("Image", _IMAGES[kind], str(forms[kind]))
+        if "text/html" in forms and _BARE_REPR.fullmatch(text):  # a table also comes as text, which the model can read
+            return self._save("HTML", "html", str(forms["text/html"]))
+        return text
+
+    def _save(self, label: str, suffix: str, content: str) -> str:
+        if len(self.files) >= _MOST_FILES:
+            return f"{label} data not saved: one run saves at most {_MOST_FILES} files."
+        path = self._folder / f"{secrets.token_hex(8)}.{suffix}"
+        is_text = suffix in ("html", "svg")
+        try:
+            data = content.encode(errors="replace") if is_text else base64.b64decode(content)
+            write_file(data, path)
+        except (OSError, ValueError) as error:
+            return f"{label} data could not be saved: {error}"
+        self.files.append(str(path))
+        if not is_text:  # markup from generated code could run scripts in the user's notebook
+            _show_in_notebook(data)
+        return f"{label} data saved to {path}"
+
+
+def _exit_code(reply: Message) -> int:
+    if reply.get("status") == "ok":
+        return 0
+    status = _exit_status(str(reply.get("evalue"))) if reply.get("ename") == "SystemExit" else None
+    return 1 if status is None else status
+
+
+def _exit_status(argument: str) -> int | None:
+    """What `sys.exit` was given, unless that was a message."""
+    if re.fullmatch(r"-?[0-9]{1,9}", argument):
+        return int(argument)
+    return {"": 0, "None": 0, "False": 0, "True": 1}.get(argument)
+
+
+def _without_terminal_codes(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text).replace("\r\n", "\n")
+
+
+def _show_in_notebook(image: bytes) -> None:
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        ipython.display.display(ipython.display.Image(data=image))
 
 
 class IPythonCodeResult(CodeResult):
@@ -81,23 +155,23 @@ class JupyterCodeExecutor(BuiltInExecutor):
         self._launcher = _launcher(jupyter_server, kernel_name, sandbox, network, memory_limit)
         self._kernel_name = kernel_name
         self._kernel: Kernel | None = None
-        self._turn = threading.RLock()
+        self._run_lock = threading.RLock()
         self._output_dir = Path(work_dir if output_dir is None else output_dir).expanduser()
-        self._outputs = Outputs(self._resolved_output_dir())
+        self._outputs = _Outputs(self._resolved_output_dir())
         self._make_folders_unless_postponed()
         if jupyter_server:
             jupyter_server._executors.add(self)
 
     def _resolved_output_dir(self) -> Path:
-        """A link inside the work folder may be the doing of isolated code, so it stays, and nothing is saved there."""
+        """Links inside the work folder stay unresolved, so saving refuses them: isolated code may have made them."""
         folder = self._output_dir.absolute()
         if self.isolated and folder.is_relative_to(self._work_dir) and ".." not in folder.parts:
             return self._work_dir.resolve() / folder.relative_to(self._work_dir)
         return folder.resolve()
 
-    def _forget_what_is_running(self) -> None:
-        super()._forget_what_is_running()
-        self._kernel, self._turn, self._outputs = None, threading.RLock(), Outputs(self._resolved_output_dir())
+    def _reset_for_copy(self) -> None:
+        super()._reset_for_copy()
+        self._kernel, self._run_lock, self._outputs = None, threading.RLock(), _Outputs(self._resolved_output_dir())
 
     def _make_folders(self) -> None:
         super()._make_folders()
@@ -123,7 +197,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> IPythonCodeResult:
         """Run the blocks in order, up to the first that fails."""
-        while not self._turn.acquire(timeout=CHECK_SECONDS):
+        while not self._run_lock.acquire(timeout=CHECK_SECONDS):
             if cancelled():
                 return IPythonCodeResult(CANCELLED_EXIT_CODE, CANCELLED_MESSAGE)
         try:
@@ -131,7 +205,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
             result = self._execute([self._script(block) for block in code_blocks])
             return IPythonCodeResult(result.exit_code, result.output, self._outputs.files)
         finally:
-            self._turn.release()
+            self._run_lock.release()
 
     def restart(self) -> None:
         """Have the next block run in a new kernel."""
@@ -141,7 +215,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
         """Stop the kernel. Another starts if more code is run."""
         if kernel := self._kernel:
             kernel.kill()  # which ends a cell that another thread is waiting for
-        with self._turn:
+        with self._run_lock:
             if self._kernel:
                 self._kernel.stop()
             self._kernel = None
@@ -152,11 +226,11 @@ class JupyterCodeExecutor(BuiltInExecutor):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _whereabouts(self) -> str:
-        return f"jupyter, {self._launcher.whereabouts()}"
+    def _describe_isolation(self) -> str:
+        return f"jupyter, {self._launcher.describe_isolation()}"
 
-    def _prove(self) -> None:
-        with self._turn:
+    def _check_can_run(self) -> None:
+        with self._run_lock:
             self._ready_kernel(self._make_work_dir(), CodeOutput())
 
     def _script(self, block: CodeBlock) -> Script:
@@ -190,7 +264,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
     def _run_cell(self, code: str, work_dir: Path, output: CodeOutput) -> int:
         kernel = self._ready_kernel(work_dir, output)
         try:
-            return exit_code(kernel.run(code, self._timeout, partial(self._outputs.show, output)))
+            return _exit_code(kernel.run(code, self._timeout, partial(self._outputs.show, output)))
         except KernelDiedError:
             self._report_loss(f"{kernel.log.text()}\nThe kernel died.".lstrip(), output)
             return 1
@@ -212,7 +286,7 @@ class JupyterCodeExecutor(BuiltInExecutor):
 
     def _report_loss(self, cause: str, output: CodeOutput) -> None:
         self.stop()
-        output.write_on_new_line(f"{cause} {_LOST}")
+        output.write_on_new_line(f"{cause} {_STATE_LOST}")
 
 
 class EmbeddedIPythonCodeExecutor(JupyterCodeExecutor):

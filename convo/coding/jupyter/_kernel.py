@@ -1,23 +1,110 @@
-"""One kernel, from its start to its end, and the cells that it runs."""
+"""One kernel, from its start to its end: its sockets, and the cells that it runs."""
 
 import inspect
 import os
+import secrets
+import shutil
+import stat
+import sys
+import tempfile
 import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS, check_time
-from convo.coding.jupyter._connection import Connection, Message
 from convo.coding.jupyter._launchers import KernelLauncher, KernelProcess
 from convo.runtime._errors import ExecutorError
+
+Message = dict[str, Any]
+
+_LONGEST_PARENT = 70  # a socket's whole path must fit in about 100 bytes
 
 _START_SECONDS = 60.0
 _INTERRUPT_SECONDS = 3.0
 _LAST_OUTPUT_SECONDS = 1.0
 _HELPER = "_convo"
+
+
+class _Connection:
+    """The two sockets to a kernel. Jupyter's own client would follow a link that isolated code put in their place."""
+
+    def __init__(self, parent: Path | None) -> None:
+        import zmq
+        from jupyter_client.connect import write_connection_file
+        from jupyter_client.session import Session
+
+        over_ipc = zmq.has("ipc") and sys.platform != "win32"
+        if parent is None and over_ipc and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_PARENT:
+            parent = Path("/tmp")
+        self.file = Path(tempfile.mkdtemp(prefix="convo-", dir=parent)).resolve() / "kernel.json"
+        key = secrets.token_hex(32).encode()
+        transport, address = ("ipc", str(self.file.with_name("k"))) if over_ipc else ("tcp", "127.0.0.1")
+        self._info = write_connection_file(str(self.file), ip=address, key=key, transport=transport)[1]
+        self._session = Session(key=key)
+        self._poller = zmq.Poller()
+        self._sockets: dict[str, Any] = {}
+        self._descriptors: list[int] = []
+
+    def connect(self) -> bool:
+        """False if the kernel is not listening yet."""
+        import zmq
+
+        for channel, kind in (("iopub", zmq.SUB), ("shell", zmq.DEALER)):
+            if channel not in self._sockets:
+                if (address := self._address(channel)) is None:
+                    return False
+                socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
+                self._sockets[channel] = socket
+                socket.linger = 0
+                if kind == zmq.SUB:
+                    socket.subscribe(b"")
+                socket.connect(address)
+                self._poller.register(socket, zmq.POLLIN)
+        return True
+
+    def send(self, kind: str, content: Message) -> str:
+        """Returns the request's id."""
+        message = self._session.msg(kind, content)
+        self._session.send(self._sockets["shell"], message)
+        return str(message["msg_id"])
+
+    def receive(self, request: str, seconds: float) -> list[Message] | None:
+        """What has come in answer to a request, or None if nothing at all came in that time."""
+        ready = self._poller.poll(int(seconds * 1000))
+        messages = []
+        for socket, _ in ready:
+            with suppress(ValueError, TypeError, KeyError, AttributeError):  # code can send anything
+                message = self._session.deserialize(self._session.feed_identities(socket.recv_multipart())[1])
+                if message["parent_header"].get("msg_id") == request and isinstance(message["content"], dict):
+                    messages.append(message)
+        return messages if ready else None
+
+    def close(self) -> None:
+        while self._sockets:
+            self._sockets.popitem()[1].close()
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def remove_files(self) -> None:
+        shutil.rmtree(self.file.parent, ignore_errors=True)
+
+    def _address(self, channel: str) -> str | None:
+        host, port = self._info["ip"], self._info.get(f"{channel}_port")
+        if self._info["transport"] == "tcp":
+            return f"tcp://{host}:{port}"
+        path = f"{host}-{port}"
+        if not os.path.lexists(path):
+            return None
+        if sys.platform != "linux":
+            return f"ipc://{path}"
+        self._descriptors.append(descriptor := os.open(path, os.O_PATH | os.O_NOFOLLOW))
+        if not stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+            raise ExecutorError(f"The kernel left something other than a socket at {path}.")
+        return f"ipc:///proc/self/fd/{descriptor}"
 
 
 class KernelDiedError(Exception):
@@ -32,14 +119,14 @@ def helper_call(function: str, argument: object) -> str:
 class Kernel:
     def __init__(self, launcher: KernelLauncher, work_dir: Path, env: Mapping[str, str]) -> None:
         self.log = CodeOutput()
-        self._folder = _identity(work_dir)
-        self._connection = connection = Connection(launcher.connection_parent())
+        self._folder = _path_and_inode(work_dir)
+        self._connection = connection = _Connection(launcher.connection_parent())
         try:
             self.process = launcher.start(connection.file, work_dir, env, self.log)
         except BaseException:
             connection.remove_files()
             raise
-        self.kill = weakref.finalize(self, _end, self.process, connection, os.getpid())
+        self.kill = weakref.finalize(self, _stop_and_clean_up, self.process, connection, os.getpid())
         # Not at exit, when a daemon thread may still be using the sockets.
         weakref.finalize(self, connection.close).atexit = False
         try:
@@ -53,7 +140,7 @@ class Kernel:
             raise
 
     def is_up_to_date(self, work_dir: Path) -> bool:
-        return _identity(work_dir) == self._folder and self.process.is_up_to_date()
+        return _path_and_inode(work_dir) == self._folder and self.process.is_up_to_date()
 
     def stop(self) -> None:
         self.kill()
@@ -92,16 +179,16 @@ class Kernel:
                 self.kill()
 
     def _follow(self, cell: "_Cell", check: Callable[[], None]) -> Message:
-        heard = time.monotonic()
+        last_message_at = time.monotonic()
         while cell.reply is None or not cell.idle:
             check()
             if (messages := self._connection.receive(cell.request, CHECK_SECONDS)) is not None:
-                heard = time.monotonic()
+                last_message_at = time.monotonic()
                 for message in messages:
                     cell.take(message)
             elif not self.process.is_alive():
                 raise KernelDiedError
-            elif cell.reply is not None and time.monotonic() - heard > _LAST_OUTPUT_SECONDS:
+            elif cell.reply is not None and time.monotonic() - last_message_at > _LAST_OUTPUT_SECONDS:
                 break  # in a flood of output, the kernel drops messages
         return cell.reply
 
@@ -145,15 +232,15 @@ class _Cell:
             self.reply = content
         elif kind == "status":
             self.idle = content.get("execution_state") == "idle"
-        elif not (kind == "error" and self.interrupted):  # that traceback is our doing
+        elif not (kind == "error" and self.interrupted):  # our own interrupt caused that traceback
             self._show(message)
 
 
-def _identity(folder: Path) -> tuple[Path, int]:
+def _path_and_inode(folder: Path) -> tuple[Path, int]:
     return folder, folder.stat().st_ino
 
 
-def _end(process: KernelProcess, connection: Connection, owner: int) -> None:
+def _stop_and_clean_up(process: KernelProcess, connection: _Connection, owner: int) -> None:
     if owner == os.getpid():  # a forked child inherits finalizers
         process.stop()
         connection.remove_files()

@@ -1,31 +1,54 @@
-"""How a kernel's process is started, interrupted, checked and stopped."""
+"""How a kernel's process is started, interrupted and stopped: on this machine, in the sandbox or in a container."""
 
 import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from convo.coding._docker import Container, ContainerGoneError, container_spec, copy_output
+from convo.coding._environment import activation, code_environment
 from convo.coding._languages import canonical
 from convo.coding._output import CodeOutput
 from convo.coding._process import ProcessTree, kill_all
-from convo.coding._python_env import activation, code_environment
 from convo.coding._sandbox import Sandbox, back_end
 from convo.coding._sandbox._process import SandboxProcess
-from convo.runtime._errors import ConfigError
+from convo.runtime._drive import start_thread
+from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._imports import require
 
 DEFAULT_KERNEL = "python3"
-IPYKERNEL_OPTIONS = ("--HistoryManager.enabled=False", "--IPKernelApp.capture_fd_output=False")
+_IPYKERNEL_OPTIONS = ("--HistoryManager.enabled=False", "--IPKernelApp.capture_fd_output=False")
 """Generated code stays out of the user's IPython history, and `_in_kernel` does the capturing."""
 
 _PURPOSE = "Running code in a Jupyter kernel"
 # A watcher reads a pipe from this program, which the system closes however the program ends.
 _WITH_LIFELINE = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+
+_PID_FILE = "/tmp/.kernel-pid"
+_START_IN_CONTAINER = f"""
+echo $$ >{_PID_FILE}
+python=$(command -v python || command -v python3)
+"$python" -c 'import importlib.util as u; exit(not u.find_spec("ipykernel"))' || "$python" -m pip install -qq ipykernel
+exec "$python" -m ipykernel_launcher "$@"
+"""
+# /proc counts in hundredths of a second since boot. The 22nd field of stat, the 20th after the name, is the start.
+_KILL_STARTED_SINCE = """
+spared=" $$ $(cat {pid_file}) "
+for process in /proc/[0-9]*; do
+    read -r stat <"$process/stat" || continue
+    set -- ${{stat##*) }}
+    case $spared in *" ${{process#/proc/}} "*) continue ;; esac
+    [ "${{20}}" -ge {hundredths} ] && kill -9 "${{process#/proc/}}"
+done 2>/dev/null
+"""
 
 
 class KernelProcess(Protocol):
@@ -54,7 +77,7 @@ class KernelLauncher(Protocol):
     isolated: bool
     language: str
 
-    def whereabouts(self) -> str:
+    def describe_isolation(self) -> str:
         """What keeps the kernel from the rest of the machine, in a few words for a person."""
 
     def connection_parent(self) -> Path | None:
@@ -98,7 +121,7 @@ class _InstalledKernel:
             for word in self._spec.argv[1:]
         ]
         program = python if self._program == self._python else self._program
-        return [program, *arguments, *(IPYKERNEL_OPTIONS if self._is_ipykernel else ())]
+        return [program, *arguments, *(_IPYKERNEL_OPTIONS if self._is_ipykernel else ())]
 
     def _variables(self, given: Mapping[str, str]) -> dict[str, str]:
         # Emptied, or a kernel would take the plotting backend and the parent of the notebook that convo runs in.
@@ -108,7 +131,7 @@ class _InstalledKernel:
 class LocalLauncher(_InstalledKernel):
     isolated = False
 
-    def whereabouts(self) -> str:
+    def describe_isolation(self) -> str:
         return "with no isolation"
 
     def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
@@ -167,7 +190,7 @@ class SandboxLauncher(_InstalledKernel):
         super().__init__(name)
         self._sandbox = Sandbox(self._python, network, memory_limit)
 
-    def whereabouts(self) -> str:
+    def describe_isolation(self) -> str:
         return f"isolated by {back_end().name}"
 
     def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
@@ -202,3 +225,67 @@ class _SandboxedKernel:
             self._stopped = True
             self._process.kill()
             self._process.finish_output()
+
+
+class DockerLauncher:
+    """Starts a kernel in a container. It talks over sockets in a shared folder, so it needs no port and no network."""
+
+    isolated = True
+    language = "python"
+
+    def __init__(self, kernel_name: str, *, env: Mapping[str, str] | None, **settings: Any) -> None:
+        if kernel_name != DEFAULT_KERNEL:
+            raise ConfigError(f"In a container the kernel is {DEFAULT_KERNEL}, not {kernel_name}.")
+        self._env = dict(env or {})
+        self._spec = container_spec(**settings)
+
+    def describe_isolation(self) -> str:
+        return f"isolated in {self._spec.images[0]}"
+
+    def connection_parent(self) -> Path | None:
+        return None
+
+    def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
+        container = Container(replace(self._spec, shared_folders=[connection_file.parent]), work_dir)
+        command = ["sh", "-c", _START_IN_CONTAINER, "sh", "-f", str(connection_file), *_IPYKERNEL_OPTIONS]
+        try:
+            uptime = float(container.capture("cat /proc/uptime").split()[0])
+            booted = time.monotonic() - uptime  # by our clock: the daemon may be on another machine
+            _, stream = container.begin(command, {**self._env, **env})
+        except ContainerGoneError:
+            container.remove()
+            raise ExecutorError(f"A container of {self._spec.images[0]} stops at once. Use an image with sh.") from None
+        return _ContainedKernel(container, work_dir, booted, stream, log)
+
+
+class _ContainedKernel:
+    def __init__(self, container: Container, work_dir: Path, booted: float, stream: Any, log: CodeOutput) -> None:
+        self._container = container
+        self._work_dir = work_dir
+        self._booted = booted
+        self._reading = start_thread(lambda: copy_output(stream, log))
+        self._stop_once = threading.Lock()
+
+    def interrupt(self) -> None:
+        self._shell(f"kill -s INT -- -$(cat {_PID_FILE})")
+
+    def kill_started_within(self, seconds: float) -> None:
+        since = time.monotonic() - seconds - self._booted
+        self._shell(_KILL_STARTED_SINCE.format(pid_file=_PID_FILE, hundredths=int(since * 100) - 1))
+
+    def is_alive(self) -> bool:
+        return not self._reading.done()
+
+    def is_up_to_date(self) -> bool:
+        return self._container.is_up_to_date(self._work_dir)
+
+    def cell_ended(self, output: CodeOutput) -> None:
+        pass
+
+    def stop(self) -> None:
+        if self._stop_once.acquire(blocking=False):
+            self._container.remove()
+
+    def _shell(self, script: str) -> None:
+        with suppress(ContainerGoneError):
+            self._container.capture(script)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
-from convo.coding.jupyter._launchers import KernelLauncher, LocalLauncher
+from convo.coding.jupyter._launchers import DockerLauncher, KernelLauncher, LocalLauncher
 
 
 class _Stoppable(Protocol):
@@ -99,7 +99,4 @@ class DockerJupyterServer(JupyterServer):
         }
 
     def _launcher(self, kernel_name: str) -> KernelLauncher:
-        from convo.coding.jupyter._docker import DockerLauncher
-
-        launcher: KernelLauncher = DockerLauncher(kernel_name, **self._settings)
-        return launcher
+        return DockerLauncher(kernel_name, **self._settings)

@@ -1,28 +1,34 @@
-"""Everything that the built-in executors share. A command-line one only starts and stops the process."""
+"""What the built-in executors share: which blocks they take, how they save and run them, and the user's functions.
 
+A subclass has only to start and stop a command, in `_run`.
+"""
+
+import ast
 import copy
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from string import Template
 from typing import Any, ClassVar, Self
 
+from convo.coding._fences import scan_fences
 from convo.coding._files import make_folder
 from convo.coding._hidden import is_hidden
 from convo.coding._host_guard import guarded
-from convo.coding._languages import LANGUAGES, canonical
+from convo.coding._languages import LANGUAGES, canonical, is_data_tag, is_plainly_not_code
 from convo.coding._output import CodeOutput
 from convo.coding._sandbox._layout import program_parts_in
-from convo.coding._scripts import BlockRefusedError, Script, reserved, save
-from convo.coding._user_functions import UserFunction, loader_source, module_source
+from convo.coding._scripts import BlockRefusedError, Script, declared_filename, reserved, save
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
-from convo.coding.func_with_reqs import to_stub
+from convo.coding.func_with_reqs import Alias, Import, ImportFromModule, _syntax_tree, to_stub
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
 from convo.runtime._drive import Ambient, cancelled
 from convo.runtime._errors import ConfigError, ExecutorError
+
+UserFunction = Callable[..., Any]
 
 TIMEOUT_MESSAGE = "Timeout"
 CANCELLED_MESSAGE = "Cancelled"
@@ -31,6 +37,35 @@ CANCELLED_EXIT_CODE = 130
 _TIMEOUT_EXIT_CODE = 124
 
 folders_postponed: Ambient[bool] = Ambient("convo_folders_postponed")
+
+
+def _functions_source(functions: Sequence[UserFunction]) -> str:
+    # Annotations may name types that only the user's program imports.
+    header = ["from __future__ import annotations", *map(_import_statement, _requirements(functions, "global_imports"))]
+    definitions = [ast.unparse(_syntax_tree(function)) for function in functions]
+    return "\n\n\n".join(["\n".join(dict.fromkeys(header)), *definitions]) + "\n"
+
+
+def _loader_source(functions: Sequence[UserFunction], module: str) -> str:
+    """A program that installs the functions' packages, and fails unless their module then imports."""
+    lines = ["import importlib, subprocess, sys"]
+    if packages := _requirements(functions, "python_packages"):
+        lines.append(f"subprocess.call([sys.executable, '-m', 'pip', 'install', '-qq', *{packages!r}]) and sys.exit(1)")
+    return "\n".join([*lines, "importlib.invalidate_caches()", f"import {module}"])
+
+
+def _requirements(functions: Sequence[UserFunction], requirement: str) -> list[Any]:
+    return [item for function in functions for item in getattr(function, requirement, ())]
+
+
+def _import_statement(item: Import) -> str:
+    if isinstance(item, ImportFromModule):
+        return f"from {item.module} import {', '.join(map(_imported_name, item.imports))}"
+    return f"import {_imported_name(item)}"
+
+
+def _imported_name(item: str | Alias) -> str:
+    return item if isinstance(item, str) else f"{item.name} as {item.alias}"
 
 
 class RunCancelledError(Exception):
@@ -80,10 +115,10 @@ class BuiltInExecutor(CodeExecutor):
         """A copy has the same settings and work folder, and starts a kernel or a container of its own."""
         twin = memo[id(self)] = copy.copy(self)
         twin.execution_policies = dict(self.execution_policies)
-        twin._forget_what_is_running()
+        twin._reset_for_copy()
         return twin
 
-    def _forget_what_is_running(self) -> None:
+    def _reset_for_copy(self) -> None:
         self._functions_ready = not self._functions
         self._functions_lock = threading.Lock()
 
@@ -121,12 +156,12 @@ class BuiltInExecutor(CodeExecutor):
         stops the command early, and leaves none of its processes behind if it raises anything.
         """
 
-    def _whereabouts(self) -> str:
+    def _describe_isolation(self) -> str:
         """Where code runs, in a few words for a person."""
         return "local, with no isolation"
 
-    def _prove(self) -> None:
-        """Start what code needs, and raise `ExecutorError` now if it could not run. A model's code costs money."""
+    def _check_can_run(self) -> None:
+        """Raise `ExecutorError` now if code could not run, before a model is paid to write any."""
         output = CodeOutput()
         work_dir = self._make_work_dir()
         try:
@@ -137,7 +172,7 @@ class BuiltInExecutor(CodeExecutor):
         except BlockRefusedError as refusal:
             raise ExecutorError(str(refusal)) from None
         if not works:
-            raise ExecutorError(f"Python does not run in this executor ({self._whereabouts()}): {output.text()}")
+            raise ExecutorError(f"Python does not run in this executor ({self._describe_isolation()}): {output.text()}")
 
     def _check(self, script: Script) -> None:
         """Raise `BlockRefusedError` for a script that should not even be saved."""
@@ -175,10 +210,10 @@ class BuiltInExecutor(CodeExecutor):
         return bool(getattr(self, "isolated", False))
 
     def _set_up_functions(self, work_dir: Path) -> None:
-        save(module_source(self._functions), work_dir / f"{self._functions_module}.py")
+        save(_functions_source(self._functions), work_dir / f"{self._functions_module}.py")
         output = CodeOutput()
         try:
-            command = ["python", "-c", loader_source(self._functions, self._functions_module)]
+            command = ["python", "-c", _loader_source(self._functions, self._functions_module)]
             self._functions_ready = self._run(command, work_dir, output) == 0
         except TimeoutError:
             output.write_on_new_line(f"This took more than the timeout of {self._timeout} seconds.")
@@ -220,7 +255,7 @@ class BuiltInExecutor(CodeExecutor):
 
     def _save(self, script: Script, work_dir: Path) -> Path:
         path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
-        if script.filename and self._is_isolated() and _is_out_of_reach(path, work_dir):
+        if script.filename and self._is_isolated() and _is_protected(path, work_dir):
             raise BlockRefusedError(f"Code may not change {script.filename!r}. Give the file another name.")
         try:
             save(script.code, path)
@@ -252,8 +287,8 @@ class CommandLineExecutor(BuiltInExecutor):
         warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
 
 
-def _is_out_of_reach(path: Path, work_dir: Path) -> bool:
-    """This program saves named blocks with its own rights, and must not do what the code itself cannot."""
+def _is_protected(path: Path, work_dir: Path) -> bool:
+    """Whether isolated code may not write here. convo saves named blocks with its own rights, so it must check."""
     return is_hidden(path, work_dir) or any(map(path.is_relative_to, program_parts_in(work_dir)))
 
 
@@ -266,3 +301,37 @@ def _checked_env(env: Mapping[str, str] | None) -> dict[str, str]:
         if not (isinstance(name, str) and isinstance(value, str)):
             raise ConfigError(f"env must map strings to strings, but {name!r} is set to a {type(value).__name__}.")
     return dict(env)
+
+
+def runnable_blocks(blocks: list[CodeBlock], executor: CodeExecutor) -> list[CodeBlock]:
+    """The blocks that a chat hands to the executor.
+
+    Beside code that can run, a block in another language is an illustration. Alone, it is handed over, so that the
+    executor tells the model which languages it has.
+    """
+    supported = supported_blocks(blocks, executor)
+    if supported or not isinstance(executor, BuiltInExecutor):
+        return supported
+    return [block for block in blocks if block.language and not _is_data(block)]
+
+
+def supported_blocks(blocks: list[CodeBlock], executor: CodeExecutor) -> list[CodeBlock]:
+    """The blocks that the executor can run or save, as far as we can tell."""
+    if isinstance(executor, BuiltInExecutor):
+        languages = executor._languages()
+        return [block for block in blocks if canonical(block.language) in languages or declared_filename(block.code)]
+    if type(executor.code_extractor) is not MarkdownCodeExtractor:  # a user's extractor has already chosen
+        return blocks
+    return [block for block in blocks if not _is_data(block) or declared_filename(block.code)]
+
+
+def ends_in_open_block(text: str) -> bool:
+    """Whether the reply stops inside a block of code, as one cut off at the token limit does."""
+    block = scan_fences(text).unclosed
+    if block is None or not (block.tag or block.code.strip()):
+        return False
+    return not _is_data(CodeBlock(code=block.code, language=block.tag))
+
+
+def _is_data(block: CodeBlock) -> bool:
+    return is_data_tag(block.language) if block.language else is_plainly_not_code(block.code)

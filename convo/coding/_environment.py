@@ -1,21 +1,48 @@
-"""Makes `python` and `pip` in a shell block mean the environment that Python blocks run in."""
+"""The environment variables that code gets: this program's without its secrets, and a PATH with the right Python first."""
 
 import atexit
 import os
+import re
 import shlex
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
-from convo.coding._secrets import environment_without_secrets
+_SECRET_NAME = re.compile(
+    r"""SECRET | PASSW(?:OR)?D | PASSPHRASE | CREDENTIAL | CONFIG_LIST | CONN(?:ECTION)?_?STR | WEBHOOK | APP_?ID
+    | (?:KEY|TOKEN)(?![A-Z])
+    | (?<![A-Z])(?:(?:API)?KEYS|PASS|PW|PAT|O?AUTH|AUTHORIZATION|BEARER|JWT|COOKIES?|CREDS|DSN|SAS)(?![A-Z])
+    | (?:API|ACCESS|AUTH)_?TOKENS | _PWD
+    | ^GIT_CONFIG_(?:COUNT|VALUE_)  # git fails if these come without their GIT_CONFIG_KEY_n""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(
+    r"""://[^\s/:@]*+:[^\s/@]++@ | ://[\w-]{20,}+@                      # a URL with a password or a token
+    | (?i:api[-_]?key|secret|passw(?:or)?d|token|[?&;](?:key|sig|pwd))["']?\s?[:=]\s?["']?[^\s/:]  # a setting
+    | PRIVATE\ KEY----- | \bBearer\ \S | \beyJ[\w-]{8,}+\.eyJ
+    | (?<![\w/.-])(?:sk|gsk|hf|gh[opsur]|github_pat|glpat|xox[a-z]|xai|pplx|nvapi|tvly|pypi|npm)[-_][\w-]{20}
+    | \b(?:AKIA|ASIA)[A-Z0-9]{16} | \bAIza[\w-]{30}""",
+    re.VERBOSE,
+)
 
 # Unbuffered, so that the two streams stay in order and a killed program's output is not lost.
 _PYTHON_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
 _COMMANDS = {"python": "", "python3": "", "pip": "-m pip", "pip3": "-m pip"}
+
+
+def environment_without_secrets() -> dict[str, str]:
+    # Code that used convo itself would otherwise try to join the durable run that started it.
+    return {name: value for name, value in os.environ.items() if name != "CONVO_RUN" and not is_secret(name, value)}
+
+
+@lru_cache(maxsize=1024)  # every run asks about the same variables
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable holds a secret, judging by its name or by the shape of its value."""
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 def chosen_python(virtual_env_context: SimpleNamespace | None) -> str:

@@ -1,20 +1,31 @@
-"""One locked-down container, which ends when the program that started it does."""
+"""Docker: reaching the daemon, getting an image, and a locked-down container that ends when this program does."""
 
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from convo.coding._docker_engine import connect, default_image, first_image
 from convo.coding._hidden import MOST_MOUNTS, hidden_paths, too_much_to_hide
-from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
+from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput, text_pieces
 from convo.coding._sandbox._layout import program_parts_in
 from convo.runtime._errors import ConfigError, ExecutorError
+
+_NO_DAEMON = (
+    "Docker is not answering ({cause}). Start or install it (https://docs.docker.com/get-docker/), and check that "
+    "`docker ps` works for this user. Without it, use SandboxCodeExecutor on Linux, "
+    'or set "use_docker": False to run code with no isolation.'
+)
+_NO_IMAGE = (
+    "The Docker image is not here and could not be pulled ({cause}). "
+    "Check its name, pull or build it yourself, or choose another with image= or CONVO_DOCKER_IMAGE."
+)
 
 WORKSPACE = PurePosixPath("/workspace")
 DEFAULT_CPUS = 2
@@ -32,6 +43,90 @@ _NOBODY = "65534:65534"
 # One stream, since Docker does not keep two in order. Some images have python3 but no python.
 _LAUNCHER = '[ "$1" != python ] || command -v python >/dev/null || { shift; set -- python3 "$@"; }; exec "$@" 2>&1'
 _OOM_KILLS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
+
+
+def default_image() -> str:
+    return os.environ.get("CONVO_DOCKER_IMAGE") or "python:3-slim"
+
+
+def docker_problem() -> str | None:
+    """Why Docker cannot be used here, and what to do about it; or None if it can."""
+    try:
+        connect()
+    except ExecutorError as error:
+        return str(error)
+    return None
+
+
+def connect() -> Any:
+    """The low-level client of the daemon that the environment names."""
+    import docker
+
+    try:
+        api = _client(os.getpid(), os.environ.get("DOCKER_HOST")).api
+        api.ping()
+    except (docker.errors.DockerException, OSError) as error:
+        cause = "permission denied" if "Permission" in str(error) else "nothing is listening"
+        raise ExecutorError(_NO_DAEMON.format(cause=cause)) from None
+    return api
+
+
+def first_image(api: Any, names: Sequence[str]) -> dict[str, Any]:
+    """The details of the first of these images that is here already, or else of the first that can be pulled."""
+    import docker
+
+    failures = []
+    for must_pull in (False, True):
+        for name in names:
+            try:
+                if must_pull:
+                    _pull(api, name)
+                details: dict[str, Any] = api.inspect_image(name)
+            except (docker.errors.DockerException, OSError) as error:
+                failures += [_failure(name, error)] * must_pull
+            else:
+                return details
+    raise ExecutorError(_NO_IMAGE.format(cause="; ".join(failures)))
+
+
+def pull_problem(name: str) -> str | None:
+    """Why the daemon could not pull this image, found without downloading it; or None."""
+    import docker
+
+    try:
+        connect().inspect_distribution(name)
+    except (docker.errors.DockerException, OSError) as error:
+        return _NO_IMAGE.format(cause=_failure(name, error))
+    return None
+
+
+def _failure(name: str, error: Exception) -> str:
+    return f"{name}: {getattr(error, 'explanation', None) or error}"
+
+
+@lru_cache(maxsize=4)
+def _client(process: int, host: str | None) -> Any:
+    import docker
+
+    return docker.from_env()
+
+
+def _pull(api: Any, name: str) -> None:
+    import docker
+    from tqdm import tqdm
+
+    layers: dict[str, tuple[int, int]] = {}
+    reports = api.pull(name, stream=True, decode=True)
+    with tqdm(desc=f"Pulling {name}", unit="B", unit_scale=True, file=sys.stderr) as bar:
+        for report in reports:
+            if "error" in report:  # a failure in mid-pull still has the status 200
+                raise docker.errors.DockerException(report["error"])
+            if report.get("status") == "Downloading" and "total" in (progress := report.get("progressDetail") or {}):
+                layers[report["id"]] = progress.get("current", 0), progress["total"]
+            elif report.get("status") == "Download complete" and report.get("id") in layers:
+                layers[report["id"]] = (layers[report["id"]][1],) * 2
+            bar.total = sum(total for _, total in layers.values()) or None
+            bar.update(sum(done for done, _ in layers.values()) - bar.n)
 
 
 class ContainerGoneError(Exception):
@@ -64,7 +159,7 @@ def container_spec(
     cpus: float = DEFAULT_CPUS,
     max_processes: int = DEFAULT_MAX_PROCESSES,
 ) -> ContainerSpec:
-    """The checked form of what users give."""
+    """Check the user's settings, and fill in the defaults."""
     if cpus <= 0 or max_processes < 1:
         raise ConfigError(f"cpus and max_processes must be above 0; they are {cpus} and {max_processes}.")
     if not isinstance(network, bool):
@@ -117,14 +212,14 @@ class Container:
     def begin(self, command: Sequence[str], env: Mapping[str, str]) -> tuple[str, Any]:
         """Start a command. Returns its id, and its output as a stream of bytes that can be closed."""
         settings = {**_SETTINGS, "PATH": self._path, **env}
-        with self._reporting_loss():
+        with self._raising_if_gone():
             launch = ["sh", "-c", _LAUNCHER, "sh", *command]
             run = self._api.exec_create(self.id, launch, environment=settings, workdir=str(WORKSPACE), user=self._user)
             return run["Id"], self._api.exec_start(run["Id"], stream=True)
 
     def exit_code(self, run_id: str) -> int | None:
         """None while the command is running."""
-        with self._reporting_loss():
+        with self._raising_if_gone():
             state = self._api.exec_inspect(run_id)
         return None if state["Running"] else int(state["ExitCode"] or 0)
 
@@ -187,7 +282,7 @@ class Container:
             use_config_proxy=False,  # a proxy's address may hold a password
         )["Id"]
         if spec.ends_with_program:
-            self._lifeline = _owned(api.attach_socket(self.id, params={"stdin": 1, "stream": 1}))
+            self._lifeline = _closable_socket(api.attach_socket(self.id, params={"stdin": 1, "stream": 1}))
         api.start(self.id)
 
     def _mounts(self) -> Iterator[Any]:
@@ -214,7 +309,7 @@ class Container:
                 yield Mount(target, "/dev/null", type="bind", read_only=True)
 
     @contextmanager
-    def _reporting_loss(self) -> Iterator[None]:
+    def _raising_if_gone(self) -> Iterator[None]:
         import docker
 
         try:
@@ -229,7 +324,7 @@ def copy_output(stream: Iterable[bytes], output: CodeOutput) -> None:
 
 
 def _layout(work_dir: Path) -> dict[Path, int]:
-    """What is mounted, by inode: a file that an editor saves anew is no longer under its old cover."""
+    """The inode of each mounted path. An editor that saves a file anew changes it, and the old mount hides nothing."""
     layout = {}
     for path in (work_dir, *hidden_paths(work_dir)):
         with suppress(OSError):
@@ -237,7 +332,7 @@ def _layout(work_dir: Path) -> dict[Path, int]:
     return layout
 
 
-def _owned(connection: Any) -> Any:
+def _closable_socket(connection: Any) -> Any:
     """The SDK wraps a Unix socket in a file object, and closing that leaves the socket open."""
     raw = getattr(connection, "_sock", None)
     if not isinstance(raw, socket.socket):

@@ -1,10 +1,20 @@
 """What an executor takes and returns, and the protocols to implement for one of your own."""
 
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from pydantic import BaseModel
 
-__all__ = ["CodeBlock", "CodeExecutor", "CodeExtractor", "CodeResult", "CommandLineCodeResult"]
+__all__ = [
+    "CodeBlock",
+    "CodeExecutionConfig",
+    "CodeExecutor",
+    "CodeExtractor",
+    "CodeResult",
+    "CommandLineCodeResult",
+    "IPythonCodeResult",
+]
 
 
 class _Record(BaseModel):
@@ -51,6 +61,16 @@ class CommandLineCodeResult(CodeResult):
         def __init__(self, exit_code: int, output: str, code_file: str | None = None) -> None: ...
 
 
+class IPythonCodeResult(CodeResult):
+    """A result with the paths of the images and pages that the code showed."""
+
+    output_files: list[str] = []
+
+    if TYPE_CHECKING:
+
+        def __init__(self, exit_code: int, output: str, output_files: list[str] = ...) -> None: ...
+
+
 @runtime_checkable
 class CodeExtractor(Protocol):
     """Finds the code in a message."""
@@ -72,3 +92,29 @@ class CodeExecutor(Protocol):
 
     def restart(self) -> None:
         """Forget any state kept between runs."""
+
+
+CodeExecutionConfig = TypedDict(
+    "CodeExecutionConfig",
+    {
+        "executor": str | CodeExecutor,
+        "last_n_messages": int | Literal["auto"],
+        "work_dir": str | Path,
+        "timeout": float,
+        "use_docker": bool | str | list[str],
+        "docker_image": str,
+        "network": bool,
+        "env": Mapping[str, str],
+        "commandline-local": Mapping[str, Any],
+        "commandline-sandbox": Mapping[str, Any],
+        "commandline-docker": Mapping[str, Any],
+        "jupyter": Mapping[str, Any],
+        "ipython-embedded": Mapping[str, Any],
+    },
+    total=False,
+)
+CodeExecutionConfig.__doc__ = """The keys of an agent's `code_execution_config`, all of them optional.
+
+Either give `executor`, as an object or as a name whose arguments are under that same name; or describe one with
+`work_dir`, `timeout`, `use_docker`, `docker_image`, `network` and `env`. `last_n_messages` goes with both forms.
+"""

@@ -14,8 +14,9 @@ from convo.coding._languages import SHELLS, canonical
 from convo.coding._output import CodeOutput
 from convo.coding._process import run_process
 from convo.coding._scripts import BlockRefusedError, Script
+from convo.coding.base import CommandLineCodeResult
 
-__all__ = ["LocalCommandLineCodeExecutor"]
+__all__ = ["CommandlineCodeResult", "LocalCommandLineCodeExecutor", "LocalCommandlineCodeExecutor"]
 
 _SUBSTITUTES = {"pwsh": "powershell"}  # Windows comes with the older one only
 
@@ -99,3 +100,8 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
             if found := shutil.which(candidate, path=search_path):
                 return found
         raise BlockRefusedError(f"{name} is not installed here. Use another language.")
+
+
+# AutoGen's older spellings, with a small l.
+LocalCommandlineCodeExecutor = LocalCommandLineCodeExecutor
+CommandlineCodeResult = CommandLineCodeResult

@@ -63,7 +63,11 @@ _ADVICE_AND_NAMES = {
         "convo.oai.Completion",
         "convo.oai.ChatCompletion",
     ],
-    _INSTEAD_OF_GATEWAYS: ["convo.coding.jupyter.base.JupyterConnectable"],
+    _INSTEAD_OF_GATEWAYS: [
+        "convo.coding.jupyter.JupyterClient",
+        "convo.coding.jupyter.JupyterConnectable",
+        "convo.coding.jupyter.base.JupyterConnectable",
+    ],
     _INSTEAD_OF_LLAVA: [f"{_CONTRIB}.img_utils.llava_formatter"],
     "MessageTokenLimiter, or TextMessageCompressor(text_compressor=...) with a compressor of your own": [
         f"{_CONTRIB}.capabilities.text_compressors.LLMLingua",

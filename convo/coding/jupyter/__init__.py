@@ -1,7 +1,11 @@
 """Run code in a Jupyter kernel, which keeps its variables from one block to the next."""
 
-from convo.coding.jupyter._executor import EmbeddedIPythonCodeExecutor, IPythonCodeResult, JupyterCodeExecutor
+from typing import TYPE_CHECKING
+
+from convo.coding.base import IPythonCodeResult
+from convo.coding.jupyter._executor import EmbeddedIPythonCodeExecutor, JupyterCodeExecutor
 from convo.coding.jupyter._servers import DockerJupyterServer, JupyterConnectionInfo, LocalJupyterServer
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "DockerJupyterServer",
@@ -11,3 +15,6 @@ __all__ = [
     "JupyterConnectionInfo",
     "LocalJupyterServer",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(__name__, {})  # explains what is left out

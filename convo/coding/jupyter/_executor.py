@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from convo.coding._executor import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor, UserFunction
 from convo.coding._files import make_folder, write_file
@@ -17,7 +17,7 @@ from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS
 from convo.coding._scripts import Script, declared_filename, is_notebook_cell
-from convo.coding.base import CodeBlock, CodeResult
+from convo.coding.base import CodeBlock, IPythonCodeResult
 from convo.coding.jupyter._kernel import Kernel, KernelDiedError, Message, helper_call
 from convo.coding.jupyter._launchers import DEFAULT_KERNEL, KernelLauncher, LocalLauncher, SandboxLauncher
 from convo.coding.jupyter._servers import DockerJupyterServer, JupyterServer
@@ -98,16 +98,6 @@ def _show_in_notebook(image: bytes) -> None:
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         ipython.display.display(ipython.display.Image(data=image))
-
-
-class IPythonCodeResult(CodeResult):
-    """A result with the paths of the images and pages that the code showed."""
-
-    output_files: list[str] = []  # noqa: RUF012 - pydantic copies it
-
-    if TYPE_CHECKING:
-
-        def __init__(self, exit_code: int, output: str, output_files: list[str] = ...) -> None: ...
 
 
 class JupyterCodeExecutor(BuiltInExecutor):

@@ -60,7 +60,12 @@ _FENCED_OR_INLINE = re.compile(r"(?<!`)(`++)(.+?)(?<!`)\1(?!`)", re.DOTALL)
 
 
 def content_str(content: str | list[Any] | None) -> str:
-    """A message's content as text, with "<image>" for each image. Unlike a chat, this rejects what it cannot show."""
+    """The text of a message's `content`, with "<image>" for each image. None gives "".
+
+    Raises:
+        TypeError: It is not a string, a list of dictionaries or None.
+        ValueError: A part is neither text nor an image.
+    """
     if not isinstance(content, str | list | None):
         raise TypeError(f"Content must be a string, a list of parts or None, not {type(content).__name__}.")
     for part in content if isinstance(content, list) else ():
@@ -72,7 +77,7 @@ def content_str(content: str | list[Any] | None) -> str:
 
 
 def infer_lang(code: str) -> str:
-    """Guess "python", "sh" or `UNKNOWN`."""
+    """Guess the language of `code`: "sh", "python", or `UNKNOWN` if it is not a shell command and does not parse."""
     if guess_language(code) in ("sh", "bash"):
         return "sh"
     return "python" if parse_python(code) else UNKNOWN
@@ -81,10 +86,16 @@ def infer_lang(code: str) -> str:
 def extract_code(
     text: str | list[Any] | None, pattern: str = CODE_BLOCK_PATTERN, detect_single_line_code: bool = False
 ) -> list[tuple[str, str]]:
-    """The (language, code) of each block, or `[(UNKNOWN, text)]` if there is none.
+    """Find the code blocks in a message.
 
-    A `pattern` of your own, with those two groups, replaces the usual search. `detect_single_line_code` adds code in
-    backticks within a sentence, and gives `[]` if there is no code at all.
+    Args:
+        text: A message's content.
+        pattern: A regular expression with two groups, the language and the code, to replace the usual search.
+        detect_single_line_code: Also find code in backticks within a sentence. `pattern` is then ignored.
+
+    Returns:
+        The `(language, code)` of each block. If there is none, `[(UNKNOWN, text)]`, or `[]` with
+        `detect_single_line_code`.
     """
     text = content_str(text)
     if detect_single_line_code:
@@ -104,7 +115,30 @@ def execute_code(
     use_docker: list[str] | str | bool | None = None,
     lang: str = "python",
 ) -> tuple[int, str, str | None]:
-    """Run code, or else the file `filename` in `work_dir`. Returns the exit code, the output and the image used."""
+    """Run a piece of code, or a file, and wait for it to end.
+
+    Args:
+        code: What to run. Without it, the file `filename` is run.
+        timeout: The seconds that it may take. By default 600.
+        filename: The file in `work_dir` to save the code as, or to run.
+        work_dir: Where it runs. By default "coding".
+        use_docker: True or an image for Docker, and False for no isolation. None follows AUTOGEN_USE_DOCKER, or else
+            takes the first of the sandbox, Docker and no isolation that works.
+        lang: "python", a shell, "powershell" or "javascript".
+
+    Returns:
+        The exit code, the output, and None where AutoGen gives the name of an image.
+
+    Raises:
+        NotImplementedError: `lang` cannot be run.
+        AssertionError: Neither `code` nor `filename` was given.
+        FileNotFoundError: There is no code, and no such file.
+
+    Example:
+        ```python
+        exit_code, output, _ = execute_code("print(6 * 7)", use_docker=False)
+        ```
+    """
     language = canonical(lang)
     if language not in LANGUAGES or not LANGUAGES[language].command:
         raise NotImplementedError(f"Cannot run {lang!r}. Use python, sh, bash, powershell or javascript.")
@@ -128,7 +162,15 @@ def execute_code(
 
 
 def create_virtual_env(dir_path: str | Path, **env_args: Any) -> SimpleNamespace:
-    """Make a virtual environment, by default with pip, for an executor's `virtual_env_context`."""
+    """Make a virtual environment for an executor to run code in.
+
+    Args:
+        dir_path: The folder to make it in.
+        **env_args: Arguments for `venv.EnvBuilder`. `with_pip` is True by default.
+
+    Returns:
+        The environment's paths, to pass as an executor's `virtual_env_context`.
+    """
     builder = venv.EnvBuilder(**{"with_pip": True, **env_args})
     builder.create(dir_path)
     builder.clear = False  # or asking for the paths would empty it again
@@ -172,7 +214,7 @@ def get_powershell_command() -> str:
 
 
 def timeout_handler(signum: int, frame: object) -> NoReturn:
-    """A handler for `signal.signal` that raises `TimeoutError`. It ignores the signal's number and frame."""
+    """A handler for `signal.signal` that raises `TimeoutError`. It ignores `signum` and `frame`."""
     raise TimeoutError(TIMEOUT_MSG)
 
 

@@ -37,7 +37,15 @@ _OLD_WINDOWS = {
 
 
 def count_token(input: _Countable, model: str = DEFAULT_MODEL) -> int:
-    """The tokens in a text, or in a request made of one message or a list of them."""
+    """Count the tokens of a text or of a request.
+
+    Args:
+        input: A text, a message or a list of messages. Messages include the overhead of OpenAI's chat format.
+        model: The model whose tokenizer to use.
+
+    Raises:
+        ValueError: `input` is none of those.
+    """
     if isinstance(input, str):
         return count_text(input, model)
     messages = [input] if isinstance(input, Mapping) else input
@@ -47,7 +55,7 @@ def count_token(input: _Countable, model: str = DEFAULT_MODEL) -> int:
 
 
 def get_max_token_limit(model: str = DEFAULT_MODEL) -> int:
-    """The model's context window. Raises `KeyError` if it is not known."""
+    """The context window of `model`, in tokens. Raises `KeyError` if it is not known."""
     name = re.sub(r"^gpt-?(3\.?5|4)", lambda found: "gpt-4" if found[1] == "4" else "gpt-3.5", model)
     if name in _OLD_WINDOWS:
         return _OLD_WINDOWS[name]
@@ -57,16 +65,25 @@ def get_max_token_limit(model: str = DEFAULT_MODEL) -> int:
 
 
 def token_left(input: _Countable, model: str = DEFAULT_MODEL) -> int:
+    """The tokens left in the context window of `model` after `input`, a text or messages. Negative if it overflows.
+
+    Raises:
+        KeyError: The model's context window is not known.
+    """
     return get_max_token_limit(model) - count_token(input, model)
 
 
 def percentile_used(input: _Countable, model: str = DEFAULT_MODEL) -> float:
-    """The share of the context window that `input` fills, where 1 is all of it."""
+    """The share of the context window of `model` that `input`, a text or messages, fills. 1 is all of it.
+
+    Raises:
+        KeyError: The model's context window is not known.
+    """
     return count_token(input, model) / get_max_token_limit(model)
 
 
 def num_tokens_from_functions(functions: Iterable[Mapping[str, Any]], model: str = DEFAULT_MODEL) -> int:
-    """About what these function or tool schemas add to a request."""
+    """Estimate the tokens that `functions`, a list of function or tool schemas, add to a request to `model`."""
     return _PER_FUNCTION_LIST + sum(_function_tokens(each.get("function", each), model) for each in functions)
 
 

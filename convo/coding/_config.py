@@ -1,4 +1,4 @@
-"""Turns an agent's `code_execution_config` into an executor, trying which ones work here if the config leaves it open."""
+"""Turns a `code_execution_config` into an executor. If the config names none, finds one that works here."""
 
 import inspect
 import os

@@ -1,4 +1,4 @@
-"""The environment variables that code gets: this program's without its secrets, and a PATH with the right Python first."""
+"""The variables that code gets: this program's without its secrets, and a PATH with the right Python first."""
 
 import atexit
 import os

@@ -129,14 +129,17 @@ class BuiltInExecutor(CodeExecutor):
 
     @property
     def work_dir(self) -> Path:
+        """The folder in which code is saved and run."""
         return self._work_dir
 
     @property
     def functions(self) -> list[UserFunction]:
+        """The user's functions that code can import."""
         return self._functions
 
     @property
     def functions_module(self) -> str:
+        """The name of the module from which code imports `functions`."""
         return self._functions_module
 
     @property
@@ -144,7 +147,14 @@ class BuiltInExecutor(CodeExecutor):
         return MarkdownCodeExtractor()
 
     def format_functions_for_prompt(self, prompt_template: str = FUNCTION_PROMPT_TEMPLATE) -> str:
-        """Describe `functions` for a system message. The template may use `$module_name` and `$functions`."""
+        """Describe the executor's functions, for a system message.
+
+        Args:
+            prompt_template: A `string.Template`, which may use `$module_name` and `$functions`.
+
+        Returns:
+            The template, filled in with each function's signature and docstring.
+        """
         stubs = "\n\n".join(map(to_stub, self._functions))
         return Template(prompt_template).substitute(module_name=self._functions_module, functions=stubs)
 
@@ -280,10 +290,19 @@ class CommandLineExecutor(BuiltInExecutor):
     """Whether the code is kept away from the rest of the machine."""
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CommandLineCodeResult:
-        """Run the blocks in order, up to the first that fails."""
+        """Save and run `code_blocks` in order, up to the first that fails.
+
+        Returns:
+            The last exit code (124 after a timeout), the output of all the blocks, and the first block's file.
+
+        Raises:
+            ExecutorError: The executor itself cannot work, as when Docker does not answer.
+            ConfigError: The executor's `functions` could not be installed and imported.
+        """
         return self._execute([Script.from_block(block) for block in code_blocks])
 
     def restart(self) -> None:
+        """Only warn: each block runs in a new process, so there is no state to forget."""
         warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
 
 

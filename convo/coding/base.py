@@ -30,7 +30,7 @@ class _Record(BaseModel):
 
 
 class CodeBlock(_Record):
-    """A piece of code and its language, which is empty if unknown."""
+    """A piece of `code` and its `language`, which is empty if unknown."""
 
     code: str
     language: str
@@ -41,7 +41,7 @@ class CodeBlock(_Record):
 
 
 class CodeResult(_Record):
-    """How a run ended. An exit code of zero is success."""
+    """How a run ended: its `exit_code`, which is zero for success, and its `output`."""
 
     exit_code: int
     output: str
@@ -52,7 +52,7 @@ class CodeResult(_Record):
 
 
 class CommandLineCodeResult(CodeResult):
-    """A result with the path that the first block was saved to."""
+    """A result with `code_file`, the path that the first block was saved to."""
 
     code_file: str | None = None
 
@@ -62,7 +62,7 @@ class CommandLineCodeResult(CodeResult):
 
 
 class IPythonCodeResult(CodeResult):
-    """A result with the paths of the images and pages that the code showed."""
+    """A result with `output_files`, the paths of the images and pages that the code displayed."""
 
     output_files: list[str] = []
 
@@ -76,7 +76,7 @@ class CodeExtractor(Protocol):
     """Finds the code in a message."""
 
     def extract_code_blocks(self, message: str | list[Any] | None) -> list[CodeBlock]:
-        """The blocks in a message's content, in order."""
+        """The code blocks in `message`, a message's content, in order."""
 
 
 @runtime_checkable
@@ -88,7 +88,7 @@ class CodeExecutor(Protocol):
         """How the agent finds code for this executor."""
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CodeResult:
-        """Run the blocks in order. Code that fails is a result, not an exception."""
+        """Run `code_blocks` in order, and return their exit code and output. Failing code is not an exception."""
 
     def restart(self) -> None:
         """Forget any state kept between runs."""

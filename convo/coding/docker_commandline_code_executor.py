@@ -51,6 +51,8 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
         memory_limit: In bytes, or as in "512m".
         cpus: How many processors' worth of time code may use.
         max_processes: How many processes and threads code may have at once.
+        functions: Functions that the code can import from `functions_module`.
+        functions_module: The name of the module that holds them.
         env: Variables to give the code. It gets none of this program's.
     """
 
@@ -107,6 +109,7 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
 
     @property
     def bind_dir(self) -> Path:
+        """The work folder's path as the Docker daemon sees it."""
         return self._spec.bind_dir or self.work_dir
 
     def restart(self) -> None:

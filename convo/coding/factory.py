@@ -10,7 +10,22 @@ __all__ = ["CodeExecutorFactory"]
 
 
 class CodeExecutorFactory:
+    """Makes executors from configs, as an agent does with its `code_execution_config`."""
+
     @staticmethod
     def create(code_execution_config: Mapping[str, Any]) -> CodeExecutor:
-        """The object under "executor", or a new executor of that name, whose arguments are under the same name."""
+        """Return the executor that a config holds or names.
+
+        Args:
+            code_execution_config: Its "executor" is an executor, or one of "commandline-local", "commandline-sandbox",
+                "commandline-docker", "jupyter" and "ipython-embedded". The arguments go under that same name.
+
+        Raises:
+            ConfigError: The name is unknown, or the arguments do not fit. This is a `ValueError`.
+
+        Example:
+            ```python
+            CodeExecutorFactory.create({"executor": "commandline-local", "commandline-local": {"timeout": 10}})
+            ```
+        """
         return named_executor(code_execution_config)

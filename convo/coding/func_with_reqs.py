@@ -26,7 +26,7 @@ P = ParamSpec("P")
 
 @dataclass
 class Alias:
-    """`name as alias`, in either kind of import."""
+    """An import of `name` under the name `alias`, as in `import pandas as pd`. It also fits in `ImportFromModule`."""
 
     name: str
     alias: str
@@ -34,7 +34,7 @@ class Alias:
 
 @dataclass
 class ImportFromModule:
-    """`from module import ...`."""
+    """A `from` import: `imports` lists the names, or aliases, to take from `module`."""
 
     module: str
     imports: list[str | Alias]
@@ -45,7 +45,16 @@ Import = str | Alias | ImportFromModule
 
 @dataclass
 class FunctionWithRequirementsStr:
-    """A function given as source code, which only ever runs inside the executor."""
+    """A function given as source code, which can be called only inside an executor.
+
+    Args:
+        func: Source that defines exactly one function.
+        python_packages: What pip installs before the first block runs.
+        global_imports: The imports to put at the top of the function's module.
+
+    Raises:
+        ConfigError: The source is not valid Python, or does not define exactly one function.
+    """
 
     func: str
     python_packages: list[str] = field(default_factory=list)
@@ -60,7 +69,13 @@ class FunctionWithRequirementsStr:
 
 @dataclass
 class FunctionWithRequirements(Generic[T, P]):
-    """A function, the packages to install for it, and the imports to put above it."""
+    """A function with what it needs inside an executor. Calling this calls the function.
+
+    Args:
+        func: The function. Its source must be readable, since that is what the executor gets.
+        python_packages: What pip installs before the first block runs.
+        global_imports: The imports to put at the top of the function's module.
+    """
 
     func: Callable[P, T]
     python_packages: list[str] = field(default_factory=list)
@@ -76,24 +91,45 @@ class FunctionWithRequirements(Generic[T, P]):
     def from_callable(
         cls, func: Callable[P, T], python_packages: Sequence[str] = (), global_imports: Sequence[Import] = ()
     ) -> "FunctionWithRequirements[T, P]":
+        """Wrap `func`, with the `python_packages` to install for it and the `global_imports` to put above it."""
         return cls(func, list(python_packages), list(global_imports))
 
     @staticmethod
     def from_str(
         func: str, python_packages: Sequence[str] = (), global_imports: Sequence[Import] = ()
     ) -> FunctionWithRequirementsStr:
+        """Wrap the source `func`, with the `python_packages` to install and the `global_imports` to put above it.
+
+        Raises:
+            ConfigError: The source is not valid Python, or does not define exactly one function.
+        """
         return FunctionWithRequirementsStr(func, list(python_packages), list(global_imports))
 
 
 def with_requirements(
     python_packages: Sequence[str] = (), global_imports: Sequence[Import] = ()
 ) -> Callable[[Callable[P, T]], FunctionWithRequirements[T, P]]:
-    """Decorate a function with what it needs in order to run inside an executor."""
+    """Decorate a function with what it needs in order to run inside an executor.
+
+    Args:
+        python_packages: What pip installs before the first block runs.
+        global_imports: The imports to put at the top of the function's module.
+
+    Example:
+        ```python
+        @with_requirements(global_imports=["math"])
+        def area(radius: float) -> float:
+            return math.pi * radius**2
+
+
+        executor = LocalCommandLineCodeExecutor(work_dir="coding", functions=[area])
+        ```
+    """
     return lambda func: FunctionWithRequirements.from_callable(func, python_packages, global_imports)
 
 
 def to_stub(func: Callable[..., Any]) -> str:
-    """A function's signature and docstring, without its body."""
+    """The signature and docstring of `func`, without its body. Raises `ConfigError` if its source cannot be read."""
     definition = _definition(func)
     docstring = definition.body[:1] if ast.get_docstring(definition) else []
     definition.body = [*docstring, ast.Expr(ast.Constant(...))]

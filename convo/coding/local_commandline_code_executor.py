@@ -40,6 +40,13 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
         functions_module: The name of the module that holds them.
         execution_policies: For each language, whether to run it (True) or only save it (False).
         env: Variables to give the code. This is the way to pass it a secret.
+
+    Example:
+        ```python
+        executor = LocalCommandLineCodeExecutor(work_dir="coding")
+        result = executor.execute_code_blocks([CodeBlock("print(6 * 7)", "python")])
+        print(result.output)  # 42
+        ```
     """
 
     isolated: ClassVar[bool] = False
@@ -68,7 +75,15 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
 
     @staticmethod
     def sanitize_command(lang: str, code: str) -> None:
-        """Raise `ValueError` if shell code has one of a few well-known destructive commands. It is easy to evade."""
+        """Refuse a few well-known destructive commands, such as `rm -rf`. This is easy to evade.
+
+        Args:
+            lang: The block's language. Only shell code is checked.
+            code: The block.
+
+        Raises:
+            ValueError: The code has such a command.
+        """
         if canonical(lang) in SHELLS:
             for command, pattern in _DESTRUCTIVE_COMMANDS.items():
                 if re.search(pattern, code):

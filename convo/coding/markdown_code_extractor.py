@@ -14,6 +14,9 @@ class MarkdownCodeExtractor(CodeExtractor):
     """Finds fenced code in Markdown as models really write it."""
 
     def extract_code_blocks(self, message: str | list[Any] | None) -> list[CodeBlock]:
-        """The closed blocks outside the model's reasoning. Tags are lower-cased, and a missing one is guessed."""
+        """The closed blocks in `message`, a message's content, except those in the model's reasoning.
+
+        Each language is lower-cased. A missing one is guessed, and is "" if the code gives no clear sign.
+        """
         blocks = scan_fences(content_text(message)).closed
         return [CodeBlock(code=code, language=tag or guess_language(code)) for tag, code in blocks]

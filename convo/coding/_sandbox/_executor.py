@@ -179,11 +179,23 @@ class SandboxCodeExecutor(CommandLineExecutor):
 
     It uses bubblewrap where that works, and otherwise Landlock, which needs nothing installed.
 
-    The arguments are those of `LocalCommandLineCodeExecutor`, and:
-
     Args:
+        timeout: The seconds that each block may take.
+        virtual_env_context: What `code_utils.create_virtual_env` returns. By default, code uses this program's Python.
+        work_dir: Where code is saved and run. It is made if missing.
+        functions: Functions that the code can import from `functions_module`.
+        functions_module: The name of the module that holds them.
+        execution_policies: For each language, whether to run it (True) or only save it (False).
+        env: Variables to give the code. This is the way to pass it a secret.
         network: Whether code can use the network, which includes this machine's own ports.
         memory_limit: For all the processes of a block together. In bytes, or as in "512m".
+
+    Example:
+        ```python
+        executor = SandboxCodeExecutor(work_dir="coding", network=False)
+        result = executor.execute_code_blocks([CodeBlock("print(6 * 7)", "python")])
+        print(result.output)  # 42
+        ```
     """
 
     isolated: ClassVar[bool] = True

@@ -112,8 +112,17 @@ class JupyterCodeExecutor(BuiltInExecutor):
         sandbox: Whether the kernel runs in the sandbox of `SandboxCodeExecutor`.
         network: Whether sandboxed code can use the network.
         memory_limit: For a sandboxed kernel and its children together. By default "2g".
+        functions: Functions that the code can import from `functions_module`.
+        functions_module: The name of the module that holds them.
+        execution_policies: For each language, whether to run it (True) or only save it (False).
+        env: Variables to give the code. This is the way to pass it a secret.
 
-    The other arguments are those of `LocalCommandLineCodeExecutor`.
+    Example:
+        ```python
+        with JupyterCodeExecutor(work_dir="coding") as executor:
+            executor.execute_code_blocks([CodeBlock("x = 6", "python")])
+            print(executor.execute_code_blocks([CodeBlock("x * 7", "python")]).output)  # 42
+        ```
     """
 
     keeps_state: ClassVar[bool] = True
@@ -179,14 +188,23 @@ class JupyterCodeExecutor(BuiltInExecutor):
 
     @property
     def kernel_name(self) -> str:
+        """The kernel's name, as `jupyter kernelspec list` shows it."""
         return self._kernel_name
 
     @property
     def output_dir(self) -> Path:
+        """The folder in which displayed images and pages are saved."""
         return self._output_dir
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> IPythonCodeResult:
-        """Run the blocks in order, up to the first that fails."""
+        """Run `code_blocks` as cells, in order, up to the first that fails.
+
+        Returns:
+            The last exit code (124 after a timeout), the output, and the files of any images and pages displayed.
+
+        Raises:
+            ExecutorError: The kernel did not start.
+        """
         while not self._run_lock.acquire(timeout=CHECK_SECONDS):
             if cancelled():
                 return IPythonCodeResult(CANCELLED_EXIT_CODE, CANCELLED_MESSAGE)

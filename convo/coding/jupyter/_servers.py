@@ -15,7 +15,14 @@ class _Stoppable(Protocol):
 
 @dataclass
 class JupyterConnectionInfo:
-    """The address of a kernel gateway. convo does not connect to one, and says so if an executor is given this."""
+    """The address of a kernel gateway. convo does not connect to one, and says so if an executor is given this.
+
+    Args:
+        host: The gateway's host name.
+        use_https: Whether it uses TLS.
+        port: Its port.
+        token: Its access token.
+    """
 
     host: str
     use_https: bool
@@ -46,7 +53,12 @@ class JupyterServer(ABC):
 
 
 class LocalJupyterServer(JupyterServer):
-    """Kernels run on this machine, as they do with no server. The arguments describe a gateway, and have no effect."""
+    """Has kernels run on this machine, as they do with no server. Stopping it stops them.
+
+    Args:
+        ip, port, token: The address of AutoGen's gateway. They have no effect, since none is started.
+        log_file, log_level, log_max_bytes, log_backup_count: That gateway's log. They have no effect either.
+    """
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
-"""A stored run as one page, which has no scripts and loads nothing."""
+"""A stored run as an HTML page. It is apart from the other views because it imports the Markdown renderer."""
 
-from convo.cli._run_facts import Facts, headline
+from convo.cli._run_views import Facts, headline
 from convo.io._html import _escaped, render_messages
 from convo.runtime._messages import MessageDict
 
@@ -38,22 +38,23 @@ body>p{{margin:0;opacity:.75}}
 """
 
 
-def page(run: Facts) -> str:
+def html_page(run: Facts) -> str:
+    """The run as one page, which has no scripts and loads nothing."""
     started = f", started {run['started'][:16].replace('T', ' ')} UTC" if run["started"] else ""
     return _PAGE.format(
         name=_escaped(run["name"]),
         headline=_escaped(headline(run) + started),
-        conversation=render_messages([_signed(each) for each in run["timeline"] if each["type"] == "message"]),
-        steps="\n".join(_row(each) for each in run["timeline"] if each["type"] == "step"),
+        conversation=render_messages([_with_speaker(each) for each in run["timeline"] if each["type"] == "message"]),
+        steps="\n".join(_step_html(each) for each in run["timeline"] if each["type"] == "step"),
     )
 
 
-def _signed(entry: Facts) -> MessageDict:
-    """A function's result keeps the function's name."""
+def _with_speaker(entry: Facts) -> MessageDict:
+    """The message, named after its sender. A function's result keeps the function's name."""
     message: MessageDict = entry["message"]
     return message if message.get("role") == "function" else message | {"name": entry["from"]}
 
 
-def _row(step: Facts) -> str:
+def _step_html(step: Facts) -> str:
     cells = (step["step"], step["title"], step["state"].replace("_", " "), step["outcome"] or step["input"] or "")
     return f"<tr>{''.join(f'<td>{_escaped(str(cell))}</td>' for cell in cells)}</tr>"

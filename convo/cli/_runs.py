@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from convo.cli._terminal import plain_errors, tell
+from convo.cli._terminal import OPTIONS_KEY, plain_errors, resume_hint, tell
 
 if TYPE_CHECKING:
-    from convo.journal._files import FileStore
+    from convo.journal._store import FileStore
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -22,7 +22,7 @@ _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def runs(context: click.Context) -> None:
     """Look at, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
-    from convo.journal._files import FileStore
+    from convo.journal._store import FileStore
 
     context.obj = FileStore()
 
@@ -32,15 +32,14 @@ def runs(context: click.Context) -> None:
 @click.pass_obj
 def list_runs(store: "FileStore", as_json: bool) -> None:
     """List the runs, latest first."""
-    from convo.cli._run_facts import summaries
-    from convo.cli._run_text import table
+    from convo.cli._run_views import summaries, table
 
     with plain_errors():
         found = summaries(store)
     if found or as_json:
         click.echo(json.dumps(found, indent=2) if as_json else table(found))
     else:
-        tell(f"There are no runs under {store._home}.")
+        tell(f"There are no runs under {store.home}.")
 
 
 @runs.command()
@@ -49,13 +48,12 @@ def list_runs(store: "FileStore", as_json: bool) -> None:
 @click.pass_obj
 def show(store: "FileStore", name: str, as_json: bool) -> None:
     """Print the conversation of the run NAME, with its numbered steps."""
-    from convo.cli._run_facts import description
-    from convo.cli._run_text import narrative
+    from convo.cli._run_views import description, transcript
     from convo.io import IOConsole
 
     with plain_errors():
         run = description(store, name)
-        IOConsole().print(json.dumps(run, indent=2) if as_json else narrative(run))
+        IOConsole().print(json.dumps(run, indent=2) if as_json else transcript(run))
 
 
 @runs.command()
@@ -65,11 +63,11 @@ def show(store: "FileStore", name: str, as_json: bool) -> None:
 @click.pass_obj
 def export(store: "FileStore", name: str, output: str) -> None:
     """Write the run NAME as a page to share."""
-    from convo.cli._run_facts import description
-    from convo.cli._run_page import page
+    from convo.cli._run_page import html_page
+    from convo.cli._run_views import description
 
     with plain_errors():
-        content = page(description(store, name)).encode()
+        content = html_page(description(store, name)).encode()
         with click.open_file(output, "wb") as file:
             file.write(content)
 
@@ -81,12 +79,11 @@ def export(store: "FileStore", name: str, output: str) -> None:
 @click.pass_obj
 def fork(store: "FileStore", name: str, new: str, step: int) -> None:
     """Make the run NEW from the first steps of the run NAME."""
-    from convo.cli._job import how_to_go_on
     from convo.journal import _manage
 
     with plain_errors():
         _manage.fork(store, name, step, new)
-        tell(f"Made the run {new}. {how_to_go_on(new, _manage.about(_manage.history_of(store, new)))}")
+        tell(f"Made the run {new}. {resume_hint(new, _manage.about(_manage.history_of(store, new)))}")
 
 
 @runs.command()
@@ -112,18 +109,17 @@ def answer(store: "FileStore", name: str, text: str, step: int | None, no_contin
 
     TEXT is yes to approve a tool call, or else the reason not to. For a step in doubt it is retry or skip.
     """
-    from convo.cli._job import OPTIONS, how_to_go_on, plan
-    from convo.cli._run_text import printable
+    from convo.cli._run_views import printable
     from convo.journal import _manage
 
     with plain_errors():
         node = _manage.answer(store, name, text, step)
         tell(printable(f"Answered step {node.id} ({node.title})."))
         about = _manage.about(_manage.history_of(store, name))
-        if no_continue or not (OPTIONS in about or _can_run_again(about)):
-            tell(how_to_go_on(name, about))
-        elif OPTIONS in about:
-            from convo.cli._solve import solve
+        if no_continue or not (OPTIONS_KEY in about or _can_run_again(about)):
+            tell(resume_hint(name, about))
+        elif OPTIONS_KEY in about:
+            from convo.cli._solve import plan, solve
 
             solve(plan(None, {}, resume=name), as_json=False)
         else:
@@ -141,7 +137,7 @@ def _run_again(store: "FileStore", name: str, about: dict[str, Any]) -> int:
 
     # With CONVO_RUN, what a script does outside its own `durable` block would count as part of the run.
     named = name if about["from_environment"] else ""
-    environment = os.environ | {"CONVO_HOME": str(store._home), "CONVO_RUN": named}
+    environment = os.environ | {"CONVO_HOME": str(store.home), "CONVO_RUN": named}
     before = store.read(name)
     tell(f"Running {shlex.join(about['command'])} in {about['folder']}")
     with subprocess.Popen(about["command"], cwd=about["folder"], env=environment) as program:

@@ -1,10 +1,20 @@
 """What an executor takes and returns, and the protocols to implement for one of your own."""
 
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, runtime_checkable
 
 from pydantic import BaseModel
 
-__all__ = ["CodeBlock", "CodeExecutor", "CodeExtractor", "CodeResult", "CommandLineCodeResult"]
+__all__ = [
+    "CodeBlock",
+    "CodeExecutionConfig",
+    "CodeExecutor",
+    "CodeExtractor",
+    "CodeResult",
+    "CommandLineCodeResult",
+    "IPythonCodeResult",
+]
 
 
 class _Record(BaseModel):
@@ -20,7 +30,7 @@ class _Record(BaseModel):
 
 
 class CodeBlock(_Record):
-    """A piece of code and its language, which is empty if unknown."""
+    """A piece of `code` and its `language`, which is empty if unknown."""
 
     code: str
     language: str
@@ -31,7 +41,7 @@ class CodeBlock(_Record):
 
 
 class CodeResult(_Record):
-    """How a run ended. An exit code of zero is success."""
+    """How a run ended: its `exit_code`, which is zero for success, and its `output`."""
 
     exit_code: int
     output: str
@@ -42,7 +52,7 @@ class CodeResult(_Record):
 
 
 class CommandLineCodeResult(CodeResult):
-    """A result with the path that the first block was saved to."""
+    """A result with `code_file`, the path that the first block was saved to."""
 
     code_file: str | None = None
 
@@ -51,12 +61,22 @@ class CommandLineCodeResult(CodeResult):
         def __init__(self, exit_code: int, output: str, code_file: str | None = None) -> None: ...
 
 
+class IPythonCodeResult(CodeResult):
+    """A result with `output_files`, the paths of the images and pages that the code displayed."""
+
+    output_files: list[str] = []
+
+    if TYPE_CHECKING:
+
+        def __init__(self, exit_code: int, output: str, output_files: list[str] = ...) -> None: ...
+
+
 @runtime_checkable
 class CodeExtractor(Protocol):
     """Finds the code in a message."""
 
     def extract_code_blocks(self, message: str | list[Any] | None) -> list[CodeBlock]:
-        """The blocks in a message's content, in order."""
+        """The code blocks in `message`, a message's content, in order."""
 
 
 @runtime_checkable
@@ -68,7 +88,33 @@ class CodeExecutor(Protocol):
         """How the agent finds code for this executor."""
 
     def execute_code_blocks(self, code_blocks: list[CodeBlock]) -> CodeResult:
-        """Run the blocks in order. Code that fails is a result, not an exception."""
+        """Run `code_blocks` in order, and return their exit code and output. Failing code is not an exception."""
 
     def restart(self) -> None:
         """Forget any state kept between runs."""
+
+
+CodeExecutionConfig = TypedDict(
+    "CodeExecutionConfig",
+    {
+        "executor": str | CodeExecutor,
+        "last_n_messages": int | Literal["auto"],
+        "work_dir": str | Path,
+        "timeout": float,
+        "use_docker": bool | str | list[str],
+        "docker_image": str,
+        "network": bool,
+        "env": Mapping[str, str],
+        "commandline-local": Mapping[str, Any],
+        "commandline-sandbox": Mapping[str, Any],
+        "commandline-docker": Mapping[str, Any],
+        "jupyter": Mapping[str, Any],
+        "ipython-embedded": Mapping[str, Any],
+    },
+    total=False,
+)
+CodeExecutionConfig.__doc__ = """The keys of an agent's `code_execution_config`, all of them optional.
+
+Either give `executor`, as an object or as a name whose arguments are under that same name; or describe one with
+`work_dir`, `timeout`, `use_docker`, `docker_image`, `network` and `env`. `last_n_messages` goes with both forms.
+"""

@@ -12,16 +12,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import ClassVar
 
-from convo.coding._command_line import CommandLineExecutor
+from convo.coding._environment import chosen_python, code_environment
+from convo.coding._executor import CommandLineExecutor, UserFunction
 from convo.coding._hidden import SANDBOX_FOLDER
-from convo.coding._memory import DEFAULT_MEMORY_LIMIT, memory_bytes
+from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
-from convo.coding._python_env import chosen_python, code_environment
 from convo.coding._sandbox._layout import layout_for, user_packages
 from convo.coding._sandbox._marks import note_sandboxed_code
 from convo.coding._sandbox._process import SandboxProcess
 from convo.coding._scripts import BlockRefusedError, reserved
-from convo.coding._user_functions import UserFunction
 from convo.runtime._errors import ConfigError, ExecutorError
 
 # In order of preference: bubblewrap can hide a file inside the work folder, and Landlock cannot.
@@ -180,11 +179,23 @@ class SandboxCodeExecutor(CommandLineExecutor):
 
     It uses bubblewrap where that works, and otherwise Landlock, which needs nothing installed.
 
-    The arguments are those of `LocalCommandLineCodeExecutor`, and:
-
     Args:
+        timeout: The seconds that each block may take.
+        virtual_env_context: What `code_utils.create_virtual_env` returns. By default, code uses this program's Python.
+        work_dir: Where code is saved and run. It is made if missing.
+        functions: Functions that the code can import from `functions_module`.
+        functions_module: The name of the module that holds them.
+        execution_policies: For each language, whether to run it (True) or only save it (False).
+        env: Variables to give the code. This is the way to pass it a secret.
         network: Whether code can use the network, which includes this machine's own ports.
         memory_limit: For all the processes of a block together. In bytes, or as in "512m".
+
+    Example:
+        ```python
+        executor = SandboxCodeExecutor(work_dir="coding", network=False)
+        result = executor.execute_code_blocks([CodeBlock("print(6 * 7)", "python")])
+        print(result.output)  # 42
+        ```
     """
 
     isolated: ClassVar[bool] = True
@@ -213,7 +224,7 @@ class SandboxCodeExecutor(CommandLineExecutor):
         self._sandbox = Sandbox(chosen_python(virtual_env_context), network, memory_bytes(memory_limit))
         self._make_folders_unless_postponed()
 
-    def _whereabouts(self) -> str:
+    def _describe_isolation(self) -> str:
         return f"sandbox, isolated by {back_end().name}"
 
     def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:

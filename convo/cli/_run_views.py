@@ -1,17 +1,22 @@
-"""A stored run as plain data: what `--json` prints, and what the text and the page are made from."""
+"""A stored run as plain data, which `--json` prints, and the text for a terminal that is made from that data."""
 
+import shlex
 from datetime import UTC, datetime
 from typing import Any
 
 from convo.cli._terminal import one_line
+from convo.io._transcript import escape_control_chars
 from convo.journal import _manage
-from convo.journal._format import Record
-from convo.journal._history import History, Node
+from convo.journal._format import History, Node, Record
 from convo.journal._store import Store
 from convo.runtime._errors import ConvoError
-from convo.runtime._messages import PROVIDER_FIELDS, content_text
+from convo.runtime._messages import PROVIDER_FIELDS, called_functions, content_text
 
 Facts = dict[str, Any]
+
+_TASK_WIDTH = 50
+_OUTCOME_WIDTH = 200
+_INDENT = "    "
 
 
 def summaries(store: Store) -> list[Facts]:
@@ -28,7 +33,7 @@ def description(store: Store, name: str) -> Facts:
     history, entries = _manage.timeline(store, name)
     summary = _summary(store, name, history)
     is_running = summary["status"] == "running"
-    timeline = [_step(each, is_running) if isinstance(each, Node) else _message(each) for each in entries]
+    timeline = [_step_facts(each, is_running) if isinstance(each, Node) else _message_facts(each) for each in entries]
     return summary | {"timeline": timeline}
 
 
@@ -54,12 +59,12 @@ def _summary(store: Store, name: str, history: History) -> Facts:
     }
 
 
-def _message(record: Record) -> Facts:
+def _message_facts(record: Record) -> Facts:
     message = {name: value for name, value in record["message"].items() if name != PROVIDER_FIELDS}
     return {"type": "message", "from": record["from"], "to": record["to"], "message": message}
 
 
-def _step(step: Node, is_running: bool) -> Facts:
+def _step_facts(step: Node, is_running: bool) -> Facts:
     request, state = step.start["request"], str(step.state)
     if state == "started":
         state = "running" if is_running else "in_doubt" if step.is_in_doubt else "unfinished"
@@ -96,3 +101,54 @@ def _outcome(step: Node) -> str:
 
 def _time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """One line that is safe for a terminal."""
+    line = escape_control_chars(one_line(text)).encode(errors="replace").decode()
+    return line if width is None or len(line) <= width else f"{line[: width - 3]}..."
+
+
+def table(runs: list[Facts]) -> str:
+    rows = [["NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "COST", "TASK"], *map(_table_row, runs)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def transcript(run: Facts) -> str:
+    """The messages and steps of a run. Agents' text is indented, so that it cannot be mistaken for a step."""
+    parts = [f"{run['name']}: {headline(run)}"]
+    for entry in run["timeline"]:
+        parts.append(_step_text(entry, run) if entry["type"] == "step" else _message_text(entry))
+    return "\n\n".join(parts)
+
+
+def _table_row(run: Facts) -> list[str]:
+    name = printable(run["name"])
+    if "problem" in run:
+        return [name, run["status"], *"----", "(`convo runs show` says why)"]
+    started = f"{datetime.fromisoformat(run['started']).astimezone():%Y-%m-%d %H:%M}" if run["started"] else "-"
+    counts = [f"{run['steps']:,}", f"{run['tokens']:,}", f"${run['cost']:,.4f}"]
+    return [name, run["status"], started, *counts, printable(run["task"], _TASK_WIDTH)]
+
+
+def _step_text(step: Facts, run: Facts) -> str:
+    outcome = printable(step["outcome"], _OUTCOME_WIDTH)
+    words = [outcome] if step["state"] == "finished" else [step["state"].replace("_", " "), outcome]
+    lines = [printable(f"[{step['step']}] {step['title']}: {': '.join(filter(None, words))}")]
+    if step["step"] in run["open_steps"]:
+        choices = "ANSWER" if step["state"] == "waiting" else "retry|skip"
+        lines += [_indented(str(step["input"]))] if step["input"] else []
+        lines.append(f"To answer: convo runs answer {shlex.quote(run['name'])} --step {step['step']} {choices}")
+    return "\n".join(lines)
+
+
+def _message_text(entry: Facts) -> str:
+    message = entry["message"]
+    calls = [f"Calls {call.get('name')}({call.get('arguments')})" for call in called_functions(message)]
+    body = "\n".join(filter(None, [content_text(message.get("content")).rstrip(), *calls])) or "(empty)"
+    return printable(f"{entry['from']} (to {entry['to']}):") + f"\n{_indented(body)}"
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"{_INDENT}{line}".rstrip() for line in escape_control_chars(text).splitlines())

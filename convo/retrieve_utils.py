@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from convo.knowledge import _chunks, _documents, _sources
+from convo.knowledge import _documents
 from convo.runtime._errors import MisuseError
 from convo.runtime._imports import lazy_exports
 from convo.token_count_utils import count_token
@@ -60,9 +60,9 @@ def split_text_to_chunks(
         raise MisuseError(f"chunk_mode is 'multi_lines' or 'one_line', not {chunk_mode!r}.")
     if max_tokens < 1:
         raise MisuseError(f"max_tokens must be 1 or more, not {max_tokens!r}.")
-    chunks = _chunks.split(text, max_tokens, count_token)
+    chunks = _documents.split_text(text, max_tokens, count_token)
     if len(chunks) > 1 and chunk_mode == "one_line":
-        return [chunk for line in text.split("\n") for chunk in _chunks.split(line, max_tokens, count_token)]
+        return [chunk for line in text.split("\n") for chunk in _documents.split_text(line, max_tokens, count_token)]
     return _overlapping(text, max_tokens, overlap) if len(chunks) > 1 and overlap > 0 else chunks
 
 
@@ -130,13 +130,13 @@ def get_files_from_dir(
         if is_url(place):
             files += filter(None, [get_file_from_url(place)])
         elif Path(place).is_dir():
-            files += [str(Path(place, name)) for name, _ in _sources.files_in(Path(place), "", kinds, recursive)]
+            files += [str(Path(place, name)) for name, _ in _documents.files_in(Path(place), "", kinds, recursive)]
         elif Path(place).exists():
             files.append(place)
         elif given is not dir_path:
             raise MisuseError(f"{place} does not exist.")
         else:
-            _sources.skip(place, "it does not exist")
+            _documents.warn_skipped(place, "it does not exist")
     return files
 
 
@@ -154,11 +154,11 @@ def get_file_from_url(url: str, save_path: _Path | None = None) -> tuple[str, st
 
     from convo.documents._html import decode_html
 
-    source = _sources.web_page(url)
+    source = _documents.web_source(url)
     try:
         data, kind = source.load()
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-        _sources.skip(source.name, error)
+        _documents.warn_skipped(source.name, error)
         return None
     if kind in ("html", "htm", "xhtml"):
         data, kind = parse_html_to_markdown(decode_html(data), url).encode(), "md"
@@ -198,16 +198,16 @@ def is_url(string: str) -> bool:
 def _text_of(path: Path, kind: str | None = None) -> str:
     path.stat()  # a missing file is the caller's mistake, and raises
     try:
-        data, named_kind = _sources.load_file(path)
-        return "\n\n".join(text for _, text in _documents.read(data, kind or named_kind))
+        data, named_kind = _documents.load_file(path)
+        return "\n\n".join(text for _, text in _documents.read_pages(data, kind or named_kind))
     except ValueError as error:  # which includes an unreadable file and one past the limit
-        _sources.skip(str(path), error)
+        _documents.warn_skipped(str(path), error)
         return ""
 
 
 def _overlapping(text: str, max_tokens: int, overlap: int) -> list[str]:
     longest_line = max(count_token(f"{line}\n") for line in text.split("\n"))
-    chunks = _chunks.split(text, max_tokens - min(overlap * longest_line, max_tokens // 2), count_token)
+    chunks = _documents.split_text(text, max_tokens - min(overlap * longest_line, max_tokens // 2), count_token)
     result = chunks[:1]
     for before, chunk in pairwise(chunks):
         lines = before.split("\n")[-overlap:]

@@ -16,8 +16,8 @@ from convo.runtime._messages import MessageDict, called_functions, content_text
 from convo.runtime._secrets import redact
 from convo.runtime._text import clip
 
-_OPEN_AT_EACH_END = 15
-_MOST_IN_A_NOTEBOOK = 400
+_UNFOLDED_AT_EACH_END = 15
+_MAX_NOTEBOOK_MESSAGES = 400
 _HUES = (212, 28, 145, 285, 350, 180, 55, 245)
 
 _IMAGE_DATA = r"data:image/(?:png|jpeg|gif|webp|svg\+xml);base64,[A-Za-z0-9+/=]++"
@@ -57,9 +57,9 @@ def render_messages(messages: Sequence[MessageDict], *, footer: str = "", most: 
     ]
     if left_out:
         turns.insert(cut, _note(f"{left_out:,} messages are left out here. They are in chat_history."))
-    if len(turns) > 3 * _OPEN_AT_EACH_END:
-        middle = slice(_OPEN_AT_EACH_END, -_OPEN_AT_EACH_END)
-        label = f"{count - 2 * _OPEN_AT_EACH_END:,} more messages"
+    if len(turns) > 3 * _UNFOLDED_AT_EACH_END:
+        middle = slice(_UNFOLDED_AT_EACH_END, -_UNFOLDED_AT_EACH_END)
+        label = f"{count - 2 * _UNFOLDED_AT_EACH_END:,} more messages"
         turns[middle] = [f"<details><summary>{label}</summary>{''.join(turns[middle])}</details>"]
     body = "".join(turns) + (_note(footer) if footer else "")
     # Without the last two classes, Jupyter typesets whatever lies between two dollar signs.
@@ -75,11 +75,11 @@ def render_result(messages: Sequence[MessageDict], stop_reason: str | None, cost
         cached = total_tokens(usage) - total_tokens(paid)
         facts.append(f"{total_tokens(usage):,} tokens" + (f" ({cached:,} from the cache)" if cached else ""))
         facts.append(f"${paid['total_cost']:,.4f}")
-    return render_messages(messages, footer=" · ".join(facts), most=_MOST_IN_A_NOTEBOOK)
+    return render_messages(messages, footer=" · ".join(facts), most=_MAX_NOTEBOOK_MESSAGES)
 
 
 def _speakers(messages: Sequence[MessageDict]) -> Iterator[str]:
-    """Between two agents a call has no name on it, and a function's result has the function's. But they alternate."""
+    """Yield each message's speaker. Calls and function results lack the name, so a pair is assumed to alternate."""
     given = [None if message.get("role") == "function" else message.get("name") for message in messages]
     known = {name for name in given if name}
     speaker = None
@@ -124,7 +124,9 @@ def _content(content: Any) -> str:
         report = loosely_parsed(text)
         return _note(report.status) + _pre(report.output)
     pieces = enumerate(_MARKDOWN_IMAGE.split(text))
-    return "".join(_image(piece) if position % 2 else _markdown().render(_fit(piece)) for position, piece in pieces)
+    return "".join(
+        _image(piece) if position % 2 else _markdown().render(_sanitize(piece)) for position, piece in pieces
+    )
 
 
 def _part(part: Any) -> str:
@@ -142,16 +144,16 @@ def _image(url: str) -> str:
 
 @cache
 def _markdown() -> MarkdownIt:
-    """Raw HTML, links and images stay as written: a model could use them to send the chat to another host."""
+    """The parser, without raw HTML, links or images, which a model could use to leak the chat to another host."""
     parser = MarkdownIt("zero", {"breaks": True, "maxNesting": 100})
     parser.enable(["backticks", "blockquote", "code", "emphasis", "fence", "heading", "list", "newline", "table"])
     for tag in ("em_open", "em_close", "strong_open", "strong_close"):
-        parser.add_render_rule(tag, _only_bold)
+        parser.add_render_rule(tag, _render_only_bold)
     return parser
 
 
-def _only_bold(renderer: Any, tokens: Sequence[Any], position: int, options: Any, env: Any) -> str:
-    """Any other emphasis would eat the marks in 2*3*4 and __init__."""
+def _render_only_bold(renderer: Any, tokens: Sequence[Any], position: int, options: Any, env: Any) -> str:
+    """Render `**bold**` only. Other emphasis would swallow the marks in 2*3*4 and __init__."""
     markup = tokens[position].markup
     return str(renderer.renderToken(tokens, position, options, env) if markup == "**" else markup)
 
@@ -165,9 +167,9 @@ def _pre(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return html.escape(_fit(text))
+    return html.escape(_sanitize(text))
 
 
-def _fit(text: str) -> str:
-    """Notebooks are saved and shared, so the text is of bounded size, holds no key, and can be written as UTF-8."""
+def _sanitize(text: str) -> str:
+    """Redact keys, clip the length and make the text valid UTF-8, because notebooks are saved and shared."""
     return escape_control_chars(clip(redact(text))).encode(errors="replace").decode()

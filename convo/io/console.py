@@ -9,12 +9,20 @@ __all__ = ["IOConsole"]
 
 
 class IOConsole:
+    """The default stream, which uses standard output and standard input."""
+
     def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
-        # A legacy console must not end the chat. What stands in for stdout, such as a mock, may name no encoding.
+        """Print `objects`, with `sep`, `end` and `flush` as usual. What the console cannot encode causes no error."""
+        # An encoding error must not end the chat. A replaced stdout, such as a mock, may have no encoding.
         encoding = name if isinstance(name := getattr(sys.stdout, "encoding", None), str) else "utf-8"
         print(*(encodable(str(each), encoding) for each in objects), sep=sep, end=end, flush=flush)
 
     def input(self, prompt: str = "", *, password: bool = False) -> str:
+        """Show `prompt` and read a line. With `password`, what is typed is not shown.
+
+        Raises:
+            EOFError: If standard input has ended, is closed or cannot be read.
+        """
         try:
             if password:
                 import getpass

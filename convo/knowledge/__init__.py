@@ -7,10 +7,8 @@ from convo.runtime._imports import lazy_exports
 if TYPE_CHECKING:
     from convo.knowledge._database import StoreError
     from convo.knowledge._memories import Memory
-    from convo.knowledge._retrieve_assistant import RetrieveAssistantAgent
-    from convo.knowledge._retrieve_proxy import RetrieveUserProxyAgent
-    from convo.knowledge._teachability import Teachability
-    from convo.knowledge._teachable import TeachableAgent
+    from convo.knowledge._retrieve import RetrieveAssistantAgent, RetrieveUserProxyAgent
+    from convo.knowledge._teach import Teachability, TeachableAgent
 
 __all__ = ["Memory", "RetrieveAssistantAgent", "RetrieveUserProxyAgent", "StoreError", "Teachability", "TeachableAgent"]
 
@@ -20,9 +18,9 @@ if not TYPE_CHECKING:
         {
             "StoreError": "convo.knowledge._database",
             "Memory": "convo.knowledge._memories",
-            "RetrieveAssistantAgent": "convo.knowledge._retrieve_assistant",
-            "RetrieveUserProxyAgent": "convo.knowledge._retrieve_proxy",
-            "Teachability": "convo.knowledge._teachability",
-            "TeachableAgent": "convo.knowledge._teachable",
+            "RetrieveAssistantAgent": "convo.knowledge._retrieve",
+            "RetrieveUserProxyAgent": "convo.knowledge._retrieve",
+            "Teachability": "convo.knowledge._teach",
+            "TeachableAgent": "convo.knowledge._teach",
         },
     )

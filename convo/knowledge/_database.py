@@ -1,4 +1,4 @@
-"""The SQLite file behind a store: its format, its locks, and what its faults mean."""
+"""The SQLite file behind a store: its schema, its transactions, and errors that say how to fix it."""
 
 import os
 import sqlite3
@@ -11,7 +11,7 @@ from pathlib import Path
 from convo.runtime._errors import ConvoError
 from convo.runtime._secrets import keep_private
 
-FORMAT = 1  # raise it when the schema or the output of `_words.indexed` changes, and keep reading the older ones
+FORMAT = 1  # raise it when the schema or the output of `_indexable_text` changes, and keep reading the older ones
 
 _APPLICATION_ID = int.from_bytes(b"cnvo")
 _WAIT_SECONDS = 60
@@ -38,7 +38,7 @@ class StoreError(ConvoError):
 
 
 class Database:
-    """One connection, which threads take turns with. SQLite's own locks do the same for processes."""
+    """One connection, shared by threads under a lock. SQLite's own locks keep processes apart."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -47,7 +47,7 @@ class Database:
         if path is not None:
             keep_private(path)
             keep_private(path.with_name(f"{path.name}-journal"))
-        with self._explained():
+        with self._translating_errors():
             self._connect()
         with self.reading() as db:
             is_new = self._is_new(db)
@@ -64,9 +64,9 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         with self._transaction("IMMEDIATE") as db:
-            # It reads the whole file, so it waits until something could make the damage worse.
+            # The check reads the whole file, so it runs only before the first write, which could worsen any damage.
             if not self._checked and (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                raise self._damaged(verdict)
+                raise self._damage_error(verdict)
             self._checked = True
             yield db
 
@@ -88,7 +88,7 @@ class Database:
 
     @contextmanager
     def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained():
+        with self._lock, self._translating_errors():
             if self._path is not None and self._process != os.getpid():  # a connection does not survive a fork
                 self._connect()
             if self._connection.in_transaction:
@@ -112,7 +112,7 @@ class Database:
         return False
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
@@ -123,9 +123,9 @@ class Database:
         except sqlite3.ProgrammingError:
             raise
         except sqlite3.DatabaseError as error:
-            raise self._damaged(str(error)) from error
+            raise self._damage_error(str(error)) from error
 
-    def _damaged(self, detail: str) -> StoreError:
+    def _damage_error(self, detail: str) -> StoreError:
         return StoreError(
             f"{self._path} is damaged, or is not a store ({' '.join(detail.split())}). It was left as it is. "
             "Restore it from a copy, or move it away to start afresh."

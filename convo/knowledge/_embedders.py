@@ -21,13 +21,13 @@ _REPOSITORY = f"Xenova/{LOCAL_MODEL}"
 _LOCAL_NAMES = (LOCAL_MODEL, _REPOSITORY, f"sentence-transformers/{LOCAL_MODEL}")
 _REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _FILES = ("tokenizer.json", "onnx/model.onnx")
-_MOST_TOKENS = 256  # as sentence-transformers runs this model
+_MAX_TOKENS = 256  # as sentence-transformers runs this model
 _RETRIES = 2
 _TIMEOUT_SECONDS = 120
 
 
 def embedder_for(choice: EmbedderChoice) -> Embedder | None:
-    """For the local model's name, a config entry or a function. Naming the model is what allows its download."""
+    """Make an embedder from the local model's name, a config entry or a function. None means keywords only."""
     if choice is None or callable(choice):
         return choice
     if isinstance(choice, Mapping):
@@ -95,7 +95,7 @@ class EndpointEmbedder:
             return Completion(response={"model": self._model, "choices": []}, provider=vendor, entry=0, usage=usage)
 
         vendor, messages = self._endpoint.vendor.name, [{"role": "user", "content": text} for text in texts]
-        # Past the journal, which keeps the passages that were found rather than the vectors that found them.
+        # Not journalled: a durable run records the passages that were found, and so needs no vectors.
         run_sync(within_budget(ModelCall(None, self._model, vendor, messages, dict, self._quote), call))
         return vectors
 
@@ -118,7 +118,7 @@ class EndpointEmbedder:
             return [row.embedding for row in rows], getattr(reply.usage, "prompt_tokens", None) or 0
         except Exception as error:  # the SDK does not check a reply's shape, so any kind may come
             cause = Failure(self.name, error, secrets_of(entry)).cause
-        # Raised out here, as the SDK's error may hold a key.
+        # Raised outside the handler, so that the SDK's error, which may hold a key, is not chained to it.
         raise ModelError(f"No embeddings came from {self.name}: {cause}.")
 
     def _price(self, tokens: int) -> float | None:
@@ -141,7 +141,7 @@ def _local_model() -> tuple[Any, Any]:
     runtime = require("onnxruntime", extra="rag", purpose=LOCAL_MODEL)
     vocabulary, weights = _local_files()
     tokenizer = Tokenizer.from_file(vocabulary)
-    tokenizer.padding, tokenizer.truncation = None, Truncation(_MOST_TOKENS)
+    tokenizer.padding, tokenizer.truncation = None, Truncation(_MAX_TOKENS)
     options = runtime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads would hold a core each
     return tokenizer.compile(), runtime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])

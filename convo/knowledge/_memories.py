@@ -1,4 +1,4 @@
-"""What an agent has been taught, on disk."""
+"""The facts and functions that an agent has been taught, stored on disk."""
 
 import hashlib
 import os
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convo.io._transcript import say
-from convo.knowledge._store import Embedder, Passage, Store, storable, under_home
+from convo.knowledge._store import Embedder, Passage, Store, default_folder, escape_surrogates
 from convo.runtime._secrets import redact
 
 _FILE = "memories.sqlite"
@@ -17,7 +17,13 @@ _FACT = "fact:"
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """A fact; or, if it has `code`, a function, whose `id` is its name and whose `text` says what it does."""
+    """One thing that an agent was taught: a fact, or a function if it has `code`.
+
+    Attributes:
+        id: A fact's hash, or a function's name. `Teachability.forget` takes it.
+        text: The fact, or what the function does.
+        code: The function's Python source, or None for a fact.
+    """
 
     id: str
     text: str
@@ -25,7 +31,17 @@ class Memory:
 
 
 class MemoStore:
-    """Its public methods are those of AutoGen's class of this name."""
+    """The file that holds a `Teachability`'s memories, with the methods of AutoGen's class of this name.
+
+    Args:
+        verbosity: Kept as an attribute for compatibility. The store itself prints no progress.
+        reset: Whether to erase all the memories now.
+        path_to_db_dir: The folder of the file. The default is `memories` in convo's home folder.
+        embedder: A function from a list of texts to their vectors. Without one, search is by keyword only.
+
+    Raises:
+        StoreError: If the file cannot be opened, is damaged, or is in a newer format.
+    """
 
     def __init__(
         self,
@@ -36,24 +52,36 @@ class MemoStore:
         embedder: Embedder | None = None,
     ) -> None:
         self.verbosity = verbosity or 0
-        self.path_to_db_dir = Path(path_to_db_dir or under_home("memories"))
+        self.path_to_db_dir = Path(path_to_db_dir or default_folder("memories"))
         self._store = Store(self.path_to_db_dir / _FILE, embedder=embedder)
         if reset:
             self.reset_db()
 
     def list_memos(self) -> None:
+        """Print every memory, oldest first."""
         for memory in self._all():
             say(f"{memory.id}: {memory.text}" + (f"\n{memory.code}" if memory.code else ""))
 
     def reset_db(self) -> None:
+        """Erase every memory."""
         self._store.clear()
 
     def add_input_output_pair(self, input_text: str, output_text: str) -> None:
-        """Recall `output_text` for messages that are like `input_text`."""
-        self._save(fact(output_text), input_text)
+        """Store `output_text` as a fact, to be recalled for messages that resemble it or `input_text`."""
+        self._save(make_fact(output_text), input_text)
 
     def get_related_memos(self, query_text: str, n_results: int, threshold: float) -> list[tuple[str, str, float]]:
-        """The cue, the text and the distance of each fact that bears on the query."""
+        """Search the facts.
+
+        Args:
+            query_text: The text to match.
+            n_results: The most facts to return.
+            threshold: With an embedder, a fact that shares no word with the query must be nearer than this squared
+                distance, which runs from 0 to 4.
+
+        Returns:
+            `(input_text, output_text, distance)` for each fact, best first. Without an embedder each distance is 0.
+        """
         found = self._search(query_text, n_results, threshold, _FACT)
         return [(each.metadata["cues"], each.metadata["text"], 2 * (each.distance or 0)) for each in found]
 
@@ -64,7 +92,10 @@ class MemoStore:
         return list(map(_memory, self._search(query, limit, threshold, _FACT)))
 
     def _functions_for(self, query: str, limit: int, threshold: float) -> list[Memory]:
-        """All of them while they are few, since a request need share no word with the function that it calls for."""
+        """Return up to `limit` functions: those that match `query`, then the newest.
+
+        Unmatched ones are included because a request may share no word with the function that it needs.
+        """
         sources = [source for source in self._store.sources() if source.startswith(_FUNCTION)]
         if len(sources) > limit:
             matching = [each.source for each in self._search(query, limit, threshold, _FUNCTION)]
@@ -82,17 +113,24 @@ class MemoStore:
         source = (_FUNCTION if code else _FACT) + memory.id
         self._store.replace(source, [(searched, {"text": text, "cues": cues, "code": code})])
 
+    def _update(self, learned: Iterable[tuple[Memory, str]], outdated: Iterable[str]) -> None:
+        """Erase the outdated ids and save each memory with its cues, in one transaction."""
+        with self._store.transaction():
+            self._forget(outdated)
+            for memory, cues in learned:
+                self._save(memory, cues)
+
     def _forget(self, ids: Iterable[str]) -> int:
-        with self._store.together():
+        with self._store.transaction():
             count = sum(self._store.remove(kind + each) for each in ids for kind in (_FACT, _FUNCTION))
             if count:
                 self._store.scrub()
         return count
 
 
-def fact(text: str) -> Memory:
-    """Its id comes from its words, so a fact that is taught twice is kept once."""
-    text = redact(storable(text.strip()))
+def make_fact(text: str) -> Memory:
+    """Make a fact whose id is a hash of its words, so that teaching it twice stores it once."""
+    text = redact(escape_surrogates(text.strip()))
     return Memory(hashlib.sha256(" ".join(text.casefold().split()).encode()).hexdigest()[:10], text)
 
 

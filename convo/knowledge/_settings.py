@@ -1,4 +1,4 @@
-"""`retrieve_config`, checked."""
+"""The keys of `retrieve_config`, with their defaults and validation."""
 
 import codecs
 import os
@@ -9,17 +9,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from convo.knowledge._documents import USUAL_KINDS
+from convo.knowledge._documents import DEFAULT_KINDS, PathOrURL, path_or_url
 from convo.knowledge._embedders import LOCAL_MODEL, EmbedderChoice, is_local_model
-from convo.knowledge._sources import Place, place_of
-from convo.knowledge._store import under_home
+from convo.knowledge._store import default_folder
 from convo.models._tokens import count_text
 from convo.runtime._errors import ConfigError
 
-# The index always matches docs_path, and passages always end at the largest break that fits.
-_NEEDLESS = ("get_or_create", "new_docs", "extra_docs", "chunk_mode", "must_break_at_empty_line")
-_USUAL_CONTEXT_TOKENS = 2_000
-_OWN_DATABASE = "To search a database of your own, subclass RetrieveUserProxyAgent and override retrieve_docs."
+# AutoGen's keys that have no effect here: the index always follows docs_path, and splitting has one mode.
+_IGNORED_KEYS = ("get_or_create", "new_docs", "extra_docs", "chunk_mode", "must_break_at_empty_line")
+_DEFAULT_CONTEXT_TOKENS = 2_000
+_OWN_DATABASE_ADVICE = "To search a database of your own, subclass RetrieveUserProxyAgent and override retrieve_docs."
 
 Count = Annotated[int, Field(gt=0)]
 
@@ -28,11 +27,11 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="ignore", frozen=True)
 
     task: Literal["qa", "code", "default"] = "default"
-    docs_path: tuple[Place, ...] = ()
+    docs_path: tuple[PathOrURL, ...] = ()
     collection_name: str = "autogen-docs"
     overwrite: bool = False
     recursive: bool = True
-    custom_text_types: frozenset[str] = USUAL_KINDS
+    custom_text_types: frozenset[str] = DEFAULT_KINDS
     encodings: tuple[str, ...] = ()
     chunk_token_size: Count = 200
     context_max_tokens: Count | None = None
@@ -51,11 +50,11 @@ class Settings(BaseModel):
 
     @field_validator("docs_path", mode="plain")
     @classmethod
-    def _places(cls, given: Any) -> tuple[Place, ...]:
+    def _as_paths_and_urls(cls, given: Any) -> tuple[PathOrURL, ...]:
         listed = list(given) if isinstance(given, list | tuple | set) else [given]
         if not all(isinstance(each, str | os.PathLike) and each != "" for each in listed):
             raise ValueError("it must be a file, a folder, a URL, or a list of these")
-        return tuple(sorted(set(map(place_of, listed)), key=str))
+        return tuple(sorted(set(map(path_or_url, listed)), key=str))
 
     @field_validator("custom_text_types")
     @classmethod
@@ -64,7 +63,7 @@ class Settings(BaseModel):
 
     @field_validator("encodings")
     @classmethod
-    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _are_known_encodings(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         try:
             return tuple(codecs.lookup(name).name for name in names)
         except LookupError as error:
@@ -77,12 +76,12 @@ class Settings(BaseModel):
 
     @field_validator("chunk_token_size", "context_max_tokens", mode="before")
     @classmethod
-    def _whole(cls, tokens: Any) -> Any:
+    def _round_to_int(cls, tokens: Any) -> Any:
         return round(tokens) if isinstance(tokens, float) else tokens
 
     @field_validator("customized_prompt")
     @classmethod
-    def _fillable(cls, prompt: str) -> str:
+    def _has_only_known_fields(cls, prompt: str) -> str:
         try:
             prompt.format(input_question="", input_context="", input_sources="")
         except (LookupError, ValueError, AttributeError):
@@ -93,17 +92,17 @@ class Settings(BaseModel):
 
     @property
     def context_tokens(self) -> int:
-        return self.context_max_tokens or max(_USUAL_CONTEXT_TOKENS, 3 * self.chunk_token_size)
+        return self.context_max_tokens or max(_DEFAULT_CONTEXT_TOKENS, 3 * self.chunk_token_size)
 
     @property
     def folder(self) -> Path:
         chosen = self.db_config.get("path")
-        return Path(chosen).expanduser().absolute() if chosen else under_home("indexes")
+        return Path(chosen).expanduser().absolute() if chosen else default_folder("indexes")
 
     @property
     def embedder(self) -> EmbedderChoice:
         choice: EmbedderChoice = self.embedding_function or self.db_config.get("embedding_function")
-        return choice or (None if _is_other_model(self.embedding_model) else self.embedding_model)
+        return choice or (None if _is_unsupported_model(self.embedding_model) else self.embedding_model)
 
     def count(self, text: str) -> int:
         return self.custom_token_count_function(text, self.model)
@@ -119,15 +118,15 @@ def parse_settings(config: Mapping[str, Any] | None) -> Settings:
         first = error.errors(include_input=False)[0]
         problem = f"retrieve_config: '{first['loc'][0]}' is wrong: {first['msg'].removeprefix('Value error, ')}."
     else:
-        for remark in _remarks(settings, given):
+        for remark in _warnings_for(settings, given):
             warnings.warn(remark, stacklevel=3)
         return settings
     raise ConfigError(problem)  # outside the handler, since pydantic's error carries the input
 
 
-def _remarks(settings: Settings, given: Mapping[str, Any]) -> list[str]:
+def _warnings_for(settings: Settings, given: Mapping[str, Any]) -> list[str]:
     remarks = []
-    if unknown := [key for key in given if key not in Settings.model_fields and key not in _NEEDLESS]:
+    if unknown := [key for key in given if key not in Settings.model_fields and key not in _IGNORED_KEYS]:
         remarks.append(f"retrieve_config ignores {unknown}. Its keys are: {', '.join(Settings.model_fields)}.")
     unused = {
         "vector_db": settings.vector_db not in (None, "chroma"),
@@ -135,8 +134,8 @@ def _remarks(settings: Settings, given: Mapping[str, Any]) -> list[str]:
         "db_config": settings.db_config.keys() - {"path", "embedding_function"},
     }
     if keys := [key for key, is_unused in unused.items() if is_unused]:
-        remarks.append(f"convo keeps its own index of docs_path, so it ignores {keys}. {_OWN_DATABASE}")
-    if _is_other_model(settings.embedding_model) and settings.embedder is None:
+        remarks.append(f"convo keeps its own index of docs_path, so it ignores {keys}. {_OWN_DATABASE_ADVICE}")
+    if _is_unsupported_model(settings.embedding_model) and settings.embedder is None:
         remarks.append(
             f"convo cannot run {settings.embedding_model!r}, so it searches by keyword only. Set embedding_model to "
             f'{LOCAL_MODEL!r} or to an endpoint, such as {{"model": ..., "base_url": ...}}; or give embedding_function.'
@@ -146,5 +145,5 @@ def _remarks(settings: Settings, given: Mapping[str, Any]) -> list[str]:
     return remarks
 
 
-def _is_other_model(choice: object) -> bool:
+def _is_unsupported_model(choice: object) -> bool:
     return isinstance(choice, str) and not is_local_model(choice)

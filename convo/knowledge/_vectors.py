@@ -14,11 +14,13 @@ from convo.runtime._errors import Cancelled, ConfigError
 
 Matrix = NDArray[np.float32]
 
-_STORED = np.dtype("<f4")
+_DTYPE = np.dtype("<f4")
 _BATCH = 64
 _SAMPLES = 3
-_SAME = 0.02  # hosted models do not repeat themselves exactly
-_MISSING = "FROM passages WHERE id > ? AND NOT EXISTS (SELECT 1 FROM vectors WHERE passage = id AND embedder = ?)"
+_SAME_VECTOR_TOLERANCE = 0.02  # hosted models do not repeat themselves exactly
+_WITHOUT_VECTOR = (
+    "FROM passages WHERE id > ? AND NOT EXISTS (SELECT 1 FROM vectors WHERE passage = id AND embedder = ?)"
+)
 
 
 class Vectors:
@@ -34,17 +36,17 @@ class Vectors:
         self._filled_to = 0  # ids only grow
         self._version: tuple[int, int] | None = None
         self._ids = np.empty(0, np.int64)
-        self._matrix: Matrix = np.empty((0, 0), _STORED)
+        self._matrix: Matrix = np.empty((0, 0), _DTYPE)
 
     def embed(self, texts: list[str]) -> Matrix:
         given = self._embedder(texts)
         try:
-            matrix = np.asarray(given, _STORED)
+            matrix = np.asarray(given, _DTYPE)
         except (TypeError, ValueError):
-            matrix = np.empty(0, _STORED)
+            matrix = np.empty(0, _DTYPE)
         if matrix.ndim != 2 or len(matrix) != len(texts) or not matrix.size or not np.isfinite(matrix).all():
             raise ConfigError(f"The embedder {self._name} must return one list of numbers, of one length, per text.")
-        return np.asarray(matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-12), _STORED)
+        return np.asarray(matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-12), _DTYPE)
 
     def fill(self, progress: Callable[[int, int], object] | None) -> None:
         """Embed what has no vector yet. Each batch is saved, and none is embedded under the file's lock."""
@@ -53,7 +55,7 @@ class Vectors:
                 self._drop_if_changed()
                 self._verified = True
             with self._database.reading() as db:
-                counting = f"SELECT count(*), (SELECT max(id) FROM passages) {_MISSING}"
+                counting = f"SELECT count(*), (SELECT max(id) FROM passages) {_WITHOUT_VECTOR}"
                 total, last = db.execute(counting, (self._filled_to, self._name)).fetchone()
             for done in range(0, total, _BATCH):
                 if cancelled():
@@ -69,11 +71,11 @@ class Vectors:
         ids = self._ids[rows]
         if len(ids) and self._matrix.shape[1] != len(query):
             raise ConfigError(f"The embedder {self._name} must return vectors of one length.")
-        return Distances(ids, 1 - (self._matrix @ query)[rows] if len(ids) else np.empty(0, _STORED))
+        return Distances(ids, 1 - (self._matrix @ query)[rows] if len(ids) else np.empty(0, _DTYPE))
 
     def _fill_batch(self) -> None:
         with self._database.reading() as db:
-            listing = f"SELECT id, text {_MISSING} ORDER BY id LIMIT {_BATCH}"
+            listing = f"SELECT id, text {_WITHOUT_VECTOR} ORDER BY id LIMIT {_BATCH}"
             batch = db.execute(listing, (self._filled_to, self._name)).fetchall()
         if not batch:
             return
@@ -94,7 +96,8 @@ class Vectors:
             return
         pairs = zip(self.embed([text for text, _ in samples]), (vector for _, vector in samples), strict=True)
         if any(
-            new.nbytes != len(old) or ((new - np.frombuffer(old, _STORED)) ** 2).sum() > _SAME for new, old in pairs
+            new.nbytes != len(old) or ((new - np.frombuffer(old, _DTYPE)) ** 2).sum() > _SAME_VECTOR_TOLERANCE
+            for new, old in pairs
         ):
             with self._database.writing() as db:
                 db.execute("DELETE FROM vectors WHERE embedder = ?", (self._name,))
@@ -103,14 +106,14 @@ class Vectors:
         version = db.execute("PRAGMA data_version").fetchone()[0], db.total_changes
         if version == self._version:
             return
-        self._version, self._matrix = None, np.empty((0, 0), _STORED)  # freed first, or both would be held at once
+        self._version, self._matrix = None, np.empty((0, 0), _DTYPE)  # freed first, or both would be held at once
         [count] = db.execute("SELECT count(*) FROM vectors WHERE embedder = ?", (self._name,)).fetchone()
         self._ids = np.empty(count, np.int64)
         rows = db.execute("SELECT passage, vector FROM vectors WHERE embedder = ? ORDER BY passage", (self._name,))
         for row, (number, vector) in enumerate(rows):
             if not row:
-                self._matrix = np.empty((count, len(vector) // _STORED.itemsize), _STORED)
-            self._ids[row], self._matrix[row] = number, np.frombuffer(vector, _STORED)
+                self._matrix = np.empty((count, len(vector) // _DTYPE.itemsize), _DTYPE)
+            self._ids[row], self._matrix[row] = number, np.frombuffer(vector, _DTYPE)
         self._version = version
 
 

@@ -1,4 +1,4 @@
-"""The kinds of message that agents make for themselves, and the way from other forms to `AgentMessage` and back."""
+"""Conversions to and from `AgentMessage`, and the values of its `type` that agents set themselves."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ SUMMARY = "summary"
 
 
 def as_message(given: Any) -> AgentMessage:
-    """A message of our own, which the giver cannot change afterwards."""
+    """Make an `AgentMessage` from a string, a dict or another message, which is copied so that edits do not leak."""
     if isinstance(given, AgentMessage):
         return given.model_copy(deep=True)
     if isinstance(given, str):
@@ -31,18 +31,18 @@ def text_of(message: AgentMessage) -> str:
     return "" if content is None else result_text(content)
 
 
-def for_model(message: AgentMessage, reader: str) -> MessageDict:
-    """The message as the model of the agent named `reader` is sent it."""
+def to_model_message(message: AgentMessage, reader: str) -> MessageDict:
+    """Convert `message` to OpenAI's format, with the role that it has for the agent named `reader`."""
     extra = message.extra_info if isinstance(message.extra_info, Mapping) else {}
     if message.type == OBSERVATION and "tool_call_id" in extra:
         return {"role": "tool", "tool_call_id": extra["tool_call_id"], "content": text_of(message)}
     if message.sender == reader and message.type not in (OBSERVATION, SUMMARY):
         calls = {key: extra[key] for key in ("tool_calls", PROVIDER_FIELDS) if key in extra}
         return {"role": "assistant", "content": text_of(message), **calls}
-    return {"role": "user", "content": message.content if _is_parts(message.content) else text_of(message)}
+    return {"role": "user", "content": message.content if _is_content_parts(message.content) else text_of(message)}
 
 
-def _is_parts(content: Any) -> bool:
+def _is_content_parts(content: Any) -> bool:
     """Whether this is text and pictures in OpenAI's format, rather than data."""
     parts = content if isinstance(content, list) else []
     return bool(parts) and all(isinstance(each, dict) and each.get("type") in ("text", "image_url") for each in parts)

@@ -1,4 +1,4 @@
-"""The rows that both of the built-in loggers keep."""
+"""Turns each call of a logger into a row of AutoGen's tables, for both of the built-in loggers."""
 
 import uuid
 from abc import abstractmethod
@@ -17,7 +17,10 @@ _CREDENTIALS = frozenset(
 
 
 def without_credentials(settings: Any) -> Any:
-    """Settings less whatever may hold a secret, even one too short for `redact`. Tools' schemas stay whole."""
+    """Copy `settings` without the keys that may hold a secret, even one too short for `redact` to find.
+
+    Tool schemas are kept whole, since a parameter may have such a name.
+    """
     if isinstance(settings, list | tuple):
         return [without_credentials(item) for item in settings]
     if not isinstance(settings, dict):
@@ -29,11 +32,17 @@ def without_credentials(settings: Any) -> Any:
 
 
 def safe_serialize(obj: Any) -> str:
-    """`obj` as one line of JSON, with known keys struck out, and a stand-in for any value that JSON cannot hold."""
+    """Return `obj` as one line of JSON, with known secrets redacted and a placeholder for what JSON cannot hold."""
     return to_json(obj)
 
 
 class RowLogger(BaseLogger):
+    """A logger that builds rows, and leaves it to `_write` to store them.
+
+    Args:
+        config: The settings of the subclass.
+    """
+
     def __init__(self, config: dict[str, Any] | None = None) -> None:
         self.config = config or {}
         self.session_id = str(uuid.uuid4())
@@ -60,31 +69,35 @@ class RowLogger(BaseLogger):
         self._write("chat_completions", ids | {"session_id": self.session_id} | call | account)
 
     def log_event(self, source: Any, name: str, **kwargs: Any) -> None:
-        row = {"event_name": name, "json_state": kwargs, **_source(source)}
+        row = {"event_name": name, "json_state": kwargs, **_source_columns(source)}
         if not isinstance(source, str):
             row |= {"agent_module": type(source).__module__, "agent_class_name": type(source).__name__}
         self._write("events", row)
 
     def log_function_use(self, source: Any, function: Any, args: dict[str, Any], returns: Any) -> None:
         name = getattr(function, "__name__", str(function))
-        self._write("function_calls", {"function_name": name, "args": args, "returns": returns, **_source(source)})
+        self._write(
+            "function_calls", {"function_name": name, "args": args, "returns": returns, **_source_columns(source)}
+        )
 
     def log_new_agent(self, agent: Any, init_args: dict[str, Any]) -> None:
         wrapper = getattr(agent, "client", None)
         ids = {"agent_id": id(agent), "wrapper_id": "" if wrapper is None else id(wrapper)}
-        self._write("agents", ids | {"name": agent.name, "class": type(agent).__name__} | self._made_with(init_args))
+        self._write(
+            "agents", ids | {"name": agent.name, "class": type(agent).__name__} | self._creation_columns(init_args)
+        )
 
     def log_new_wrapper(self, wrapper: Any, init_args: dict[str, Any]) -> None:
-        self._write("oai_wrappers", {"wrapper_id": id(wrapper)} | self._made_with(init_args))
+        self._write("oai_wrappers", {"wrapper_id": id(wrapper)} | self._creation_columns(init_args))
 
     def log_new_client(self, client: Any, wrapper: Any, init_args: dict[str, Any]) -> None:
         row = {"client_id": id(client), "wrapper_id": id(wrapper), "class": type(client).__name__}
-        self._write("oai_clients", row | self._made_with(init_args))
+        self._write("oai_clients", row | self._creation_columns(init_args))
 
-    def _made_with(self, init_args: dict[str, Any]) -> Row:
+    def _creation_columns(self, init_args: dict[str, Any]) -> Row:
         arguments = without_credentials(init_args)
         return {"session_id": self.session_id, "init_args": arguments, "timestamp": get_current_ts()}
 
 
-def _source(source: Any) -> Row:
+def _source_columns(source: Any) -> Row:
     return {"source_id": id(source), "source_name": getattr(source, "name", source), "timestamp": get_current_ts()}

@@ -11,7 +11,7 @@ from convo.runtime._secrets import keep_private
 
 __all__ = ["FileLogger", "safe_serialize"]
 
-# Where AutoGen's file names a thing otherwise than its tables do.
+# The columns that have another name in AutoGen's log file.
 _KEYS = {
     "agents": {
         "agent_id": "id",
@@ -29,7 +29,11 @@ _JSON_IN_TEXT = ("json_state", "input_args", "returns")
 
 
 class FileLogger(RowLogger):
-    """Logs to `config["filename"]`, by default runtime.log, in the folder autogen_logs."""
+    """Appends a line of JSON for each record to a file in the folder autogen_logs.
+
+    Args:
+        config: `filename` names the file. The default is runtime.log.
+    """
 
     def __init__(self, config: dict[str, Any] | None = None) -> None:
         super().__init__(config)
@@ -43,10 +47,10 @@ class FileLogger(RowLogger):
         return self.session_id
 
     def stop(self) -> None:
-        """Nothing is held open."""
+        """Do nothing, since the file is opened and closed for each line."""
 
     def get_connection(self) -> None:
-        return None
+        """Return None, since there is no database."""
 
     def _write(self, table: str, row: Row) -> None:
         renamed = {_KEYS.get(table, {}).get(column, column): value for column, value in row.items()}

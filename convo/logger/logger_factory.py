@@ -11,8 +11,19 @@ __all__ = ["LoggerFactory"]
 
 
 class LoggerFactory:
+    """Makes the built-in loggers by name."""
+
     @staticmethod
     def get_logger(logger_type: str = "sqlite", config: dict[str, Any] | None = None) -> BaseLogger:
+        """Return a new logger, which is not yet started.
+
+        Args:
+            logger_type: "sqlite" for a `SqliteLogger`, or "file" for a `FileLogger`.
+            config: Passed to that class.
+
+        Raises:
+            ConfigError: If the type is unknown.
+        """
         if logger_type not in ("sqlite", "file"):
             raise ConfigError(f"Unknown logger type: {logger_type}. Use 'sqlite' or 'file'.")
         return SqliteLogger(config) if logger_type == "sqlite" else FileLogger(config)

@@ -11,12 +11,18 @@ TIME_FORMAT = "%Y-%m-%d %H:%M:%S.%f"
 
 
 def get_current_ts() -> str:
-    """The time in UTC, as the tables hold it."""
+    """Return the time in UTC, in the logs' format: "2025-01-31 09:30:00.000000"."""
     return datetime.now(UTC).strftime(TIME_FORMAT)
 
 
 def to_dict(obj: Any, exclude: Collection[str] = (), no_recursive: tuple[type, ...] = ()) -> Any:
-    """`obj` as plain data, less the keys in `exclude`. A function gives its source, and a `no_recursive` its text."""
+    """Convert an object to dicts and lists, recursively. A function or a class becomes its source.
+
+    Args:
+        obj: The object.
+        exclude: Keys and attributes to leave out, at any depth.
+        no_recursive: Types that become their `str()` when they are found inside `obj`.
+    """
 
     def convert(value: Any, within: frozenset[int]) -> Any:
         if id(value) in within or (within and isinstance(value, no_recursive)):

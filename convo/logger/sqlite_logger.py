@@ -32,7 +32,11 @@ _JSON_COLUMNS = ("request", "response", "init_args", "json_state", "args", "retu
 
 
 class SqliteLogger(RowLogger):
-    """Logs to the database `config["dbname"]`, by default logs.db."""
+    """Logs to a SQLite database that has AutoGen's tables.
+
+    Args:
+        config: `dbname` is the database's path. The default is logs.db.
+    """
 
     def __init__(self, config: dict[str, Any] | None = None) -> None:
         super().__init__(config)
@@ -41,6 +45,11 @@ class SqliteLogger(RowLogger):
         self._lock = threading.Lock()
 
     def start(self) -> str:
+        """Open the database, create any missing tables, and return the session's id.
+
+        Raises:
+            ConfigError: If the database cannot be opened or written.
+        """
         try:
             if self.dbname not in (":memory:", ""):
                 open_log(Path(self.dbname)).close()  # SQLite would let anyone read a new file
@@ -55,12 +64,14 @@ class SqliteLogger(RowLogger):
         return self.session_id
 
     def stop(self) -> None:
+        """Close the database."""
         with self._lock:
             if self._connection is not None:
                 self._connection.close()
             self._connection = None
 
     def get_connection(self) -> sqlite3.Connection | None:
+        """Return the open connection, or None before `start` and after `stop`."""
         return self._connection
 
     def _write(self, table: str, row: Row) -> None:

@@ -1,25 +1,50 @@
-"""Events as OpenTelemetry spans and metrics.
+"""Events as OpenTelemetry spans and metrics, named by the GenAI conventions. Other names start with `convo.`.
 
-A chat or a step begins and ends in one context, and what it starts inherits that context. So making its span the
-current one is all it takes to get the tree right, across tasks and threads, and for the spans of users' own tools.
+A chat or a step begins and ends in one context, which its tasks and threads inherit. Making its span the current one
+therefore gives the right parent to every span inside, including those of users' own tools.
 """
 
 import secrets
 import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from convo.observability import _conventions as conventions
-from convo.observability._conventions import Attributes, Facts
-from convo.observability._metrics import Metrics
-from convo.observability._observer import Observer
-from convo.runtime._events import ChatFinished, ContextShortened, Event, ModelAttemptFailed, StepFinished
+from convo.observability._observer import Observer, parse_if_json, to_json
+from convo.runtime import _events as events
+from convo.runtime._chat import Group
 from convo.runtime._imports import require
+from convo.runtime._messages import MessageDict, content_text
 from convo.runtime._secrets import redact
 from convo.version import __version__
 
 if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.metrics import Meter, MeterProvider
     from opentelemetry.trace import Span, TracerProvider
+
+
+Attributes = dict[str, Any]
+
+_CHAT = "chat"
+_AGENT = "invoke_agent"
+_WORKFLOW = "invoke_workflow"
+_TOOL = "execute_tool"
+_CODE = "execute_code"
+_QUESTION = "ask_person"
+
+_PROVIDERS = {"azure": "azure.ai.openai", "bedrock": "aws.bedrock", "google": "gcp.gemini", "mistral": "mistral_ai"}
+_SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
+
+# The conventions' buckets; those for seconds go on further, since a chat may take an hour.
+_DURATION_BUCKETS = [0.01 * 2**power for power in range(20)]
+_TOKEN_BUCKETS = [4**power for power in range(14)]
+
+_DURATIONS = {
+    _CHAT: ("gen_ai.client.operation.duration", "model calls"),
+    _AGENT: ("gen_ai.invoke_agent.duration", "chats between two agents"),
+    _WORKFLOW: ("gen_ai.workflow.duration", "group chats"),
+    _TOOL: ("gen_ai.execute_tool.duration", "tool calls"),
+    _CODE: ("convo.execute_code.duration", "code runs"),
+}
 
 
 def instrument_opentelemetry(
@@ -28,10 +53,21 @@ def instrument_opentelemetry(
     meter_provider: "MeterProvider | None" = None,
     include_text: bool = False,
 ) -> Observer:
-    """Report chats, model calls, tools and code to these providers, or else to the global ones.
+    """Report chats, model calls, tools and code as OpenTelemetry spans and metrics. It needs the `otel` extra.
 
-    Messages, code, arguments and output are left out unless `include_text` is true. End it with `stop()`, or `with`.
     Calling this again replaces the earlier call, so that nothing is counted twice.
+
+    Args:
+        tracer_provider: Receives the spans. The default is the global provider.
+        meter_provider: Receives the metrics. The default is the global provider.
+        include_text: Whether to include messages, code, arguments and output.
+
+    Returns:
+        The running observer. End it with `stop()`, or use it in a `with` statement.
+
+    Example:
+        with instrument_opentelemetry():
+            user.initiate_chat(assistant, message="Hello")
     """
     require("opentelemetry.trace", extra="otel", purpose="OpenTelemetry")
     earlier, _Telemetry.latest = _Telemetry.latest, _Telemetry(tracer_provider, meter_provider, include_text)
@@ -40,7 +76,16 @@ def instrument_opentelemetry(
     return _Telemetry.latest
 
 
-class _Underway(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _SpanData:
+    """A span's attributes. `labels` have few distinct values, so metrics get them too. `text` is sent only if asked."""
+
+    labels: Attributes
+    details: Attributes
+    text: Attributes
+
+
+class _OpenSpan(NamedTuple):
     operation: str
     span: "Span"
     labels: Attributes
@@ -55,68 +100,189 @@ class _Telemetry(Observer):
         from opentelemetry import metrics, trace
 
         self._tracer = trace.get_tracer("convo", __version__, tracers)
-        self._metrics = Metrics(metrics.get_meter("convo", __version__, meters))
+        self._metrics = _Metrics(metrics.get_meter("convo", __version__, meters))
         self._include_text = include_text
         self._id_prefix = secrets.token_hex(8)  # chats are numbered afresh in each process
-        self._underway: dict[tuple[int | None, int | None], _Underway] = {}
+        self._open_spans: dict[tuple[int | None, int | None], _OpenSpan] = {}
         self._stopped = False
         super().__init__()
 
     def stop(self) -> None:
-        """Spans that have begun are still seen to their end, since only their own context can let go of them."""
+        """Start no more spans, but listen until the open ones end: only their own context can detach them."""
         self._stopped = True
-        if not self._underway:
+        if not self._open_spans:
             super().stop()
 
-    def _observe(self, event: Event) -> None:
+    def _observe(self, event: events.Event) -> None:
         from opentelemetry import trace
 
         key = event.chat_id, getattr(event, "step_id", None)
-        if isinstance(event, ChatFinished | StepFinished):
-            if underway := self._underway.pop(key, None):
-                self._end(underway, event)
+        if isinstance(event, events.ChatFinished | events.StepFinished):
+            if opened := self._open_spans.pop(key, None):
+                self._end(opened, event)
             if self._stopped:
                 self.stop()
         elif self._stopped:
             return
-        elif isinstance(event, ModelAttemptFailed | ContextShortened):
+        elif isinstance(event, events.ModelAttemptFailed | events.ContextShortened):
             # A server's complaint may quote the request.
             left_out = {"time", "chat_id"} if self._include_text else {"time", "chat_id", "cause"}
             details = {name: value for name, value in event.details().items() if name not in left_out}
-            trace.get_current_span().add_event(f"convo.{event.name}", _clean(details))
-        elif beginning := conventions.beginning(event):
-            self._underway[key] = self._begin(event, *beginning)
+            trace.get_current_span().add_event(f"convo.{event.name}", _redacted(details))
+        elif started := _describe_start(event):
+            self._open_spans[key] = self._begin(event, *started)
 
-    def _begin(self, event: Event, operation: str, subject: str, facts: Facts) -> _Underway:
+    def _begin(self, event: events.Event, operation: str, subject: str, data: _SpanData) -> _OpenSpan:
         from opentelemetry import context, trace
 
-        attributes = self._attributes(event, facts)
+        attributes = self._attributes(event, data)
         if event.chat_id is not None:
             attributes["gen_ai.conversation.id"] = f"{self._id_prefix}-{event.chat_id}"
-        kind = trace.SpanKind.CLIENT if operation == conventions.CHAT else trace.SpanKind.INTERNAL
+        kind = trace.SpanKind.CLIENT if operation == _CHAT else trace.SpanKind.INTERNAL
         span = self._tracer.start_span(redact(f"{operation} {subject}".strip()), kind=kind, attributes=attributes)
         token = context.attach(trace.set_span_in_context(span))
-        return _Underway(operation, span, facts.labels, time.perf_counter(), token)
+        return _OpenSpan(operation, span, data.labels, time.perf_counter(), token)
 
-    def _end(self, underway: _Underway, event: ChatFinished | StepFinished) -> None:
+    def _end(self, opened: _OpenSpan, event: events.ChatFinished | events.StepFinished) -> None:
         from opentelemetry import context, trace
 
         try:
-            facts = conventions.ending(event)
-            seconds = time.perf_counter() - underway.began
-            self._metrics.record(underway.operation, seconds, _clean(underway.labels | facts.labels), event)
-            underway.span.set_attributes(self._attributes(event, facts))
-            if facts.labels.get("error.type"):
-                underway.span.set_status(trace.StatusCode.ERROR)
+            data = _describe_end(event)
+            seconds = time.perf_counter() - opened.began
+            self._metrics.record(opened.operation, seconds, _redacted(opened.labels | data.labels), event)
+            opened.span.set_attributes(self._attributes(event, data))
+            if data.labels.get("error.type"):
+                opened.span.set_status(trace.StatusCode.ERROR)
         finally:
-            context.detach(underway.context_token)
-            underway.span.end()
+            context.detach(opened.context_token)
+            opened.span.end()
 
-    def _attributes(self, event: Event, facts: Facts) -> Attributes:
-        text = facts.text | conventions.conversation(event) if self._include_text else {}
-        return _clean(facts.labels | facts.details | text)
+    def _attributes(self, event: events.Event, data: _SpanData) -> Attributes:
+        text = data.text | _message_attributes(event) if self._include_text else {}
+        return _redacted(data.labels | data.details | text)
 
 
-def _clean(attributes: Attributes) -> Attributes:
+def _redacted(attributes: Attributes) -> Attributes:
     known = {name: value for name, value in attributes.items() if value is not None}
     return {name: redact(value) if isinstance(value, str) else value for name, value in known.items()}
+
+
+class _Metrics:
+    """The instruments. There are no call counters, because each duration histogram has a count and an `error.type`."""
+
+    def __init__(self, meter: "Meter") -> None:
+        self._durations = {
+            operation: meter.create_histogram(
+                name, "s", f"How long {what} take.", explicit_bucket_boundaries_advisory=_DURATION_BUCKETS
+            )
+            for operation, (name, what) in _DURATIONS.items()
+        }
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            "Tokens per call.",
+            explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
+        )
+        self._cost = meter.create_counter("convo.cost", "{USD}", "What model calls have cost.")
+
+    def record(self, operation: str, seconds: float, labels: Attributes, ending: events.Event) -> None:
+        if operation in self._durations:
+            self._durations[operation].record(seconds, labels)
+        # Never from a chat's totals, which include the calls of nested chats and those that a journal replayed.
+        if isinstance(ending, events.ModelCallFinished) and not (ending.error or ending.cached):
+            self._tokens.record(ending.prompt_tokens, labels | {"gen_ai.token.type": "input"})
+            self._tokens.record(ending.completion_tokens, labels | {"gen_ai.token.type": "output"})
+            self._cost.add(ending.cost, labels)
+
+
+def _describe_start(event: events.Event) -> tuple[str, str, _SpanData] | None:
+    """Return the operation that `event` starts, its subject and its attributes; or None if it starts none."""
+    by: Attributes = {"gen_ai.agent.name": getattr(event.agent, "name", None)}
+    match event:
+        case events.ChatStarted():
+            is_group = isinstance(event._recipient, Group)
+            operation, label = (_WORKFLOW, "gen_ai.workflow.name") if is_group else (_AGENT, "gen_ai.agent.name")
+            labels = {"gen_ai.operation.name": operation, label: event.recipient}
+            return operation, event.recipient, _SpanData(labels, {"convo.sender": event.agent.name}, {})
+        case events.ModelCallStarted():
+            labels = {"gen_ai.operation.name": _CHAT, "gen_ai.request.model": event.model, **_provider(event), **by}
+            sampling = {f"gen_ai.request.{name}": event.options.get(name) for name in _SAMPLING}
+            return _CHAT, event.model, _SpanData(labels, sampling, {})
+        case events.ToolCallStarted():
+            labels = {"gen_ai.operation.name": _TOOL, "gen_ai.tool.name": event.tool, **by}
+            text = {"gen_ai.tool.call.arguments": to_json(parse_if_json(event.arguments))}
+            return _TOOL, event.tool, _SpanData(labels, {"gen_ai.tool.type": "function"}, text)
+        case events.CodeRunStarted():
+            details = {"convo.code.languages": ", ".join(event.languages)}
+            return _CODE, "", _SpanData(by, details, {"convo.code.source": "\n\n".join(event.code)})
+        case events.QuestionAsked():
+            return _QUESTION, "", _SpanData(by, {}, {"convo.question.prompt": event.prompt})
+    return None
+
+
+def _describe_end(event: events.ChatFinished | events.StepFinished) -> _SpanData:
+    if event.error:
+        return _SpanData({"error.type": event.error}, {}, {})
+    match event:
+        case events.ChatFinished():
+            return _SpanData(
+                {"convo.stop_reason": event.stop_reason}, {}, {"convo.summary": content_text(event.summary)}
+            )
+        case events.ModelCallFinished():
+            return _describe_model_end(event)
+        case events.ToolCallFinished():
+            labels = {"error.type": None if event.succeeded else "tool_error"}
+            return _SpanData(labels, {}, {"gen_ai.tool.call.result": event.output})
+        case events.CodeRunFinished():
+            labels = {"error.type": "nonzero_exit" if event.exit_code else None}
+            return _SpanData(labels, {"process.exit.code": event.exit_code}, {"convo.code.output": event.output})
+    return _SpanData({}, {}, {"convo.question.answer": getattr(event, "answer", None)})
+
+
+def _message_attributes(event: events.Event) -> Attributes:
+    """Return a model call's messages. Converting them is slow, so it is done only when text is included."""
+    if isinstance(event, events.ModelCallStarted):
+        return {"gen_ai.input.messages": to_json([_message(each) for each in event.messages])}
+    if isinstance(event, events.ModelCallFinished) and event.response:
+        choices = event.response["choices"]
+        replies = [_message(each["message"]) | {"finish_reason": each.get("finish_reason")} for each in choices]
+        return {"gen_ai.output.messages": to_json(replies)}
+    return {}
+
+
+def _describe_model_end(event: events.ModelCallFinished) -> _SpanData:
+    response = event.response or {}
+    labels = {"gen_ai.response.model": event.model, "convo.cached": event.cached, **_provider(event)}
+    details = {
+        "gen_ai.response.id": response.get("id"),
+        "gen_ai.response.finish_reasons": [str(each.get("finish_reason")) for each in response.get("choices", ())],
+    }
+    if not event.cached:  # or a backend that adds up spans would count tokens that nobody paid for
+        breakdown = response.get("usage", {}).get("prompt_tokens_details") or {}
+        details |= {
+            "gen_ai.usage.input_tokens": event.prompt_tokens,
+            "gen_ai.usage.output_tokens": event.completion_tokens,
+            "gen_ai.usage.cache_read.input_tokens": breakdown.get("cached_tokens"),
+            "convo.cost": float(event.cost),
+        }
+    return _SpanData(labels, details, {})
+
+
+def _provider(event: events.ModelCallStarted | events.ModelCallFinished) -> Attributes:
+    return {"gen_ai.provider.name": _PROVIDERS.get(event.provider, event.provider)}
+
+
+def _message(message: MessageDict) -> dict[str, Any]:
+    role, text = message.get("role", "assistant"), content_text(message.get("content"))
+    parts: list[dict[str, Any]] = [{"type": "text", "content": text}] if text else []
+    if role in ("tool", "function"):
+        responses = message.get("tool_responses") or [message]
+        parts = [
+            {"type": "tool_call_response", "id": each.get("tool_call_id"), "response": each.get("content")}
+            for each in responses
+        ]
+    old_style = [{"function": message["function_call"]}] if message.get("function_call") else []
+    for call in message.get("tool_calls") or old_style:
+        name, arguments = (call.get("function", {}).get(field) for field in ("name", "arguments"))
+        parts.append({"type": "tool_call", "id": call.get("id"), "name": name, "arguments": parse_if_json(arguments)})
+    return {"role": role, "parts": parts}

@@ -1,27 +1,54 @@
-"""Makes agents, with their models, tools and servers, from a validated team file."""
+"""Builds a `Team` from a validated team file: its agents, models, tools, servers, executor and group."""
 
+import importlib.util
 import os
-from collections.abc import Mapping
-from functools import cached_property
+import pkgutil
+import sys
+import threading
+import warnings
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, partial, reduce
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple, cast
 
+from convo import coding
 from convo.agents._assistant import AssistantAgent
+from convo.agents._code_runner import can_run
 from convo.agents._conversable import ConversableAgent
+from convo.agents._protocols import Agent
+from convo.agents._stopping import signs_off
 from convo.agents._user_proxy import UserProxyAgent
+from convo.coding._config import (
+    DEFAULT_TIMEOUT,
+    docker_switch,
+    executor_from_settings,
+    named_executor,
+    refuse_to_fall_back,
+)
+from convo.groupchat._group import GroupChat
+from convo.groupchat._manager import GroupChatManager
 from convo.models._config_lists import ModelChoice, choose_model
+from convo.runtime._code_report import reports_success
 from convo.runtime._drive import call_method
-from convo.runtime._errors import ConfigError
-from convo.teams._executor import CodeSetup, code_setup
-from convo.teams._group import manager_for
-from convo.teams._imports import import_function
-from convo.teams._models import ModelSection, resolve
-from convo.teams._schema import AgentSection, ServerSection, TeamSchema, ToolSection
-from convo.teams._section import with_variables
-from convo.teams._source import Source
+from convo.runtime._errors import ConfigError, ExecutorError
+from convo.runtime._messages import MessageDict, Origin, content_text
+from convo.teams._models import ModelSection, resolve_model
+from convo.teams._schema import AgentSection, ExecutorSection, ServerSection, TeamSchema, ToolSection
+from convo.teams._source import Source, fill_variables
 from convo.teams._team import Team
 from convo.tools._mcp import MCPServer
 from convo.tools._tool import as_tool
+
+_import_lock = threading.RLock()
+
+_EXECUTOR_NAMES = {"sandbox": "commandline-sandbox", "docker": "commandline-docker", "jupyter": "jupyter"}
+
+_UNSANDBOXED_KERNEL_WARNING = (
+    "The sandbox cannot be used here (`convo doctor` says why), so the Jupyter kernel has your rights and no "
+    "isolation. To accept that, put `sandbox: false` under the team's executor, or set AUTOGEN_USE_DOCKER=0."
+)
 
 
 class Builder:
@@ -40,9 +67,10 @@ class Builder:
         network_by_default: bool = True,
         budget: Mapping[str, float] | None = None,
     ) -> None:
-        """`executor` replaces the file's type of executor, and each limit in `budget` the file's of that name.
+        """Take a validated file, and the settings that override it.
 
-        `network_by_default` is whether code has a network if the file does not say.
+        `executor` replaces the file's type of executor, and each limit in `budget` replaces the file's limit of that
+        name. `network_by_default` is whether code has a network if the file does not say.
         """
         self._schema = schema
         self._source = source
@@ -52,7 +80,7 @@ class Builder:
         self._models: list[ModelChoice] = []
         self._tools: dict[str, tuple[Any, ...]] = {}
         with source.at("executor"):
-            self._work_dir = Path(work_dir or with_variables(schema.executor.work_dir, "work_dir")).expanduser()
+            self._work_dir = Path(work_dir or fill_variables(schema.executor.work_dir, "work_dir")).expanduser()
         network = network_by_default if schema.executor.network is None else schema.executor.network
         self._executor = schema.executor.model_copy(
             update={"type": executor or schema.executor.type, "network": network}
@@ -68,7 +96,7 @@ class Builder:
                 with self._source.at("agents", index, "tools", position):
                     self._add_tool(tool, agents[section.name], sender)
         if schema.is_group:
-            recipient = manager_for(schema, agents, self._selector_config, unattended=self._unattended)
+            recipient = _group_manager(schema, agents, self._selector_config, unattended=self._unattended)
         team = Team(
             agents,
             sender=sender,
@@ -101,37 +129,37 @@ class Builder:
     def _user_proxy(self, section: AgentSection, index: int, options: dict[str, Any]) -> ConversableAgent:
         code = self._code if section.runs_code else None
         with self._source.at("agents", index):
-            if code and code.needs_a_person and not self._unattended:
+            if code and code.why_approval_is_needed and not self._unattended:
                 # Unlike the default mode, this one stops when there is nobody to ask.
                 mode = options.setdefault("human_input_mode", "always")
                 if mode != "always":
-                    raise ConfigError(f"this agent would run code without asking. {code.needs_a_person}")
-            reach = {"last_n_messages": section.last_n_messages or "auto"}
+                    raise ConfigError(f"this agent would run code without asking. {code.why_approval_is_needed}")
+            lookback = {"last_n_messages": section.last_n_messages or "auto"}
             return UserProxyAgent(
                 section.name,
                 max_consecutive_auto_reply=self._schema.limits.max_auto_replies,
-                code_execution_config=code.config | reach if code else False,
+                code_execution_config=code.config | lookback if code else False,
                 **options,
             )
 
     @cached_property
-    def _code(self) -> CodeSetup:
+    def _code(self) -> "_CodeSetup":
         """Made once, so that the team's user proxies share a kernel or a container."""
         with self._source.at("executor"):
-            return code_setup(self._executor, self._work_dir)
+            return _code_setup(self._executor, self._work_dir)
 
     def _agent_model(self, section: ModelSection | None, index: int) -> ModelChoice:
         inherited = None if section and section.names_models else self._team_model
         with self._source.at("agents", index, "model"):
-            return resolve(section, inherited, self._override, self._source.folder)
+            return resolve_model(section, inherited, self._override, self._source.folder)
 
     @cached_property
     def _team_model(self) -> ModelChoice:
-        """Looked for only if an agent needs it, since the default may be the embedded model."""
+        """The team's default model. It is chosen only if an agent needs it, since it may be the embedded model."""
         section = self._schema.model
         inherited = None if section and section.names_models else self._override or choose_model()
         with self._source.at("model"):
-            return resolve(section, inherited, self._override, self._source.folder)
+            return resolve_model(section, inherited, self._override, self._source.folder)
 
     def _selector_config(self) -> dict[str, Any]:
         return self._llm_config(self._team_model if self._schema.model else self._models[0])
@@ -141,7 +169,7 @@ class Builder:
         return self._defaults | choice.llm_config
 
     def _add_tool(self, section: ToolSection, caller: ConversableAgent, executor: ConversableAgent) -> None:
-        function = import_function(section.function, self._source.folder)
+        function = _import_function(section.function, self._source.folder)
         tool = as_tool(function, **section.model_dump(exclude={"function"}))
         behaviour = (tool.function, tool.timeout, tool.retries, tool.idempotent, tool.requires_approval)
         if self._tools.setdefault(tool.name, behaviour) != behaviour:
@@ -152,7 +180,7 @@ class Builder:
 
     async def _add_server(self, name: str, section: ServerSection, team: Team) -> None:
         of_its_tools = {"tools", "prefix", "idempotent", "requires_approval"}
-        settings = with_variables(section.model_dump(exclude_none=True, exclude=of_its_tools))
+        settings = fill_variables(section.model_dump(exclude_none=True, exclude=of_its_tools))
         if section.command:
             settings["cwd"] = self._source.folder / Path(settings.get("cwd", "")).expanduser()
         team._servers.append(server := MCPServer(**settings))
@@ -164,3 +192,145 @@ class Builder:
         for listed in server.tools(section.tools, prefix=section.prefix):
             if tool := team._sender._toolbox.tool(listed.name):
                 tool.idempotent, tool.requires_approval = section.idempotent, section.requires_approval
+
+
+class _CodeSetup(NamedTuple):
+    config: dict[str, Any]
+    why_approval_is_needed: str | None = None  # why code may not run unless someone approves it
+
+
+def _code_setup(section: ExecutorSection, work_dir: Path) -> _CodeSetup:
+    """Set up the executor that `section` asks for, or raise: never use weaker isolation. Nothing is started yet."""
+    env = fill_variables(section.env, "env")
+    settings: dict[str, Any] = {"work_dir": work_dir, "timeout": section.timeout or DEFAULT_TIMEOUT, "env": env}
+    limits: dict[str, Any] = {} if section.network else {"network": False}
+    if section.memory_limit:
+        limits["memory_limit"] = section.memory_limit
+    kind = _default_kind(settings) if section.type == "default" and limits else section.type
+    sandboxed = _is_sandboxed(kind, section, work_dir)
+    if limits and not (sandboxed or kind == "docker"):
+        raise ExecutorError(
+            "Only the sandbox and Docker can keep code off the network or limit its memory, and this code would run "
+            "in neither. Use one of those (see `convo doctor`), or say `network: true` and give no memory_limit."
+        )
+    if kind in ("default", "local"):
+        return _CodeSetup(settings | ({"use_docker": False} if kind == "local" else {}))
+    own = {"docker": {"image": fill_variables(section.image, "image")}, "jupyter": {"sandbox": sandboxed}}
+    name = _EXECUTOR_NAMES[kind]
+    config = {"executor": named_executor({"executor": name, name: settings | limits | own.get(kind, {})})}
+    if kind == "jupyter" and not sandboxed and section.sandbox is None and docker_switch() is not False:
+        warnings.warn(_UNSANDBOXED_KERNEL_WARNING, stacklevel=1)
+        return _CodeSetup(config, _UNSANDBOXED_KERNEL_WARNING)
+    return _CodeSetup(config)
+
+
+def _default_kind(settings: dict[str, Any]) -> str:
+    chosen = executor_from_settings(settings)
+    if isinstance(chosen, coding.SandboxCodeExecutor):
+        return "sandbox"
+    return "docker" if getattr(chosen, "isolated", False) else "local"
+
+
+def _is_sandboxed(kind: str, section: ExecutorSection, work_dir: Path) -> bool:
+    if kind not in ("sandbox", "jupyter") or (kind == "jupyter" and section.sandbox is False):
+        return False
+    from convo.coding._sandbox import folder_problem, sandbox_problem
+
+    problem = folder_problem(work_dir, network=bool(section.network), for_kernel=kind == "jupyter")
+    if problem and (kind == "sandbox" or section.sandbox):
+        raise ExecutorError(problem)  # now, before a model has been paid to write the code
+    if problem and not sandbox_problem():
+        refuse_to_fall_back(work_dir, problem)
+    return problem is None
+
+
+def _group_manager(
+    team: TeamSchema,
+    agents: Mapping[str, ConversableAgent],
+    selector_config: Callable[[], dict[str, Any]],
+    *,
+    unattended: bool,
+) -> GroupChatManager:
+    selection = team.selection
+    method = "auto" if unattended and selection.method == "manual" else selection.method
+    graph: dict[Agent, list[Agent]] | None = None
+    if selection.transitions is not None:
+        # An empty list is left out: in a team file it means nobody, but GroupChat would take it for anybody.
+        listed = selection.transitions.items()
+        graph = {agents[name]: [agents[each] for each in after] for name, after in listed if after}
+    group = GroupChat(
+        list(agents.values()),
+        max_round=team.limits.max_rounds,
+        speaker_selection_method=partial(_select_speaker, method),
+        allowed_or_disallowed_speaker_transitions=graph,
+        speaker_transitions_type=None if graph is None else "allowed",
+    )
+    is_finished = None
+    if selection.must_pass:
+        is_finished = partial(_signs_off_after_a_pass, group, agents[selection.must_pass], team.names("assistant"))
+        for agent in agents.values():
+            agent._is_termination_msg = is_finished
+    llm_config = selector_config() if method in ("auto", "manual") else False
+    return GroupChatManager(group, llm_config=llm_config, is_termination_msg=is_finished)
+
+
+def _select_speaker(method: str, last_speaker: Agent, group: GroupChat) -> Agent | str:
+    """Give a tool's result back to its caller, so that a call costs nobody a turn. Otherwise use `method`."""
+    if len(group.messages) > 1 and group.messages[-1].get("tool_responses"):
+        return group.agent_by_name(group.messages[-2].get("name", "")) or method
+    return method
+
+
+def _signs_off_after_a_pass(
+    group: GroupChat, runner: ConversableAgent, assistants: Collection[str], message: MessageDict
+) -> bool:
+    """The stop word counts only if the runner's last run succeeded, and nobody has written code since."""
+    if not signs_off(message, Origin(from_model=message.get("name") in assistants)):
+        return False
+    for said in reversed(group.messages):
+        text = content_text(said.get("content"))
+        if said.get("name") == runner.name and text and not said.get("tool_responses"):
+            return reports_success(text)
+        if said.get("name") in assistants and can_run(runner, said):
+            return False
+    return False
+
+
+def _import_function(path: str, folder: Path) -> Callable[..., Any]:
+    """`path` is `file.py:name`, `package.module:name` or `package.module.name`. A file in `folder` comes first."""
+    module, _, name = path.rpartition(":" if ":" in path else ".")
+    if not module or not all(part.isidentifier() for part in name.split(".")) or path.endswith(".py"):
+        raise ConfigError("name a function, as in tools.py:search or package.module:search")
+    file = folder / (module if module.endswith(".py") else f"{module}.py")
+    if module.endswith(".py") and not file.is_file():
+        raise ConfigError(f"there is no file {file}")
+    with _import_lock:
+        sys.path.insert(0, str(file.parent))  # as for a script, so that the file can import its neighbours
+        try:
+            found = (
+                reduce(getattr, name.split("."), _import_file_once(file))
+                if file.is_file()
+                else pkgutil.resolve_name(path)
+            )
+        except (Exception, SystemExit) as error:
+            raise ConfigError(f"importing it failed with {type(error).__name__}: {error}") from error
+        finally:
+            sys.path.remove(str(file.parent))
+    if not callable(found):
+        raise ConfigError(f"this is not a function, but a value of type {type(found).__name__}")
+    return cast("Callable[..., Any]", found)
+
+
+def _import_file_once(file: Path) -> ModuleType:
+    """Import a file under a name that hashes its whole path, since two teams may each have a tools.py."""
+    name = f"{file.stem}_{zlib.crc32(bytes(file.resolve())):08x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

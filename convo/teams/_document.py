@@ -1,7 +1,7 @@
 """Reads YAML or JSON into mappings and lists that remember the line of each item.
 
-Scalars stay text, and the field that gets one decides what it is. So `no` is a name in one place and false in another,
-and `1.10` and `2024-06-01` lose nothing. Both formats are read as YAML's events, which lets limits act as they go.
+Scalars stay text, and the field that receives one decides its type. So `no` can be a name or false, and `1.10` and
+`2024-06-01` are kept as written. Both formats are read as YAML events, so limits on size and depth apply while reading.
 """
 
 import json
@@ -26,8 +26,8 @@ _JSON_BRACKETS = {
     "]": yaml.SequenceEndEvent(),
 }
 _YAML_ADVICE = "Indent with spaces, and put quotes around text that has ': ', braces or a leading symbol."
-# Slips that are hard to see, and that YAML's own errors do not name.
-_SLIPS = {
+# Typos that are hard to see, and that YAML's own errors do not name.
+_COMMON_TYPOS = {
     r" *\t\s*\S": "this line is indented with a tab. Use spaces.",
     r" *(?:-|(?:- )?\w+:)?\xa0": "this line has a no-break space, as text from a web page does. Type a plain one.",
     r"```": "this is a Markdown fence. Remove it, and the one at the end.",
@@ -40,12 +40,12 @@ class UnquotedScalar(str):
     """A scalar that was written without quotes, and so may be meant as a number or a boolean."""
 
 
-class Fields(dict[str, Any]):
+class MappingWithLines(dict[str, Any]):
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}
 
 
-class Items(list[Any]):
+class ListWithLines(list[Any]):
     def __init__(self) -> None:
         self.lines: dict[int, int] = {}
 
@@ -62,8 +62,8 @@ def read_document(text: str, source: str, *, is_json: bool) -> Any:
     return document
 
 
-def shown(name: object) -> str:
-    """A name from the file, for an error. A slip of the hand can put a key where a name should be."""
+def safe_name(name: object) -> str:
+    """Return a name from the file for use in an error, or "..." if it might be an API key in the wrong place."""
     text = str(name)
     looks_like_a_name = re.fullmatch(r"[\w -]{0,30}", text) and sum(map(str.isdigit, text)) <= 3
     return text if looks_like_a_name else "..."
@@ -111,28 +111,28 @@ class _Reader:
                 return
             yield self.value(event, line, depth), line
 
-    def _items(self, depth: int) -> Items:
-        items = Items()
+    def _items(self, depth: int) -> ListWithLines:
+        items = ListWithLines()
         for value, line in self._children(depth):
             items.lines[len(items)] = line
             items.append(value)
         return items
 
-    def _fields(self, depth: int) -> Fields:
-        fields, children = Fields(), self._children(depth)
+    def _fields(self, depth: int) -> MappingWithLines:
+        fields, children = MappingWithLines(), self._children(depth)
         for (name, line), (value, _) in zip(children, children, strict=True):
             if not isinstance(name, str):
                 raise self._error(line, "the name of a field must be text. If this is a value, add quotes.")
             if name in fields:
-                raise self._error(line, f"'{shown(name)}' is given twice, first on line {fields.lines[name]}.")
+                raise self._error(line, f"'{safe_name(name)}' is given twice, first on line {fields.lines[name]}.")
             fields[str(name)], fields.lines[name] = value, line
         if _MERGE in fields:
             self._merge(fields, fields.pop(_MERGE))
         return fields
 
-    def _merge(self, fields: Fields, bases: Any) -> None:
+    def _merge(self, fields: MappingWithLines, bases: Any) -> None:
         for base in bases if isinstance(bases, list) else [bases]:
-            if not isinstance(base, Fields):
+            if not isinstance(base, MappingWithLines):
                 raise self._error(fields.lines[_MERGE], "'<<' takes an alias of a mapping, or a list of them.")
             for name in base:
                 fields.setdefault(name, base[name])
@@ -167,19 +167,19 @@ def _yaml_events(text: str, source: str) -> Events:
         if "nesting depth" in str(error.problem):  # the parser reads ahead, and so may meet its own limit first
             raise past_limit(f"{source}, line {lines[-1]}: this", "config_depth") from None
         context = f" {error.context} from line {lines[0]}" if lines[0] != lines[-1] else ""
-        problem = _slip_near(lines[-1], text) or f"line {lines[-1]}: {error.problem}{context}. {_YAML_ADVICE}"
+        problem = _typo_near(lines[-1], text) or f"line {lines[-1]}: {error.problem}{context}. {_YAML_ADVICE}"
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         problem = f"line {line}: there is a control character here. Remove it."
     raise ConfigError(f"{source}, {problem}")  # outside the handler, since YAML's error quotes the line
 
 
-def _slip_near(line: int, text: str) -> str | None:
-    """The parser may stumble only on the line after the slip."""
+def _typo_near(line: int, text: str) -> str | None:
+    """Look for a common typo on this line or the one before, since the parser may fail a line late."""
     lines = enumerate(text.split("\n", line)[:line], 1)
     meaningful = [(number, written) for number, written in lines if written.strip()[:1] not in ("", "#")]
     for number, written in meaningful[-2:]:
-        for pattern, problem in _SLIPS.items():
+        for pattern, problem in _COMMON_TYPOS.items():
             if re.match(pattern, written):
                 return f"line {number}: {problem}"
     return None

@@ -21,7 +21,14 @@ _DEFAULT_PAIR = {"agents": [{"name": "assistant"}, {"name": "user", "type": "use
 
 
 class TeamFile:
-    """A team file that has been read and checked. It holds no agents, and can build them any number of times."""
+    """A team file that has been read and checked. It holds no agents, and can build them any number of times.
+
+    Get one from `load_team`, which supplies `source`, the parsed file.
+
+    Attributes:
+        name: The team's name, or else the file's name without its suffix.
+        description: The team's description, or "".
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -39,10 +46,20 @@ class TeamFile:
         llm_config: Mapping[str, Any] | None = None,
         unattended: bool = False,
     ) -> Team:
-        """Fresh agents, with the file's tools imported and its MCP servers started.
+        """Make fresh agents, import the file's tools and start its MCP servers.
 
-        `work_dir` replaces the executor's folder, and `llm_config` every model that the file names. With `unattended`,
-        no agent asks a person, so code and tools run without approval, except tools that require it.
+        Args:
+            work_dir: Replaces the executor's folder.
+            llm_config: Replaces every model that the file names.
+            unattended: If true, no agent asks a person. Code and tools then run without approval, except tools that
+                require it.
+
+        Returns:
+            The team. Close it, or use it in a `with` statement.
+
+        Raises:
+            ConfigError: If a model, a tool or a variable that the file names cannot be used.
+            ExecutorError: If code cannot be isolated as the file asks.
         """
         return run_sync(self._builder(work_dir, _choice(llm_config), unattended).build())
 
@@ -53,6 +70,7 @@ class TeamFile:
         llm_config: Mapping[str, Any] | None = None,
         unattended: bool = False,
     ) -> Team:
+        """The async form of `build`."""
         return await run_async(self._builder(work_dir, _choice(llm_config), unattended).build())
 
     def _builder(
@@ -62,7 +80,22 @@ class TeamFile:
 
 
 def load_team(path: str | os.PathLike[str]) -> TeamFile:
-    """Read and check a team file: JSON if its name ends in .json, and otherwise YAML. This runs none of its code."""
+    """Read and check a team file. None of the code that it names is run.
+
+    Args:
+        path: The file. It is read as JSON if its name ends in .json, and otherwise as YAML.
+
+    Returns:
+        The checked file, whose `build` makes the team.
+
+    Raises:
+        MissingFileError: If there is no such file.
+        ConfigError: If the file is invalid. The message names the line.
+
+    Example:
+        with load_team("team.yaml").build(llm_config=llm_config, unattended=True) as team:
+            print(team.run("What is 17 + 25?").summary)
+    """
     file = Path(path).expanduser()
     if not file.exists():
         raise MissingFileError(f"There is no team file at {file.absolute()}.")

@@ -1,4 +1,4 @@
-"""The `model` sections of a team file, and the `llm_config` that each comes to."""
+"""The `model` sections of a team file, and how each becomes an `llm_config`."""
 
 import json
 from collections.abc import Mapping
@@ -21,17 +21,16 @@ from convo.models._config_text import expand_variables
 from convo.models._entry import Entry
 from convo.models._vendors import vendor_named
 from convo.runtime._errors import ConfigError, MissingFileError
-from convo.teams._document import UnquotedScalar, shown
-from convo.teams._section import Name, OneOrMore, Seconds, Section, with_variables
-from convo.teams._source import Mistake
+from convo.teams._document import UnquotedScalar, safe_name
+from convo.teams._source import Mistake, Name, OneOrMore, Seconds, Section, fill_variables
 
 
-def _typed(value: Any) -> Any:
-    """Where no field says what a scalar is, it is what JSON would take it for."""
+def _infer_types(value: Any) -> Any:
+    """Read unquoted scalars as JSON would, for free-form values whose type no field declares."""
     if isinstance(value, dict):
-        return {name: _typed(item) for name, item in value.items()}
+        return {name: _infer_types(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_typed(item) for item in value]
+        return [_infer_types(item) for item in value]
     if isinstance(value, UnquotedScalar):
         with suppress(ValueError):
             return json.loads(value.lower() if value in ("True", "False") else value)
@@ -40,13 +39,13 @@ def _typed(value: Any) -> Any:
 
 
 Words = Annotated[list[str], OneOrMore]
-FreeForm = Annotated[dict[str, Any], BeforeValidator(_typed)]
+FreeForm = Annotated[dict[str, Any], BeforeValidator(_infer_types)]
 
 
 class EntrySection(Section):
     """Those keys of a config list's entry that text can express."""
 
-    _word_is = "model"
+    _field_for_word = "model"
 
     model: Name | None = None
     base_url: Name | None = Field(default=None, repr=False)
@@ -81,14 +80,14 @@ class EntrySection(Section):
             if info.field_name == "base_url":
                 Entry._url_as_text(value)
             else:
-                vendor_named(shown(value), has_url=info.data.get("base_url") is not None)
+                vendor_named(safe_name(value), has_url=info.data.get("base_url") is not None)
         return value
 
 
 class ModelSection(EntrySection):
     """Names models (`model`, `config_list` or `file`), or only adjusts those that would be used without it."""
 
-    _list_is = "config_list"
+    _field_for_list = "config_list"
 
     config_list: Annotated[list[EntrySection], Field(min_length=1)] | None = None
     file: Name | None = None
@@ -113,18 +112,22 @@ class ModelSection(EntrySection):
         return bool(self.model or self.config_list or self.file)
 
 
-def resolve(
+def resolve_model(
     section: ModelSection | None, inherited: ModelChoice | None, override: ModelChoice | None, folder: Path
 ) -> ModelChoice:
-    """`inherited` is what the section adjusts, or None if it names models of its own, which `override` replaces."""
+    """Return the models for `section`.
+
+    `inherited` holds the models that the section adjusts. It is None if the section names its own, and then `override`,
+    if given, replaces them.
+    """
     if inherited is None and override:
         return override
     section = section or ModelSection()
-    base = inherited or _named_in(section, folder)
-    entries = filter_config(base.llm_config["config_list"], with_variables(section.filter, "filter"))
+    base = inherited or _models_named_in(section, folder)
+    entries = filter_config(base.llm_config["config_list"], fill_variables(section.filter, "filter"))
     if not entries:
         raise Mistake(f"no entry matches. The models are: {', '.join(model_names(base))} ({base.source})", "filter")
-    settings = with_variables(section.model_dump(exclude_none=True, exclude={"config_list", "file", "filter"}))
+    settings = fill_variables(section.model_dump(exclude_none=True, exclude={"config_list", "file", "filter"}))
     return ModelChoice(base.llm_config | {"config_list": [entry | settings for entry in entries]}, base.source)
 
 
@@ -140,10 +143,10 @@ def model_names(choice: ModelChoice) -> list[str]:
     return [str(entry.get("model", "(unnamed)")) for entry in choice.llm_config["config_list"]]
 
 
-def _named_in(section: ModelSection, folder: Path) -> ModelChoice:
+def _models_named_in(section: ModelSection, folder: Path) -> ModelChoice:
     if section.file is None:
         return ModelChoice({"config_list": _inline_entries(section)}, "from the team file")
-    name = with_variables(section.file, "file")
+    name = fill_variables(section.file, "file")
     is_beside = any((folder / f"{name}{suffix}").is_file() for suffix in ("", ".json"))
     try:
         entries = config_list_from_json(name, folder if is_beside else "")
@@ -157,7 +160,7 @@ def _named_in(section: ModelSection, folder: Path) -> ModelChoice:
 def _inline_entries(section: ModelSection) -> list[dict[str, Any]]:
     entries = []
     for index, entry in enumerate(section.config_list or [EntrySection()]):
-        settings = with_variables(entry.model_dump(exclude_none=True, exclude={"api_key"}), "config_list", index)
+        settings = fill_variables(entry.model_dump(exclude_none=True, exclude={"api_key"}), "config_list", index)
         # As in a config list file, only an entry that comes to be used needs its key.
         entries.append(settings | ({"api_key": expand_variables(entry.api_key)} if entry.api_key else {}))
     return entries

@@ -8,14 +8,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field
 from convo.coding._memory import memory_bytes
 from convo.runtime._errors import ConfigError
 from convo.teams._models import ModelSection
-from convo.teams._section import AnyCase, Name, OneOrMore, Seconds, Section, suggestion
-from convo.teams._source import Mistake
+from convo.teams._source import AnyCase, Mistake, Name, OneOrMore, Seconds, Section, suggestion
 
 Names = Annotated[list[Name], OneOrMore]
 
 
 class ToolSection(Section):
-    _word_is = "function"
+    _field_for_word = "function"
 
     function: Name
     name: Name | None = None
@@ -44,8 +43,10 @@ class ServerSection(Section):
     def _one_way_to_reach_it(self) -> Self:
         if not (self.command or self.url):
             raise Mistake("give a command that starts the server, or the url of a running one")
-        _refuse(self, ("command", "args", "env", "cwd") if self.url else (), "a server with a url cannot have this")
-        _refuse(self, ("headers",) if self.command else (), "only a server with a url has this")
+        _forbid_fields(
+            self, ("command", "args", "env", "cwd") if self.url else (), "a server with a url cannot have this"
+        )
+        _forbid_fields(self, ("headers",) if self.command else (), "only a server with a url has this")
         return self
 
 
@@ -64,22 +65,22 @@ class AgentSection(Section):
     @model_validator(mode="after")
     def _fields_suit_the_type(self) -> Self:
         if self.type == "assistant":
-            _refuse(self, ("runs_code", "last_n_messages"), "only an agent with `type: user_proxy` runs code")
+            _forbid_fields(self, ("runs_code", "last_n_messages"), "only an agent with `type: user_proxy` runs code")
         else:
             for_models = ("system_message", "model", "tools", "mcp_servers")
-            _refuse(self, for_models, "a user proxy has no model. Give this to an assistant")
+            _forbid_fields(self, for_models, "a user proxy has no model. Give this to an assistant")
         return self
 
 
 class ExecutorSection(Section):
-    _word_is = "type"
+    _field_for_word = "type"
 
     type: Annotated[Literal["default", "local", "sandbox", "docker", "jupyter"], AnyCase] = "default"
     work_dir: Name = "coding"
     timeout: Annotated[Seconds, Field(ge=1)] | None = None
     env: dict[str, str] = Field(default={}, repr=False)
     image: Name | None = None
-    network: bool | None = None  # None is "not said", which whoever builds the team decides
+    network: bool | None = None  # None leaves it to the builder's `network_by_default`
     memory_limit: Name | None = None
     sandbox: bool | None = None
 
@@ -94,11 +95,11 @@ class ExecutorSection(Section):
 
     @model_validator(mode="after")
     def _fields_suit_the_type(self) -> Self:
-        _refuse(self, ("image",) if self.type != "docker" else (), "only `type: docker` has this")
-        _refuse(self, ("sandbox",) if self.type != "jupyter" else (), "only `type: jupyter` has this")
+        _forbid_fields(self, ("image",) if self.type != "docker" else (), "only `type: docker` has this")
+        _forbid_fields(self, ("sandbox",) if self.type != "jupyter" else (), "only `type: jupyter` has this")
         if self.type == "local" or self.sandbox is False:
             limits = ("memory_limit",) if self.network else ("memory_limit", "network")
-            _refuse(self, limits, "only the sandbox and Docker can set this limit")
+            _forbid_fields(self, limits, "only the sandbox and Docker can set this limit")
         return self
 
 
@@ -110,7 +111,7 @@ class BudgetSection(Section):
 
 
 class SelectionSection(Section):
-    _word_is = "method"
+    _field_for_word = "method"
 
     method: Annotated[Literal["auto", "round_robin", "random", "manual"], AnyCase] = "auto"
     transitions: dict[str, Names] | None = None
@@ -150,7 +151,9 @@ class TeamSchema(Section):
                 raise Mistake("an earlier agent has this name. Give each its own", "agents", index, "name")
             seen.add(agent.name)
             for position, server in enumerate(agent.mcp_servers):
-                _require(server, self.mcp_servers, "server in mcp_servers", "agents", index, "mcp_servers", position)
+                _require_known(
+                    server, self.mcp_servers, "server in mcp_servers", "agents", index, "mcp_servers", position
+                )
         if not self.names("assistant"):
             raise Mistake("a team needs an assistant. Add one, as in `- name: assistant`", "agents")
         if not self.names("user_proxy"):
@@ -164,31 +167,31 @@ class TeamSchema(Section):
     def _selection_names_members(self) -> Self:
         members, graph = [agent.name for agent in self.agents], self.selection.transitions
         for speaker, successors in (graph or {}).items():
-            _require(speaker, members, "agent", "selection", "transitions", speaker)
+            _require_known(speaker, members, "agent", "selection", "transitions", speaker)
             for position, successor in enumerate(successors):
-                _require(successor, members, "agent", "selection", "transitions", speaker, position)
+                _require_known(successor, members, "agent", "selection", "transitions", speaker, position)
         if graph is not None and not graph.get(self.names("user_proxy")[0]):
             raise Mistake("say who follows the first user proxy, which gives the task", "selection", "transitions")
         if self.selection.must_pass:
             runners = [agent.name for agent in self.agents if agent.type == "user_proxy" and agent.runs_code]
-            _require(self.selection.must_pass, runners, "user proxy that runs code", "selection", "must_pass")
+            _require_known(self.selection.must_pass, runners, "user proxy that runs code", "selection", "must_pass")
         return self
 
     @model_validator(mode="after")
     def _limits_suit_the_team(self) -> Self:
         if self.is_group:
-            _refuse(self.limits, ("max_turns",), "this team is a group, which counts max_rounds", "limits")
+            _forbid_fields(self.limits, ("max_turns",), "this team is a group, which counts max_rounds", "limits")
         else:
-            _refuse(self.limits, ("max_rounds",), "this team is a pair, which counts max_turns", "limits")
+            _forbid_fields(self.limits, ("max_rounds",), "this team is a pair, which counts max_turns", "limits")
         return self
 
 
-def _refuse(section: Section, fields: Collection[str], problem: str, *path: str) -> None:
+def _forbid_fields(section: Section, fields: Collection[str], problem: str, *path: str) -> None:
     for field in fields:
         if field in section.model_fields_set:
             raise Mistake(problem, *path, field)
 
 
-def _require(name: str, known: Collection[str], what: str, *path: str | int) -> None:
+def _require_known(name: str, known: Collection[str], what: str, *path: str | int) -> None:
     if name not in known:
         raise Mistake(f"there is no such {what}. {suggestion(name, known)}", *path)

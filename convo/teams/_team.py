@@ -19,7 +19,18 @@ if TYPE_CHECKING:
 
 
 class Team:
-    """Made by `TeamFile.build`. `agents` has each agent by its name. Close it, to stop what it has started."""
+    """The agents of a team file, ready for tasks. Get one from `TeamFile.build`, and close it when you are done.
+
+    Args:
+        agents: Each agent by its name. It is also an attribute.
+        sender: The user proxy that gives the task.
+        recipient: The assistant or group manager that receives it.
+        work_dir: The folder in which code runs. It is also an attribute.
+        max_turns: The most turns of a pair for one task, or None.
+        models: The models in use, for display.
+        budget: Arguments for `convo.budget`, applied to each task.
+        in_doubt: What a durable run does with a step that a crash cut short: "stop", "retry" or "skip".
+    """
 
     def __init__(
         self,
@@ -58,16 +69,30 @@ class Team:
         await self.a_close()
 
     def run(self, task: str, *, silent: bool = False) -> ChatResult:
-        """Work on `task`. The agents remember earlier tasks, and the team's limits and budget start afresh."""
+        """Work on one task. The agents remember earlier tasks, and the limits and the budget start afresh.
+
+        Args:
+            task: What to do.
+            silent: Whether to leave the conversation unprinted.
+
+        Returns:
+            The chat's result.
+
+        Raises:
+            MisuseError: If the task is empty, or the team is closed or busy with another task.
+        """
         return run_sync(self._run(task, silent))
 
     async def a_run(self, task: str, *, silent: bool = False) -> ChatResult:
+        """The async form of `run`."""
         return await run_async(self._run(task, silent))
 
     def close(self) -> None:
+        """Stop the team's MCP servers, and any kernel or container of its executor. It then takes no more tasks."""
         run_sync(self._close())
 
     async def a_close(self) -> None:
+        """The async form of `close`."""
         await run_async(self._close())
 
     def _code_is_isolated(self) -> bool:
@@ -75,7 +100,7 @@ class Team:
         return all(getattr(executor, "isolated", False) for executor in self._executors())
 
     def _executors(self) -> list[Any]:
-        """Asking for an agent's executor has it chosen."""
+        """Return the agents' executors. Reading `code_executor` chooses one for an agent that has none yet."""
         executors = (agent.code_executor for agent in self.agents.values())
         return [executor for executor in executors if executor is not None]
 

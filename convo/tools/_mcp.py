@@ -1,8 +1,10 @@
 """`MCPServer`: the tools of a Model Context Protocol server, for agents."""
 
+import json
 import os
 import re
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,17 +14,20 @@ from convo.runtime._drive import run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._imports import require
 from convo.runtime._secrets import remember_secret
-from convo.tools._mcp_tool import MCPTool, legal_names
 from convo.tools._tool import Tool
 
 if TYPE_CHECKING:
-    from convo.tools._mcp_session import Session
-    from convo.tools._mcp_transports import Transport
+    from mcp import types
+
+    from convo.tools._mcp_session import Session, Transport
+
+
+_LONGEST_NAME = 64
 
 StrPath = str | os.PathLike[str]
 
 
-class ToolUser(Protocol):
+class ToolAgent(Protocol):
     """An agent that tools can be registered with."""
 
     @property
@@ -50,6 +55,14 @@ class MCPServer:
         headers: Sent with every request to `url`.
         timeout: The seconds that each call may take, or None for no limit.
         start_timeout: The seconds that the server may take to start and to list its tools.
+
+    Raises:
+        ConfigError: If there is not exactly one of `command` and `url`, or another argument is invalid.
+
+    Example:
+        with MCPServer("python", ["server.py"]) as server:
+            server.register(caller=assistant, executor=user)
+            user.initiate_chat(assistant, message="Hello")
     """
 
     def __init__(
@@ -70,9 +83,9 @@ class MCPServer:
         if isinstance(command, str) and command.startswith(("http://", "https://")):
             raise ConfigError("The first argument is a command. Pass an address as url=...")
         if command and not (url or headers):
-            self._new_transport = _stdio(command, args, env or {}, cwd)
+            self._new_transport = _stdio_factory(command, args, env or {}, cwd)
         elif url and not (command or args or env or cwd):
-            self._new_transport = _http(url, headers or {})
+            self._new_transport = _http_factory(url, headers or {})
         else:
             raise ConfigError("An MCP server takes either a command (with args, env, cwd) or a url (with headers).")
         _remember_secrets(env or headers or {})
@@ -95,18 +108,37 @@ class MCPServer:
         await self.a_close()
 
     def tools(self, names: Iterable[str] | None = None, *, prefix: str = "") -> list[Tool]:
-        """All the server's tools, or those that it lists under `names`. `prefix` goes before each name."""
+        """Return the server's tools, connecting first if need be.
+
+        Args:
+            names: The tools to take, as the server names them. The default is all.
+            prefix: Put before each name, to keep the tools of two servers apart.
+
+        Raises:
+            ConfigError: If the server has no tool of one of these names.
+            ConnectionError: If the server does not start or cannot be reached.
+        """
         listed = {tool.name: tool for tool in self._live_session().listing.result()}
         chosen = dict.fromkeys(listed if names is None else [names] if isinstance(names, str) else names)
         if missing := [name for name in chosen if name not in listed]:
             raise ConfigError(f"The MCP server has no tool {missing[0]!r}. It has: {', '.join(listed) or 'none'}.")
-        legal = legal_names(list(listed), prefix)
-        return [MCPTool(self, listed[name], legal[name]) for name in chosen]
+        valid = _valid_tool_names(list(listed), prefix)
+        return [MCPTool(self, listed[name], valid[name]) for name in chosen]
 
     def register(
-        self, *, caller: ToolUser, executor: ToolUser, names: Iterable[str] | None = None, prefix: str = ""
+        self, *, caller: ToolAgent, executor: ToolAgent, names: Iterable[str] | None = None, prefix: str = ""
     ) -> None:
-        """Let the model of `caller` call these tools, and have `executor` run them."""
+        """Offer the server's tools to one agent's model, and have another agent run them.
+
+        Args:
+            caller: The agent whose model may call the tools.
+            executor: The agent that runs them.
+            names: The tools to take, as the server names them. The default is all.
+            prefix: Put before each name, to keep the tools of two servers apart.
+
+        Raises:
+            ConfigError: If a name is unknown, or `executor` already has another tool of that name.
+        """
         tools = self.tools(names, prefix=prefix)
         for tool in tools:
             if not self._may_replace(executor.function_map.get(tool.name)):
@@ -121,6 +153,7 @@ class MCPServer:
         run_sync(self._close())
 
     async def a_close(self) -> None:
+        """The async form of `close`."""
         await run_async(self._close())
 
     async def _open(self) -> Self:
@@ -150,25 +183,27 @@ class MCPServer:
             return self._session
 
     def _may_replace(self, held: object) -> bool:
-        """Our own tool may be there for another caller, and a closed server's from an earlier run of a cell."""
+        """Whether `held` is nothing, this server's own tool, or a closed server's, as when a notebook cell is rerun."""
         return held is None or (isinstance(held, MCPTool) and (held._server is self or held._server._closed))
 
 
-def _stdio(
+def _stdio_factory(
     command: StrPath, args: Sequence[StrPath], env: Mapping[str, str], cwd: StrPath | None
 ) -> Callable[[], "Transport"]:
-    from convo.tools._mcp_transports import Stdio
+    from convo.tools._mcp_session import StdioTransport
 
     if isinstance(args, str) or not all(isinstance(each, str | os.PathLike) for each in (command, *args)):
         raise ConfigError('command must be text and args a list of text, as in MCPServer("python", ["server.py"]).')
     folder = Path(cwd or "").expanduser().absolute()  # now, so that a later restart finds the same files
     if not folder.is_dir():
         raise ConfigError(f"cwd must be a folder, and there is none at {folder}.")
-    return partial(Stdio, os.fspath(command), [os.fspath(each) for each in args], _all_text(env, "env"), folder)
+    return partial(
+        StdioTransport, os.fspath(command), [os.fspath(each) for each in args], _all_text(env, "env"), folder
+    )
 
 
-def _http(url: str, headers: Mapping[str, str]) -> Callable[[], "Transport"]:
-    from convo.tools._mcp_transports import Http
+def _http_factory(url: str, headers: Mapping[str, str]) -> Callable[[], "Transport"]:
+    from convo.tools._mcp_session import HttpTransport
 
     if not re.match(r"(?i)https?://[^\s/]", url):
         raise ConfigError("url must start with http:// or https://.")
@@ -176,7 +211,7 @@ def _http(url: str, headers: Mapping[str, str]) -> Callable[[], "Transport"]:
     for name, value in trimmed.items():
         if not (value.isascii() and value.isprintable()):  # the HTTP client's own error would quote it
             raise ConfigError(f"The header {name} holds a character that no header may have. Copy it again.")
-    return partial(Http, url, trimmed)
+    return partial(HttpTransport, url, trimmed)
 
 
 def _all_text(values: Mapping[str, str], what: str) -> dict[str, str]:
@@ -191,4 +226,53 @@ def _remember_secrets(values: Mapping[str, str]) -> None:
 
     for name, value in values.items():
         if is_secret(name, value):
-            remember_secret(value.strip().rpartition(" ")[2])  # less a scheme, such as Bearer
+            remember_secret(value.strip().rpartition(" ")[2])  # without a scheme such as Bearer
+
+
+class MCPTool(Tool):
+    def __init__(self, server: MCPServer, listed: "types.Tool", name: str) -> None:
+        self._server = server
+        self._listed_name = listed.name
+        super().__init__(
+            self._call,
+            name=name,
+            description=listed.description or listed.title or listed.name,
+            parameters={"type": "object", "properties": {}} | listed.input_schema,  # OpenAI insists on both
+            timeout=server._timeout,
+        )
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return run_sync(self._run(arguments))
+
+    async def _call(self, /, **arguments: Any) -> str:
+        result = await self._server._live_session().call(self._listed_name, arguments)
+        text = "\n".join(map(_block_text, result.content))
+        if not text and result.structured_content is not None:
+            text = json.dumps(result.structured_content, ensure_ascii=False)
+        if result.is_error:
+            raise RuntimeError(text or f"{self._listed_name} failed, and did not say why.")
+        return text
+
+
+def _valid_tool_names(names: Sequence[str], prefix: str) -> dict[str, str]:
+    """Map each name to one that models accept. The result does not depend on order, so every run gets the same."""
+    plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name) for name in names}
+    all_plain = list(plain.values())
+
+    def distinct(name: str) -> str:
+        wanted = plain[name]
+        if 0 < len(wanted) <= _LONGEST_NAME and (wanted == prefix + name or all_plain.count(wanted) == 1):
+            return wanted
+        suffix = f"_{zlib.crc32(name.encode()):08x}"
+        return wanted[: _LONGEST_NAME - len(suffix)] + suffix
+
+    return {name: distinct(name) for name in names}
+
+
+def _block_text(block: Any) -> str:
+    """Return a content block's text. A tool message holds only text, so any other block is just described."""
+    item = getattr(block, "resource", block)
+    if (text := getattr(item, "text", None)) is not None:
+        return str(text)
+    details = (getattr(item, field, None) for field in ("name", "uri", "mime_type"))
+    return f"[{block.type}, not shown: {', '.join(str(detail) for detail in details if detail)}]"

@@ -15,7 +15,7 @@ from convo.runtime._secrets import redact
 def result_text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, Iterator):  # it may have no end, and each item takes a byte at least
+    if isinstance(value, Iterator):  # it may be endless, and more items than bytes could never fit
         value = list(islice(value, limits.output_bytes))
     try:
         if isinstance(value, BaseModel):

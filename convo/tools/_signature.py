@@ -160,7 +160,7 @@ def _innermost(function: Any) -> Any:
 
 
 def hint_of(annotation: Any, function: Any) -> Any:
-    """Each annotation is resolved alone, so that one name which is out of reach costs only its own check."""
+    """Resolve one annotation of `function`. An undefined name makes it `Any`, and leaves the others checked."""
     if annotation is _EMPTY:
         return _EMPTY
     function = _innermost(function)

@@ -1,4 +1,4 @@
-"""A function, with what it takes to offer it to a model and to run it for one."""
+"""`Tool`: a function, with its schema for the model and its options for running."""
 
 import copy
 import inspect
@@ -19,12 +19,30 @@ _FUNCTION_ATTRIBUTES = ("__name__", "__code__", "__defaults__", "__kwdefaults__"
 
 
 class Tool:
-    """Use one wherever a function can be registered, to give it options.
+    """A function with options for how a model calls it. Use one wherever a function can be registered.
 
-    `timeout` is in seconds, for each try. A sync function cannot be stopped: it is left running and its result is
-    dropped. `retries` is how many more tries follow a failure or a timeout. `parameters` is a JSON schema to offer in
-    place of the one that the function's signature gives. `idempotent` lets a durable run call it again if a crash cut
-    it short. With `requires_approval`, each call waits for a person's yes, whatever the agent's input mode.
+    Args:
+        function: A sync or async function. Its type hints give the schema, and check the model's arguments.
+        name: What the model calls it: up to 64 letters, digits, "_" or "-". The default is the function's name.
+        description: Tells the model what it does. The default comes from the function's docstring.
+        parameters: A JSON schema to offer in place of the one from the signature.
+        timeout: The seconds that each try may take. A sync function cannot be stopped, so it is left running and its
+            result is dropped.
+        retries: How many more tries follow a failure or a timeout.
+        idempotent: Whether a durable run may call it again if a crash cut it short.
+        requires_approval: Whether each call waits for a person's yes, whatever the agent's input mode.
+
+    Raises:
+        TypeError: If `function` is not callable.
+        ValueError: If `name`, `timeout` or `retries` is invalid.
+
+    Example:
+        def add(a: int, b: int) -> int:
+            return a + b
+
+        tool = Tool(add, description="Add two numbers.", timeout=5)
+        assistant.register_for_llm()(tool)
+        user.register_for_execution()(tool)
     """
 
     # Whether two calls of this tool in one message have to take turns.
@@ -61,7 +79,7 @@ class Tool:
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattr__(self, name: str) -> Any:
-            """With these, `inspect.iscoroutinefunction` sees an async function through its tool, as programs expect."""
+            """Expose an async function's attributes, so that `inspect.iscoroutinefunction` is true of its tool."""
             if name in _FUNCTION_ATTRIBUTES and inspect.iscoroutinefunction(function := vars(self).get("function")):
                 return getattr(function, name)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -71,11 +89,12 @@ class Tool:
 
     @property
     def description(self) -> str:
+        """What the model is told that the tool does: the text that was given, or else from the function's docstring."""
         return self._signature.description if self._description is None else self._description
 
     @property
     def schema(self) -> dict[str, Any]:
-        """The entry for the `tools` of a request."""
+        """The tool's entry for the `tools` of a request, in OpenAI's format."""
         parameters = self._parameters or self._signature.schema()
         function = {"description": self.description, "name": self.name, "parameters": parameters}
         return {"type": "function", "function": function}
@@ -91,14 +110,14 @@ class Tool:
         call = partial(self._invoke, partial(self.function, *args, **kwargs))
         for attempt in range(self.retries):
             try:
-                return await self._in_time(call)
+                return await self._call_with_timeout(call)
             except Halt:
                 raise
             except Exception:
                 await sleep(min(_FIRST_RETRY_SECONDS * 2**attempt, _LONGEST_RETRY_SECONDS))
-        return await self._in_time(call)
+        return await self._call_with_timeout(call)
 
-    async def _in_time(self, call: Callable[[], Any]) -> Any:
+    async def _call_with_timeout(self, call: Callable[[], Any]) -> Any:
         if self.timeout is None:
             return await call()
         try:
@@ -127,14 +146,14 @@ def as_tool(function: Callable[..., Any], **options: Any) -> Tool:
 
 
 def described_schema(tool: Tool) -> dict[str, Any]:
-    """The schema of a tool that its author offers on purpose, and so must have described."""
+    """Return the tool's schema, or raise `TypeError` if a required parameter has no type hint."""
     if tool._parameters is None and (names := tool._signature.unannotated):
         raise TypeError(f"Add type hints to {tool.name}, so that the model knows what to pass for: {', '.join(names)}.")
     return tool.schema
 
 
 def name_of(function: Any) -> str:
-    """A name given at an earlier registration stays, so that stacked decorators agree."""
+    """Return a function's tool name. One from an earlier registration wins, so that stacked decorators agree."""
     if isinstance(function, Tool):
         return function.name
     if isinstance(given := getattr(function, "_name", None), str) and inspect.isroutine(function):

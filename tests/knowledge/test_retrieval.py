@@ -140,8 +140,8 @@ def test_only_changed_files_are_read_again(write, monkeypatch):
     write(TEAS)
     asker = librarian()
     assert len(cited(asker, "tea")) == 3
-    seen, read = [], _documents.read
-    monkeypatch.setattr(_documents, "read", lambda data, *rest: seen.append(data) or read(data, *rest))
+    seen, read = [], _documents.read_pages
+    monkeypatch.setattr(_documents, "read_pages", lambda data, *rest: seen.append(data) or read(data, *rest))
     Path("docs/black.txt").unlink()
     write({"docs/green.txt": "green peas", "docs/red.txt": "red tea"})
     assert sorted(cited(librarian(), "tea")) == sorted(cited(asker, "tea")) == ["red.txt", "white.txt"]

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import convo
 from convo.coding._hidden import hidden_paths
-from convo.knowledge import _words
 from convo.knowledge._database import StoreError
 from convo.knowledge._store import Store
 
@@ -91,7 +90,7 @@ def test_filler_words_count_only_when_there_are_no_others():
 
 
 def test_common_words_give_way_in_a_large_store(monkeypatch):
-    monkeypatch.setattr(_words, "_MOST_MATCHES", 3)
+    monkeypatch.setattr("convo.knowledge._store._MAX_MATCHES", 3)
     store = store_of(*["red"] * 5, *["box"] * 5, *["tin"] * 5, "red box", "red herring")
     assert found(store, "red herring") == ["red herring"]
     assert found(store, "red box") == ["red box"]

@@ -12,7 +12,7 @@ from convo.agentchat.contrib.capabilities.teachability import Teachability
 from convo.agentchat.contrib.teachable_agent import TeachableAgent
 from convo.coding import _config
 from convo.knowledge import Memory, RetrieveUserProxyAgent
-from convo.knowledge._lessons import INSTRUCTIONS
+from convo.knowledge._teach import INSTRUCTIONS
 from convo.runtime._secrets import remember_secret
 from convo.testing import ScriptedModel, tool_call
 

@@ -1,5 +1,5 @@
 """AutoGen's import path for these names."""
 
-from convo.knowledge._retrieve_assistant import RetrieveAssistantAgent
+from convo.knowledge._retrieve import RetrieveAssistantAgent
 
 __all__ = ["RetrieveAssistantAgent"]

@@ -1,7 +1,7 @@
 """AutoGen's import path for these names."""
 
-from convo.knowledge._prompts import template_for as _template_for
-from convo.knowledge._retrieve_proxy import RetrieveUserProxyAgent
+from convo.knowledge._retrieve import RetrieveUserProxyAgent
+from convo.knowledge._retrieve import template_for as _template_for
 
 __all__ = ["PROMPT_CODE", "PROMPT_DEFAULT", "PROMPT_QA", "RetrieveUserProxyAgent"]
 

@@ -1,5 +1,5 @@
 """AutoGen's import path for these names."""
 
-from convo.knowledge._teachable import TeachableAgent
+from convo.knowledge._teach import TeachableAgent
 
 __all__ = ["TeachableAgent"]

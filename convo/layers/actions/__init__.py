@@ -1,7 +1,6 @@
 """What agents can do. An action is a `convo.Tool`, and any tool or function serves as an action."""
 
-from convo.layers.actions._action import BaseAction, tool_api
-from convo.layers.actions._executor import ActionExecutor
+from convo.layers.actions._action import ActionExecutor, BaseAction, tool_api
 from convo.layers.actions._python import PythonInterpreter
 from convo.layers.schema import ActionReturn, ActionStatusCode
 

@@ -1,4 +1,4 @@
-"""Python for a model, on one of convo's executors."""
+"""The action that runs a model's Python code on one of convo's executors."""
 
 import os
 from functools import cached_property, partial
@@ -8,7 +8,7 @@ from convo.coding._config import executor_from_config, executor_if_chosen
 from convo.coding._fences import scan_fences
 from convo.coding._gated import run_through_gate
 from convo.coding.base import CodeBlock, CodeExecutor
-from convo.layers._acting import acting
+from convo.layers._calls import acting_agent
 from convo.layers.actions._action import BaseAction
 from convo.layers.schema import ActionReturn, ActionStatusCode
 from convo.runtime._drive import run_sync
@@ -18,7 +18,7 @@ from convo.runtime._text import clip
 _DEFAULT_TIMEOUT = 60
 _NO_OUTPUT = "The code ran, and showed nothing. To see a value, print it or end with it."
 
-# Runs in the executor, so that this process never so much as parses what a model wrote.
+# Runs in the executor, so that this process never parses a model's code.
 _AS_A_CELL = """\
 def _run_cell(source, name="<code>"):
     import ast, linecache, sys, traceback
@@ -41,13 +41,16 @@ _run_cell({!r})
 
 
 class PythonInterpreter(BaseAction):
-    """Runs code where an agent's would run by default: in the sandbox, else in Docker, else here with a warning.
+    """An action that runs Python: by default in the sandbox, else in Docker, else on this machine with a warning.
 
-    `timeout` and `work_dir` are for that executor. Give an `executor` instead to choose one; a Jupyter one keeps
-    variables from call to call.
+    Args:
+        executor: Runs the code in place of the default. A Jupyter executor keeps variables from call to call.
+        timeout: The seconds that the default executor allows each run. The default is 60.
+        work_dir: The folder in which the default executor runs code.
+        **options: Passed to `BaseAction`.
     """
 
-    idempotent = True  # after a crash it is the code run inside that is in doubt, so nobody is asked twice
+    idempotent = True  # the code run inside is journalled too, so after a crash only that step is in doubt
     _exclusive = True
 
     def __init__(
@@ -70,9 +73,10 @@ class PythonInterpreter(BaseAction):
         )
 
     def run(self, code: Annotated[str, "The Python source to run."]) -> ActionReturn:
+        """Run `code`, and return what it prints and the value of its last expression, or its error in `errmsg`."""
         if code.lstrip().startswith("```") and (blocks := scan_fences(code).closed):
             code = blocks[0].code
-        effect = CodeRun(acting.get(), ["python"], [code])
+        effect = CodeRun(acting_agent.get(), ["python"], [code])
         outcome = run_sync(run_through_gate(effect, self._executor, partial(self._execute, code)))
         returned, output = ActionReturn(args={"code": code}, type=self.name), outcome["output"].rstrip()
         if outcome["exit_code"] == 0:

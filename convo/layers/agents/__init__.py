@@ -1,9 +1,7 @@
 """Agents that are called like functions, and nest like layers."""
 
-from convo.layers.agents._agent import Agent
-from convo.layers.agents._forms import AsyncAgent, AsyncStreamingAgent, Sequential, StreamingAgent
-from convo.layers.agents._func_call import FuncCall
-from convo.layers.agents._react import ReAct
+from convo.layers.agents._agent import Agent, AsyncAgent, AsyncStreamingAgent, Sequential, StreamingAgent
+from convo.layers.agents._tool_loop import FuncCall, ReAct
 from convo.layers.agents.aggregator import DefaultAggregator, FewshotAggregator
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""`Agent`: hooks and memory around one method, `forward`."""
+"""`Agent` and its variants: hooks, memory and saved state around one method, `forward`."""
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
@@ -6,33 +6,55 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
 from convo.agents._conversable import ConversableAgent
-from convo.agents._replies import EngineReply
-from convo.layers import _streaming
-from convo.layers._acting import acting
-from convo.layers._messages import as_message
-from convo.layers.agents import _member, _state
-from convo.layers.agents._reporting import as_chat
+from convo.agents._protocols import Agent as Peer
+from convo.agents._replies import EngineReply, Verdict
+from convo.layers._calls import a_stream_replies, acting_agent, run_as_chat, stream_replies
+from convo.layers._messages import as_message, text_of
 from convo.layers.agents.aggregator import DefaultAggregator, with_instruction
-from convo.layers.llms._base import BaseModel
-from convo.layers.llms._given import as_model
+from convo.layers.llms._base import BaseModel, as_model
 from convo.layers.memory._sessions import Sessions
 from convo.layers.prompts.parsers import ParseError
 from convo.layers.schema import AgentMessage
+from convo.models._structured import describe
+from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._messages import MessageDict, content_text
+from convo.runtime._messages import MessageDict, Origin, as_prose, content_text, has_calls
+
+_STATE_VERSION = 1
 
 
-class _Handle(NamedTuple):
+class _HookHandle(NamedTuple):
     remove: Callable[[], None]
 
 
 class Agent(ConversableAgent):
-    """A call runs the pre-hooks, remembers the messages, runs `forward`, remembers its reply, and runs the post-hooks.
+    """An agent that is called like a function. Override `forward` to change what it does.
 
-    `llm` is a model, an `llm_config`, or a list of these to try in order. `template` is Lagent's other name for
-    `system_prompt`. Agents held in attributes, or in lists or dicts there, are nested in this one.
+    A call runs the `before_agent` hooks, stores the messages, runs `forward`, stores the reply, and runs the
+    `after_agent` hooks. Agents held in attributes, or in lists or dicts there, count as nested in this one.
+
+    Args:
+        llm: A model such as `GPTAPI`, an `llm_config`, or a list of these to try in order.
+        system_prompt: Text, a message dict, or a list of message dicts, sent before the conversation.
+        memory: A `Memory`, whose settings each session gets. The default keeps everything.
+        output_format: A parser such as `JSONParser`. Its result becomes the reply's `formatted`.
+        aggregator: Turns the memory into the model's messages. The default is a `DefaultAggregator`.
+        name: The default is the name of the class.
+        description: Tells a group's manager what the agent does. The default is the system prompt, or the name.
+        hooks: `Hook` objects, which run in this order.
+        template: Lagent's other name for `system_prompt`.
+
+    Raises:
+        ConfigError: If `llm`, `system_prompt`, `memory` or `output_format` is of the wrong kind.
+
+    Example:
+        agent = Agent(llm_config, "Answer in one sentence.")
+        print(agent("Why is the sky blue?").content)
+        print(agent("And at sunset?").content)  # the first question is remembered
     """
 
     def __init__(
@@ -51,7 +73,7 @@ class Agent(ConversableAgent):
         self.template = template if system_prompt is None else system_prompt
         name = name or type(self).__name__
         super().__init__(name, human_input_mode="NEVER", description=description or self.system_message or name)
-        self._reply_order.insert(-2, EngineReply("forward", _member.reply))  # ahead of the model's
+        self._reply_order.insert(-2, EngineReply("forward", _reply_in_chat))  # before the model's replies
         self.llm = llm
         self.memory = Sessions(memory, self)
         self.output_format = checked_parser(output_format)
@@ -62,6 +84,7 @@ class Agent(ConversableAgent):
 
     @property
     def name(self) -> str:
+        """The agent's name, which is the `sender` of its replies. It can be assigned."""
         return self._name
 
     @name.setter
@@ -70,6 +93,7 @@ class Agent(ConversableAgent):
 
     @property
     def llm(self) -> Any:
+        """The agent's model, or None. Assign anything that the `llm` argument accepts."""
         return self._llm
 
     @llm.setter
@@ -79,32 +103,70 @@ class Agent(ConversableAgent):
 
     @property
     def system_message(self) -> str:
+        """The text of the system prompt."""
         messages = with_instruction(self.template, "")
         return "\n\n".join(content_text(each["content"]) for each in messages if each["role"] == "system")
 
     def update_system_message(self, system_message: str) -> None:
+        """Replace the system prompt with `system_message`."""
         self.template = system_message
 
     def __call__(self, *message: Any, session_id: Any = 0, **kwargs: Any) -> Any:
-        """The reply, an `AgentMessage`, to these texts or messages. Other keywords go to `forward`."""
+        """Answer one or more messages.
+
+        Args:
+            *message: Strings or `AgentMessage` objects.
+            session_id: Any hashable value. Each session has its own memory, and answers one call at a time.
+            **kwargs: Passed to `forward`. By default they are generation settings, such as `temperature`.
+
+        Returns:
+            The reply, as an `AgentMessage`.
+        """
         return run_sync(self._call(message, session_id, kwargs))
 
     async def acall(self, *message: Any, session_id: Any = 0, **kwargs: Any) -> AgentMessage:
+        """The async form of calling the agent: return its reply to `message` in the session `session_id`."""
         return await run_async(self._call(message, session_id, kwargs))
 
     def stream(self, *message: Any, session_id: Any = 0, **kwargs: Any) -> Iterator[AgentMessage]:
-        """Each model reply within the call, as it grows; and last, the reply. Leaving the loop cancels the call."""
-        return _streaming.stream(partial(self._call, message, session_id, kwargs))
+        """Call the agent in the session `session_id`, and yield its progress. Leaving the loop cancels the call.
+
+        Yields:
+            The text so far of each model reply inside the call, with the `stream_state` STREAM_ING; then the agent's
+            reply.
+        """
+        return stream_replies(partial(self._call, message, session_id, kwargs))
 
     def astream(self, *message: Any, session_id: Any = 0, **kwargs: Any) -> AsyncIterator[AgentMessage]:
-        return _streaming.astream(partial(self._call, message, session_id, kwargs))
+        """The form of `stream` for `async for`, with the same `message` and `session_id`."""
+        return a_stream_replies(partial(self._call, message, session_id, kwargs))
 
     def forward(self, *message: AgentMessage, session_id: Any = 0, **kwargs: Any) -> Any:
-        """Ask the model about the session's memory. An override may be async, and return a message or its content."""
+        """Make the reply. By default, this sends the session's memory to the model.
+
+        An override may be async, may leave out `session_id`, and may return an `AgentMessage` or just its content.
+
+        Args:
+            *message: The new messages, which are in the memory already.
+            session_id: The session of the call.
+            **kwargs: Generation settings, such as `temperature`.
+
+        Returns:
+            The reply. If `output_format` raises `ParseError`, the reason is in its `extra_info["parse_error"]`.
+
+        Raises:
+            ConfigError: If the agent has no model.
+        """
         return run_sync(self._forward(message, session_id, kwargs))
 
     def register_hook(self, hook: Any, *more: Any, **named: Any) -> Any:  # type: ignore[override]
-        """Add a `Hook`, and return a handle with `remove()`. A method's name and a function hook chats, as usual."""
+        """Add `hook`, a `Hook` that runs around each call, and return a handle whose `remove()` takes it off.
+
+        Given a method's name and a function, this acts as `ConversableAgent.register_hook` does.
+
+        Raises:
+            MisuseError: If the hook has neither `before_agent` nor `after_agent`.
+        """
         if isinstance(hook, str) or named:
             method = named.pop("hookable_method", None)
             return super().register_hook(method, hook) if method else super().register_hook(hook, *more)
@@ -116,18 +178,26 @@ class Agent(ConversableAgent):
             with suppress(ValueError):
                 self._call_hooks.remove(hook)
 
-        return _Handle(remove)
+        return _HookHandle(remove)
 
     def state_dict(self, session_id: Any = 0) -> dict[str, Any]:
-        """A session as JSON data: "memory", "critic.memory" for an agent nested as `critic`, and "version"."""
-        return _state.saved(self, session_id)
+        """Return the memory of the session `session_id` as JSON data, for `load_state_dict`.
+
+        The keys are "version", "memory", and one such as "critic.memory" for each nested agent.
+        """
+        return _save_state(self, session_id)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], session_id: Any = 0) -> None:
-        _state.load(self, state_dict, session_id)
+        """Replace the memory of the session `session_id`, here and in nested agents, with a saved `state_dict`.
+
+        Raises:
+            ConfigError: If the state is damaged, is in another format, or has other nested agents. Nothing is changed.
+        """
+        _load_state(self, state_dict, session_id)
 
     def reset(self, session_id: Any = 0, *, recursive: bool = False) -> None:
-        """Forget one session; with `recursive`, in the nested agents too."""
-        for agent in [each for _, each in _state.tree(self)] if recursive else [self]:
+        """Forget the session `session_id`. With `recursive`, the nested agents forget it too."""
+        for agent in [each for _, each in _agent_tree(self)] if recursive else [self]:
             agent.memory.reset(session_id)
 
     def _children(self) -> dict[str, "Agent"]:
@@ -146,7 +216,7 @@ class Agent(ConversableAgent):
     async def _call(self, given: Sequence[Any], session_id: Any, options: dict[str, Any]) -> AgentMessage:
         incoming = [as_message(each) for each in given]
         async with self.memory._turn(session_id):
-            return await as_chat(self, incoming, session_id, partial(self._answer, incoming, session_id, options))
+            return await run_as_chat(self, incoming, session_id, partial(self._answer, incoming, session_id, options))
 
     async def _answer(self, incoming: list[AgentMessage], session_id: Any, options: dict[str, Any]) -> AgentMessage:
         for hook in self._hooks_named("before_agent"):
@@ -156,9 +226,9 @@ class Agent(ConversableAgent):
             incoming[-1].sender = "user"
         memory = self.memory.get(session_id)
         memory.add(incoming)
-        await memory._prepare()
+        await memory._before_reply()
         reply = await self._run_forward(incoming, session_id, options)
-        memory.add(reply.model_copy(update={"sender": self.name}))  # a nested agent's reply is this one's too
+        memory.add(reply.model_copy(update={"sender": self.name}))  # it may be a nested agent's reply
         for hook in self._hooks_named("after_agent"):
             if (changed := await await_if_needed(hook(self, reply, session_id))) is not None:
                 reply = self._as_reply(changed)
@@ -201,7 +271,7 @@ class Agent(ConversableAgent):
         request = self.aggregator.aggregate(self.memory.get(session_id), self.name, parser, template)
         if not request:
             raise MisuseError(f'{self.name} has nothing to answer. Call it with a message, as in agent("Hello").')
-        with acting.using(self):
+        with acting_agent.using(self):
             return await self._model()._reply(request, options)
 
     def _model(self) -> BaseModel:
@@ -214,3 +284,129 @@ def checked_parser(parser: Any) -> Any:
     if parser is not None and (isinstance(parser, type) or not hasattr(parser, "parse_response")):
         raise ConfigError(f"A parser is an object with parse_response(text), such as JSONParser(); not {parser!r}.")
     return parser
+
+
+class AsyncAgent(Agent):
+    """An `Agent` whose call is awaited, as in `await agent("Hello")`."""
+
+    __call__ = Agent.acall
+
+    async def forward(self, *message: AgentMessage, session_id: Any = 0, **kwargs: Any) -> Any:
+        """The async form of `Agent.forward`: send the memory of the session `session_id` to the model."""
+        return await run_async(self._forward(message, session_id, kwargs))
+
+
+class StreamingAgent(Agent):
+    """An `Agent` whose call is `stream`, as in `for message in agent("Hello")`."""
+
+    __call__ = Agent.stream
+
+
+class AsyncStreamingAgent(AsyncAgent):
+    """An `Agent` whose call is `astream`, as in `async for message in agent("Hello")`."""
+
+    __call__ = Agent.astream  # type: ignore[assignment]
+
+
+class Sequential(Agent):
+    """Passes each agent's reply to the next, and returns the last reply.
+
+    Args:
+        *agents: The agents, one by one, in a list, or in a dict by name. Index this object to get one back.
+        **options: Passed to `Agent`.
+
+    Raises:
+        MisuseError: If there are no agents, or one is not a layers `Agent`.
+
+    Example:
+        writer = Agent(llm_config, "Write a haiku.", name="writer")
+        translator = Agent(llm_config, "Translate into French.", name="translator")
+        print(Sequential(writer, translator)("Autumn rain").content)
+    """
+
+    def __init__(self, *agents: Any, **options: Any) -> None:
+        super().__init__(**options)
+        given = agents[0] if len(agents) == 1 and isinstance(agents[0], list | tuple | Mapping) else agents
+        self._steps = {str(key): each for key, each in (given.items() if hasattr(given, "items") else enumerate(given))}
+        if not self._steps or not all(isinstance(each, Agent) for each in self._steps.values()):
+            raise MisuseError(f"Sequential takes one or more agents of convo.layers, not {given!r}.")
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, key: int | str) -> Agent:
+        agent: Agent = list(self._steps.values())[key] if isinstance(key, int) else self._steps[key]
+        return agent
+
+    def _children(self) -> dict[str, Agent]:
+        return {name.removeprefix("_steps."): agent for name, agent in super()._children().items()}
+
+    async def _forward(
+        self, incoming: Sequence[AgentMessage], session_id: Any, options: dict[str, Any]
+    ) -> AgentMessage:
+        for agent in self._steps.values():
+            incoming = [await agent._call(incoming, session_id, options)]
+        return incoming[0]
+
+
+async def _reply_in_chat(agent: Agent, messages: list[MessageDict], sender: Peer | None, config: Any) -> Verdict:
+    """Answer in an AutoGen chat or group. Each `sender` has a session of its own."""
+    session_id = object() if sender is None else sender  # bare messages belong to no conversation
+    spoke_at = [index for index, each in enumerate(messages) if _is_own(each)]
+    if not spoke_at:  # a new conversation, or one whose history was cleared
+        agent.reset(session_id, recursive=True)
+    unheard = messages[spoke_at[-1] + 1 :] if agent.memory.get_memory(session_id) else messages
+    incoming = [_from_chat_message(agent, each, in_group=isinstance(sender, Group)) for each in unheard]
+    try:
+        text = text_of(await agent._call(incoming, session_id, {}))
+    finally:
+        if sender is None:
+            agent.reset(session_id, recursive=True)
+    agent._mailbox.note_draft(sender, text, Origin(from_model=True))
+    return True, text
+
+
+def _is_own(message: MessageDict) -> bool:
+    return message.get("role") == "assistant" and not has_calls(message)  # others' tool calls have it too
+
+
+def _from_chat_message(agent: Agent, message: MessageDict, *, in_group: bool) -> AgentMessage:
+    content, name = as_prose([message])[0].get("content"), message.get("name")
+    if _is_own(message):
+        return AgentMessage(sender=agent.name, content=content)
+    return AgentMessage(
+        sender=name or "user", content=f"{name}: {content_text(content)}" if in_group and name else content
+    )
+
+
+def _save_state(agent: Agent, session_id: Any) -> dict[str, Any]:
+    return {"version": _STATE_VERSION} | {
+        f"{path}memory": each.memory._saved(session_id) for path, each in _agent_tree(agent)
+    }
+
+
+def _load_state(agent: Agent, state: Mapping[str, Any], session_id: Any) -> None:
+    """Check the whole state first, so that a bad one changes no memory."""
+    if not isinstance(state, Mapping):
+        raise ConfigError(f"A state is the dict that state_dict() gave, not a {type(state).__name__}.")
+    if state.get("version", _STATE_VERSION) != _STATE_VERSION:  # Lagent's states have no version
+        raise ConfigError(
+            f"This state has format {state['version']!r}, and convo reads {_STATE_VERSION}. Upgrade convo."
+        )
+    agents = {f"{path}memory": each for path, each in _agent_tree(agent)}
+    if (keys := state.keys() - {"version"}) != agents.keys():
+        raise ConfigError(f"This state is of another agent: it has {sorted(keys)}, and needs {sorted(agents)}.")
+    try:
+        memories = TypeAdapter(dict[str, list[AgentMessage]]).validate_python({key: state[key] for key in keys})
+    except ValidationError as error:
+        raise ConfigError(f"This state is damaged: {describe(error)}.") from None
+    for key, each in agents.items():
+        each.memory.get(session_id).load(memories[key])
+
+
+def _agent_tree(agent: Agent, path: str = "", above: tuple[Agent, ...] = ()) -> Iterator[tuple[str, Agent]]:
+    """Yield an agent and all that are nested in it, each with its path. References back to a parent are skipped."""
+    if agent not in above:
+        yield path, agent
+        for name, child in agent._children().items():
+            yield from _agent_tree(child, f"{path}{name}.", (*above, agent))

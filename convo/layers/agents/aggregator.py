@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from convo.layers._messages import for_model
+from convo.layers._messages import to_model_message
 from convo.layers.memory import Memory
 from convo.runtime._errors import ConfigError
 from convo.runtime._messages import MessageDict
@@ -12,14 +12,25 @@ __all__ = ["DefaultAggregator", "FewshotAggregator"]
 
 
 class DefaultAggregator:
-    """The system prompt and the parser's instruction, then the memory. Others' messages in a row become one."""
+    """Builds a request from the system prompt, the parser's instruction and the memory.
+
+    Consecutive text messages from others are joined into one.
+    """
 
     def aggregate(
         self, messages: Memory, name: str, parser: Any = None, system_instruction: Any = None
     ) -> list[MessageDict]:
+        """Return the messages to send to the model, in OpenAI's format.
+
+        Args:
+            messages: The session's memory.
+            name: The agent's name. Its own messages get the role "assistant".
+            parser: If it has `format_instruction()`, that text is added to the system message.
+            system_instruction: The system prompt: text, a message dict, or a list of them.
+        """
         instruction = parser.format_instruction() if hasattr(parser, "format_instruction") else ""
         request = with_instruction(system_instruction, instruction) + self._examples()
-        for message in (for_model(each, name) for each in messages.get_memory()):
+        for message in (to_model_message(each, name) for each in messages.get_memory()):
             if request and _is_users_text(request[-1]) and _is_users_text(message):
                 request[-1]["content"] += f"\n{message['content']}"
             else:
@@ -28,7 +39,7 @@ class DefaultAggregator:
 
     @staticmethod
     def aggregate_system_intruction(system_instruction: Any) -> list[MessageDict]:
-        """Text, a message or a list of messages, as a new list of messages. The spelling is Lagent's."""
+        """Return `system_instruction` (text, a message or a list) as a new list of messages. Lagent spells it so."""
         return with_instruction(system_instruction, "")
 
     def _examples(self) -> list[MessageDict]:
@@ -36,7 +47,14 @@ class DefaultAggregator:
 
 
 class FewshotAggregator(DefaultAggregator):
-    """Puts the `few_shot` messages between the system prompt and the memory."""
+    """Puts example messages between the system prompt and the memory.
+
+    Args:
+        few_shot: The examples, each a dict with a "role" and a "content".
+
+    Raises:
+        ConfigError: If an example is not such a dict.
+    """
 
     def __init__(self, few_shot: Iterable[MessageDict] | None = None) -> None:
         self.few_shot = _checked(few_shot or [], "few_shot")
@@ -46,7 +64,7 @@ class FewshotAggregator(DefaultAggregator):
 
 
 def with_instruction(system_prompt: Any, instruction: str) -> list[MessageDict]:
-    """One system message holds both, since many chat templates allow no second."""
+    """Add `instruction` to the system prompt's first message, since many chat templates allow only one."""
     if isinstance(system_prompt, str) and system_prompt:
         system_prompt = {"role": "system", "content": system_prompt}
     messages = _checked([system_prompt] if isinstance(system_prompt, Mapping) else system_prompt or [], "system_prompt")

@@ -1,39 +1,61 @@
-"""What every model has in common: whatever answers in the end, it is asked through the engine."""
+"""The base classes of models, and the adapters that send every model's calls through the engine.
+
+A back end is a model that makes its own replies. The engine calls it as a custom client, so it is cached, retried,
+counted and journalled like a server.
+"""
 
 import inspect
 import warnings
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cached_property, partial, wraps
 from types import MappingProxyType
 from typing import Any, ClassVar
 
 from convo.agents._model import client_for
-from convo.layers._acting import acting
-from convo.layers._streaming import stream
-from convo.layers.llms._back_end import ENGINE_NAMES, BackEndClient, answering
+from convo.layers._calls import acting_agent, stream_replies
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.models._custom import plain_message
+from convo.models._faults import BadReply
+from convo.models._replies import CHARACTERS_PER_TOKEN
 from convo.models._wrapper import OpenAIWrapper, ask
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
-from convo.runtime._errors import MisuseError
+from convo.runtime._errors import ConfigError, MisuseError
+from convo.runtime._events import TokenDelta, emit, is_watched
 from convo.runtime._gate import side_by_side
-from convo.runtime._messages import MessageDict, content_text, has_calls
+from convo.runtime._messages import MessageDict, content_text, has_calls, size_of
+
+_ENGINE_NAMES = {"max_new_tokens": "max_tokens", "stop_words": "stop"}
+_LAGENT_NAMES = {ours: theirs for theirs, ours in _ENGINE_NAMES.items()}
 
 INTERNLM2_META = tuple({"role": role} for role in ("system", "user", "assistant"))
 """Stands in for Lagent's template, so that programs which name it run. It has no effect."""
 
 
 class BaseModel:
-    """For a back end of your own, override `chat(messages, **gen_params)` or `generate(prompt, **gen_params)`.
+    """The base class of models. For your own, override `chat(messages, **gen_params)` or `generate(prompt, ...)`.
 
-    Either may be async. Keywords are generation settings, or those of a config entry, such as `cache_seed` or `price`.
+    Either may be async.
+
+    Args:
+        path: The model's name or folder.
+        meta_template: Ignored with a warning, since each model's own chat template is used.
+        **gen_params: Generation settings such as `temperature`, or keys of a config entry such as `cache_seed`.
+
+    Example:
+        class Echo(BaseModel):
+            def chat(self, messages, **gen_params):
+                return messages[-1]["content"]
+
+        Agent(Echo())("Hello").content  # "Hello"
     """
 
-    # Whether this object makes the replies itself, rather than name a server that does.
+    # True if this object makes the replies itself; False if it only describes a server.
     _is_back_end: ClassVar[bool] = True
     _streams: ClassVar[bool] = False
-    _batch_width: ClassVar[int] = 1
-    _passing_faults: ClassVar[tuple[type[Exception], ...]] = ()
+    _max_parallel_calls: ClassVar[int] = 1
+    _transient_errors: ClassVar[tuple[type[Exception], ...]] = ()
 
     # For a subclass whose __init__ does not call ours.
     path: Any = None
@@ -49,7 +71,7 @@ class BaseModel:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls._is_back_end and "chat" in vars(cls):
-            cls.chat = _behind_engine(cls.chat)  # type: ignore[method-assign]
+            cls.chat = _route_through_engine(cls.chat)  # type: ignore[method-assign]
 
     def __deepcopy__(self, memo: object) -> "BaseModel":
         """Copies of a memory or a config share the model, with its weights and its account."""
@@ -63,28 +85,40 @@ class BaseModel:
         return client | engine_settings(self.gen_params)
 
     def chat(self, inputs: Any, **gen_params: Any) -> Any:
-        """The reply to a list of messages: text, or a message dict if it calls tools. A batch gives a list."""
-        if self._is_being_asked():
+        """Ask the model.
+
+        Args:
+            inputs: A string, a list of message dicts, or a batch: a list of such lists.
+            **gen_params: Settings for this call, which override the model's.
+
+        Returns:
+            The reply's text, or a message dict if it calls tools. A batch returns a list of these.
+
+        Raises:
+            MisuseError: If `inputs` has any other form.
+        """
+        if self._is_called_by_engine():
             return self._answer(inputs, **gen_params)
         return run_sync(self._chat(inputs, gen_params))
 
     async def achat(self, inputs: Any, **gen_params: Any) -> Any:
+        """The async form of `chat`, with the same `inputs`."""
         return await run_async(self._chat(inputs, gen_params))
 
     def stream_chat(self, inputs: Any, **gen_params: Any) -> Iterator[tuple[AgentStatusCode, Any, None]]:
-        """(state, the text so far, None) as the reply grows. The last has the state END."""
+        """Ask about `inputs` as `chat` does, and yield `(state, text so far, None)`. The last state is END."""
 
         async def whole() -> AgentMessage:
             return AgentMessage(content=await self._chat(inputs, gen_params))
 
-        return ((each.stream_state, each.content, None) for each in stream(whole, anonymous=True))
+        return ((each.stream_state, each.content, None) for each in stream_replies(whole, anonymous=True))
 
     def generate(self, inputs: Any, **gen_params: Any) -> Any:
-        """The reply to a prompt, or a list of replies to a list of prompts."""
-        return self.chat(inputs if isinstance(inputs, str) else [_dialog(each) for each in inputs], **gen_params)
+        """Return the reply to `inputs`, a prompt; or, for a list of prompts, a list of replies."""
+        return self.chat(inputs if isinstance(inputs, str) else [_as_messages(each) for each in inputs], **gen_params)
 
     def update_gen_params(self, **gen_params: Any) -> dict[str, Any]:
-        """The model's settings, with these laid over them."""
+        """Return the model's settings merged with `gen_params`. The model itself is not changed."""
         return {**self.gen_params, **gen_params}
 
     def _answer(self, messages: list[MessageDict], **gen_params: Any) -> Any:
@@ -93,18 +127,18 @@ class BaseModel:
         lines = [f"{each['role']}: {content_text(each['content'])}" for each in messages]
         return self.generate("\n\n".join([*lines, "assistant:"]), **gen_params)
 
-    def _is_being_asked(self) -> bool:
-        call = answering.get()
+    def _is_called_by_engine(self) -> bool:
+        call = current_request.get()
         return call is not None and call.back_end is self
 
     def _entries(self) -> list[dict[str, Any]]:
         return [self.config | {"stream": True} if self._streams else self.config]
 
-    def _advise(self, error: Exception) -> None:
+    def _raise_with_advice(self, error: Exception) -> None:
         """Raise a more helpful error in place of this one, if there is one."""
 
     @cached_property
-    def _as_client(self) -> BackEndClient:
+    def _as_client(self) -> "BackEndClient":
         return BackEndClient(self)
 
     @cached_property
@@ -113,7 +147,7 @@ class BaseModel:
         return client_for({"config_list": self._configured})
 
     async def _reply(self, messages: list[MessageDict], gen_params: Mapping[str, Any]) -> MessageDict:
-        """The message for an agent. If a subclass has put a `chat` of its own around a server, that runs too."""
+        """Get the reply for an agent. If a subclass of a hosted model overrides `chat`, the override is called."""
         if self._is_back_end or not is_replaced(self, BaseModel, "chat"):
             return await self._ask(messages, gen_params)
         return plain_message(await await_if_needed(await run_blocking(partial(self.chat, messages, **gen_params))))
@@ -124,9 +158,9 @@ class BaseModel:
             wrapper._configure({"config_list": entries})
             self._configured = entries
         try:
-            return await ask(wrapper, messages, agent=acting.get(), **engine_settings(gen_params))
+            return await ask(wrapper, messages, agent=acting_agent.get(), **engine_settings(gen_params))
         except Exception as error:
-            self._advise(error)
+            self._raise_with_advice(error)
             raise
 
     async def _chat(self, inputs: Any, gen_params: Mapping[str, Any]) -> Any:
@@ -135,17 +169,24 @@ class BaseModel:
             return message if has_calls(message) else content_text(message.get("content"))
 
         if not (isinstance(inputs, list) and all(isinstance(each, list) for each in inputs)):
-            return await one(_dialog(inputs))
-        jobs, width = [partial(one, _dialog(each)) for each in inputs], self._batch_width
+            return await one(_as_messages(inputs))
+        jobs, width = [partial(one, _as_messages(each)) for each in inputs], self._max_parallel_calls
         groups = (jobs[start : start + width] for start in range(0, len(jobs), width))
         return [reply for group in groups for reply in await side_by_side(group)]
 
 
 class BaseAPIModel(BaseModel):
-    """A back end behind a network. After an `OSError`, such as a lost connection, it is tried `retry` more times."""
+    """The base class of models that are reached over a network. A batch makes up to 16 calls at once.
 
-    _batch_width = 16
-    _passing_faults: ClassVar[tuple[type[Exception], ...]] = (OSError,)
+    Args:
+        model_type: The model's name.
+        retry: How many more tries follow an `OSError`, such as a lost connection.
+        key: The API key, kept as `self.key` for the subclass to use.
+        **gen_params: As for `BaseModel`.
+    """
+
+    _max_parallel_calls = 16
+    _transient_errors: ClassVar[tuple[type[Exception], ...]] = (OSError,)
 
     def __init__(self, model_type: str | None = None, *, retry: int = 2, key: Any = None, **gen_params: Any) -> None:
         super().__init__(model_type, **gen_params)
@@ -159,10 +200,10 @@ class BaseAPIModel(BaseModel):
 
 
 def engine_settings(gen_params: Mapping[str, Any]) -> dict[str, Any]:
-    return {ENGINE_NAMES.get(name, name): value for name, value in gen_params.items() if value is not None}
+    return {_ENGINE_NAMES.get(name, name): value for name, value in gen_params.items() if value is not None}
 
 
-def _dialog(inputs: Any) -> list[MessageDict]:
+def _as_messages(inputs: Any) -> list[MessageDict]:
     if isinstance(inputs, str):
         return [{"role": "user", "content": inputs}]
     if isinstance(inputs, Sequence) and inputs and all(isinstance(each, Mapping) for each in inputs):
@@ -170,8 +211,8 @@ def _dialog(inputs: Any) -> list[MessageDict]:
     raise MisuseError(f'A model takes messages, such as [{{"role": "user", "content": "Hello"}}], not {inputs!r}.')
 
 
-def _behind_engine(own_chat: Callable[..., Any]) -> Any:
-    """A back end's `chat`, which now runs only when the engine asks. So a direct call is cached and counted too."""
+def _route_through_engine(own_chat: Callable[..., Any]) -> Any:
+    """Wrap a back end's `chat` so that direct calls go through the engine too, and are cached and counted."""
     names = list(inspect.signature(own_chat).parameters)[1:]
 
     def ask_engine(model: BaseModel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
@@ -180,12 +221,131 @@ def _behind_engine(own_chat: Callable[..., Any]) -> Any:
 
     @wraps(own_chat)
     def chat(self: BaseModel, *args: Any, **kwargs: Any) -> Any:
-        return own_chat(self, *args, **kwargs) if self._is_being_asked() else run_sync(ask_engine(self, args, kwargs))
+        return (
+            own_chat(self, *args, **kwargs) if self._is_called_by_engine() else run_sync(ask_engine(self, args, kwargs))
+        )
 
     @wraps(own_chat)
     async def async_chat(self: BaseModel, *args: Any, **kwargs: Any) -> Any:
-        if self._is_being_asked():
+        if self._is_called_by_engine():
             return await own_chat(self, *args, **kwargs)
         return await run_async(ask_engine(self, args, kwargs))
 
     return async_chat if inspect.iscoroutinefunction(own_chat) else chat
+
+
+def as_model(llm: Any) -> BaseModel:
+    """From a model, an `llm_config`, any object with a `chat` method, or a list of these to try in order."""
+    if isinstance(llm, BaseModel):
+        return llm
+    if isinstance(llm, Mapping):
+        return _Configured(llm) if (built := build_if_described(llm)) is llm else as_model(built)
+    if isinstance(llm, list | tuple) and llm:
+        return _Fallback([as_model(each) for each in llm])
+    if not isinstance(llm, type) and callable(getattr(llm, "chat", None)):
+        return _Adapted(llm)
+    raise ConfigError(
+        'llm must be a model such as GPTAPI("gpt-4o"), an llm_config such as convo.default_config(), or a list of '
+        f"these; not this {type(llm).__name__}."
+    )
+
+
+def build_if_described(given: Any) -> Any:
+    """Build the object that Lagent describes as `{"type": cls, **arguments}`. Anything else is returned as it is."""
+    if isinstance(given, Mapping) and isinstance(kind := given.get("type"), type):
+        return kind(**{name: value for name, value in given.items() if name != "type"})
+    return given
+
+
+class _Configured(BaseModel):
+    _is_back_end = False
+    _max_parallel_calls = 16
+
+    def __init__(self, llm_config: Mapping[str, Any]) -> None:
+        self._wrapper = client_for(llm_config)
+        self._configured = self._listed = self._wrapper._config_list
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self._entries()[0]
+
+    def _entries(self) -> list[dict[str, Any]]:
+        return self._listed
+
+
+class _Fallback(_Configured):
+    def __init__(self, models: Sequence[BaseModel]) -> None:
+        self._models = models
+
+    def _entries(self) -> list[dict[str, Any]]:
+        return [entry for model in self._models for entry in model._entries()]
+
+    def _raise_with_advice(self, error: Exception) -> None:
+        self._models[-1]._raise_with_advice(error)  # the error comes from the last model tried
+
+
+class _Adapted(BaseModel):
+    def __init__(self, target: Any) -> None:
+        super().__init__(type(target).__name__)
+        self._target = target
+
+    def chat(self, inputs: Any, **gen_params: Any) -> Any:
+        return self._target.chat(inputs, **gen_params)
+
+
+@dataclass
+class BackEndRequest:
+    """One request from the engine to a back end, with the reply and the usage so far."""
+
+    back_end: BaseModel
+    streams: bool
+    message: MessageDict = field(default_factory=dict)
+    usage: dict[str, int] = field(default_factory=dict)
+
+    def write(self, text: str) -> None:
+        if self.streams:
+            emit(TokenDelta(agent=acting_agent.get(), text=text))
+
+
+current_request: ContextVar[BackEndRequest | None] = ContextVar("convo_answering", default=None)
+
+
+class BackEndClient:
+    """Presents a back end to the engine as a `ModelClient`."""
+
+    def __init__(self, back_end: BaseModel) -> None:
+        self._back_end = back_end
+
+    def create(self, params: dict[str, Any]) -> Any:
+        # An async back end runs on the caller's loop, to which its connections may be tied.
+        is_async = any(map(inspect.iscoroutinefunction, (self._back_end.chat, self._back_end.generate)))
+        return self._answer(params) if is_async else run_sync(self._answer(params))
+
+    def message_retrieval(self, response: BackEndRequest) -> list[MessageDict]:
+        return [response.message]
+
+    def cost(self, response: BackEndRequest) -> float:
+        return 0  # unless the entry has a price
+
+    @staticmethod
+    def get_usage(response: BackEndRequest) -> dict[str, int]:
+        return response.usage
+
+    async def _answer(self, params: dict[str, Any]) -> BackEndRequest:
+        model, messages = self._back_end, params["messages"]
+        ours = ("messages", "model", "model_client_cls", "stream")
+        gen_params = {_LAGENT_NAMES.get(key, key): value for key, value in params.items() if key not in ours}
+        call = BackEndRequest(model, streams=bool(params.get("stream")) and is_watched())
+        token = current_request.set(call)
+        try:
+            reply = await await_if_needed(model.chat(messages, **gen_params))
+        except model._transient_errors as error:
+            raise BadReply(f"{type(error).__name__}:") from error
+        finally:
+            current_request.reset(token)
+        if not isinstance(reply, str | dict):
+            raise MisuseError(f"{type(model).__name__} must answer with text or a message dict, not {reply!r}")
+        call.message |= plain_message(reply)
+        sizes = {"prompt_tokens": size_of(messages), "completion_tokens": size_of([call.message])}
+        call.usage = call.usage or {name: size // CHARACTERS_PER_TOKEN for name, size in sizes.items()}
+        return call

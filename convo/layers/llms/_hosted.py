@@ -15,9 +15,18 @@ _VLLM_PORT = 8000
 
 
 class GPTAPI(BaseAPIModel):
-    """OpenAI, or any compatible server. Without `api_base` and `api_key`, OPENAI_BASE_URL and OPENAI_API_KEY serve.
+    """A model at OpenAI, or on any compatible server.
 
-    `model_type` and `key` are Lagent's other names for `model` and `api_key`. Several keys are tried in order.
+    Args:
+        model: The model's name. Without one, convo's default hosted model is used.
+        api_base: The server's URL. The default is OPENAI_BASE_URL, or else OpenAI's.
+        api_key: A key, or several to try in order. The default is OPENAI_API_KEY.
+        model_type: Lagent's other name for `model`.
+        key: Lagent's other name for `api_key`.
+        **gen_params: `retry`, generation settings such as `temperature`, or keys of a config entry.
+
+    Example:
+        llm = GPTAPI("gpt-4o", temperature=0)
     """
 
     _is_back_end = False
@@ -47,7 +56,15 @@ class GPTAPI(BaseAPIModel):
 
 
 class VllmModel(GPTAPI):
-    """A client of the vLLM server that serves `path`. `tp`, the number of GPUs, goes into the command to start one."""
+    """A client of a running vLLM server. If it cannot connect, the error gives the command to start one.
+
+    Args:
+        path: The model that the server serves.
+        tp: The number of GPUs. It is used only in that command.
+        base_url: The server's URL.
+        api_key: The server's key. The default is VLLM_API_KEY, never OPENAI_API_KEY.
+        **gen_params: As for `GPTAPI`. Calls are free unless you give a `price`.
+    """
 
     def __init__(
         self,
@@ -58,11 +75,11 @@ class VllmModel(GPTAPI):
         api_key: str | None = None,
         **gen_params: Any,
     ) -> None:
-        key = api_key or os.environ.get("VLLM_API_KEY") or "EMPTY"  # some key, or it would be sent OPENAI_API_KEY
+        key = api_key or os.environ.get("VLLM_API_KEY") or "EMPTY"  # with none, OPENAI_API_KEY would be sent
         super().__init__(path, api_base=base_url, api_key=key, **{"price": (0, 0), **gen_params})
         self.tp = tp
 
-    def _advise(self, error: Exception) -> None:
+    def _raise_with_advice(self, error: Exception) -> None:
         openai = sys.modules.get("openai")
         if openai and isinstance(error, openai.APIConnectionError):
             port = urlsplit(self.api_base or "").port or _VLLM_PORT

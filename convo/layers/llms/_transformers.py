@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
-from convo.layers.llms._back_end import answering
-from convo.layers.llms._base import BaseModel
+from convo.layers.llms._base import BaseModel, current_request
 from convo.models._embedded import PromptTooLong
 from convo.models._embedded._support import POLL_SECONDS, holding, raise_if_cancelled
 from convo.runtime._errors import ConfigError
@@ -17,9 +16,15 @@ _DEFAULT_MAX_NEW_TOKENS = 512
 
 
 class HFTransformer(BaseModel):
-    """`path` is a model's name on the Hub, or a folder. It is loaded at the first call, onto a GPU if there is one.
+    """A Hugging Face chat model that runs in this process. It needs the `transformers` extra.
 
-    `model_kwargs` and `tokenizer_kwargs` go to `from_pretrained`, and other keywords to `generate`.
+    The weights are loaded at the first call, onto a GPU if there is one.
+
+    Args:
+        path: The model's name on the Hub, or its folder.
+        model_kwargs: Passed to the model's `from_pretrained`.
+        tokenizer_kwargs: Passed to the tokenizer's `from_pretrained`.
+        **gen_params: Passed to the model's `generate`, such as `max_new_tokens`, which is 512 by default.
     """
 
     _streams = True
@@ -39,6 +44,7 @@ class HFTransformer(BaseModel):
 
     @cached_property
     def tokenizer(self) -> Any:
+        """The tokenizer, loaded on first use. Raises `ConfigError` if it has no chat template."""
         tokenizer = _library("transformers").AutoTokenizer.from_pretrained(self.path, **self._tokenizer_kwargs)
         if not tokenizer.chat_template:
             raise ConfigError(f"{self.path} has no chat template. Use a chat or instruct model.")
@@ -46,13 +52,14 @@ class HFTransformer(BaseModel):
 
     @cached_property
     def model(self) -> Any:
+        """The `transformers` model, loaded on first use."""
         device = _library("torch").accelerator.current_accelerator(check_available=True)
         options = {"dtype": "auto" if device else "float32", **self._model_kwargs}  # most CPUs are slow at 16 bits
         model = _library("transformers").AutoModelForCausalLM.from_pretrained(self.path, **options)
         return model.to(device) if device and "device_map" not in options else model
 
     def _answer(self, messages: list[MessageDict], **gen_params: Any) -> Any:
-        call = answering.get()
+        call = current_request.get()
         assert call is not None
         tools, stops = gen_params.pop("tools", None), gen_params.pop("stop_words", [])
         with holding(lambda: self._busy.acquire(timeout=POLL_SECONDS), self._busy.release):
@@ -61,28 +68,28 @@ class HFTransformer(BaseModel):
                 turns, tools=tools, add_generation_prompt=True, return_dict=True, return_tensors="pt"
             )
             size = prompt["input_ids"].shape[1]
-            room = self._room_after(size, gen_params.pop("max_new_tokens", _DEFAULT_MAX_NEW_TOKENS))
-            reader = _Reader(self.tokenizer, [stops] if isinstance(stops, str) else stops, call.write)
+            room = self._max_new_tokens(size, gen_params.pop("max_new_tokens", _DEFAULT_MAX_NEW_TOKENS))
+            decoder = _TokenDecoder(self.tokenizer, [stops] if isinstance(stops, str) else stops, call.write)
             self.model.generate(
                 **prompt.to(self.model.device),
                 **_with_sampling(gen_params),
                 max_new_tokens=room,
-                stopping_criteria=[reader.is_done],
+                stopping_criteria=[decoder.is_done],
             )
-        reader.finish()
-        call.usage = {"prompt_tokens": size, "completion_tokens": len(reader.token_ids)}
-        call.message["finish_reason"] = "length" if len(reader.token_ids) == room else "stop"
-        return reader.text
+        decoder.finish()
+        call.usage = {"prompt_tokens": size, "completion_tokens": len(decoder.token_ids)}
+        call.message["finish_reason"] = "length" if len(decoder.token_ids) == room else "stop"
+        return decoder.text
 
-    def _room_after(self, prompt_tokens: int, wanted: int) -> int:
+    def _max_new_tokens(self, prompt_tokens: int, wanted: int) -> int:
         window = getattr(self.model.config, "max_position_embeddings", None) or prompt_tokens + wanted
         if prompt_tokens >= window:
             raise PromptTooLong(f"The maximum context length is {window} tokens, and this takes {prompt_tokens}.")
         return min(wanted, window - prompt_tokens)
 
 
-class _Reader:
-    """Follows a generation token by token, and passes on the text that can no longer turn out to be a stop word."""
+class _TokenDecoder:
+    """Decodes tokens as they come, holding back any text that may be the start of a stop word."""
 
     def __init__(self, tokenizer: Any, stops: list[str], write: Callable[[str], None]) -> None:
         self.token_ids: list[int] = []

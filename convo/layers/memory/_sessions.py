@@ -2,12 +2,13 @@
 
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from convo.agents._conversable import ConversableAgent
+from convo.layers.llms._base import build_if_described
 from convo.layers.memory._memory import Memory
 from convo.layers.schema import AgentMessage
 from convo.runtime._drive import cancelled, is_sync, sleep
@@ -24,12 +25,12 @@ class _Turn:
 
 
 class Sessions:
-    """What `agent.memory` is. A `session_id` is any hashable value."""
+    """The type of `agent.memory`: one `Memory` for each `session_id`, which is any hashable value."""
 
     def __init__(self, given: Any, owner: ConversableAgent) -> None:
         memory = _as_memory(given)
         self._owner = owner
-        self._pattern = memory._like_this(owner)
+        self._prototype = memory._empty_copy(owner)
         self._lock = threading.Lock()
         self._queues: dict[Any, deque[_Turn]] = {}
         self._memories: dict[Any, Memory] = {}
@@ -37,19 +38,23 @@ class Sessions:
             memory._owner, self._memories[0] = owner, memory
 
     def get(self, session_id: Any = 0) -> Memory:
+        """Return the memory of the session `session_id`, and create it if there is none."""
         with self._lock:
             if session_id not in self._memories:
-                self._memories[session_id] = self._pattern._like_this(self._owner)
+                self._memories[session_id] = self._prototype._empty_copy(self._owner)
             return self._memories[session_id]
 
     def get_memory(self, session_id: Any = 0, **options: Any) -> list[AgentMessage]:
+        """Return what the model is shown of the session `session_id`. `options` go to `Memory.get_memory`."""
         memory = self._memories.get(session_id)
         return [] if memory is None else memory.get_memory(**options)
 
     def add(self, messages: Any, session_id: Any = 0) -> None:
+        """Store `messages` in the session `session_id`."""
         self.get(session_id).add(messages)
 
     def reset(self, session_id: Any = 0) -> None:
+        """Forget the session `session_id`."""
         with self._lock:
             memory = self._memories.get(0) if session_id == 0 else self._memories.pop(session_id, None)
         if memory is not None:
@@ -85,8 +90,7 @@ class Sessions:
 
 
 def _as_memory(given: Any) -> Memory:
-    if isinstance(given, Mapping) and isinstance(given.get("type"), type):
-        given = given["type"](**{name: value for name, value in given.items() if name != "type"})
+    given = build_if_described(given)
     memory = Memory() if given is None else given() if isinstance(given, type) else given
     if not isinstance(memory, Memory):
         raise ConfigError(f"memory must be a Memory, such as MemoryWithHistory(max_history=5), not {given!r}.")

@@ -23,32 +23,47 @@ _FIELD_OF_LABEL = {"action input": "args", "final answer": "answer"}
 
 
 class ParseError(ConvoError, ValueError):
-    """A reply is not in the form that was asked for. The message is for the model."""
+    """A reply is not in the form that was asked for. The message is worded to be sent back to the model."""
 
 
 class StrParser:
-    """Leaves the text as it is. `template`, filled with the keywords, tells the model how to write."""
+    """The base class of parsers, which returns a reply unchanged.
+
+    Args:
+        template: Tells the model how to write. It is added to the system message.
+        **format_field: Values for the template's `{name}` fields.
+    """
 
     # What a ReAct agent tells its model, if the template does not.
-    _how_to_act = ""
+    _action_instruction = ""
 
     def __init__(self, template: str = "", **format_field: Any) -> None:
         self.template = template
         self.format_field = format_field
 
     def format_instruction(self) -> str:
-        """Braces that name no field are kept, so that a template can show JSON."""
+        """Return the template with its fields filled in. Other braces are kept, so a template can show JSON."""
         fields = getattr(self, "format_field", {})
         return re.sub(r"\{(\w+)\}", lambda found: str(fields.get(found[1], found[0])), getattr(self, "template", ""))
 
     def parse_response(self, data: str) -> Any:
+        """Return `data`, the text of a reply, unchanged. A subclass returns what it parses, or raises `ParseError`."""
         return data
 
 
 class ToolParser(StrParser):
-    """Finds an action between two marks, and gives `tool_type`, `thought`, `action` and `status`.
+    """Finds a tool's input between two markers.
 
-    `validate` turns the action's text into something else, or raises. An action that is cut off is an error too.
+    Args:
+        tool_type: The name to report for the tool.
+        template: Tells the model how to write. It may use `{begin}` and `{end}`.
+        begin: The marker before the input.
+        end: The marker after it.
+        validate: Converts the input's text, or raises if it is invalid.
+        **format_field: Values for the template's other fields.
+
+    Raises:
+        ConfigError: If a marker is empty.
     """
 
     def __init__(
@@ -65,9 +80,15 @@ class ToolParser(StrParser):
         super().__init__(template, begin=begin, end=end, **format_field)
         self.tool_type = tool_type
         self.validate = validate
-        self._how_to_act = f"To use a tool, write its input like this:\n{begin}...{end}\nOtherwise, give your answer."
+        self._action_instruction = (
+            f"To use a tool, write its input like this:\n{begin}...{end}\nOtherwise, give your answer."
+        )
 
     def parse_response(self, data: str) -> dict[str, Any]:
+        """Split the reply `data` into `tool_type`, `thought`, `action` and `status`.
+
+        The status is a `ToolStatusCode`. It is PARSING_ERROR if the end marker is missing or `validate` raises.
+        """
         thought, begun, rest = data.partition(self.format_field["begin"])
         if not begun:
             return {"tool_type": None, "thought": data, "action": None, "status": ToolStatusCode.NO_TOOL}
@@ -83,9 +104,18 @@ class ToolParser(StrParser):
 
 
 class JSONParser(StrParser):
-    """Gives the JSON in a reply, bare, fenced or amid prose; with `schema`, as an instance of that pydantic model."""
+    """Reads the JSON in a reply, whether it is bare, fenced or amid prose.
 
-    _how_to_act = (
+    Args:
+        template: Tells the model how to write. With a `schema`, the default asks for JSON that fits it.
+        schema: A pydantic model to validate the JSON with.
+        **format_field: Values for the template's fields.
+
+    Example:
+        JSONParser().parse_response('Here it is: {"city": "Lisbon"}')  # {"city": "Lisbon"}
+    """
+
+    _action_instruction = (
         'Reply with one JSON object. To use a tool: {"thought": "why", "action": "its name", "args": {...}}. '
         'To finish: {"answer": "your answer"}.'
     )
@@ -97,6 +127,11 @@ class JSONParser(StrParser):
         self.schema = schema
 
     def parse_response(self, data: str) -> Any:
+        """Return the JSON value in the reply `data`, as an instance of the schema if there is one.
+
+        Raises:
+            ParseError: If there is no valid JSON, or it does not fit the schema.
+        """
         text = bare_json(data)
         start = 0 if text.startswith("[") else max(text.find("{"), 0)
         try:
@@ -112,36 +147,53 @@ class JSONParser(StrParser):
 
 
 class RegexParser(StrParser):
-    """Gives the named groups of the first match as a dict; with no names, a list of its groups; else its text."""
+    """Reads a reply with a regular expression.
+
+    Args:
+        pattern: Searched for anywhere in the reply.
+        template: Tells the model how to write.
+        **format_field: Values for the template's fields.
+    """
 
     def __init__(self, pattern: str | re.Pattern[str], template: str = "", **format_field: Any) -> None:
         super().__init__(template, **format_field)
         self.pattern = re.compile(pattern)
-        self._how_to_act = f"Each reply must match this regular expression: {self.pattern.pattern}"
+        self._action_instruction = f"Each reply must match this regular expression: {self.pattern.pattern}"
 
     def parse_response(self, data: str) -> Any:
+        """Return the first match in `data`: a dict of its named groups, else a list of its groups, else its text.
+
+        Raises:
+            ParseError: If nothing matches.
+        """
         if (found := self.pattern.search(data)) is None:
             raise ParseError(f"The reply does not match the pattern {self.pattern.pattern}")
         return found.groupdict() or list(found.groups()) or found[0]
 
 
 class ChainOfThoughtParser(StrParser):
-    """Parts reasoning from its outcome: gives `thought`, and either `answer` or `action` and `args`.
+    """Separates a reply's reasoning from its answer or action.
 
-    It reads lines that begin "Thought:", "Final Answer:", "Action:" or "Action Input:", and `<think>` tags.
+    It reads `<think>` tags, and lines that begin "Thought:", "Final Answer:", "Action:" or "Action Input:".
     """
 
-    _how_to_act = (
+    _action_instruction = (
         "To use a tool, write these lines and stop:\nThought: why\nAction: its name\nAction Input: its arguments, "
         "as JSON\nTo finish, write:\nFinal Answer: your answer"
     )
 
     def format_instruction(self) -> str:
+        """Return the filled template, or by default a request to reason and then give a "Final Answer:"."""
         return super().format_instruction() or 'Reason step by step, then end with a line that begins "Final Answer:".'
 
     def parse_response(self, data: str) -> dict[str, Any]:
-        reasoning, text = _without_thinking(data)
-        parsed = _labelled(text)
+        """Split the reply `data` into `thought`, and either `answer`, or `action` and any `args`.
+
+        Raises:
+            ParseError: If there is neither an answer nor an action.
+        """
+        reasoning, text = _split_off_thinking(data)
+        parsed = _labelled_parts(text)
         if "action" in parsed or "answer" in parsed:
             return parsed | {"thought": f"{reasoning}\n{parsed['thought']}".strip()}
         if not (reasoning and text):
@@ -150,22 +202,27 @@ class ChainOfThoughtParser(StrParser):
 
 
 class ActionParser(StrParser):
-    """The default of `ReAct`. It asks for a JSON action, and takes labelled lines too. Other text is the answer."""
+    """The default parser of `ReAct`. It reads an action from JSON or labelled lines. Other text is the answer."""
 
-    _how_to_act = (
+    _action_instruction = (
         "To use a tool, say in one line what you are about to do, then write one JSON object and stop:\n"
         '{"action": "its name", "args": {"an argument": "its value"}}\n'
         "The result comes back as an observation. Once you can answer, do so in plain text, with no action."
     )
 
     def parse_response(self, data: str) -> dict[str, Any]:
-        _, text = _without_thinking(data)
-        labelled = _labelled(text)
+        """Split the reply `data` into `thought`, and either `answer` or the fields of an action.
+
+        Raises:
+            ParseError: If the reply is empty, or its action is cut off or is not valid JSON.
+        """
+        _, text = _split_off_thinking(data)
+        labelled = _labelled_parts(text)
         if "action" in labelled and "args" in labelled:
             return labelled
         if found := _first_call(text):
             before = re.sub(r"(```(json)?|<tool_call>)$", "", text[: found[0]].rstrip())
-            return {"thought": _labelled(before)["thought"], **found[1]}
+            return {"thought": _labelled_parts(before)["thought"], **found[1]}
         if _ACTION_KEY.search(text):
             raise ParseError("The action is cut off, or is not valid JSON.")
         if not text:
@@ -175,7 +232,7 @@ class ActionParser(StrParser):
         return {"thought": "", "answer": text}
 
 
-def _without_thinking(text: str) -> tuple[str, str]:
+def _split_off_thinking(text: str) -> tuple[str, str]:
     """The reasoning in tags that opens a reply, and the rest."""
     reasoning, closed, rest = text.partition("</think>")
     if closed or text.lstrip().startswith("<think>"):
@@ -183,8 +240,8 @@ def _without_thinking(text: str) -> tuple[str, str]:
     return "", text.strip()
 
 
-def _labelled(text: str) -> dict[str, Any]:
-    """The labelled parts up to the first outcome. What follows an action is imagined, since it has yet to run."""
+def _labelled_parts(text: str) -> dict[str, Any]:
+    """Read labelled lines up to the first answer or action. The model invented whatever follows an action."""
     labels = list(_LABEL.finditer(text))
     ends = [*(label.start() for label in labels), len(text)]
     parsed = {"thought": text[: ends[0]].strip()}

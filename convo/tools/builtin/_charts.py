@@ -5,11 +5,15 @@ from pathlib import PurePath
 
 from convo.runtime._imports import require
 from convo.tools._tool import Tool
-from convo.tools.builtin._folder import Folder, StrPath
+from convo.tools.builtin._files import Folder, StrPath
 
 
 def chart_tool(folder: StrPath) -> Tool:
-    """`plot_chart`, which saves a bar, line, scatter or pie chart inside `folder`. It needs the `charts` extra."""
+    """Make the tool `plot_chart`, which saves a bar, line, scatter or pie chart. It needs the `charts` extra.
+
+    Args:
+        folder: Where the PNG and SVG files are saved. It is made if it is missing.
+    """
     require("matplotlib", extra="charts", purpose="chart_tool")
     from convo.tools.builtin._drawing import Chart, Kind
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError, LimitError
 from convo.runtime._limits import KB, MB
-from convo.tools.builtin._folder import StrPath
-from convo.tools.builtin._sizes import fitting, shortened
+from convo.tools.builtin._files import StrPath
+from convo.tools.builtin._sizes import lines_that_fit, truncate
 
 _LIMITS = {
     sqlite3.SQLITE_LIMIT_ATTACHED: 0,  # VACUUM INTO attaches its target
@@ -24,7 +24,7 @@ _SCHEMA_BYTES = 8 * KB
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
-# The first take a name to look up. The second would take a value to set, so they may have none.
+# A lookup pragma's argument is a name. A value pragma's argument would set the value, so it may have none.
 _LOOKUP_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list")
 _VALUE_PRAGMAS = ("application_id", "data_version", "encoding", "page_count", "page_size", "user_version")
 
@@ -47,15 +47,15 @@ class Database:
             return dict(rows.fetchall())
 
     def schema(self) -> str:
-        """For a tool's description, which goes with every request."""
-        lines, more = fitting((shortened(sql, 2 * KB) + ";" for sql in self.tables().values()), _SCHEMA_BYTES)
+        """Return the schema, cut to a size that suits a tool's description, which is sent with every request."""
+        lines, more = lines_that_fit((truncate(sql, 2 * KB) + ";" for sql in self.tables().values()), _SCHEMA_BYTES)
         if more:
             lines.append("[Cut. For the other tables: SELECT name, sql FROM sqlite_master]")
         return "\n".join(lines) or "[No tables yet.]"
 
     @contextmanager
     def query(self, sql: str) -> Iterator[sqlite3.Cursor]:
-        """Rows are computed as they are read, and the time limit covers that. A connection each suits any thread."""
+        """Run `sql` on a new connection, so that any thread may call this. The time limit also covers reading rows."""
         deadline = time.monotonic() + self._timeout
 
         def must_stop() -> bool:
@@ -74,9 +74,9 @@ class Database:
             code = getattr(error, "sqlite_errorcode", None)
             if code == sqlite3.SQLITE_INTERRUPT and not must_stop():
                 raise KeyboardInterrupt from None  # sqlite3 swallows one that lands in the progress handler
-            raise self._explained(error, code) from None
+            raise self._translate_error(error, code) from None
 
-    def _explained(self, error: sqlite3.Error, code: int | None) -> Exception:
+    def _translate_error(self, error: sqlite3.Error, code: int | None) -> Exception:
         if code == sqlite3.SQLITE_INTERRUPT:
             return TimeoutError(f"The query was stopped at the limit of {self._timeout:g} s. Ask for less work.")
         if code == sqlite3.SQLITE_AUTH:
@@ -107,7 +107,9 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
             pragma = str(first).lower()
             allowed = pragma in _LOOKUP_PRAGMAS or (pragma in _VALUE_PRAGMAS and second is None)
         case sqlite3.SQLITE_UPDATE:
-            allowed = first == "sqlite_master"  # asked, and never done, as json_each and its kin declare their columns
+            allowed = (
+                first == "sqlite_master"
+            )  # SQLite asks this when json_each declares its columns, but writes nothing
         case _:
             allowed = action in _READING
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY

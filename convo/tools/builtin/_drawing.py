@@ -16,12 +16,12 @@ from matplotlib.ticker import MaxNLocator
 
 Kind = Literal["bar", "line", "scatter", "pie"]
 
-_MOST_POINTS = {"bar": 200, "line": 10_000, "scatter": 10_000, "pie": 10}
-_MOST_SERIES = 10  # after that, colours repeat
-_MOST_TICKS = 30
+_MAX_POINTS = {"bar": 200, "line": 10_000, "scatter": 10_000, "pie": 10}
+_MAX_SERIES = 10  # after that, colours repeat
+_MAX_TICKS = 30
 _FONT = "DejaVu Sans"  # comes with matplotlib
 
-# Figures are apart, but matplotlib does not promise that of its caches.
+# Each call has its own figure, but matplotlib's shared caches are not thread-safe.
 _drawing = threading.Lock()
 
 
@@ -37,12 +37,12 @@ class Chart:
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
             raise ValueError(f"kind must be one of {', '.join(get_args(Kind))}, not {self.kind!r}.")
-        most = _MOST_POINTS[self.kind]
+        most = _MAX_POINTS[self.kind]
         if not 1 <= len(self.x) <= most:
             raise ValueError(f"A {self.kind} chart takes 1 to {most} values of x, not {len(self.x)}.")
         if not isinstance(self.series, Mapping):
             raise ValueError('series gives the values of each series by its name, as in {"sales": [1, 2]}.')
-        most = 1 if self.kind == "pie" else _MOST_SERIES
+        most = 1 if self.kind == "pie" else _MAX_SERIES
         if not 1 <= len(self.series) <= most:
             raise ValueError(f"A {self.kind} chart takes at least 1 series and at most {most}, not {len(self.series)}.")
         for name, values in self.series.items():
@@ -54,46 +54,48 @@ class Chart:
                 raise ValueError("A pie needs shares of a whole: none missing or below 0, and not all 0. Try a bar.")
 
     def render(self, file_format: str) -> tuple[bytes, list[str]]:
-        """The picture, and what its author should know about it."""
+        """Return the picture, and notes for the model on anything that could not be shown."""
         with _drawing:
             text = "".join(map(str, (*self.x, *self.series, self.title, self.x_label, self.y_label)))
             families, missing = _fonts_for(text)
-            pen = _Pen(families)
+            styler = _TextStyler(families)
             figure = Figure(figsize=(8, 5), dpi=150, layout="constrained")
             axes = figure.add_subplot()
-            (self._draw_pie if self.kind == "pie" else self._draw_on_axes)(axes, pen)
-            axes.set_title(pen.wrap(self.title, 70), **pen.style)
+            (self._draw_pie if self.kind == "pie" else self._draw_on_axes)(axes, styler)
+            axes.set_title(styler.wrap(self.title, 70), **styler.style)
             figure.savefig(picture := io.BytesIO(), format=file_format)
         if missing:
-            pen.notes.add(f"No installed font has {''.join(sorted(missing))[:20]!r}, which show as boxes.")
-        return picture.getvalue(), sorted(pen.notes)
+            styler.notes.add(f"No installed font has {''.join(sorted(missing))[:20]!r}, which show as boxes.")
+        return picture.getvalue(), sorted(styler.notes)
 
-    def _draw_pie(self, axes: Axes, pen: "_Pen") -> None:
+    def _draw_pie(self, axes: Axes, styler: "_TextStyler") -> None:
         [values] = self.series.values()
         shares = [value or 0 for value in values]
         axes.pie(shares, startangle=90, counterclock=False, wedgeprops={"edgecolor": "white"})
         # Beside the pie, since the labels of thin slices would run into each other.
-        names = [f"{pen.wrap(str(x), 30)} ({share / sum(shares):.1%})" for x, share in zip(self.x, shares, strict=True)]
-        pen.legend(axes, axes.patches, names)
+        names = [
+            f"{styler.wrap(str(x), 30)} ({share / sum(shares):.1%})" for x, share in zip(self.x, shares, strict=True)
+        ]
+        styler.legend(axes, axes.patches, names)
 
-    def _draw_on_axes(self, axes: Axes, pen: "_Pen") -> None:
+    def _draw_on_axes(self, axes: Axes, styler: "_TextStyler") -> None:
         numbers = [x for x in self.x if not isinstance(x, str)]
         is_scale = self.kind != "bar" and len(numbers) == len(self.x)
         places = numbers if is_scale else list(range(len(self.x)))
         drawn = [self._draw_series(axes, places, index, values) for index, values in enumerate(self.series.values())]
         if not is_scale:
-            self._name_categories(axes, pen)
+            self._name_categories(axes, styler)
         elif all(isinstance(x, int) for x in numbers):  # there is no year 2023.5
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.ticklabel_format(axis="both" if is_scale else "y", useOffset=False, scilimits=(-6, 12))
         is_single = len(self.series) == 1
-        axes.set_xlabel(pen.wrap(self.x_label, 80), **pen.style)
-        axes.set_ylabel(pen.wrap(self.y_label or (next(iter(self.series)) if is_single else ""), 45), **pen.style)
+        axes.set_xlabel(styler.wrap(self.x_label, 80), **styler.style)
+        axes.set_ylabel(styler.wrap(self.y_label or (next(iter(self.series)) if is_single else ""), 45), **styler.style)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.3)
         axes.set_axisbelow(True)
         if not is_single:
-            pen.legend(axes, drawn, [pen.wrap(name, 24) for name in self.series])
+            styler.legend(axes, drawn, [styler.wrap(name, 24) for name in self.series])
 
     def _draw_series(self, axes: Axes, places: Sequence[float], index: int, values: Sequence[float | None]) -> Any:
         heights = [math.nan if value is None else value for value in values]
@@ -105,17 +107,17 @@ class Chart:
         points = sorted(zip(places, heights, strict=True), key=lambda point: point[0])
         return axes.plot(*zip(*points, strict=True), marker="o", markersize=4 if len(points) <= 60 else 1)[0]
 
-    def _name_categories(self, axes: Axes, pen: "_Pen") -> None:
-        shown = range(0, len(self.x), math.ceil(len(self.x) / _MOST_TICKS))
+    def _name_categories(self, axes: Axes, styler: "_TextStyler") -> None:
+        shown = range(0, len(self.x), math.ceil(len(self.x) / _MAX_TICKS))
         if shown.step > 1:
-            pen.notes.add(f"Only one category in {shown.step} is labelled.")
-        labels = [pen.wrap(str(self.x[at]), 24) for at in shown]
+            styler.notes.add(f"Only one category in {shown.step} is labelled.")
+        labels = [styler.wrap(str(self.x[at]), 24) for at in shown]
         widest = max(sum(1 if each.isascii() else 2 for each in line) for label in labels for line in label.split("\n"))
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        axes.set_xticks(shown, labels, **pen.style, **(slant if (widest + 1) * len(labels) > 70 else {}))
+        axes.set_xticks(shown, labels, **styler.style, **(slant if (widest + 1) * len(labels) > 70 else {}))
 
 
-class _Pen:
+class _TextStyler:
     """Writes text as it is given: a $ is a dollar, and never the start of a formula."""
 
     def __init__(self, families: list[str]) -> None:

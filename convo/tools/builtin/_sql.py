@@ -6,14 +6,25 @@ from itertools import chain, islice
 
 from convo.runtime._secrets import redact
 from convo.tools._tool import Tool
-from convo.tools.builtin._folder import StrPath
-from convo.tools.builtin._sizes import check_limits, fitting, shortened
+from convo.tools.builtin._files import StrPath
+from convo.tools.builtin._sizes import check_limits, lines_that_fit, truncate
 
 _LONGEST_VALUE = 2_000
 
 
 def sql_tool(database: StrPath, *, max_rows: int = 100, timeout: float = 10) -> Tool:
-    """`query_database`, which reads a SQLite file and cannot change it. Its description holds the present schema."""
+    """Make the tool `query_database`, which reads a SQLite file and cannot change it.
+
+    The tool's description shows the model the schema as it is now.
+
+    Args:
+        database: The path of the file.
+        max_rows: The most rows to return for one query.
+        timeout: The seconds that a query may take.
+
+    Raises:
+        ConfigError: If the file is missing or is not a SQLite database, or a limit is not above 0.
+    """
     from convo.tools.builtin._database import Database
 
     check_limits(max_rows=max_rows, timeout=timeout)
@@ -27,7 +38,7 @@ def sql_tool(database: StrPath, *, max_rows: int = 100, timeout: float = 10) -> 
         """
         with source.query(query) as rows:
             names = [column[0] for column in rows.description]
-            lines, too_long = fitting(map(_line, chain([names], islice(rows, max_rows))))
+            lines, too_long = lines_that_fit(map(_line, chain([names], islice(rows, max_rows))))
             count = max(len(lines) - 1, 0)
             if too_long:
                 note = f"Cut after {count} rows, as no more fit. Select fewer columns, or use LIMIT and OFFSET."
@@ -45,5 +56,5 @@ def sql_tool(database: StrPath, *, max_rows: int = 100, timeout: float = 10) -> 
 
 
 def _line(row: Iterable[object]) -> str:
-    values = [shortened(redact(value), _LONGEST_VALUE) if isinstance(value, str) else value for value in row]
+    values = [truncate(redact(value), _LONGEST_VALUE) if isinstance(value, str) else value for value in row]
     return json.dumps(values, ensure_ascii=False, default=lambda blob: f"[blob of {len(blob)} bytes]")

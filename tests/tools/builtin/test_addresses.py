@@ -3,8 +3,7 @@
 import pytest
 
 import convo
-from convo.tools.builtin._addresses import Reach, is_private
-from convo.tools.builtin._http import web_url
+from convo.tools.builtin._http import AllowedAddresses, is_private, web_url
 
 PRIVATE = """
 0.0.0.0 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 192.0.0.192
@@ -22,9 +21,9 @@ def test_which_addresses_are_private():
 def test_what_allow_private_adds():
     addresses = ["8.8.8.8", "10.1.2.3", "::ffff:10.1.2.3", "10.2.0.1", "::1"]
     for allowed, count in [(False, 1), ([], 1), (["10.1.0.0/16"], 3), ("10.1.2.3", 3), (True, 5)]:
-        assert list(filter(Reach(allowed).includes, addresses)) == addresses[:count]
+        assert list(filter(AllowedAddresses(allowed).includes, addresses)) == addresses[:count]
     with pytest.raises(convo.ConvoError, match="allow_private"):
-        Reach("false")
+        AllowedAddresses("false")
 
 
 @pytest.mark.parametrize(

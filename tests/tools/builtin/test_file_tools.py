@@ -76,7 +76,7 @@ def test_a_link_that_stays_inside_works(top):
 def test_a_link_put_in_place_after_the_check_is_not_followed(top, monkeypatch):
     _, read_file, write_file = file_tools(top)
     (top / "door").symlink_to(top.with_name("top-secret"))
-    monkeypatch.setattr("convo.tools.builtin._folder.Folder._locate", lambda self, name, hidden: top / name)
+    monkeypatch.setattr("convo.tools.builtin._files.Folder._locate", lambda self, name, hidden: top / name)
     for use in (read_file, lambda path: write_file(path, "changed")):
         with pytest.raises(OSError, match="Cannot use"):
             use("door/plan.txt")

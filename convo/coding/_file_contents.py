@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 from convo.coding._files import read_file
 from convo.documents._cells import Sheet, is_value, quoted
-from convo.documents._clean_table import CleanTable, clean_table
-from convo.documents._plain import plain_text
-from convo.documents._tables import Table, find_table, read_sheets
+from convo.documents._clean_table import CleanTable, as_text, clean_table
+from convo.documents._combined_sheets import combined, periods
+from convo.documents._plain import plain_decoded, plain_text
+from convo.documents._tables import Table, find_table, read_sheets, text_sheet
 from convo.documents._workbooks import TooManyCellsError, is_workbook
 from convo.runtime._limits import KB, limits, past_limit
 from convo.runtime._secrets import redact
-from convo.runtime._text import decode
+from convo.runtime._text import Decoded
 
 LIST_OF_OBJECTS = "holds a list of objects"
 
 _TEXT_SUFFIXES = (".txt", ".log", ".json", ".jsonl")
 _MOST_NAMES = 40
-_MOST_SHEETS = 12
 _LONGEST_LINE = 100
 _OPENING_BYTES = 64 * KB
 
@@ -36,10 +36,8 @@ class Part(NamedTuple):
     description: str  # follows its name, as in "has the columns ..."
     copy: bytes = b""  # empty if the original can be read as it is
     path: str = ""  # of the copy, once that is saved
-    sheet: str = ""  # given only where there are several
-    source: str = ""  # the sheets that it comes from, in words
-    is_combined: bool = False
-    table: CleanTable | None = None  # without its rows
+    sheets: tuple[str, ...] = ()  # of a workbook, that it comes from
+    table: CleanTable | None = None  # with its rows only if it may yet be combined with others
 
 
 class Contents(NamedTuple):
@@ -47,7 +45,7 @@ class Contents(NamedTuple):
     is_table: bool = False
     original: str = ""  # why it needs a copy, as in "is a workbook"
     opening: str = ""  # its first lines, to go by if the copy cannot be saved
-    omitted: Sequence[str] = ()  # a line for each sheet that has no copy
+    sheets: Sequence[Sheet] = ()  # all of a workbook, without their rows
 
 
 def examine(path: Path) -> Contents:
@@ -66,18 +64,23 @@ def examine(path: Path) -> Contents:
 
 @lru_cache(maxsize=4)  # a small model's request is put together anew at each turn
 def _examine(data: bytes, suffix: str, max_bytes: int) -> Contents:
-    if suffix not in _TEXT_SUFFIXES or is_workbook(data):
-        sheets = read_sheets(data, max_bytes)
-        return _workbook(sheets) if is_workbook(data) else _csv(find_table(sheets[0]), data)
-    text = plain_text(data)
+    if is_workbook(data):
+        return _workbook(read_sheets(data, max_bytes))
+    text, _ = decoded = plain_decoded(data)
+    copy = text.encode(errors="replace")
+    if suffix not in _TEXT_SUFFIXES:
+        return _csv(find_table(text_sheet(text)), decoded, is_utf_8=copy == data)
     if suffix == ".txt":  # Excel gives this name to what it saves with tabs
         with suppress(ValueError):
-            if _is_regular(table := find_table(read_sheets(data, max_bytes)[0])):
-                return _csv(table, data)
+            if _is_regular(table := find_table(text_sheet(text))):
+                return _csv(table, decoded, is_utf_8=copy == data)
     description = _json(text) if suffix == ".json" else _text(text)
-    copy = text.encode(errors="replace")
     part = Part(description if text.strip() else "is empty.", b"" if copy == data else copy)
-    return Contents([part], original=f"is text, read as {decode(data).encoding}", opening=_first_lines(text))
+    return Contents([part], original=f"is text, {_read_as(decoded)}", opening=_first_lines(text))
+
+
+def _read_as(decoded: Decoded) -> str:
+    return f"read as {decoded.encoding}{'' if decoded.is_unicode else ' (a guess: letters outside ASCII may be wrong)'}"
 
 
 def _is_regular(table: Table) -> bool:
@@ -88,54 +91,55 @@ def _is_regular(table: Table) -> bool:
     return is_even and (table.sheet.delimiter == "\t" or any(map(is_value, table.rows[0].cells)))
 
 
-def _csv(table: Table, data: bytes) -> Contents:
+def _csv(table: Table, decoded: Decoded, *, is_utf_8: bool) -> Contents:
     clean = clean_table(table)
-    if clean.is_same_as(data):
-        return Contents([_table_part(clean)], is_table=True)
-    original = f"is a table with the delimiter {table.sheet.delimiter!r}, read as {decode(data).encoding}"
-    return Contents([_table_part(clean)._replace(copy=clean.as_csv())], True, original, _opening(data))
+    if is_utf_8 and clean.is_same_as(decoded.text):
+        return Contents([Part(_columns(clean, clean.names), table=replace(clean, rows=[]))], is_table=True)
+    original = f"is a table with the delimiter {table.sheet.delimiter!r}, {_read_as(decoded)}"
+    return Contents([_copied(clean)], True, original, _first_lines(decoded.text))
 
 
 def _workbook(sheets: list[Sheet]) -> Contents:
     tables = [find_table(sheet) for sheet in sheets]
     # A cover page or a sheet of notes has no second column or no rows, and a hidden sheet is not what people mean.
     shown = [each for each in tables if not each.sheet.is_hidden] or tables
-    chosen = ([each for each in shown if len(each.names) > 1 and each.rows] or shown)[:_MOST_SHEETS]
-    cleaned = {table.sheet.name: clean_table(table) for table in chosen}
-    parts = [
-        _table_part(clean)._replace(copy=clean.as_csv(), sheet=name * (len(chosen) > 1), source=f"sheet {quoted(name)}")
-        for name, clean in cleaned.items()
-    ]
-    others = [each for each in tables if each.sheet.name not in cleaned]
-    names = next(iter(cleaned.values())).names
-    if len(chosen) > 1 and all(each.names == names for each in chosen) and all(each.names != names for each in others):
-        parts.append(_combined(cleaned, names))
-    left = [f"{quoted(each.sheet.name)}{' (hidden)' * each.sheet.is_hidden}" for each in others]
-    return Contents(parts, True, "is a workbook", omitted=[f"Sheets with no copy: {_listed(left)}."] if left else [])
+    chosen = [each for each in shown if len(each.names) > 1 and each.rows] or shown
+    parts = [_copied(clean_table(table), table.sheet.name, keeps_rows=len(chosen) > 1) for table in chosen]
+    series = periods(table.sheet.name for table in chosen)
+    if whole := combined_part([part for part in parts if part.sheets[0] in series]):
+        parts.append(whole)
+    return Contents(parts, True, "is a workbook", sheets=[sheet._replace(rows=[]) for sheet in sheets])
 
 
-def _combined(sheets: dict[str, CleanTable], names: list[str]) -> Part:
-    """One table of sheets that have the same columns, such as one for each month."""
-    label = "sheet"
-    while label in names:
-        label += "_"
-    whole = CleanTable([label, *names], [[name, *row] for name, each in sheets.items() for row in each.rows])
-    for each in sheets.values():
-        whole.ambiguous |= each.ambiguous
-        whole.with_gaps += [name for name in each.with_gaps if name not in whole.with_gaps]
-        whole.labels |= each.labels
-        whole.unconverted += each.unconverted
-    source = "the rows of all these sheets"
-    return _table_part(whole)._replace(copy=whole.as_csv(), sheet="all sheets", source=source, is_combined=True)
+def combined_part(parts: list[Part]) -> Part | None:
+    """One part from those of single sheets, if they can be combined."""
+    tables = {part.sheets[0]: part.table for part in parts if part.table}
+    whole = combined(tables)
+    return _copied(whole, *tables) if whole else None
 
 
-def _table_part(clean: CleanTable) -> Part:
-    description = f"has the columns {_listed(clean.names)}."
+def other_sheets(contents: Contents, parts: Iterable[Part]) -> str:
+    """A list of the sheets that are in none of `parts`."""
+    used = {name for part in parts for name in part.sheets}
+    others = [sheet for sheet in contents.sheets if sheet.name not in used]
+    return _first_few([f"{quoted(sheet.name)}{' (hidden)' * sheet.is_hidden}" for sheet in others])
+
+
+def source_of(part: Part) -> str:
+    """The sheets that it comes from, in words."""
+    return f"{'sheet' if len(part.sheets) == 1 else 'the rows of sheets'} {_first_few([*map(quoted, part.sheets)])}"
+
+
+def _copied(clean: CleanTable, *sheets: str, keeps_rows: bool = False) -> Part:
+    table = replace(clean, rows=clean.rows if keeps_rows else [], notes=[*clean.notes, *clean.escapes()])
+    return Part(_columns(clean, map(as_text, clean.names)), clean.as_csv(), sheets=sheets, table=table)
+
+
+def _columns(clean: CleanTable, names: Iterable[str]) -> str:
+    description = f"{'may have' if clean.is_header_in_doubt else 'has'} the columns {_listed(names)}."
     if not clean.rows:
-        description += " It has no rows."
-    elif not clean.unconverted:
-        description += " Convert numbers with float()."
-    return Part(description, table=replace(clean, rows=[]))
+        return f"{description} It has no rows."
+    return description if clean.unconverted else f"{description} Convert numbers with float()."
 
 
 def _text(text: str) -> str:
@@ -160,6 +164,10 @@ def _listed(names: Iterable[str]) -> str:
     shown = [
         name if name.isprintable() and "," not in name and len(name) < _LONGEST_LINE else quoted(name) for name in names
     ]
+    return _first_few(shown)
+
+
+def _first_few(shown: list[str]) -> str:
     more = f" and {len(shown) - _MOST_NAMES} more" if len(shown) > _MOST_NAMES else ""
     return ", ".join(shown[:_MOST_NAMES]) + more
 

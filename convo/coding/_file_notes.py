@@ -5,24 +5,37 @@ Brief notes are for a very small model, which does best if it hears of nothing b
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from convo.coding._clean_copies import save_copy
-from convo.coding._file_contents import Contents, Part, examine
+from convo.coding._file_contents import Contents, Part, combined_part, examine, other_sheets, source_of
 from convo.coding._named_files import named_files
 from convo.documents._clean_table import CleanTable
+from convo.documents._table_totals import names_a_total
 from convo.runtime._secrets import redact
 from convo.runtime._text import encodable
 
 KEEP_ONLY = "The task mentions rows whose"
 SKIP_EMPTY = "Skip rows with an empty"
 
+# With these, a task may not be about just the rows or the sheets that it names.
 _EXCLUDING = re.compile(
-    r"\b(?:not|except|excluding|without|other|besides|outside|than|share|percent\w*)\b", re.IGNORECASE
+    r"n['’]t\b|\b(?:no|not|non|never|neither|nor|cannot|(?:is|are|was|were|do|does|did)nt|except\w*|exclud\w+"
+    r"|ignor\w+|omit\w*|skip\w*|without|others?|besides|apart|aside|outside|but|unless|minus|rest|than|before|after"
+    r"|since|until|share|percent\w*)\b",
+    re.IGNORECASE,
 )
+_ABOUT_GAPS = re.compile(
+    r"n['’]t\b|\b(?:empty|blanks?|missing|gaps?|null|nan|lack\w*|absent|unknown|without|no|not|fill\w*)\b",
+    re.IGNORECASE,
+)
+_LINKS = ("for", "in", "of", "at", "from", "by", "on", "to", "is", "are", "with", "have", "has")
 _HEADING = "\n\nNotes on the files, added by convo:\n\n"
 _MOST_FILES = 5
+_MOST_SHEETS = 12
 _MOST_REMARKS = 20
+_MOST_BRIEF_REMARKS = 6
 
 
 def files_outside(task: str, work_dir: Path) -> list[str]:
@@ -33,19 +46,21 @@ def files_outside(task: str, work_dir: Path) -> list[str]:
 def with_file_notes(task: str, work_dir: Path) -> str:
     """The task, with each data file named as code will see it, and then full notes."""
     task = without_file_notes(task)
-    notes = [_full_note(name, contents) for name, contents in _examine_all(task, work_dir).items()]
+    files = _examine_all(task, work_dir, _first_parts)
+    notes = [_full_note(name, contents) for name, contents in files.items()]
     return _renamed(task, work_dir, {}) + (_HEADING + _fit_to_send(notes) if notes else "")
 
 
 def with_brief_file_notes(task: str, work_dir: Path) -> str:
     """The task, with each messy file's clean copy named in its place, and then brief notes."""
     task = without_file_notes(task)
-    parts = {name: _likeliest_part(each, task) for name, each in _examine_all(task, work_dir).items()}
+    files = _examine_all(task, work_dir, lambda parts: [_likeliest_part(parts, task)])
+    parts = {name: contents.parts[0] for name, contents in files.items()}
     copies = {name: part.path for name, part in parts.items() if part.path}
     task = _renamed(task, work_dir, copies)
     if len(parts) == 1 and (table := next(iter(parts.values())).table):
         task = _spelled_as_in(task, table)
-    notes = [_brief_note(part.path or name, part, task) for name, part in parts.items()]
+    notes = [_brief_note(name, contents, task) for name, contents in files.items()]
     return task + ("\n\n" + _fit_to_send(notes) if notes else "")
 
 
@@ -61,19 +76,26 @@ def _renamed(task: str, work_dir: Path, copies: dict[str, str]) -> str:
     return task
 
 
-def _examine_all(task: str, work_dir: Path) -> dict[str, Contents]:
+def _examine_all(task: str, work_dir: Path, choose: Callable[[list[Part]], list[Part]]) -> dict[str, Contents]:
+    """Each file that the task names, with only the parts that are chosen."""
     folder = work_dir.resolve()
     names = list(dict.fromkeys(each.name for each in named_files(task, folder) if each.name))
-    return {name: _with_copies_saved(examine(folder / name), Path(name), folder) for name in names[:_MOST_FILES]}
+    files = {name: examine(folder / name) for name in names[:_MOST_FILES]}
+    return {name: _with_copies_saved(each, choose(each.parts), Path(name), folder) for name, each in files.items()}
 
 
-def _with_copies_saved(contents: Contents, name: Path, folder: Path) -> Contents:
-    suffix = ".csv" if contents.is_table else name.suffix
+def _first_parts(parts: list[Part]) -> list[Part]:
+    return [part for at, part in enumerate(parts) if at < _MOST_SHEETS or len(part.sheets) > 1]
+
+
+def _with_copies_saved(contents: Contents, chosen: list[Part], name: Path, folder: Path) -> Contents:
+    def saved(part: Part) -> Part:
+        sheet = "" if len(contents.parts) == 1 else part.sheets[0] if len(part.sheets) == 1 else "combined"
+        suffix = ".csv" if contents.is_table else name.suffix
+        return part._replace(path=save_copy(part.copy, f"{name.stem} {sheet}", suffix, folder))
+
     try:
-        parts = [
-            part._replace(path=save_copy(part.copy, f"{name.stem} {part.sheet}", suffix, folder)) if part.copy else part
-            for part in contents.parts
-        ]
+        parts = [saved(part) if part.copy else part for part in chosen]
     except OSError as error:
         problem = f"{contents.original}, and a clean copy of it could not be saved: {error.strerror or error}."
         return Contents([Part(problem + contents.opening)])
@@ -87,37 +109,61 @@ def _full_note(name: str, contents: Contents) -> str:
     copies = "copy" if len(contents.parts) == 1 else "copies"
     lines = [f"{name} {contents.original}. To read its data, use the clean {copies}, {form}:"]
     for part in contents.parts:
-        lines += [f"{part.path}{f' ({part.source})' if part.source else ''} {part.description}", *_remarks(part)]
-    return "\n".join([*lines, *contents.omitted])
+        lines += [f"{part.path}{f' ({source_of(part)})' if part.sheets else ''} {part.description}", *_remarks(part)]
+    if others := other_sheets(contents, contents.parts):
+        lines.append(f"Sheets with no copy: {others}.")
+    return "\n".join(lines)
 
 
 def _remarks(part: Part) -> list[str]:
-    remarks = [*part.table.ambiguous.values(), *part.table.notes] if part.table else []
-    if len(remarks) > _MOST_REMARKS:
-        remarks[_MOST_REMARKS:] = [f"There are {len(remarks) - _MOST_REMARKS} more such remarks."]
-    return [f"- {remark}" for remark in remarks]
+    if not (table := part.table):
+        return []
+    remarks = list(dict.fromkeys([*table.doubts, *table.ambiguous.values(), *table.notes]))
+    return [f"- {remark}" for remark in _at_most(_MOST_REMARKS, remarks)]
 
 
-def _brief_note(path: str, part: Part, task: str) -> str:
-    sentences = [path, part.description]
+def _at_most(most: int, remarks: list[str]) -> list[str]:
+    more = len(remarks) - most
+    return remarks if more <= 0 else [*remarks[:most], f"There are {more} more such remarks."]
+
+
+def _brief_note(name: str, contents: Contents, task: str) -> str:
+    [part] = contents.parts
+    sentences = [part.path or name, part.description]
+    if len(contents.sheets) > 1:
+        others = other_sheets(contents, [part])
+        sentences.append(f"It holds {source_of(part)}{f', and leaves out {others}' if others else ''}.")
     if table := part.table:
         if label := _label_in(task, table):
             sentences.append(f"{KEEP_ONLY} {table.labels[label]} is {label}.")
-        if gaps := [name for name in table.with_gaps if _names(task, name)]:
+        if (gaps := [name for name in table.with_gaps if _names(task, name)]) and not _ABOUT_GAPS.search(task):
             sentences.append(f"{SKIP_EMPTY} {gaps[0]}.")
-        sentences += [doubt for name, doubt in table.ambiguous.items() if _names(task, name)]
+        columns = sorted(table.ambiguous, key=lambda column: not _names(task, column))
+        if doubts := [*table.doubts, *(table.ambiguous[column] for column in columns)]:
+            sentences += _at_most(_MOST_BRIEF_REMARKS, doubts)
+            sentences += ["Lines and rows are numbered as in the original."] if part.path else []
     return " ".join(sentences)
 
 
 def _label_in(task: str, table: CleanTable) -> str | None:
     """The one text from the table's cells by which the task picks rows, as in "the amount for Oslo"."""
-    plain_words = " ".join([*table.names, "total sum average all each the"])
-    named = [each for each in table.labels if len(each) > 2 and _names(task, each) and not _names(plain_words, each)]
-    if len(named) != 1 or _EXCLUDING.search(task):
+    plain_words = {*" ".join(table.names).lower().split(), "total", "sum", "average", "all", "each", "the"}
+    named = [
+        each
+        for each in table.labels
+        if len(each) > 2 and _names(task, each) and not plain_words.issuperset(each.lower().split())
+    ]
+    if len(named) != 1 or not (column := table.labels[named[0]]) or table.is_header_in_doubt or _EXCLUDING.search(task):
         return None
     [label] = named
-    before = rf"(?:for|in|of|at|from|by|on|to|is|are|with|have|has|{re.escape(table.labels[label])})"
-    return label if re.search(rf"\b{before} (?:the )?[\"']?{re.escape(label)}", task, re.IGNORECASE) else None
+
+    def follows(words: str) -> bool:
+        return re.search(rf"\b(?:{words}) (?:the )?[\"']?{re.escape(label)}", task, re.IGNORECASE) is not None
+
+    # "from Oslo" is about the column "from", even if Oslo is only in "to".
+    if any(follows(re.escape(other)) for other in table.names if other != column):
+        return None
+    return label if follows("|".join([*_LINKS, re.escape(column)])) else None
 
 
 def _spelled_as_in(task: str, table: CleanTable) -> str:
@@ -128,14 +174,22 @@ def _spelled_as_in(task: str, table: CleanTable) -> str:
     return task
 
 
-def _likeliest_part(contents: Contents, task: str) -> Part:
-    """Of a workbook's sheets, the one that the task names, or else the first with most of the columns that it names."""
+def _likeliest_part(parts: list[Part], task: str) -> Part:
+    """Of a workbook's sheets, those that the task names, or else the first with most of the columns that it names."""
+    named = [part for part in parts if len(part.sheets) == 1 and _names_sheet(task, part.sheets[0])]
 
-    def fit(part: Part) -> tuple[bool, int, bool]:
-        columns = part.table.names if part.table else []
-        return _names(task, part.sheet), sum(_names(task, column) for column in columns), part.is_combined
+    def fit(part: Part) -> tuple[int, int]:
+        return sum(_names(task, column) for column in (part.table.names if part.table else [])), len(part.sheets)
 
-    return max(contents.parts, key=fit)
+    return combined_part(named) or max(named or parts, key=fit)
+
+
+def _names_sheet(task: str, sheet: str) -> bool:
+    """Asking for "the total amount" does not name a sheet that is called Total."""
+    if names_a_total(sheet) and not re.search(r"\b(?:sheet|tab)\b", task, re.IGNORECASE):
+        return False
+    excluded = rf"(?:{_EXCLUDING.pattern})(?: \w+){{0,3}} {re.escape(sheet)}"
+    return _names(task, sheet) and not re.search(excluded, task, re.IGNORECASE)
 
 
 def _names(task: str, name: str) -> bool:

@@ -39,6 +39,7 @@ class Sheet(NamedTuple):
     delimiter: str = ""  # only a CSV file has one
     name: str = ""  # only a workbook's sheet has one
     is_hidden: bool = False
+    uncalculated: str = ""  # the address of a formula that seems never to have been calculated
 
     @property
     def place(self) -> str:
@@ -65,6 +66,11 @@ def is_placeholder(cell: object) -> bool:
 
 def is_word(cell: Cell) -> bool:
     return cell != "" and not is_placeholder(cell) and not is_value(cell)
+
+
+def repeated_label(text: str) -> str:
+    """What the lower rows of a merged cell get. A label belongs to each of them, but a number must count once."""
+    return "" if is_number(text) else text
 
 
 def quoted(cell: object) -> str:

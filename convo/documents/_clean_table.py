@@ -4,20 +4,23 @@ import csv
 import io
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from decimal import Decimal
 
-from convo.documents._cells import is_placeholder, quoted
+from convo.documents._cells import Cell, is_placeholder, quoted
 from convo.documents._columns import Column, Reading, V, columns_of, units_of
 from convo.documents._dates import Date
-from convo.documents._numbers import Number, is_currency
+from convo.documents._numbers import Number, is_number
 from convo.documents._tables import Table
 
 _FLOAT = re.compile(r"[-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?![0-9])")
 _NAMES_A_DATE = re.compile(r"(?<![a-z])(?:date|day|fecha)(?![a-z])|datum|日期|日付", re.IGNORECASE)
+# A sign starts a formula too, but not before digits alone, as in a telephone number.
+_FORMULA = re.compile(r"=.|[-+](?![\d ().]*$).*\w|@.*[(|]", re.DOTALL)
 _MOST_LABELS = 1_000
 _DAY_ZERO = date(1899, 12, 30)
 _LIKELY_DAY_NUMBERS = (20_000, 60_000)  # 1954 to 2064
@@ -28,34 +31,50 @@ class CleanTable:
     names: list[str]
     rows: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what was left out or rewritten, and what to beware of
-    ambiguous: dict[str, str] = field(default_factory=dict)  # a sentence for each column that has two readings
+    doubts: list[str] = field(default_factory=list)  # those of the notes that may change any answer
+    ambiguous: dict[str, str] = field(default_factory=dict)  # a sentence for each column whose values are in doubt
     with_gaps: list[str] = field(default_factory=list)  # the columns of numbers that have empty cells
-    labels: dict[str, str] = field(default_factory=dict)  # the column of each text, where a column has few
+    labels: dict[str, str] = field(default_factory=dict)  # the column of each text, or "" if that is not certain
+    units: dict[str, str] = field(default_factory=dict)  # by column; they are no longer in its cells
+    is_header_in_doubt: bool = False
     unconverted: list[str] = field(default_factory=list)  # those that are left as written, since they are in doubt
 
     def as_csv(self) -> bytes:
         text = io.StringIO()
-        csv.writer(text, lineterminator="\r\n").writerows([self.names, *self.rows])
+        csv.writer(text, lineterminator="\r\n").writerows(map(as_text, row) for row in [self.names, *self.rows])
         return text.getvalue().encode(errors="replace")
 
-    def is_same_as(self, data: bytes) -> bool:
-        """Whether a program that takes `data` for plain CSV in UTF-8 gets these very cells."""
+    def escapes(self) -> list[str]:
+        """A note on the cells that `as_csv` writes otherwise, if there are any."""
+        cell = next((cell for row in [self.names, *self.rows] for cell in row if as_text(cell) != cell), None)
+        return [f"Text that looks like a formula has an apostrophe before it: {quoted(as_text(cell))}."] if cell else []
+
+    def is_same_as(self, text: str) -> bool:
+        """Whether a program that takes `text` for plain CSV gets these very cells."""
         try:
-            return [*filter(None, csv.reader(io.StringIO(data.decode(), newline="")))] == [self.names, *self.rows]
-        except (UnicodeDecodeError, csv.Error):
+            return [*filter(None, csv.reader(io.StringIO(text, newline="")))] == [self.names, *self.rows]
+        except csv.Error:
             return False
 
 
+def as_text(cell: str) -> str:
+    """With an apostrophe before it, if a spreadsheet would otherwise run it as a formula."""
+    is_formula = _FORMULA.match(cell) and not _FLOAT.fullmatch(cell) and not is_number(cell)
+    return f"'{cell}" if is_formula else cell
+
+
 def clean_table(table: Table) -> CleanTable:
-    clean = CleanTable(table.names, notes=list(table.notes))
+    clean = CleanTable(table.names, notes=list(table.notes), doubts=list(table.doubts), units=dict(table.units))
+    clean.is_header_in_doubt = table.is_header_in_doubt
     if table.may_lack_header:
-        clean.notes.append("Its first row holds numbers or dates, so it was taken as data, though it may be a header.")
+        clean.doubts.append("Its first row holds numbers or dates, so it was taken as data, though it may be a header.")
+        clean.notes.append(clean.doubts[-1])
     columns = columns_of(table.names, ((row.line, row.cells) for row in table.rows), table.sheet.place)
     numbers = [column.numbers() for column in columns]
     proved = {reading.proved for reading in numbers if reading and reading.proved}
     # Where the comma is the decimal mark, spreadsheets separate cells with something else.
     likely_mark = proved.pop() if len(proved) == 1 else "." if table.sheet.delimiter == "," else None
-    rewritten = []
+    rewritten, texts = [], {}
     for column, reading in zip(columns, numbers, strict=True):
         if reading:
             rewritten.append(_plain_numbers(column, reading, likely_mark, clean))
@@ -63,25 +82,36 @@ def clean_table(table: Table) -> CleanTable:
             rewritten.append(_iso_dates(column, dates, clean))
         else:
             rewritten.append(_one_spelling(column, clean))
-            if len(column.counts) <= _MOST_LABELS:
-                clean.labels |= {rewritten[-1].get(cell, str(cell)): column.name for cell in column.counts}
+            texts[column.name] = {rewritten[-1].get(cell, str(cell)) for cell in column.counts}
+    clean.labels = _labels(texts, {cell for row in table.possible_totals for cell in row.cells})
     clean.rows = [
         [new.get(cell, str(cell)) for new, cell in zip(rewritten, row.cells, strict=True)] for row in table.rows
     ]
     return clean
 
 
+def _labels(texts: dict[str, set[str]], in_doubt: set[Cell]) -> dict[str, str]:
+    """The texts of the columns that have few. One that is in several columns, or may name a total, gets no column."""
+    columns_with = Counter(text for each in texts.values() for text in set(map(str.casefold, each)))
+    return {
+        text: name if columns_with[text.casefold()] == 1 and text not in in_doubt and as_text(text) == text else ""
+        for name, each in texts.items()
+        if len(each) <= _MOST_LABELS
+        for text in each
+    }
+
+
 def _plain_numbers(
     column: Column, reading: Reading[Number], likely_mark: str | None, clean: CleanTable
 ) -> dict[object, str]:
     name, units = quoted(column.name), units_of(reading)
+    if units:
+        clean.units[column.name] = clean.units.get(column.name, "") + " ".join(units)
     if mixed := column.mixed_units(reading):
-        clean.notes.append(f"{name} has {mixed}, and is left as written.")
+        clean.ambiguous[column.name] = f"{name} has {mixed}, and is left as written."
         clean.unconverted.append(column.name)
         return {}
     if ambiguity := reading.ambiguity:
-        if likely_mark is None and units and is_currency(units[0]):  # money has thousands more often than thousandths
-            likely_mark = "." if any("," in str(cell) for cell in reading.values) else ","
         likely = column.numbers(likely_mark) if likely_mark else None
         outcome = f"The decimal mark was taken to be {quoted(likely_mark)}." if likely else "It is left as written."
         clean.ambiguous[column.name] = f"{name} has ambiguous numbers: {ambiguity}. {outcome}"

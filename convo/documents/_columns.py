@@ -4,16 +4,17 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from convo.documents._cells import is_placeholder, quoted
-from convo.documents._dates import ORDERS, Date, read_date
+from convo.documents._dates import ORDERS, Date, may_start_with_year, read_date
 from convo.documents._numbers import MARKS, Number, is_currency, read_number
 
 V = TypeVar("V", Number, Date)
 
 _SAMPLE_CELLS = 200
+_BARE_M = re.compile(r"\dm\b")
 _IP_ADDRESS = re.compile(r"(?:[12]?\d?\d\.){3}[12]?\d?\d")  # 192.168.100.200 would pass for billions
 
 
@@ -52,7 +53,12 @@ class Column:
 
     def dates(self) -> Reading[Date] | None:
         """None unless most cells are dates."""
-        return self._read(read_date, ORDERS)
+        reading = self._read(read_date, ORDERS)
+        if reading is None or not (short := [cell for cell, date in reading.values.items() if date.lacks_century]):
+            return reading
+        is_order_open = reading.ambiguity or all(map(may_start_with_year, short))
+        unknown = "whose century and order of day, month and year are" if is_order_open else "whose century is"
+        return replace(reading, ambiguity=f"{self.cite(short[0])}, {unknown} not given")
 
     def mixed_units(self, reading: Reading[Number]) -> str | None:
         """Why these numbers cannot be added up, if they cannot. People leave out a currency, but not a percent sign."""
@@ -63,6 +69,8 @@ class Column:
         if units and bare and not is_currency(units[0]):
             marked = "percentages" if units == ["%"] else f"numbers in {units[0]}"
             return f"{marked} and plain numbers ({self.cite(bare[0])})"
+        if scaled := [cell for cell, number in reading.values.items() if _may_be_millions(cell, number)]:
+            return f'numbers whose "m" may mean millions ({self.cite(scaled[0])})'
         return None
 
     def spellings(self) -> list[list[str]]:
@@ -97,6 +105,11 @@ class Column:
             ambiguity = f"{self.cite(doubts[0])}, which is {meanings}"
         missing = self.empty + self.counts.total() - self.count(cells)
         return Reading(values, [cell for cell in cells if cell not in values], missing, proved, ambiguity)
+
+
+def _may_be_millions(cell: object, number: Number) -> bool:
+    """Metres have a space before them, and no currency."""
+    return number.unit.endswith("m") and (is_currency(number.unit[:-1]) or _BARE_M.search(str(cell)) is not None)
 
 
 def columns_of(names: Iterable[str], rows: Iterable[tuple[int, Sequence[object]]], place: str) -> list[Column]:

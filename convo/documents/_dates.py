@@ -41,13 +41,14 @@ _FORMS = {
     order: [re.compile(form + _TIME, re.IGNORECASE) for form in (*_IN_EITHER_ORDER, own)]
     for order, own in zip(ORDERS, _BY_ORDER, strict=True)
 }
-_FIRST_SHORT_YEAR = 1969  # as in POSIX: 69 is 1969, and 68 is 2068
+_YEAR_MAY_BE_FIRST = re.compile(r"\d\d([-/.])(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])(?!\d)")
 _LONGEST = 60
 
 
 class Date(NamedTuple):
     day: date
     time: str = ""  # as it was written
+    lacks_century: bool = False  # then the year of `day` is not to be shown
 
     def __str__(self) -> str:
         return f"{self.day} {self.time}".rstrip()
@@ -61,17 +62,25 @@ def read_date(cell: object, order: str) -> Date | None:
     found = next(filter(None, (form.fullmatch(text) for form in _FORMS[order])), None)
     if found is None:
         return None
-    year = int(found["year"])
-    if len(found["year"]) == 2:
-        year = _FIRST_SHORT_YEAR + (year - _FIRST_SHORT_YEAR) % 100
+    lacks_century = len(found["year"]) == 2
+    year = int(found["year"]) + 2000 * lacks_century
     try:
-        return Date(date(year, _month(found["month"]), int(found["day"])), found["time"] or "")
+        return Date(date(year, _month(found["month"]), int(found["day"])), found["time"] or "", lacks_century)
     except ValueError:
         return None
 
 
 def is_date(cell: object) -> bool:
     return any(read_date(cell, order) for order in ORDERS)
+
+
+def may_start_with_year(cell: object) -> bool:
+    """As 24-01-15 may."""
+    return _YEAR_MAY_BE_FIRST.match(str(cell)) is not None
+
+
+def is_month(word: str) -> bool:
+    return is_date(f"1 {word} 2000")
 
 
 def _month(text: str) -> int:

@@ -18,6 +18,10 @@ def is_document(data: bytes) -> bool:
     return data.startswith((_PDF, _ZIP, _COMPOUND_FILE))
 
 
+def is_pdf(data: bytes) -> bool:
+    return data.startswith(_PDF)
+
+
 def is_office_file(data: bytes) -> bool:
     return data.startswith((_ZIP, _COMPOUND_FILE))
 

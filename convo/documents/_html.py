@@ -10,7 +10,9 @@ from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
+from convo.documents._cells import repeated_label
 from convo.documents._plain import plain_text, raised
+from convo.documents._refusals import UnreadableError
 from convo.runtime._text import USUAL_ENCODINGS
 
 _NOT_TEXT = "title, script, style, template, svg, canvas, iframe"
@@ -28,6 +30,9 @@ _CLOSES = {
 }
 # markdownify would join the words of one of these to those of the next.
 _OWN_LINE = "header, footer, nav, main, aside, address, summary, details, option, button, label, legend, form, center"
+_MOST_COLUMNS = 1000  # that one cell can span, as in browsers
+_MOST_ADDED_CELLS = 200_000
+_LONGEST_REPEATED_LABEL = 100
 
 
 def decode_html(data: bytes, encodings: Sequence[str] = ()) -> str:
@@ -45,9 +50,10 @@ def html_text(html: str, url: str | None = None) -> str:
         element.extract()
     for image in page.select("img"):
         image.name, image.string = "span", str(image.get("alt", ""))
-    for superscript in page.select("sup"):
-        if superscript.string and not superscript.a:  # one that is a link is the mark of a footnote
-            superscript.string = raised(superscript.string)
+    for element in page.select("strike"):
+        element.name = "del"
+    _mark_superscripts(page)
+    _fill_row_spans(page)
     for element in page.select(_OWN_LINE):
         element.name = "div"
     _resolve_links(page, url)
@@ -57,6 +63,48 @@ def html_text(html: str, url: str | None = None) -> str:
     except RecursionError:  # hundreds of tags that were never closed
         text = page.get_text("\n", strip=True)
     return "\n\n".join(filter(None, [title and f"Title: {title}", re.sub(r"\n{3,}", "\n\n", text.strip())]))
+
+
+def _mark_superscripts(page: BeautifulSoup) -> None:
+    for superscript in reversed(page.select("sup")):
+        if superscript.a:  # one that is a link is the mark of a footnote
+            continue
+        before = superscript.previous_sibling
+        if isinstance(before, Tag) and before.name == "sup" and not before.a:
+            before.append(superscript.extract().get_text())
+        else:
+            superscript.string = raised(superscript.get_text())
+
+
+def _fill_row_spans(page: BeautifulSoup) -> None:
+    """Markdown has no cell that spans rows. Each lower row gets its own, or its others would move to the left."""
+    spanning: dict[int, dict[int, tuple[int, int, str]]] = {}  # by group of rows and column: rows left, width, text
+    added = 0
+    for row in page.select("tr"):
+        above, cells, column = spanning.pop(id(row.parent), {}), row.find_all(("td", "th"), recursive=False), 0
+        below = spanning[id(row.parent)] = {at: (n - 1, width, text) for at, (n, width, text) in above.items() if n > 1}
+        if (added := added + len(above)) > _MOST_ADDED_CELLS:
+            raise UnreadableError(f"its merged table cells cover over {_MOST_ADDED_CELLS:,} others")
+        for cell in [*cells, None]:
+            while column in above:
+                _, width, text = above[column]
+                filler = page.new_tag("td", colspan=str(width), string=text)
+                if cell is None:
+                    row.append(filler)
+                else:
+                    cell.insert_before(filler)
+                column += width
+            if cell is not None:
+                width = min(_span(cell, "colspan") or 1, _MOST_COLUMNS)
+                if (height := _span(cell, "rowspan") or _MOST_ADDED_CELLS) > 1:  # 0 means all that follow
+                    text = cell.get_text(" ", strip=True)
+                    below[column] = height - 1, width, repeated_label(text) * (len(text) <= _LONGEST_REPEATED_LABEL)
+                column += width
+
+
+def _span(cell: Tag, name: str) -> int:
+    found = re.match(r"\s*([0-9]{1,6})", str(cell.get(name, "")))
+    return int(found[1]) if found else 1
 
 
 def _resolve_links(page: BeautifulSoup, url: str | None) -> None:

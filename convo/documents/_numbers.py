@@ -16,6 +16,7 @@ _DRESSED = re.compile(
 )
 _BRACKETED = re.compile(rf"^({_CURRENCY})? ?\((.*)\)")  # an accountant's minus
 _NO_CENTS = re.compile(r"(?<=\d)([.,])--?(?!\d)")  # a price such as 12,-
+_PHONE = re.compile(r"\+\d+(?:(?: \d+)+|(?:\.\d+){2,})")
 _LOOKALIKES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 _LONGEST = 60
 
@@ -47,6 +48,8 @@ def read_number(cell: object, mark: str) -> Number | None:
     if _PLAIN[mark].fullmatch(cell):  # most are, and this is several times quicker
         return Number(Decimal(cell.replace(",", ".")))
     text = unicodedata.normalize("NFKC", cell).translate(_LOOKALIKES)
+    if _PHONE.fullmatch(text):
+        return None
     text = _NO_CENTS.sub(r"\g<1>00", _BRACKETED.sub(r"-\1\2", text))
     dressed = _DRESSED.fullmatch(text)
     digits = dressed and _DIGITS[mark].fullmatch(dressed["digits"])

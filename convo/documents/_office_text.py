@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 from convo.documents._plain import raised
 
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_ON = ("1", "true", "on")
 
 # Tracked deletions, lists of tab stops and the phonetic guide above a word.
 _LEFT_OUT = frozenset({"del", "moveFrom", "tabs", "tabLst", "rt"})
@@ -26,10 +27,21 @@ _FORMULAS = {
 }
 _SINGLE_TERM = re.compile(r"\d+(?:\.\d+)?|[^\W\d]+|\([^()]*\)|.?")
 
+# Editing splits a word into runs anywhere. So each run's style is marked, with characters that XML cannot hold, and
+# neighbours are joined at the end.
+_RAISED, _END_RAISED, _STRUCK, _END_STRUCK = "\x01\x02\x03\x04"
+_MOST_COLUMNS = 63  # of a table in Word
+
 
 def text_in(root: Element) -> str:
     """Paragraphs and table rows, with an empty line after each but the last."""
-    return "\n\n".join(filter(None, map(str.rstrip, _text(root).split("\n\n")))).strip()
+    return "\n\n".join(filter(None, map(str.rstrip, _with_styles_written(_text(root)).split("\n\n")))).strip()
+
+
+def _with_styles_written(text: str) -> str:
+    text = text.replace(_END_STRUCK + _STRUCK, "").replace(_END_RAISED + _RAISED, "")
+    text = re.sub(f"{_RAISED}([^{_RAISED}{_END_RAISED}]*)", lambda run: raised(run[1]), text)
+    return text.replace(_END_RAISED, "").replace(_STRUCK, "~~").replace(_END_STRUCK, "~~")
 
 
 def _text(element: Element | None) -> str:
@@ -59,9 +71,14 @@ def _paragraph(element: Element) -> str:
 
 def _run(element: Element) -> str:
     text, style = _children(element), element.find("rPr")
-    baseline = "" if style is None else style.get("baseline", "")  # how PowerPoint raises text
-    is_raised = _value(element, "rPr/vertAlign") == "superscript" or baseline.startswith(tuple("123456789"))
-    return raised(text) if is_raised else text
+    if not text or style is None:
+        return text
+    # Word has an element for each style, and PowerPoint an attribute.
+    if _value(style, "vertAlign") == "superscript" or style.get("baseline", "").startswith(tuple("123456789")):
+        text = _RAISED + text + _END_RAISED
+    lines = [each.get("val", "1") for each in style if each.tag in ("strike", "dstrike")]
+    is_struck = any(each in _ON for each in lines) or style.get("strike", "noStrike") != "noStrike"
+    return _STRUCK + text + _END_STRUCK if is_struck else text
 
 
 def _row(element: Element) -> str:
@@ -70,8 +87,19 @@ def _row(element: Element) -> str:
 
 
 def _cells(element: Element) -> list[str]:
-    """A cell may be wrapped in a content control."""
-    return [cell for child in element for cell in ([_one_line(child)] if child.tag == "tc" else _cells(child))]
+    """A cell may be wrapped in a content control. One that spans columns is followed by an empty one for each."""
+    cells = [""] * _columns(element, "trPr/gridBefore")
+    for child in element:
+        if child.tag == "tc":
+            cells += [_one_line(child), *[""] * (_columns(child, "tcPr/gridSpan") - 1)]
+        else:
+            cells += _cells(child)
+    return cells
+
+
+def _columns(element: Element, path: str) -> int:
+    count = _value(element, path)
+    return min(int(count), _MOST_COLUMNS) if count.isdecimal() else 0
 
 
 def _first_alternative(element: Element) -> str:
@@ -99,7 +127,7 @@ def _comment(element: Element) -> str:
 
 def _check_box(element: Element) -> str:
     state = _value(element, "default", "0") if element.find("checked") is None else _value(element, "checked", "1")
-    return "☒" if state in ("1", "true", "on") else "☐"
+    return "☒" if state in _ON else "☐"
 
 
 def _drop_down(element: Element) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 from convo.documents._cells import Cell, Row, is_placeholder, is_value, is_word
 from convo.documents._dates import is_date
@@ -29,6 +30,28 @@ def header_index(rows: list[Row]) -> int:
         if _starts_anew(sample[index:at], sample[at], sample[at + 1]):
             index = at
     return index - 1 if index and _is_header_with_gaps(rows, index - 1, usual) else index
+
+
+def rival_header(rows: list[Row], index: int) -> Row | None:
+    """Another row that could as well be the header as the one at `index`."""
+    header, after = rows[index], rows[index + 1 : index + _SAMPLE_ROWS]
+    for row, below in pairwise(rows[: index + 1]):
+        if len(row.filled) < 2 or not all(map(is_word, row.filled)) or is_caption(row):
+            continue
+        if below is not header:
+            if len(below.filled) >= len(row.filled) - 1 and _names_over_values(row, below):
+                return row  # of another table, or only a list of the export's details
+        elif not header.follows_gap and len(row.filled) >= len(header.filled) - 1 and not _has_repeats(header):
+            return row
+    if len(after) > 1 and may_be_header(after[0], after[1]) and not is_units_row(after[0], after[1]):
+        names = _names_over_values(after[0], after[1])
+        if after[0].cells != header.cells and not any(names.intersection(row.cells) for row in after[1:]):
+            return after[0]  # a word that recurs, such as "pending", is data
+    return None
+
+
+def may_be_header(row: Row, below: Row) -> bool:
+    return len(row.filled) > 1 and all(map(is_word, row.filled)) and bool(_names_over_values(row, below))
 
 
 def holds_data(rows: list[Row], index: int) -> bool:
@@ -78,7 +101,7 @@ def _is_header_with_gaps(rows: list[Row], index: int, usual: int) -> bool:
 
 def _starts_anew(above: list[Row], row: Row, below: Row) -> bool:
     """Whether `row` is the real header, although the rows above it are as wide as the table's usual row."""
-    names_over_values = {cell for at, cell in enumerate(row.cells) if is_word(cell) and is_value(below.at(at))}
+    names_over_values = _names_over_values(row, below)
     if not names_over_values or any(map(is_value, row.filled)) or row.cells == above[0].cells:
         return False
     widest = max(map(_width, above))
@@ -88,8 +111,16 @@ def _starts_anew(above: list[Row], row: Row, below: Row) -> bool:
         return False  # they are a table already
     if widest == 1 or (widest == 2 and (row.follows_gap or is_caption(above[0]))):
         return True
-    # Or it is the lower half of a header. A row of data may have a word such as "pending", but hardly two of them.
-    return _width(row) > widest or (len(above) == 1 and len(names_over_values) > 1)
+    # Or it is the lower half of a header, whose upper half has gaps or repeats the names of groups.
+    return _width(row) > widest or (len(above) == 1 and len(names_over_values) > 1 and _has_repeats(above[0]))
+
+
+def _names_over_values(row: Row, below: Row) -> set[Cell]:
+    return {cell for at, cell in enumerate(row.cells) if is_word(cell) and is_value(below.at(at))}
+
+
+def _has_repeats(row: Row) -> bool:
+    return len(set(row.filled)) < len(row.filled)
 
 
 def _width(row: Row) -> int:

@@ -1,18 +1,32 @@
 """Finds the table in a CSV file or a workbook as people save it: under a title, above a total or a footnote."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from convo.documents._cells import Row, Sheet, is_value, is_word, quoted
 from convo.documents._csv import csv_sheet
 from convo.documents._plain import plain_text
 from convo.documents._refusals import UnreadableError
-from convo.documents._table_header import column_names, header_index, holds_data, is_caption, is_units_row
+from convo.documents._table_header import (
+    column_names,
+    header_index,
+    holds_data,
+    is_caption,
+    is_units_row,
+    may_be_header,
+    rival_header,
+)
 from convo.documents._table_totals import find_totals, has_total_label
 from convo.documents._workbooks import is_workbook, workbook_sheets
 
 _MOST_NOTES = 5
-_MARKUP = re.compile(r"\s*<(?:!doctype|\?xml|html|head|meta|table)\b", re.IGNORECASE)
+_OTHER_FORMATS = {
+    "HTML or XML": re.compile(r"\s*<(?:!doctype|\?xml|html|head|meta|table)\b", re.IGNORECASE),
+    "JSON": re.compile(r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:'),
+    "RTF": re.compile(r"\{\\rtf"),
+    "PostScript": re.compile(r"%!PS"),
+}
 
 
 class UnevenRowError(UnreadableError):
@@ -25,19 +39,33 @@ class Table(NamedTuple):
     rows: list[Row]  # each has a cell for each name
     notes: list[str]  # every choice that was made, so that none is silent
     may_lack_header: bool  # its first row holds numbers or dates, and was taken as data
+    doubts: list[str]  # those of the notes that may change any answer
+    is_header_in_doubt: bool
+    possible_totals: list[Row]  # which were kept
+    units: dict[str, str]  # by column, from a row of units
 
 
 def read_sheets(data: bytes, max_bytes: int, encoding: str | None = None, delimiter: str | None = None) -> list[Sheet]:
     """The sheets of a workbook that hold something, or the one of a CSV file. Raises `UnreadableError`."""
     if is_workbook(data):
-        sheets = workbook_sheets(data, max_bytes)
-    elif _MARKUP.match(text := plain_text(data, [encoding] if encoding else (), strict=bool(encoding))):
-        raise UnreadableError("it holds HTML or XML. Save it as CSV or XLSX")
-    else:
-        sheets = [csv_sheet(text, delimiter)]
-    if not any(sheet.rows for sheet in sheets):
-        raise UnreadableError("it is empty")
-    return [sheet for sheet in sheets if sheet.rows]
+        return _not_empty(workbook_sheets(data, max_bytes))
+    return [text_sheet(plain_text(data, [encoding] if encoding else (), strict=bool(encoding)), delimiter)]
+
+
+def text_sheet(text: str, delimiter: str | None = None) -> Sheet:
+    """The same for a CSV file that is decoded already."""
+    for name, start in _OTHER_FORMATS.items():
+        if start.match(text):
+            raise UnreadableError(f"it holds {name}. Save it as CSV or XLSX")
+    return _not_empty([csv_sheet(text, delimiter)])[0]
+
+
+def _not_empty(sheets: list[Sheet]) -> list[Sheet]:
+    if filled := [sheet for sheet in sheets if sheet.rows]:
+        return filled
+    if any(sheet.uncalculated for sheet in sheets):
+        raise UnreadableError("it holds only formulas that were never calculated. Open it in a spreadsheet and save it")
+    raise UnreadableError("it is empty")
 
 
 def find_table(sheet: Sheet, header_line: int | None = None) -> Table:
@@ -57,7 +85,10 @@ def find_table(sheet: Sheet, header_line: int | None = None) -> Table:
     notes = _listed(
         [f"Left out {_cite(sheet, row, why)}" for row, why in sorted(left_out, key=lambda each: each[0].line)]
     )
-    notes += _listed([f"Kept {_cite(sheet, body[at], 'which may be a total')}" for at in totals.doubtful])
+    rival = rival_header(rows, index) if header_line is None and not may_lack_header else None
+    possible_totals = [body[at] for at in totals.doubtful]
+    doubts = _doubts(sheet, rows[index], rival, body, possible_totals)
+    notes += doubts
     dropped = set(totals.certain)
     body = [row for at, row in enumerate(body) if at not in dropped]
     if long := next((row for row in body if any(cell != "" for cell in row.cells[len(names) :])), None):
@@ -71,7 +102,27 @@ def find_table(sheet: Sheet, header_line: int | None = None) -> Table:
     if len(used) < len(names) or any(len(row.cells) != len(names) for row in body):
         body = [row._replace(cells=[row.at(at) for at in used]) for row in body]
     distinct = _distinct([names[at] or f"column {number}" for number, at in enumerate(used, 1)])
-    return Table(sheet, distinct, body, notes, may_lack_header)
+    units_rows = [row for row, why in left_out if why == "units"]
+    units = {name: str(row.at(at)) for row in units_rows for name, at in zip(distinct, used, strict=True)}
+    return Table(sheet, distinct, body, notes, may_lack_header, doubts, rival is not None, possible_totals, units)
+
+
+def _doubts(sheet: Sheet, header: Row, rival: Row | None, body: list[Row], possible_totals: list[Row]) -> list[str]:
+    doubts = []
+    if rival:
+        doubts.append(
+            f"Two rows could be the header. Took {_cite(sheet, header, 'which reads')} "
+            f"The other is {_cite(sheet, rival, 'which reads')}"
+        )
+    headers = [row for row, below in pairwise(body) if row.follows_gap and row != rival and may_be_header(row, below)]
+    doubts += _listed([f"Kept {_cite(sheet, row, 'which may be the header of another table')}" for row in headers])
+    doubts += _listed([f"Kept {_cite(sheet, row, 'which may be a total')}" for row in possible_totals])
+    if sheet.uncalculated:
+        doubts.append(
+            f"Formulas, as in {sheet.uncalculated}, may never have been calculated: "
+            "their saved results are missing, or are all 0."
+        )
+    return doubts
 
 
 def _index_of(rows: list[Row], line: int) -> int:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from convo.documents import _workbook_process
-from convo.documents._cells import Row, Sheet, tidied
+from convo.documents._cells import Cell, Row, Sheet, repeated_label, tidied
 from convo.documents._formats import is_encrypted_office_file, is_office_file
 from convo.documents._refusals import ENCRYPTED, UnreadableError
 
@@ -49,7 +49,13 @@ def workbook_sheets(data: bytes, max_bytes: int) -> list[Sheet]:
             sheets.append(Sheet([], **record))
             continue
         rows, (number, *cells) = sheets[-1].rows, record
-        cells = [tidied(cell) if isinstance(cell, str) else cell for cell in cells]
+        cells = list(map(_cell, cells))
         if (row := Row(number, cells, follows_gap=bool(rows) and rows[-1].line < number - 1)).filled:
             rows.append(row)
     return sheets
+
+
+def _cell(sent: Cell | list[str]) -> Cell:
+    if isinstance(sent, list):  # from a merged cell above
+        return repeated_label(tidied(sent[0]))
+    return tidied(sent) if isinstance(sent, str) else sent

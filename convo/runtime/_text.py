@@ -5,14 +5,19 @@ from typing import NamedTuple
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 
-# Given every encoding to choose from, chardet takes a third of short Western files for Czech, Baltic or Mac text.
+# Windows-1250 and Mac Roman are left out: with either, chardet misreads many more short Western files.
 # Turkish (cp1254) shares cp1252's Western letters, and keeps short words that have them from passing for Russian.
-USUAL_ENCODINGS = ("cp1252", "cp1254", "cp1251", "gb18030", "big5", "cp932", "euc-jp", "cp949")
+USUAL_ENCODINGS = ("cp1252", "cp1254", "cp1251", "koi8-r", "gb18030", "big5", "cp932", "euc-jp", "cp949")
 
 
 class Decoded(NamedTuple):
     text: str
     encoding: str  # a name that `open` takes
+
+    @property
+    def is_unicode(self) -> bool:
+        """Any other encoding that was detected is a guess, since the same bytes are valid in many."""
+        return self.encoding in ("ascii", *_UNICODE)
 
 
 def decode(data: bytes, encodings: Sequence[str] = (), *, errors: str = "replace") -> Decoded:

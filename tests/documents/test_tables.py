@@ -87,7 +87,7 @@ def test_a_table_is_the_same_however_it_was_saved(content):
     ],
 )
 def test_a_clean_table_is_not_changed(content):
-    assert cleaned(content).is_same_as(content.encode())
+    assert cleaned(content).is_same_as(content)
 
 
 @pytest.mark.parametrize(
@@ -132,11 +132,10 @@ def test_each_choice_of_rows_is_said(content, said):
     [
         (["1.250", "2.500,50", "12,-"], ["1250", "2500.50", "12.00"], '"1.250" became "1250"'),
         (["($1,200.50)", "$ 7"], ["-1200.50", "7"], "in $"),
-        (["1.250 €", "7 €"], ["1250", "7"], 'ambiguous numbers: line 2 has "1.250 €", which is 1.25 or 1250'),
         (["1,5 kg", "2 kg"], ["1.5", "2"], "in kg"),
         (["1", "n/a", "3", "about 4"], ["1", "", "3", "about 4"], 'line 5 has "about 4"'),
         (["13/01/2026", "02/03/2026 9:30"], ["2026-01-13", "2026-03-02 9:30"], "ISO dates"),
-        (["1/13/26", "2/3/26"], ["2026-01-13", "2026-02-03"], '"1/13/26" became "2026-01-13"'),
+        (["1/13/2026", "2/3/2026"], ["2026-01-13", "2026-02-03"], '"1/13/2026" became "2026-01-13"'),
         (["5. März 2026", "Jan 2nd, 2026", "2026年4月1日"], ["2026-03-05", "2026-01-02", "2026-04-01"], "ISO dates"),
         (["north", "North.", "North"], ["North"] * 3, '"north" became "North"'),
     ],
@@ -154,6 +153,10 @@ def test_values_are_rewritten_and_that_is_said(cells, expected, said):
         (["13/01/2026", "01/13/2026", "01/02/2026"], "ambiguous dates"),
         (["$5", "€5"], "different units"),
         (["5m", "300"], "and plain numbers"),
+        (["$5m", "$7m"], "may mean millions"),
+        (["$3.459", "$7"], 'line 2 has "$3.459", which is 3.459 or 3459'),
+        (["24-01-15", "24-02-16"], "whose century and order of day, month and year are not given"),
+        (["25/03/55", "13/01/60"], "whose century is not given"),
     ],
 )
 def test_values_in_doubt_are_left_alone_and_that_is_said(cells, said):

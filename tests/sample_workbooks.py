@@ -3,11 +3,17 @@
 import datetime
 import io
 import zipfile
+from typing import NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
 MAIN = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
 OFFICE = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 STYLES = f'<styleSheet {MAIN}><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>'
+
+
+class Formula(NamedTuple):
+    text: str
+    result: object = ""  # as it was saved
 
 
 def workbook(sheets, *, hidden=(), merged=()):
@@ -44,6 +50,8 @@ def _sheet(cells, merged):
 
 
 def _cell(address, value):
+    if isinstance(value, Formula):
+        return f'<c r="{address}"><f>{escape(value.text)}</f><v>{value.result}</v></c>'
     if isinstance(value, str):
         return f'<c r="{address}" t="inlineStr"><is><t>{escape(value)}</t></is></c>'
     if isinstance(value, datetime.date):

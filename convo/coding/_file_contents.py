@@ -46,6 +46,7 @@ class Contents(NamedTuple):
     original: str = ""  # why it needs a copy, as in "is a workbook"
     opening: str = ""  # its first lines, to go by if the copy cannot be saved
     sheets: Sequence[Sheet] = ()  # all of a workbook, without their rows
+    is_encoding_guessed: bool = False
 
 
 def examine(path: Path) -> Contents:
@@ -96,7 +97,9 @@ def _csv(table: Table, decoded: Decoded, *, is_utf_8: bool) -> Contents:
     if is_utf_8 and clean.is_same_as(decoded.text):
         return Contents([Part(_columns(clean, clean.names), table=replace(clean, rows=[]))], is_table=True)
     original = f"is a table with the delimiter {table.sheet.delimiter!r}, {_read_as(decoded)}"
-    return Contents([_copied(clean)], True, original, _first_lines(decoded.text))
+    return Contents(
+        [_copied(clean)], True, original, _first_lines(decoded.text), is_encoding_guessed=not decoded.is_unicode
+    )
 
 
 def _workbook(sheets: list[Sheet]) -> Contents:

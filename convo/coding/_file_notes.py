@@ -6,12 +6,14 @@ Brief notes are for a very small model, which does best if it hears of nothing b
 
 import re
 from collections.abc import Callable
+from itertools import combinations
 from pathlib import Path
 
 from convo.coding._clean_copies import save_copy
 from convo.coding._file_contents import Contents, Part, combined_part, examine, other_sheets, source_of
 from convo.coding._named_files import named_files
 from convo.documents._clean_table import CleanTable
+from convo.documents._dates import month_named
 from convo.documents._table_totals import names_a_total
 from convo.runtime._secrets import redact
 from convo.runtime._text import encodable
@@ -30,6 +32,7 @@ _ABOUT_GAPS = re.compile(
     r"n['’]t\b|\b(?:empty|blanks?|missing|gaps?|null|nan|lack\w*|absent|unknown|without|no|not|fill\w*)\b",
     re.IGNORECASE,
 )
+_WORD = re.compile(r"[^\W\d_]+")
 _LINKS = ("for", "in", "of", "at", "from", "by", "on", "to", "is", "are", "with", "have", "has")
 _HEADING = "\n\nNotes on the files, added by convo:\n\n"
 _MOST_FILES = 5
@@ -138,11 +141,20 @@ def _brief_note(name: str, contents: Contents, task: str) -> str:
             sentences.append(f"{KEEP_ONLY} {table.labels[label]} is {label}.")
         if (gaps := [name for name in table.with_gaps if _names(task, name)]) and not _ABOUT_GAPS.search(task):
             sentences.append(f"{SKIP_EMPTY} {gaps[0]}.")
+        if contents.is_encoding_guessed and _may_be_misspelled(task, table):
+            sentences.append("Its encoding was guessed, so letters outside ASCII may be wrong.")
         columns = sorted(table.ambiguous, key=lambda column: not _names(task, column))
         if doubts := [*table.doubts, *(table.ambiguous[column] for column in columns)]:
             sentences += _at_most(_MOST_BRIEF_REMARKS, doubts)
             sentences += ["Lines and rows are numbered as in the original."] if part.path else []
     return " ".join(sentences)
+
+
+def _may_be_misspelled(task: str, table: CleanTable) -> bool:
+    """Whether the task or the header has a word with letters outside ASCII, which the other does not bear out."""
+    known = {*_WORD.findall(" ".join([*table.names, *table.labels]).casefold())}
+    unmatched = [word for word in _WORD.findall(task) if word.casefold() not in known]
+    return not "".join([*unmatched, *(name for name in table.names if not _names(task, name))]).isascii()
 
 
 def _label_in(task: str, table: CleanTable) -> str | None:
@@ -176,7 +188,8 @@ def _spelled_as_in(task: str, table: CleanTable) -> str:
 
 def _likeliest_part(parts: list[Part], task: str) -> Part:
     """Of a workbook's sheets, those that the task names, or else the first with most of the columns that it names."""
-    named = [part for part in parts if len(part.sheets) == 1 and _names_sheet(task, part.sheets[0])]
+    sheets = {part.sheets[0]: part for part in parts if len(part.sheets) == 1}
+    named = [sheets[name] for name in _sheets_named(task, list(sheets))]
 
     def fit(part: Part) -> tuple[int, int]:
         return sum(_names(task, column) for column in (part.table.names if part.table else [])), len(part.sheets)
@@ -184,12 +197,32 @@ def _likeliest_part(parts: list[Part], task: str) -> Part:
     return combined_part(named) or max(named or parts, key=fit)
 
 
-def _names_sheet(task: str, sheet: str) -> bool:
-    """Asking for "the total amount" does not name a sheet that is called Total."""
+def _sheets_named(task: str, sheets: list[str]) -> list[str]:
+    """Those that the task asks for, by name or in a range such as "January to March"."""
+
+    def says(pattern: str) -> bool:
+        return re.search(pattern, task, re.IGNORECASE) is not None
+
+    mentioned = {at: re.escape(name) for at, sheet in enumerate(sheets) if (name := _name_of_sheet(task, sheet))}
+    excluding = rf"(?:{_EXCLUDING.pattern})(?: \w+){{0,3}} "
+    named = {at for at, name in mentioned.items() if not says(excluding + name)}
+    for (first, one), (last, other) in combinations(mentioned.items(), 2):
+        ends = f"(?:{one}|{other})"
+        if named & {first, last} and says(rf"{ends} (?:to|through|until|till|[-–]) {ends}|between {ends} and {ends}"):
+            named |= {first, last, *(at for at in range(first, last) if at not in mentioned)}
+    return [sheets[at] for at in sorted(named)]
+
+
+def _name_of_sheet(task: str, sheet: str) -> str | None:
+    """What the task calls it, as January for Jan. "The total amount" does not name a sheet that is called Total."""
     if names_a_total(sheet) and not re.search(r"\b(?:sheet|tab)\b", task, re.IGNORECASE):
-        return False
-    excluded = rf"(?:{_EXCLUDING.pattern})(?: \w+){{0,3}} {re.escape(sheet)}"
-    return _names(task, sheet) and not re.search(excluded, task, re.IGNORECASE)
+        return None
+    names = [sheet]
+    if own := next(filter(month_named, _WORD.findall(sheet)), None):
+        # Only words that start alike: "out" is short for October too, in Portuguese.
+        words = [word for word in _WORD.findall(task) if word[:3].lower() == own[:3].lower()]
+        names += [sheet.replace(own, word) for word in words if month_named(word) == month_named(own)]
+    return next((name for name in names if _names(task, name)), None)
 
 
 def _names(task: str, name: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from convo.documents._cells import quoted
 from convo.documents._clean_table import CleanTable
-from convo.documents._dates import is_month
+from convo.documents._dates import month_named
 from convo.documents._table_totals import names_a_total
 
 _PERIOD = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|\b(?:q|h|w|wk|kw|week|quarter) ?\d\d?\b|\d\d?[月월]")
@@ -16,7 +16,7 @@ def periods(names: Iterable[str]) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name in names:
         lower = name.lower()
-        pattern = re.sub(r"[^\W\d_]+", lambda word: "M" if is_month(word[0]) else word[0], lower)
+        pattern = re.sub(r"[^\W\d_]+", lambda word: "M" if month_named(word[0]) else word[0], lower)
         if (pattern != lower or _PERIOD.search(lower)) and not names_a_total(name):
             groups.setdefault(re.sub(r"\d+", "0", pattern), []).append(name)
     return max(groups.values(), key=len, default=[])

@@ -79,8 +79,10 @@ def may_start_with_year(cell: object) -> bool:
     return _YEAR_MAY_BE_FIRST.match(str(cell)) is not None
 
 
-def is_month(word: str) -> bool:
-    return is_date(f"1 {word} 2000")
+def month_named(word: str) -> int | None:
+    """Its number, if `word` is the full or the short name of a month."""
+    found = read_date(f"1 {word} 2000", ORDERS[0]) if word.isalpha() else None
+    return found.day.month if found else None
 
 
 def _month(text: str) -> int:

@@ -11,6 +11,7 @@ from convo.documents._numbers import is_number, is_unit
 _SAMPLE_ROWS = 100
 _MOST_ROWS_ABOVE = 30
 _YEAR = re.compile(r"(?:19|20)\d\d")
+_TITLE = re.compile(r"\w (?:report|export|statement|overview)$", re.IGNORECASE)
 _CAPTION = re.compile(
     r"[#*©] |```|[^:]{1,30}:(?: |$)|page \d|end of |\d+ (?:rows|records)\b"
     r"|(?:\w+ )?(?:exported|generated|printed|created) (?:on|by|at|from|with)\b",
@@ -110,6 +111,8 @@ def _starts_anew(above: list[Row], row: Row, below: Row) -> bool:
     if len(above) > 2 and all(map(is_word, above[0].filled)) and all(is_value(each.filled[-1]) for each in above[1:]):
         return False  # they are a table already
     if widest == 1 or (widest == 2 and (row.follows_gap or is_caption(above[0]))):
+        return True
+    if len(above) == 1 and _TITLE.search(str(above[0].filled[0])):
         return True
     # Or it is the lower half of a header, whose upper half has gaps or repeats the names of groups.
     return _width(row) > widest or (len(above) == 1 and len(names_over_values) > 1 and _has_repeats(above[0]))

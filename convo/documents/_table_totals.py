@@ -15,9 +15,10 @@ _SUMS = (
 )
 _MEANS = r"average|mean|durchschnitt|mittelwert|moyenne|promedio"
 _COUNTS = r"count|rows|records|anzahl"
-_SUM, _MEAN, _COUNT, _STATISTIC = (
+_EXTREMES = r"max(?:imum)?|min(?:imum)?"
+_SUM, _MEAN, _COUNT, _EXTREME, _STATISTIC = (
     re.compile(rf"(?:{words})\.? ?:?", re.IGNORECASE)
-    for words in (_SUMS, _MEANS, _COUNTS, rf"{_MEANS}|{_COUNTS}|median|max(?:imum)?|min(?:imum)?")
+    for words in (_SUMS, _MEANS, _COUNTS, _EXTREMES, rf"{_MEANS}|{_COUNTS}|{_EXTREMES}|median")
 )
 _NEVER_A_NAME = re.compile(r"(?:grand |sub-? ?|sous-)total|zwischensumme|小计|小計", re.IGNORECASE)
 _SUM_IN_A_LABEL = re.compile(rf"\b(?:{_SUMS})\b", re.IGNORECASE)
@@ -53,6 +54,7 @@ def find_totals(rows: list[Row]) -> Totals:
     for at in sorted(labelled):
         judge.labelled_statistic(at)
     judge.last_rows()
+    judge.extremes()
     return Totals(sorted(judge.certain), sorted(judge.doubtful - judge.certain))
 
 
@@ -114,6 +116,15 @@ class _Judge:
                 self.certain.add(last)
             elif len(data) > 3:
                 self.doubtful.add(last)
+
+    def extremes(self) -> None:
+        """Max is also a name, so one of the last rows is in doubt only if it repeats a number from above."""
+        rows = self._rows
+        for at in range(max(len(rows) - _MOST_ROWS_BELOW, 2), len(rows)):
+            if any(map(_EXTREME.fullmatch, _words(rows[at]))) and not self._is_dated(at):
+                numbers = [(column, cell) for column, cell in enumerate(rows[at].cells) if is_number(cell)]
+                if numbers and all(any(row.at(column) == cell for row in rows[:at]) for column, cell in numbers):
+                    self.doubtful.add(at)
 
     def _is_dated(self, at: int) -> bool:
         """A row with a date of its own is never left out."""

@@ -7,12 +7,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sample_workbooks import workbook
+from sample_workbooks import Formula, workbook
 
 import convo
 from cast import KEY, ROOT, command
 from convo.coding._file_notes import files_outside, with_brief_file_notes, with_file_notes
 from convo.runtime._secrets import keep_private, remember_secret
+from convo.tools.builtin import table_tool
 
 WORK = Path("coding")
 MESSY = "Till roll\n\nshop;amount\nMill;1.250\nCafé;2.500,50\n"
@@ -133,6 +134,7 @@ def test_a_key_in_a_file_is_not_told():
         ("a.log", bytes(range(256)) * 4 + bytes(200), "binary"),
         ("a.csv", 'a,b\n1,"2\n', "line 2 is not valid CSV"),
         ("a.csv", "a,b\n1,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
+        ("a.csv", "%PDF-1.4\n1 0 obj\n<<>>\nendobj\n", "it is a PDF"),
         ("a.xls", "<html><table><tr><td>1</td></tr></table></html>", "HTML"),
         ("a.xlsx", workbook({"A": [["a"]]})[:200], "damaged"),
         ("a.xlsx", (ROOT / "tests/documents/fixtures/encrypted.xlsx").read_bytes(), "encrypted"),
@@ -180,3 +182,85 @@ def test_every_sheet_is_named_and_a_small_model_gets_the_one_that_the_task_is_ab
     note = note_on("book.xlsx", workbook(sheets, hidden=["Old"]))
     assert all(f'"{name}"' in note for name in sheets)
     assert copy_in(with_brief_file_notes(f"{task} book.xlsx.", WORK)).read_text() == expected
+
+
+QUARTER = dict.fromkeys(["Jan", "Feb", "Mar", "Apr", "Total"], MONTH)
+IN_UNITS = {"Jan": [MONTH[0], ["Mill", "5 €"]], "Feb": [MONTH[0], ["Mill", "$5"]]}
+
+
+@pytest.mark.parametrize(
+    ("sheets", "task", "held"),
+    [
+        (QUARTER, "The total amount", '"Jan", "Feb", "Mar", "Apr", and leaves out "Total".'),
+        (QUARTER, "The Total sheet", 'sheet "Total", and leaves out'),
+        (QUARTER, "January and March", 'sheets "Jan", "Mar", and leaves out'),
+        (QUARTER, "From January until March", 'sheets "Jan", "Feb", "Mar", and leaves out'),
+        (QUARTER, "Between Feb and Apr", 'sheets "Feb", "Mar", "Apr", and leaves out'),
+        (QUARTER, "All but January", '"Feb", "Mar", "Apr", and leaves out "Total".'),
+        ({"Sep": MONTH, "Oct": MONTH}, "Work out the amount", 'sheets "Sep", "Oct".'),
+        ({"Budget": MONTH, "Actual": MONTH}, "Add up", 'sheet "Budget", and leaves out "Actual".'),
+        (IN_UNITS, "Add up", 'sheet "Jan", and leaves out "Feb".'),
+        ({f"Week {n}": MONTH for n in range(1, 14)}, "Add up", '"Week 12", "Week 13".'),
+        ({f"Week {n}": MONTH for n in range(1, 14)}, "Week 13", 'sheet "Week 13", and leaves out'),
+    ],
+)
+def test_only_sheets_that_add_up_are_combined_and_the_choice_is_said(sheets, task, held):
+    (WORK / "book.xlsx").write_bytes(workbook(sheets))
+    assert held in with_brief_file_notes(f"{task} in book.xlsx.", WORK)
+
+
+def test_the_brief_note_on_the_sample_export_is_only_its_columns():
+    shutil.copy(ROOT / "coding/export.csv", WORK)
+    assert with_brief_file_notes("What is the total amount in export.csv?", WORK) == (
+        "What is the total Amount in .clean/export.csv?\n\n"
+        ".clean/export.csv has the columns Date, City, Product, Amount. Convert numbers with float()."
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "hints"),
+    [
+        ("The amount for Bern", " The task mentions rows whose origin is Bern. Skip rows with an empty amount."),
+        ("The amount for Oslo", " Skip rows with an empty amount."),
+        ("Count the trips that aren't from Bern", ""),
+        ("Count the rows with an empty amount", ""),
+    ],
+)
+def test_a_hint_is_given_only_where_it_fits_the_question(task, hints):
+    (WORK / "trips.csv").write_text("origin,goal,amount\nOslo,Rome,1\nRome,Oslo,\nBern,Pisa,3\n")
+    assert with_brief_file_notes(f"{task} in trips.csv.", WORK).endswith("float()." + hints)
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        ("shop,amount\nA,1\nB,5\nTotal amount,7\n", "Kept line 4, which may be a total"),
+        ("shop,amount\nA,1\nB,5\nMax,5\nMin,1\n", "Kept line 5, which may be a total"),
+        ("day,payee,amount\n2024-01-01,Shell,3\n2024-01-02,Total,4\n", "Kept line 3, which may be a total"),
+        ("Sales report,Q1\nshop,amount\nA,1\nB,2\n", "Two rows could be the header. Took line 2"),
+        ("name,score,age\nAnn,pending,unknown\nBob,3,40\n", "Two rows could be the header. Took line 1"),
+        ("shop,amount\nA,1\nB,2\n\nname,age\nK,3\nL,5\nM,7\n", "line 5, which may be the header of another table"),
+        ("shop,amount\nA,1\nB,2\n\nname,age,pay\nK,3,4\nL,5,6\nM,7,8\n", 'line 1, which reads: "shop | amount"'),
+        ("day,amount\n01/02/2024,1\n03/04/2024,2\n", "which is 2024-02-01 or 2024-01-02"),
+        (workbook({"Till": [*MONTH, ["Inn", Formula("B2*2")]]}), "as in B3, may never have been calculated"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and value.isprintable() else "",
+)
+def test_a_doubt_reaches_both_notes_and_the_table_tool(content, doubt):
+    assert doubt in note_on("a.csv", content)
+    assert doubt in with_brief_file_notes("Add up the amount in a.csv.", WORK)
+    assert doubt in table_tool(WORK)("a.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "task", "matters"),
+    [
+        ("city,amount\nŁódź,1\n", "cp1250", "The amount for Łódź", True),
+        ("miejscowość,ilość\nPoznań,1\n", "cp1250", "Add up", True),
+        ("city,amount\nGenève,1\n", "mac_roman", "The amount for Genève", True),
+        ("city,amount\nZürich,1\n", "cp1252", "The amount for Zürich", False),
+    ],
+)
+def test_a_guessed_encoding_is_called_a_guess(text, encoding, task, matters):
+    assert "a guess: letters outside ASCII may be wrong" in note_on("a.csv", text.encode(encoding))
+    assert ("encoding was guessed" in with_brief_file_notes(f"{task} in a.csv.", WORK)) == matters

@@ -30,6 +30,7 @@ def test_one_western_word_is_enough(word, encoding):
         ("名前,金額\n田中,12\n", "cp932"),
         ("회의는 월요일 오전 열 시에 시작합니다.", "euc-kr"),
         ("Имя;Сумма\nИван;12\n", "cp1251"),
+        ("Город;Сумма\nМосква;12\n", "koi8-r"),
         ("Plain words here.", "utf-16-le"),
         ("Привет, как дела у тебя сегодня?", "utf-16-le"),
     ],

@@ -22,6 +22,12 @@ def test_words_of_neighbouring_elements_stay_apart():
 
 def test_an_exponent_does_not_join_its_base():
     assert html_text("<p>10<sup>6</sup> on the 1<sup>st</sup>") == "10^6 on the 1st"
+    assert html_text("<p>10<sup>1</sup><sup><b>2</b></sup>") == "10^12"
+
+
+def test_a_cell_that_spans_rows_keeps_the_others_in_their_columns_and_its_number_counts_once():
+    page = "<table><tr><th>City<th>Fee<th>Day<tr><td rowspan=2>Oslo<td rowspan=2>5<td>Mon<tr><td>Tue</table>"
+    assert html_text(page).splitlines()[2:] == ["| Oslo | 5 | Mon |", "| Oslo |  | Tue |"]
 
 
 def test_a_fetched_page_loses_its_navigation_and_keeps_its_links():

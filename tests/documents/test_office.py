@@ -63,6 +63,8 @@ def test_a_word_document_has_its_headings_tables_comments_and_margins():
         ("<ddList><result val='1'/><listEntry val='tea'/><listEntry val='coffee'/></ddList>", "coffee"),
         (f"{run('10')}<r><rPr><vertAlign val='superscript'/></rPr><t>6</t></r>", "10^6"),
         (f"{run('10')}<r><rPr baseline='30000'/><t>-6</t></r><r><rPr baseline='0'/><t> g</t></r>", "10^-6 g"),
+        (run("10") + "<r><rPr><vertAlign val='superscript'/></rPr><t>1</t></r>" * 2, "10^11"),
+        ("<r><rPr><strike/></rPr><t>5</t></r>" * 2 + "<r><rPr><strike val='0'/></rPr><t>40</t></r>", "~~55~~40"),
         ("<r><drawing><docPr descr='A map'/></drawing></r>", "[A map]"),
         (
             f"{run('Body')}<mc:AlternateContent><mc:Choice><txbxContent>{paragraph('Box')}</txbxContent></mc:Choice>"

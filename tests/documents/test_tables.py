@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sample_workbooks import workbook
+from sample_workbooks import Formula, workbook
 
 from convo.documents._clean_table import clean_table
 from convo.documents._refusals import UnreadableError
@@ -49,6 +49,8 @@ def column(*cells, delimiter=";"):
         HEADER + ",,(EUR)\n" + BODY,
         f"```csv\n{PLAIN}```\n",
         PLAIN + "Total,,1287.25\nAverage,,429.08\nVAT,,244.58\n",
+        PLAIN + "Total,,1287.25\nMax,,1250.50\nMin,,-3.25\n",
+        PLAIN + "Total amount,,1287.25\n",
         PLAIN + ",,1287.25\n",
         PLAIN + "\n,,1287.25\n",
         PLAIN + "Kokku,,1287.25\n",
@@ -83,6 +85,12 @@ def test_a_table_is_the_same_however_it_was_saved(content):
         "region,2025,2026\nNorth,1,2\nSouth,3,4\n",
         "region,2026-01-01,2026-02-01\nNorth,1,2\nSouth,3,4\n",
         "host,hits\n192.168.100.200,1\n10.100.100.100,2\n",
+        "day,payee,memo,amount\n2024-01-01,Shell,fuel,-30.00\n2024-01-02,Total,,-45.20\n",
+        "day,kind,sold\n2024-01-01,Books,3\n2024-01-02,Tapes,4\n2024-01-03,Records,17\n",
+        "day,kind,sold\n2024-01-01,A,10\n2024-01-02,B,15\n2024-01-03,C,25\n2024-01-04,,50\n",
+        "name,score,age\nAnn,pending,unknown\nBob,3,40\nCy,4,50\n",
+        "name,phone\nKim,+47 123 456\nLee,+47 654 321\n",
+        "fuel,price\ndiesel,3.459\npetrol,3.199\n",
         "size\n1e-300\n+4\n",
     ],
 )
@@ -98,6 +106,7 @@ def test_a_clean_table_is_not_changed(content):
         ("item,,amount\ntea,x,3\nmilk,y,4\n", "item,column 2,amount\ntea,x,3\nmilk,y,4\n"),
         ("Sales, first quarter\nitem,amount\ntea,3\n", "item,amount\ntea,3\n"),
         ("name, age\nKim,3\nLee,4\n", "name,age\nKim,3\nLee,4\n"),
+        ("Sales report,Q1\nitem,amount\ntea,3\nmilk,4\n", "item,amount\ntea,3\nmilk,4\n"),
         ("Report\namount\n1\n2\n", "amount\n1\n2\n"),
         ("name,team,\nKim,red,Oslo\nLee,blue,Rome\n", "name,team,column 3\nKim,red,Oslo\nLee,blue,Rome\n"),
         ("n,n\n1,2\n", "n,n 2\n1,2\n"),
@@ -125,6 +134,20 @@ def test_every_column_gets_a_name_of_its_own(content, expected):
 )
 def test_each_choice_of_rows_is_said(content, said):
     assert said in " ".join(cleaned(content).notes)
+
+
+def test_a_total_may_be_off_by_the_rounding_of_each_row():
+    rows = "shop,amount\n" + "".join(f"s{n},1.33\n" for n in range(30))
+    assert text_of(rows + "Total,40.00\n") == rows and cleaned(rows + "Total,41.00\n").doubts
+
+
+def test_max_may_be_a_name():
+    assert not cleaned("name,score\nKim,1\nLee,5\nMax,4\n").notes
+
+
+def test_text_does_not_become_a_formula_in_a_copy():
+    found = text_of("key;=name\na;=1+1\nb;@SUM(A1)\nc;-x\nd;-3\ne;@kim\n")
+    assert found == "key,'=name\na,'=1+1\nb,'@SUM(A1)\nc,'-x\nd,-3\ne,@kim\n"
 
 
 @pytest.mark.parametrize(
@@ -191,6 +214,17 @@ def test_a_workbook_keeps_its_numbers_exact_and_its_dates_and_merged_labels():
         "B,2026-02-01,0.3,true",
     ]
     assert not table.ambiguous and table.notes == ['Left out row 2, above the header: "Report".']
+
+
+def test_a_number_in_a_merged_cell_counts_once_even_as_text():
+    book = workbook({"Till": [["shop", "amount"], ["A", "12.50"], ["B", ""]]}, merged=["B2:B3"])
+    assert cleaned(book).rows == [["A", "12.50"], ["B", ""]]
+
+
+@pytest.mark.parametrize(("results", "is_in_doubt"), [(("", 2), True), ((0, 0), True), ((0, 2), False)])
+def test_formulas_with_no_saved_result_are_in_doubt(results, is_in_doubt):
+    rows = [["shop", "amount"], *(["Mill", Formula("1+1", result)] for result in results)]
+    assert ("as in B2, may never have been calculated" in str(cleaned(workbook({"Till": rows})).doubts)) == is_in_doubt
 
 
 @pytest.mark.parametrize("name", ["till.xls", "till.ods"])

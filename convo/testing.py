@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._messages import MessageDict, content_text, copy_plain
 
 __all__ = ["ScriptExhausted", "ScriptedModel", "tool_call"]
@@ -34,7 +35,7 @@ class _Response:
     prompt_tokens: int
 
 
-class ScriptedModel:
+class ScriptedModel(SharedByCopies):
     """A model that gives prepared replies. Its `requests` holds what it was sent, and it counts a word as a token.
 
     Args:
@@ -90,10 +91,6 @@ class ScriptedModel:
     def get_usage(response: _Response) -> dict[str, Any]:
         """The tokens of `response`, in and out."""
         return {"prompt_tokens": response.prompt_tokens, "completion_tokens": _words(response.message)}
-
-    def __deepcopy__(self, memo: object) -> "ScriptedModel":
-        """A copy of a config still leads to this script."""
-        return self
 
     def _next_reply(self, request: dict[str, Any]) -> ScriptedReply:
         with self._lock:

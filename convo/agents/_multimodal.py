@@ -14,6 +14,8 @@ from convo.runtime import _code_report
 from convo.runtime._chat import current_chat
 from convo.runtime._messages import MessageDict, as_dict, has_calls, is_call_result
 
+DEFAULT_LMM_SYS_MSG = "You are a capable assistant, and can see the images in this conversation."
+
 
 def _users_own_text(message: MessageDict, sender: Any, recipient: Agent) -> str:
     """The start of the text being delivered, as far as the program or a person wrote it.
@@ -72,7 +74,7 @@ class MultimodalConversableAgent(ConversableAgent):
     def __init__(
         self,
         name: str,
-        system_message: Any = "You are a capable assistant, and can see the images in this conversation.",
+        system_message: Any = DEFAULT_LMM_SYS_MSG,
         is_termination_msg: Callable[[MessageDict], Any] | None = None,
         *args: Any,
         **kwargs: Any,

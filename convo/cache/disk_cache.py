@@ -13,6 +13,7 @@ from diskcache.core import DBNAME, MODE_RAW
 
 from convo.cache._format import decode, encode
 from convo.cache.abstract_cache_base import AbstractCache
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._secrets import keep_private
 
 __all__ = ["DiskCache"]
@@ -41,7 +42,7 @@ class _TextOnly(diskcache.Disk):  # type: ignore[misc]
         """No value is ever in a file."""
 
 
-class DiskCache(AbstractCache):
+class DiskCache(SharedByCopies, AbstractCache):
     """A cache in a SQLite database, which is created on first use and rebuilt if it is damaged.
 
     If the folder cannot be used, one warning is logged and every lookup is a miss.

@@ -6,6 +6,7 @@ from typing import Any
 
 from convo.cache._format import decode, encode
 from convo.cache.abstract_cache_base import AbstractCache
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._imports import require
 
 __all__ = ["RedisCache"]
@@ -13,7 +14,7 @@ __all__ = ["RedisCache"]
 _TIMEOUT_SECONDS = 5
 
 
-class RedisCache(AbstractCache):
+class RedisCache(SharedByCopies, AbstractCache):
     """A cache in Redis. If the server cannot be reached, one warning is logged and every lookup is a miss.
 
     Args:

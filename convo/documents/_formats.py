@@ -1,5 +1,6 @@
 """PDF, Word and PowerPoint files, known by their first bytes whatever they are called."""
 
+from convo.documents._plain import PDF_SIGNATURE
 from convo.documents._refusals import ENCRYPTED, UnreadableError, reporting_damage
 
 # The text of each page or slide, with its number if the format has pages.
@@ -7,7 +8,6 @@ Pages = list[tuple[int | None, str]]
 
 DOCUMENT_KINDS = ("pdf", "docx", "docm", "dotx", "pptx", "pptm", "ppsx")
 
-_PDF = b"%PDF-"
 _ZIP = b"PK\x03\x04"
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # Office's old format, and its wrapping for an encrypted file of the new one
 _PDF_HEADER_BYTES = 1024  # viewers accept a PDF with other bytes before its signature
@@ -15,7 +15,7 @@ _PDF_HEADER_BYTES = 1024  # viewers accept a PDF with other bytes before its sig
 
 def is_document(data: bytes) -> bool:
     """Whether `data` is for `document_pages` to read, or to refuse with a cause."""
-    return data.startswith((_PDF, _ZIP, _COMPOUND_FILE))
+    return data.startswith((PDF_SIGNATURE, _ZIP, _COMPOUND_FILE))
 
 
 def is_office_file(data: bytes) -> bool:
@@ -37,7 +37,7 @@ def document_pages(data: bytes) -> Pages:
             from convo.documents._office import office_pages
 
             return office_pages(data)
-        if _PDF in data[:_PDF_HEADER_BYTES]:
+        if PDF_SIGNATURE in data[:_PDF_HEADER_BYTES]:
             from convo.documents._pdf import pdf_pages
 
             return pdf_pages(data)

@@ -7,6 +7,7 @@ from typing import Any
 
 from convo.knowledge._store import Embedder
 from convo.runtime._chat import Usage, charge
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import run_sync
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
@@ -44,7 +45,7 @@ def is_local_model(choice: object) -> bool:
     return choice in _LOCAL_NAMES
 
 
-class LocalEmbedder:
+class LocalEmbedder(SharedByCopies):
     name = LOCAL_MODEL
 
     def __init__(self) -> None:

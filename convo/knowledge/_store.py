@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from convo.knowledge._database import Database
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import run_blocking
 from convo.runtime._effects import Step
 from convo.runtime._gate import perform
@@ -65,7 +66,7 @@ class Passage:
     distance: float | None = None  # from the query: 1 minus the cosine similarity, if the store has an embedder
 
 
-class Store:
+class Store(SharedByCopies):
     """Searches by keyword; with an `embedder`, by meaning too. A newer or damaged file raises `StoreError`."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, embedder: Embedder | None = None) -> None:

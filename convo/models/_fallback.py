@@ -15,6 +15,7 @@ from convo.models._faults import Failure, FailureKind, no_answer_error
 from convo.models._fitting import shortened
 from convo.models._provider import Answer, Provider, TextSink
 from convo.runtime._budget import check_time_to_retry
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import sleep
 from convo.runtime._errors import Halt
 from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit, is_watched
@@ -31,7 +32,7 @@ _SHRINK_FACTOR = 0.6
 _jitter = random.Random()  # not the shared generator, which a user's program may have seeded
 
 
-class Health:
+class Health(SharedByCopies):
     """An endpoint's circuit breaker and rate limiter. After repeated failures, it is tried last for a while."""
 
     def __init__(self) -> None:
@@ -39,10 +40,6 @@ class Health:
         self._failures = 0
         self._resting_until = 0.0
         self._next_slot = 0.0
-
-    def __deepcopy__(self, memo: object) -> "Health":
-        """A copy of an agent still calls the same endpoint."""
-        return self
 
     def allows_call(self) -> bool:
         """False while the breaker is open. After `REST_SECONDS`, one caller is let through to test the endpoint."""

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._imports import require
@@ -41,7 +42,7 @@ class ToolAgent(Protocol):
     def register_for_execution(self) -> Callable[[Tool], object]: ...
 
 
-class MCPServer:
+class MCPServer(SharedByCopies):
     """A server that convo starts (`command`), or one that it reaches over Streamable HTTP (`url`).
 
     Use it in `with` or `async with`. Otherwise it connects on first use, and stays until `close()` or the exit.

@@ -9,6 +9,10 @@ import pytest
 
 import convo
 from cast import assistant, bot, fenced, proxy, runner, texts
+from convo.cache import Cache
+from convo.knowledge import Teachability
+from convo.layers.agents import Agent as LayersAgent
+from convo.layers.memory import MemoryWithHistory
 from convo.testing import ScriptedModel, tool_call
 
 LEAVES_A_MARK = fenced("open('mark', 'w').close()")
@@ -182,6 +186,27 @@ def test_a_deep_copy_has_its_own_history_limits_and_tools(drive, serve):
     assert history[0] == "An earlier word." and "42" in history[3]
     assert texts(helper.chat_messages[user]) == ["An earlier word."]
     assert (user.max_consecutive_auto_reply(), user.function_map, helper.get_total_usage()) == (100, {}, None)
+
+
+def test_a_copy_shares_the_cache_and_the_knowledge_of_its_original(tmp_path):
+    model = ScriptedModel(["{}", "Nine."])
+    original = convo.AssistantAgent("helper", llm_config=model.llm_config | {"cache": Cache.disk(1, tmp_path)})
+    memories = Teachability(path_to_db_dir=tmp_path)
+    memories.add_to_agent(original)
+    MemoryWithHistory(2).add_to_agent(original)
+
+    twin = copy.deepcopy(original)
+    memories.remember("The ferry leaves at nine.")
+    assert twin.generate_reply([{"role": "user", "content": "When does the ferry leave?"}]) == "Nine."
+    assert "leaves at nine" in str(model.requests[-1])
+
+
+def test_a_copy_of_a_layers_agent_has_its_own_memory():
+    original = LayersAgent(ScriptedModel(["One.", "Two."]).llm_config)
+    original("First.")
+    twin = copy.deepcopy(original)
+    twin("Second.")
+    assert [len(each.memory.get_memory()) for each in (original, twin)] == [2, 4]
 
 
 def test_an_agent_that_has_called_a_model_and_run_code_can_be_deep_copied(serve):

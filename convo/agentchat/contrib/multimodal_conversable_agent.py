@@ -1,5 +1,5 @@
 """AutoGen's import path for these names."""
 
-from convo.agents._multimodal import MultimodalConversableAgent
+from convo.agents._multimodal import DEFAULT_LMM_SYS_MSG, MultimodalConversableAgent
 
-__all__ = ["MultimodalConversableAgent"]
+__all__ = ["DEFAULT_LMM_SYS_MSG", "MultimodalConversableAgent"]

@@ -20,6 +20,7 @@ from convo.models._custom import plain_message
 from convo.models._faults import BadReply
 from convo.models._replies import CHARACTERS_PER_TOKEN
 from convo.models._wrapper import OpenAIWrapper, ask
+from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._events import TokenDelta, emit, is_watched
@@ -33,7 +34,7 @@ INTERNLM2_META = tuple({"role": role} for role in ("system", "user", "assistant"
 """Stands in for Lagent's template, so that programs which name it run. It has no effect."""
 
 
-class BaseModel:
+class BaseModel(SharedByCopies):
     """The base class of models. For your own, override `chat(messages, **gen_params)` or `generate(prompt, ...)`.
 
     Either may be async.
@@ -72,10 +73,6 @@ class BaseModel:
         super().__init_subclass__(**kwargs)
         if cls._is_back_end and "chat" in vars(cls):
             cls.chat = _route_through_engine(cls.chat)  # type: ignore[method-assign]
-
-    def __deepcopy__(self, memo: object) -> "BaseModel":
-        """Copies of a memory or a config share the model, with its weights and its account."""
-        return self
 
     @property
     def config(self) -> dict[str, Any]:

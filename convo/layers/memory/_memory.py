@@ -4,7 +4,6 @@ Memories count in rounds. A round ends with the agent's answer, so a tool call i
 """
 
 import copy
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -23,6 +22,7 @@ from convo.layers._messages import ACTION, OBSERVATION, SUMMARY, as_message, tex
 from convo.layers.llms._base import as_model
 from convo.layers.schema import AgentMessage
 from convo.models._wrapper import ask
+from convo.runtime._copying import CopyableLock
 from convo.runtime._drive import is_sync, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, as_prose, content_text, copy_plain, has_calls, is_call_result
@@ -30,16 +30,16 @@ from convo.tools._results import result_text
 
 Round = list[AgentMessage]
 
-_REQUEST = (
+_SUMMARY_REQUEST = (
     "Condense the conversation above for someone who has to carry it on. Keep every name, number, decision and open "
     "request. Reply with the summary alone."
 )
-_HEADING = "Summary of the conversation so far:\n"
+_SUMMARY_HEADING = "Summary of the conversation so far:\n"
 
-_SOURCE = "rounds"
+_STORE_SOURCE = "rounds"
 
 _MAX_CONVERSATIONS = 64  # an evicted one is rebuilt from its history
-_ORIGINAL = "original"
+_CHAT_MESSAGE_KEY = "original"
 
 
 class Memory(AgentCapability):
@@ -164,9 +164,9 @@ class SummaryMemory(Memory):
             return
         old = list(chain.from_iterable(finished[: len(finished) - self.keep]))
         transcript = "\n\n".join(f"{each.sender}: {text_of(each)}" for each in old)
-        reply = await self._ask([{"role": "user", "content": f"{transcript}\n\n{_REQUEST}"}])
+        reply = await self._ask([{"role": "user", "content": f"{transcript}\n\n{_SUMMARY_REQUEST}"}])
         if summary := content_text(reply.get("content")).strip():  # an empty one would lose everything
-            self.memory[: len(old)] = [AgentMessage(sender="memory", content=_HEADING + summary, type=SUMMARY)]
+            self.memory[: len(old)] = [AgentMessage(sender="memory", content=_SUMMARY_HEADING + summary, type=SUMMARY)]
 
     async def _ask(self, messages: list[MessageDict]) -> MessageDict:
         with acting_agent.using(None):  # keeps the summary out of the agent's stream
@@ -225,7 +225,7 @@ class VectorMemory(Memory):
 
     def _best_rounds(self, older: list[Round], query: str) -> list[int]:
         for number in range(self._indexed, len(older)):
-            self._store.add(_SOURCE, _round_text(older[number]), {"round": number})
+            self._store.add(_STORE_SOURCE, _round_text(older[number]), {"round": number})
             self._indexed = number + 1
         return sorted(found.metadata["round"] for found in self._store.search(query, self.top_k))
 
@@ -247,7 +247,7 @@ class _HistoryHook:
         self._prototype = prototype
         self._agent = agent
         self._idle: list[_Conversation] = []
-        self._lock = threading.Lock()
+        self._lock = CopyableLock()
 
     def __call__(self, messages: list[MessageDict]) -> Any:
         """Sync, so that both kinds of chat run it. In an async chat it returns a coroutine, which is awaited."""
@@ -280,10 +280,10 @@ class _HistoryHook:
         other = message.get("name") if message.get("name") != self._agent.name else None
         sender = self._agent.name if message.get("role") == "assistant" else other or "user"
         content = as_prose([message])[0].get("content")
-        return AgentMessage(sender=sender, content=content, type=kind, extra_info={_ORIGINAL: message})
+        return AgentMessage(sender=sender, content=content, type=kind, extra_info={_CHAT_MESSAGE_KEY: message})
 
     def _to_chat_message(self, message: AgentMessage) -> MessageDict:
         if message.type == SUMMARY:  # in a user's message, code that it quotes would look as if it were to be run
             return {"role": "system", "content": message.content}
-        original = message.extra_info.get(_ORIGINAL) if isinstance(message.extra_info, dict) else None
+        original = message.extra_info.get(_CHAT_MESSAGE_KEY) if isinstance(message.extra_info, dict) else None
         return copy_plain(original) if original else to_model_message(message, self._agent.name)

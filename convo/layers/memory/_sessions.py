@@ -11,6 +11,7 @@ from convo.agents._conversable import ConversableAgent
 from convo.layers.llms._base import build_if_described
 from convo.layers.memory._memory import Memory
 from convo.layers.schema import AgentMessage
+from convo.runtime._copying import CopyableLock
 from convo.runtime._drive import cancelled, is_sync, sleep
 from convo.runtime._errors import Cancelled, ConfigError, MisuseError
 
@@ -31,7 +32,7 @@ class Sessions:
         memory = _as_memory(given)
         self._owner = owner
         self._prototype = memory._empty_copy(owner)
-        self._lock = threading.Lock()
+        self._lock = CopyableLock()
         self._queues: dict[Any, deque[_Turn]] = {}
         self._memories: dict[Any, Memory] = {}
         if memory._owner is None:  # otherwise another agent has it

@@ -13,7 +13,18 @@ from model_server import ModelServer
 # Tests run side by side, and a model's threads spin while they wait for a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-HOSTED_SETTINGS = ("OPENAI_", "AZURE_OPENAI_", "OAI_CONFIG_LIST", "CONVO_RUN", "CONVO_HOME", "CONVO_LIMIT_")
+HOSTED_SETTINGS = (
+    "OPENAI_",
+    "AZURE_OPENAI_",
+    "ANTHROPIC_",
+    "AWS_",
+    "GOOGLE_",
+    "CLOUD_ML_",
+    "OAI_CONFIG_LIST",
+    "CONVO_RUN",
+    "CONVO_HOME",
+    "CONVO_LIMIT_",
+)
 
 # Most tests in these start servers, sandboxes or whole programs.
 SLOW_FOLDERS = {"acceptance", "coding", "guides", "service", "teams", "tools"}
@@ -47,9 +58,12 @@ def clean_room(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def rested_endpoints():
-    """A port that failed in one test may be handed to the next."""
+    """A port that failed or refused something in one test may be handed to the next."""
     if fallback := sys.modules.get("convo.models._fallback"):
         fallback.health_of.cache_clear()
+    if lessons := sys.modules.get("convo.models._lessons"):
+        lessons.learned_about.cache_clear()
+        lessons._warned_about.cache_clear()
 
 
 class Driver:

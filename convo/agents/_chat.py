@@ -126,7 +126,7 @@ class Initiator(Agent, Protocol):
 
 async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> ChatResult:
     _check(sender, recipient, options)
-    with open_chat(silent=bool(options.silent), cache=options.cache) as chat:
+    with open_chat(silent=bool(options.silent), cache=options.cache, is_group=bool(members_of(recipient))) as chat:
         opening = (options.message, options.context.get("carryover"), scalars(options.context))
         async with chat_scope(sender, recipient, opening) as replayed:
             if anyone_listening():

@@ -8,7 +8,9 @@ A call to a hosted model takes these steps:
     _call.Call._complete_with_cache              reads and writes the cache
     _fallback.complete_with_fallback             tries each entry of the config list
     _fallback._complete_with_retries             retries one entry
-    _hosted.HostedProvider.complete              resends once if a refusal shows how to ask
-    _hosted.HostedProvider._translate_and_post   translates to and from the server's API
+    _hosted.HostedProvider.complete              asks again if a refusal shows how (`_lessons`)
+    _wire.to_wire                                makes the history fit the server's dialect (`_vendors`, `_dialects`)
+    _chat_completions, _responses or _anthropic  translates to and from the server's API
     _http.post                                   sends the request and reads the reply
+    _replies.normalise_response                  parts reasoning from the answer, and finds calls in the text
 """

@@ -13,14 +13,14 @@ from convo.cache import Cache
 from convo.io._transcript import LiveReply
 from convo.models._entry import Entry
 from convo.models._fallback import Request, Route, complete_with_fallback
-from convo.models._prices import own_price, warn_unpriced
+from convo.models._prices import own_price, reported_cost, warn_unpriced
 from convo.models._provider import Answer
 from convo.models._structured import bare_json, schema_class, schema_problems
 from convo.runtime._chat import Ledger, Usage, charge, current_chat
 from convo.runtime._drive import run_blocking
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
-from convo.runtime._events import TokenDelta, anyone_listening, emit
+from convo.runtime._events import ReasoningDelta, TokenDelta, anyone_listening, emit
 from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, copy_plain, has_calls
 from convo.runtime._secrets import redact
@@ -54,7 +54,8 @@ class Call:
         self._cache = cache
         self._ledger = ledger
         self._live = live
-        self._request = Request(messages, agent, _StreamedText(agent, live))
+        self._streamed = _StreamedText(agent, live)
+        self._request = Request(messages, agent, self._streamed)
         self.client_response: Any = None  # what a custom client returned, unless the reply came from elsewhere
 
     async def complete_to_schema(self) -> Completion:
@@ -65,14 +66,17 @@ class Call:
                 completion = await self._pass_gate_and_charge(request)
                 if not (problems := self._schema_problems(completion)):
                     return completion
-                entry = self._route_of(completion).provider.entry
+                provider = self._route_of(completion).provider
+                if refusal := _refusal_in(completion):
+                    raise ModelError(f"{provider.label} refused to answer: {refusal} Reword the request.")
+                entry = provider.entry
                 if (attempts := attempts + 1) > entry.response_format_retries:
                     raise ModelError(
                         f"{entry.model} gave no reply that fits response_format in {attempts} tries: {problems}. "
                         "Simplify the schema, raise max_tokens or response_format_retries, or use a stronger model."
                     )
                 correction = f"That does not fit the schema: {problems}. Reply again, with only the corrected JSON."
-                exchange = [first_message(completion), {"role": "user", "content": correction}]
+                exchange = [_first_message(completion), {"role": "user", "content": correction}]
                 request = replace(request, messages=request.messages + exchange)
         finally:
             if self._live:
@@ -99,13 +103,14 @@ class Call:
             if (cache := _cache_for(route.provider.entry, self._cache)) is not None:
                 cache_slots[route.index] = cache, _cache_key(route.provider.entry, request.messages)
                 if hit := await _read_cache(*cache_slots[route.index], route.index):
+                    self._streamed.report_reasoning(hit)
                     return hit
         route, answer = await complete_with_fallback(self._routes, request)
         self.client_response = answer.client_response
         completion = _priced_completion(route, answer)
-        if answer.response["choices"][0].get("finish_reason") == "content_filter":
-            logging.getLogger("convo").warning("A content filter cut short the reply of %s.", route.provider.label)
-        elif route.index in cache_slots and _has_content(completion) and not self._schema_problems(completion):
+        self._streamed.report_reasoning(completion)
+        _warn_if_cut_short(completion, route.provider.label)
+        if route.index in cache_slots and _is_an_answer(completion) and not self._schema_problems(completion):
             await _write_cache(*cache_slots[route.index], completion)
         return completion
 
@@ -126,7 +131,7 @@ class Call:
 
     def _schema_problems(self, completion: Completion) -> str | None:
         schema = schema_class(self._route_of(completion).provider.entry.response_format)
-        message = first_message(completion)
+        message = _first_message(completion)
         return schema_problems(schema, message["content"] or "") if schema and not has_calls(message) else None
 
     def _route_of(self, completion: Completion) -> Route:
@@ -139,6 +144,7 @@ class _StreamedText:
     def __init__(self, agent: Any, live: LiveReply | None) -> None:
         self._agent = agent
         self._live = live
+        self._has_reasoned = False
 
     def write(self, text: str) -> None:
         if self._live:
@@ -146,19 +152,54 @@ class _StreamedText:
         if anyone_listening():
             emit(TokenDelta(agent=self._agent, text=text))
 
+    def write_reasoning(self, text: str) -> None:
+        self._has_reasoned = True
+        if anyone_listening():
+            emit(ReasoningDelta(agent=self._agent, text=text))
+
     def abandon(self) -> None:
+        self._has_reasoned = False
         if self._live:
             self._live.abandon()
 
+    def report_reasoning(self, completion: Completion) -> None:
+        """Give the reasoning of a finished reply as one event, unless it was streamed."""
+        if not self._has_reasoned and (reasoning := first_choice(completion).get("reasoning")):
+            self.write_reasoning(reasoning)
+        self._has_reasoned = False
 
-def _has_content(completion: Completion) -> bool:
-    return bool(first_message(completion)["content"]) or has_calls(first_message(completion))
+
+def _refusal_in(completion: Completion) -> str | None:
+    """The words with which the model declined, if it did."""
+    refusal = _first_message(completion).get("refusal")
+    return f"{str(refusal).rstrip('.')}." if refusal else None
+
+
+def _is_an_answer(completion: Completion) -> bool:
+    message, is_filtered = _first_message(completion), first_choice(completion).get("finish_reason") == "content_filter"
+    return bool(message["content"] or has_calls(message)) and not (is_filtered or _refusal_in(completion))
+
+
+def _warn_if_cut_short(completion: Completion, label: str) -> None:
+    choice, warn = first_choice(completion), logging.getLogger("convo").warning
+    if choice.get("finish_reason") == "content_filter":
+        reason = _refusal_in(completion) or choice.get("native_finish_reason")
+        warn("A content filter cut short the reply of %s%s", label, f": {reason}" if reason else ".")
+    elif not _is_an_answer(completion) and choice.get("finish_reason") == "length":
+        warn(
+            "%s reached its token limit before it began to answer; reasoning counts towards that limit. "
+            "Raise max_tokens, or lower reasoning_effort.",
+            label,
+        )
+    elif not _is_an_answer(completion) and choice.get("reasoning"):
+        warn("%s gave only reasoning, and no answer.", label)
 
 
 def _priced_completion(route: Route, answer: Answer) -> Completion:
     entry, response = route.provider.entry, answer.response
     counts = response["usage"]
-    cost = own_price(entry.price, counts) if entry.price is not None else answer.cost
+    if (cost := reported_cost(counts)) is None:
+        cost = answer.cost if entry.price is None else own_price(entry.price, counts)
     if cost is None:
         warn_unpriced(response["model"])
     message = response["choices"][0]["message"]
@@ -191,7 +232,7 @@ def _cache_key(entry: Entry, messages: list[MessageDict]) -> str:
 async def _read_cache(cache: Any, key: str, index: int) -> Completion | None:
     stored = copy_plain(await run_blocking(partial(cache.get, key, None)))
     try:
-        intact = stored["usage"].keys() == Usage.__required_keys__ and "content" in first_message(stored)
+        intact = stored["usage"].keys() == Usage.__required_keys__ and "content" in _first_message(stored)
         usage: Usage = stored["usage"] | {"cached": True}
         completion = Completion(response=stored["response"], provider=stored["provider"], entry=index, usage=usage)
     except (LookupError, TypeError, AttributeError):
@@ -206,10 +247,15 @@ async def _write_cache(cache: Any, key: str, completion: Completion) -> None:
         await run_blocking(partial(cache.set, key, json.loads(text)))
 
 
-def first_message(completion: Completion) -> MessageDict:
-    """The message of the completion's first choice."""
-    message: MessageDict = completion["response"]["choices"][0]["message"]
+def _first_message(completion: Completion) -> MessageDict:
+    message: MessageDict = first_choice(completion)["message"]
     return message
+
+
+def first_choice(completion: Completion) -> dict[str, Any]:
+    """The completion's first choice: its `message`, `finish_reason` and any `reasoning`."""
+    choice: dict[str, Any] = completion["response"]["choices"][0]
+    return choice
 
 
 @lru_cache(maxsize=32)

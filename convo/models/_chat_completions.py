@@ -1,25 +1,26 @@
 """Builds requests for the Chat Completions API, and reads its replies. It does no I/O."""
 
-import re
+import json
 from typing import Any
 
-from convo.models import _vendors as vendors
-from convo.models._endpoint import Endpoint
-from convo.models._faults import BadReply
+from convo.models import _reasoning as reasoning
+from convo.models._dialects import Dialect
+from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, TextSink
+from convo.models._replies import json_or_none
+from convo.models._wire import concatenated
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict
 
-_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
-_FIRST_AZURE_STREAM_OPTIONS = "2024-09"
+_REPEATED_IN_EVERY_CHUNK = ("role", "id", "type", "name", "channel")
 
 
 def build_request(
-    endpoint: Endpoint, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
+    dialect: Dialect, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
 ) -> ApiRequest:
     """Build a Chat Completions request.
 
     Args:
-        endpoint: The server, whose vendor decides how some options are spelt.
+        dialect: What the server demands.
         options: The model and the other fields of the body.
         messages: The result of `to_wire`.
         sink: Where streamed text goes, or None not to stream.
@@ -27,43 +28,38 @@ def build_request(
     Returns:
         The request, for `post`.
     """
-    body = _adapt_to_vendor(options, endpoint)
-    body["messages"] = [_with_provider_fields(each) if PROVIDER_FIELDS in each else each for each in messages]
-    if sink is None:
-        body.pop("stream_options", None)
-    else:
-        body["stream"] = True
-        if endpoint.vendor.takes_stream_options and (endpoint.api_version or "9") >= _FIRST_AZURE_STREAM_OPTIONS:
-            body["stream_options"] = {"include_usage": True, **body.get("stream_options", {})}
-    return ApiRequest("/chat/completions", body, _Reader(sink))
-
-
-def _adapt_to_vendor(options: dict[str, Any], endpoint: Endpoint) -> dict[str, Any]:
-    body, vendor = dict(options), endpoint.vendor
-    if body.get("n") == 1:  # newer models refuse `n`, even at its default
-        del body["n"]
-    if vendor is vendors.OLLAMA and "num_predict" in body and (limit := body.pop("num_predict")) > 0:
-        body.setdefault("max_tokens", limit)
-    if vendor.takes_only_max_tokens and "max_completion_tokens" in body:
-        body["max_tokens"] = body.pop("max_completion_tokens")
-    elif vendor in (vendors.OPENAI, vendors.AZURE) and "max_tokens" in body and _REASONING_MODEL.match(body["model"]):
-        body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+    body = dict(options)
     if "tools" not in body:
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
-    extra_body: dict[str, Any] = body.pop("extra_body", {})
-    return body | extra_body
+    body |= body.pop("extra_body", {})
+    body["messages"] = [
+        _with_reasoning(each, dialect) if PROVIDER_FIELDS in each or "tool_calls" in each else each for each in messages
+    ]
+    stream_options = body.pop("stream_options", {})
+    if sink is not None:
+        body["stream"] = True
+        if dialect.stream_options:
+            body["stream_options"] = {"include_usage": True, **stream_options}
+    return ApiRequest("/chat/completions", body, _Reader(sink))
 
 
-def _with_provider_fields(message: MessageDict) -> MessageDict:
-    restored = dict(message)
-    added = restored.pop(PROVIDER_FIELDS)
-    if by_call := added.get("tool_calls"):
-        restored["tool_calls"] = [call | by_call.get(call["id"], {}) for call in restored.get("tool_calls", ())]
-    return {**added.get("message", {}), **restored}
+def _with_reasoning(message: MessageDict, dialect: Dialect) -> MessageDict:
+    """The message with what this model added to it, or with the stand-ins that the server wants for another's."""
+    message = dict(message)
+    added, wanted = message.pop(PROVIDER_FIELDS, {}), dialect.returned_fields
+    if "opening" in added:
+        message["content"] = concatenated(added["opening"], message["content"])
+    fields = {name: value for name, value in added.get("message", {}).items() if wanted is None or name in wanted}
+    if calls := message.get("tool_calls"):
+        fields = {**dialect.calling_message_needs, **fields}
+        message["tool_calls"] = [{**dialect.first_call_needs, **calls[0]}, *calls[1:]]
+    return fields | message
 
 
 class _Reader:
+    has_ended = False  # only [DONE] ends this stream, since usage comes after the finish reason
+
     def __init__(self, sink: TextSink | None) -> None:
         self._sink = sink
         self._response: dict[str, Any] = {}
@@ -74,17 +70,22 @@ class _Reader:
             raise BadReply("the reply is not a completion: it has no choices")
         return body
 
-    def read_event(self, event: dict[str, Any]) -> None:
+    def read_event(self, event: dict[str, Any]) -> bool:
         # Usage is a running total where it comes more than once, so the last value stands.
         self._response.update((key, value) for key, value in event.items() if value and key != "choices")
+        has_news = False
         for choice in event.get("choices") or ():
+            if choice.get("error"):
+                raise error_in_reply(choice["error"])
             index, delta = choice.get("index") or 0, choice.get("delta") or {}
-            self._choices.setdefault(index, _StreamedChoice()).add(delta, choice.get("finish_reason"))
-            if self._sink and index == 0 and delta.get("content") and isinstance(delta["content"], str):
-                self._sink.write(delta["content"])
+            has_news |= bool(choice.get("finish_reason")) or any(value for key, value in delta.items() if key != "role")
+            if index not in self._choices:
+                self._choices[index] = _StreamedChoice(self._sink if index == 0 else None)
+            self._choices[index].add(delta, choice.get("finish_reason"))
+        return has_news
 
-    def finish_stream(self) -> dict[str, Any]:
-        if not self._choices or not all(choice.finish_reason for choice in self._choices.values()):
+    def finish_stream(self, *, was_closed: bool) -> dict[str, Any]:
+        if not self._choices or not (was_closed or all(choice.finish_reason for choice in self._choices.values())):
             raise BadReply("the stream ended before the reply did")
         choices = [{"index": index, **choice.whole()} for index, choice in sorted(self._choices.items())]
         return {**self._response, "object": "chat.completion", "choices": choices}
@@ -95,42 +96,73 @@ class _TextPieces(list[str]):
 
 
 class _StreamedChoice:
-    def __init__(self) -> None:
+    def __init__(self, sink: TextSink | None) -> None:
         self.finish_reason: str | None = None
+        self._sink = sink
         self._message: dict[str, Any] = {}
+        self._thinking_parts: list[str] = []
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[int | None, dict[str, Any]] = {}
 
     def add(self, delta: dict[str, Any], finish_reason: str | None) -> None:
         self.finish_reason = finish_reason or self.finish_reason
+        thought = ""
+        if isinstance(delta.get("content"), list):
+            thought, delta["content"] = reasoning.split_parts(delta["content"])
+            self._thinking_parts.append(thought)
+        if self._sink and (thought := thought or reasoning.in_fields(delta)):
+            self._sink.write_reasoning(thought)
+        if self._sink and (text := delta.get("content") or delta.get("refusal")):
+            self._sink.write(text)
         for piece in delta.pop("tool_calls", None) or ():
             _merge(self._call_for(piece), piece)
         _merge(self._message, delta)
 
     def whole(self) -> dict[str, Any]:
-        calls = {"tool_calls": [_joined(call) for call in self._calls]} if self._calls else {}
-        return {"message": _joined(self._message) | calls, "finish_reason": self.finish_reason}
+        message = _joined(self._message)
+        if self._calls:
+            message["tool_calls"] = list(map(_joined, self._calls))
+        if thought := "".join(self._thinking_parts):
+            message["content"] = concatenated([{"type": "thinking", "thinking": thought}], message.get("content"))
+        if "reasoning_details" in message:
+            message["reasoning_details"] = _whole_details(message["reasoning_details"])
+        return {"message": message, "finish_reason": self.finish_reason or ("tool_calls" if self._calls else "stop")}
 
     def _call_for(self, piece: dict[str, Any]) -> dict[str, Any]:
-        """Some servers leave out the index, or give every call the same one."""
         index = piece.pop("index", None)
         call = self._call_at.get(index)
-        named = bool((piece.get("function") or {}).get("name"))
-        if call is None or (named and (piece.get("id") != call.get("id") if piece.get("id") else index is None)):
+        if call is None or _begins_another(piece, call, has_index=index is not None):
             call = self._call_at[index] = {}
             self._calls.append(call)
         return call
+
+
+def _begins_another(piece: dict[str, Any], call: dict[str, Any], *, has_index: bool) -> bool:
+    """Some servers leave out the index or the id, give every call the same ones, or repeat the name in each piece."""
+    new, so_far = piece.get("function") or {}, call.get("function", {})
+    if not new.get("name") or "name" not in so_far:
+        return False
+    if new["name"] != so_far["name"] or (piece.get("id") and piece["id"] != call.get("id", piece["id"])):
+        return True
+    if not (piece.get("id") or has_index):
+        return True
+    more = _as_text(new.get("arguments") or "")
+    if not more.lstrip().startswith("{"):
+        return False
+    earlier = "".join(so_far.get("arguments", ()))
+    is_same_call = piece.get("id") and (earlier == "{}" or more in ("{}", earlier))
+    return not is_same_call and isinstance(json_or_none(earlier), dict)
 
 
 def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
     for key, value in delta.items():
         if value is None or value == "":
             continue
-        if key in ("role", "id", "type", "name"):  # some servers repeat these in every chunk
+        if key in _REPEATED_IN_EVERY_CHUNK:
             whole[key] = value
-        elif isinstance(value, str):
-            whole.setdefault(key, _TextPieces()).append(value)
-        elif isinstance(value, dict) and key != "arguments":
+        elif isinstance(value, str) or key == "arguments":
+            whole.setdefault(key, _TextPieces()).append(_as_text(value))
+        elif isinstance(value, dict):
             _merge(whole.setdefault(key, {}), value)
         elif isinstance(value, list):
             whole.setdefault(key, []).extend(value)
@@ -138,7 +170,33 @@ def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
             whole[key] = value
 
 
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def _joined(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _joined(item) for key, item in value.items()}
+        return {key: _joined_arguments(item) if key == "arguments" else _joined(item) for key, item in value.items()}
     return "".join(value) if isinstance(value, _TextPieces) else value
+
+
+def _joined_arguments(pieces: list[str]) -> str:
+    """Some servers put an empty object before or after the arguments, or end by sending them again whole."""
+    whole, last = "".join(pieces), pieces[-1]
+    readings = (whole, whole.removeprefix("{}"), whole.removesuffix("{}"), last if last.startswith(pieces[0]) else "")
+    return next((each for each in readings if isinstance(json_or_none(each), dict)), whole)
+
+
+def _whole_details(fragments: list[Any]) -> list[Any]:
+    """Join OpenRouter's `reasoning_details`. A signature is valid only for the whole text of its block."""
+    details: list[Any] = []
+    for fragment in fragments:
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(fragment.get("type"))
+        last = details[-1] if details else {}
+        is_same_block = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+        if field and is_same_block and not (last.get("signature") and fragment.get(field)):
+            text = (last.get(field) or "") + (fragment.get(field) or "")
+            last |= {key: value for key, value in fragment.items() if value} | {field: text}
+        else:
+            details.append(fragment)
+    return details

@@ -1,5 +1,6 @@
 """Finding, loading and filtering config lists."""
 
+import difflib
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -108,20 +109,29 @@ def filter_config(
     return [entry for entry in config_list if _matches(entry, filter_dict) != exclude]
 
 
-def default_config() -> dict[str, Any]:
-    """Choose a model as `convo run` does: from OAI_CONFIG_LIST, else with OPENAI_API_KEY, else the embedded model.
+def default_config(model: str | None = None) -> dict[str, Any]:
+    """Choose a model as `convo run` does.
 
     Example:
-        assistant = AssistantAgent("assistant", llm_config=default_config())
+        assistant = AssistantAgent("assistant", llm_config=default_config("anthropic/claude-sonnet-4-5"))
+
+    Args:
+        model: "vendor/name", where the vendor is an `api_type` and its usual variable holds the key. By default, the
+            models in OAI_CONFIG_LIST; else OpenAI's, if OPENAI_API_KEY is set; else the embedded model.
 
     Returns:
         An `llm_config` with a `config_list`.
+
+    Raises:
+        ConfigError: If the vendor is unknown, or its key is not set.
     """
-    return choose_model().llm_config
+    return choose_model(model=model).llm_config
 
 
-def choose_model(config_file: str | os.PathLike[str] | None = None) -> ModelChoice:
-    """Load the list in `config_file`, or without one choose as `default_config` does, and say which was used."""
+def choose_model(config_file: str | os.PathLike[str] | None = None, model: str | None = None) -> ModelChoice:
+    """Load the list in `config_file`, or else choose `model` as `default_config` does, and say which was used."""
+    if model is not None:
+        return ModelChoice({"config_list": [_entry_for(model)]}, "as named")
     if config_file is not None or has_default_list():
         source = os.fspath(config_file or DEFAULT_LIST)
         entries = config_list_from_json(source)
@@ -134,7 +144,43 @@ def choose_model(config_file: str | os.PathLike[str] | None = None) -> ModelChoi
     from convo.models._embedded import MODEL
 
     entry = {"model": MODEL, "api_type": "local"}
-    return ModelChoice({"config_list": [entry]}, f"embedded, as there is no {DEFAULT_LIST} or OPENAI_API_KEY")
+    source = f"embedded, as there is no {DEFAULT_LIST} or OPENAI_API_KEY"
+    return ModelChoice({"config_list": [entry]}, "; ".join([source, *_unused_keys()]))
+
+
+def _entry_for(model: str) -> dict[str, Any]:
+    from convo.models._endpoint import resolve
+    from convo.models._entry import parse_entry
+    from convo.models._vendors import EMBEDDED, VENDORS, find_vendor
+
+    api_type, _, name = (part.strip() for part in model.partition("/"))
+    vendor = find_vendor(api_type)
+    if vendor is EMBEDDED:
+        from convo.models._embedded import MODEL
+
+        return {"model": name or MODEL, "api_type": vendor.name}
+    if vendor is None or not name:
+        known = [each.name for each in VENDORS]
+        close = difflib.get_close_matches(api_type.lower(), known, n=1) if name else []
+        hint = f"Did you mean {close[0]}/{name}?" if close else f"The vendors are {', '.join(known)}."
+        raise ConfigError(f"Name a model as vendor/name, such as openai/{DEFAULT_HOSTED_MODEL}. {hint}")
+    entry = {"model": name, "api_type": api_type.lower()}
+    try:
+        resolve(parse_entry(entry, model))
+    except ConfigError as error:
+        raise ConfigError(f"{model} cannot be used: {error}.") from None
+    return entry
+
+
+def _unused_keys() -> list[str]:
+    """For each vendor whose key is set, how to use it."""
+    from convo.models._vendors import VENDORS
+
+    hints: dict[str, str] = {}
+    for vendor in VENDORS:
+        if vendor.needs_key and (variable := next(filter(os.environ.get, vendor.key_variables), None)):
+            hints[variable] = f"to use {variable}, give --model {vendor.name}/{vendor.example_model}"
+    return list(hints.values())
 
 
 def has_default_list() -> bool:

@@ -7,11 +7,16 @@ All pools share one TLS context, which is slow to make.
 import atexit
 import os
 import ssl
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import httpx2
+
+from convo.models._endpoint import Endpoint
+from convo.runtime._errors import ConfigError
+from convo.runtime._limits import limits
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -19,6 +24,7 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT_SECONDS = 600
 
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+_MAX_ERROR_BYTES = 2**18
 _ASYNC_CONNECT_SECONDS = 30  # generous, since time that a busy loop spends on other chats counts against it
 
 _idle_by_loop: "dict[AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGenerator[None, None]]]" = {}
@@ -27,9 +33,16 @@ _idle_by_loop: "dict[AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGen
 @cache
 def sync_pool() -> httpx2.Client:
     """The HTTP client that all sync calls share."""
-    pool = httpx2.Client(**pool_settings(connect_seconds=5))
+    pool = httpx2.Client(**pool_settings(connect_seconds=5), event_hooks={"response": [_limit_error_body]})
     atexit.register(pool.close)
     return pool
+
+
+def sync_http_client(endpoint: Endpoint) -> httpx2.Client:
+    """The client for a sync call to `endpoint`. Raises `ConfigError` if its own `http_client` is async."""
+    if endpoint.has_async_client:
+        raise ConfigError("http_client is async, and this call is not; use a_initiate_chat, or a sync http_client")
+    return endpoint.http_client or sync_pool()
 
 
 def pool_settings(*, connect_seconds: float) -> dict[str, Any]:
@@ -41,6 +54,51 @@ def pool_settings(*, connect_seconds: float) -> dict[str, Any]:
 @cache
 def _tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
+
+
+class WatchedBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """A response's raw `body`, which ends as soon as `goes_on` returns False for a piece of it."""
+
+    def __init__(self, body: Any, goes_on: Callable[[bytes], bool]) -> None:
+        self._body = body
+        self._goes_on = goes_on
+
+    def __iter__(self) -> Iterator[bytes]:
+        for piece in self._body:
+            yield piece
+            if not self._goes_on(piece):
+                return
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for piece in self._body:
+            yield piece
+            if not self._goes_on(piece):
+                return
+
+    def close(self) -> None:
+        self._body.close()
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+def _limit_error_body(response: httpx2.Response) -> None:
+    """Cut off an error that is endless or comes too slowly. As a hook of the pool, this also covers the SDKs."""
+    if response.is_success:
+        return
+    room = min(_MAX_ERROR_BYTES, limits.reply_bytes)
+    deadline = time.monotonic() + (response.request.extensions["timeout"]["read"] or DEFAULT_TIMEOUT_SECONDS)
+
+    def goes_on(piece: bytes) -> bool:
+        nonlocal room
+        room -= len(piece)
+        return room > 0 and time.monotonic() < deadline
+
+    response.stream = WatchedBody(response.stream, goes_on)
+
+
+async def _a_limit_error_body(response: httpx2.Response) -> None:
+    _limit_error_body(response)
 
 
 class BorrowedPool:
@@ -61,7 +119,8 @@ class BorrowedPool:
 
 
 def _new_pool() -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS))
+    hooks = {"response": [_a_limit_error_body]}
+    return httpx2.AsyncClient(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS), event_hooks=hooks)
 
 
 async def _idle_pools() -> list[httpx2.AsyncClient]:

@@ -3,11 +3,12 @@
 from collections.abc import Hashable
 from typing import Any, ClassVar, Protocol
 
+from convo.models._dialects import Dialect
 from convo.models._entry import Entry
 from convo.models._faults import BadReply
 from convo.models._provider import Answer, TextSink
-from convo.models._replies import normalise_response, offered_tool_names
-from convo.models._wire import Dialect, to_wire
+from convo.models._replies import normalise_response
+from convo.models._wire import to_wire
 from convo.runtime._drive import await_if_needed, run_blocking
 from convo.runtime._messages import MessageDict
 
@@ -79,6 +80,7 @@ class CustomProvider:
     def __init__(self, entry: Entry, client: Any) -> None:
         self.entry = entry
         self.client = client
+        self._dialect = entry.adjusted(Dialect())
 
     @property
     def label(self) -> str:
@@ -97,8 +99,7 @@ class CustomProvider:
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         """Pass `messages` to the client's `create`. `sink` gets the whole text at once, unless `stream` is set."""
         entry, options = self.entry, self.entry.request_options()
-        dialect = Dialect("", entry.send_names is not False, entry.system_role, entry.alternate_roles)
-        params = options | {"messages": list(map(dict.copy, to_wire(messages, dialect)))}
+        params = options | {"messages": list(map(dict.copy, to_wire(messages, self._dialect)))}
         given = {"model": entry.model, "model_client_cls": entry.model_client_cls, "stream": entry.stream}
         params |= {key: value for key, value in given.items() if value}
         client_response = await await_if_needed(await run_blocking(lambda: self.client.create(params)))
@@ -112,7 +113,7 @@ class CustomProvider:
         if not choices:
             raise BadReply("message_retrieval returned no message")
         response = {"model": model, "choices": choices, "usage": counts}
-        response = normalise_response(response, entry.model, messages, offered_tool_names(options))
+        response = normalise_response(response, entry, entry.model, messages)
         if sink and not entry.stream and (text := response["choices"][0]["message"]["content"]):
             sink.write(text)  # for event listeners; with `stream` set, the client prints its own text
         return Answer(response, cost or 0, client_response)

@@ -1,6 +1,7 @@
 """One entry of a config list, validated. Keys that are not named here go into the request as they are."""
 
 import difflib
+import logging
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
@@ -9,16 +10,19 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from convo.models._config_lists import modernise
+from convo.models._config_text import require_variables
+from convo.models._dialects import Dialect
 from convo.models._vendors import vendor_named
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_named_secrets, remember_secret
 
-# Settings of AutoGen's own vendor clients, which mean nothing to an OpenAI-compatible endpoint.
-_IGNORED = frozenset({
+# Settings of AutoGen's own vendor clients, which never go into a request. `_endpoint` reads those of the clouds.
+_NOT_SENT = frozenset({
     "agent", "hide_tools", "native_tool_calls", "num_ctx", "safety_settings", "client_name", "project_id", "location",
     "google_application_credentials", "aws_access_key", "aws_secret_key", "aws_session_token", "aws_profile_name",
     "gcp_project_id", "gcp_region", "gcp_auth_token", "credentials", "supports_system_prompts",
 })  # fmt: skip
+CLOUD_SECRETS = ("aws_access_key", "aws_secret_key", "aws_session_token", "gcp_auth_token")
 _EASILY_MISSPELT = ("api_key", "base_url", "api_type", "api_version", "config_list", "cache_seed", "temperature")
 _REQUEST_FIELDS = ("temperature", "max_tokens", "tools", "functions", "response_format")
 
@@ -36,7 +40,7 @@ class Entry(BaseModel):
     base_url: str | None = Field(default=None, repr=False)
     api_version: str | None = None
     tags: Any = None
-    price: tuple[Amount, Amount] | None = None
+    price: Annotated[tuple[Amount, ...], Field(min_length=2, max_length=3)] | None = None
     model_client_cls: str | None = None
     model_client: Any = None
 
@@ -53,6 +57,7 @@ class Entry(BaseModel):
     send_names: bool | None = None
     system_role: bool = True
     alternate_roles: bool = False
+    split_reasoning: bool = True
     compact_prompt: bool | None = None
     response_format_retries: Annotated[int, Field(ge=0)] = 2
 
@@ -113,10 +118,26 @@ class Entry(BaseModel):
         """`default_query` updated with `extra_query`."""
         return (self.default_query or {}) | (self.extra_query or {})
 
+    def sdk_options(self) -> dict[str, Any]:
+        """The timeout, headers and query, as a request's `options` in the `openai` and `anthropic` SDKs."""
+        given = {"headers": require_variables(self.headers), "params": require_variables(self.query)}
+        return {name: value for name, value in (given | {"timeout": self.timeout}).items() if value}
+
+    def adjusted(self, dialect: Dialect) -> Dialect:
+        """`dialect` with what this entry says about its server."""
+        changes: dict[str, bool] = {}
+        if self.send_names is not None:
+            changes |= {"names": self.send_names, "reads_names": self.send_names}
+        if not self.system_role:
+            changes["system_role"] = False
+        if self.alternate_roles:
+            changes["alternate_roles"] = True
+        return dialect.but(**changes)
+
     def request_options(self) -> dict[str, Any]:
         """What the entry adds to the body of a request."""
         options = {name: getattr(self, name) for name in _REQUEST_FIELDS} | (self.model_extra or {})
-        return {key: value for key, value in options.items() if value not in (None, []) and key not in _IGNORED}
+        return {key: value for key, value in options.items() if value not in (None, []) and key not in _NOT_SENT}
 
 
 def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
@@ -140,11 +161,23 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
     else:
         problem = _other_problem(entry, where)
         if not problem:
-            remember_secret(entry.api_key)
+            for secret in (entry.api_key, *map((entry.model_extra or {}).get, CLOUD_SECRETS)):
+                remember_secret(secret)
             if entry.is_custom:  # its extra settings belong to the client, and may include credentials
                 remember_named_secrets((entry.model_extra or {}).items())
+            elif "num_ctx" in (entry.model_extra or {}):
+                _warn_of_num_ctx(entry.model)
             return entry
     raise ConfigError(problem)  # outside the handler, since pydantic's error would show the API key
+
+
+@lru_cache(maxsize=64)
+def _warn_of_num_ctx(model: str) -> None:
+    logging.getLogger("convo").warning(
+        "num_ctx has no effect on %s: Ollama's OpenAI-compatible API does not take it, and cuts a long request "
+        "silently. Start Ollama with OLLAMA_CONTEXT_LENGTH, or put num_ctx in the model's Modelfile.",
+        model,
+    )
 
 
 def _other_problem(entry: Entry, where: str) -> str:

@@ -14,6 +14,7 @@ from convo.models._endpoint import secrets_of
 from convo.models._faults import Failure, FailureKind, no_answer_error
 from convo.models._fitting import shortened
 from convo.models._provider import Answer, Provider, TextSink
+from convo.models._reasoning import TagSplitter
 from convo.runtime._budget import check_time_to_retry
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import sleep
@@ -132,7 +133,7 @@ async def complete_with_fallback(routes: Sequence[Route], request: Request) -> t
         if isinstance(outcome, Answer):
             return route, outcome
         if outcome.kind is FailureKind.FILTERED:  # another model is no way around a content filter
-            raise no_answer_error([*failures.values(), outcome])
+            raise no_answer_error(_numbered(failures | {route.index: outcome}, routes))
         if outcome.kind is FailureKind.OVERFLOW:
             too_small.append(route)
         failures[route.index] = outcome
@@ -141,7 +142,16 @@ async def complete_with_fallback(routes: Sequence[Route], request: Request) -> t
         if isinstance(outcome, Answer):
             return route, outcome
         failures[route.index] = outcome
-    raise no_answer_error([failures[index] for index in sorted(failures)])
+    raise no_answer_error(_numbered(dict(sorted(failures.items())), routes))
+
+
+def _numbered(failures: dict[int, Failure], routes: Sequence[Route]) -> list[Failure]:
+    """The failures, with the entry's number where two entries have the same model and host."""
+    labels = [route.provider.label for route in routes]
+    return [
+        replace(failure, label=f"entry {index + 1}, {failure.label}") if labels.count(failure.label) > 1 else failure
+        for index, failure in failures.items()
+    ]
 
 
 def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
@@ -164,7 +174,7 @@ async def _complete_with_retries(route: Route, request: Request) -> Answer | Fai
         if entry.api_rate_limit:
             await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
-            answer = await provider.complete(request.messages, sink)
+            answer = await _complete_once(provider, request.messages, sink)
         except (Halt, CancelledError):
             raise
         except Exception as error:
@@ -183,6 +193,15 @@ async def _complete_with_retries(route: Route, request: Request) -> Answer | Fai
         check_time_to_retry(wait)
         await sleep(wait)
         attempt += 1
+
+
+async def _complete_once(provider: Provider, messages: list[MessageDict], sink: TextSink | None) -> Answer:
+    if sink is None or not provider.entry.split_reasoning:
+        return await provider.complete(messages, sink)
+    splitter = TagSplitter(sink)
+    answer = await provider.complete(messages, splitter)
+    splitter.flush()
+    return answer
 
 
 def _backoff(attempt: int) -> float:

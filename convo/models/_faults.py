@@ -4,24 +4,23 @@ import json
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
+from convo.models._vendors import is_worded_as
 from convo.runtime._errors import ConvoError, ModelError
 from convo.runtime._secrets import redact
 
-_EMPTY_QUOTA = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|billing_not_active|billing_hard_limit_reached"
-    r"|organization_usage_limit_exceeded|spend_limit_exceeded"
-)
-_OVERFLOW = re.compile(
-    r"context[ _]length[ _]exceeded|maximum context length|prompt is too long|exceed_context_size"
-    r"|exceeds the (maximum number of tokens|available context size|context window)",
-    re.IGNORECASE,
-)
+# Where an error object keeps the server's own words. Other fields may quote the request or the model.
+_WORDS_UNDER = (
+    "error", "errors", "message", "msg", "detail", "details", "code", "type", "status", "param", "loc",
+    "metadata", "raw", "violations", "quotaId",
+)  # fmt: skip
+_MAX_WORDS_LENGTH = 4000
 _MAX_CAUSE_LENGTH = 300
 
 
@@ -33,6 +32,23 @@ class FailureKind(Enum):
     REJECTED = auto()  # only this request is at fault
     OVERFLOW = auto()  # the request is too long for the context window
     FILTERED = auto()  # a content filter refused the request
+
+
+_ADVICE_BY_KIND = {
+    FailureKind.OVERFLOW: "shorten the task or the system message, lower max_tokens, or use a larger context",
+    FailureKind.FILTERED: "reword the request",
+}
+# By status, or by the class of an error that has none.
+_ADVICE: dict[object, str] = {
+    **dict.fromkeys((400, 422), "change what it names in the entry or the request"),
+    **dict.fromkeys((301, 302, 307, 308), "set base_url to the address that it redirects to"),
+    401: "check api_key",
+    403: "check that api_key may use this model",
+    404: "check model and base_url",
+    429: "set api_rate_limit, raise max_retries, or add a spare entry",
+    "APITimeoutError": "raise timeout, or add a spare entry",
+    "APIConnectionError": "check base_url, and that the server is running",
+}
 
 
 class BadReply(ModelError):
@@ -48,7 +64,7 @@ def error_in_reply(body: object) -> BadReply:
     return error
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Failure:
     """One failed attempt at an entry.
 
@@ -63,19 +79,32 @@ class Failure:
     secrets: Sequence[str]
 
     @property
+    def status(self) -> int | None:
+        """The HTTP status, or the one that an error inside a 200 names as its code."""
+        code = self._body.get("code") if isinstance(self._body, dict) else None
+        return getattr(self.error, "status_code", None) or (code if code in range(400, 600) else None)
+
+    @cached_property
+    def words(self) -> str:
+        """All that the server said about the failure, codes included, for patterns to search."""
+        own = [getattr(self.error, name, None) or "" for name in ("code", "type")]
+        said = list(_words_in(self._body)) or [str(self.error)]
+        return " ".join([*map(str, own), *said])[:_MAX_WORDS_LENGTH]
+
+    @cached_property
     def kind(self) -> FailureKind:
-        """The class of the failure, judged by the error's status, code and text."""
-        error, status = self.error, getattr(self.error, "status_code", None)
-        codes = f"{getattr(error, 'code', '')} {getattr(error, 'type', '')}"
-        if status != 429 and _OVERFLOW.search(f"{codes} {error}"):
+        """The class of the failure, judged by the error's status and words."""
+        status, words = self.status, self.words
+        if is_worded_as("oversize", words) or (status != 429 and is_worded_as("overflow", words)):
             return FailureKind.OVERFLOW
-        if "content_filter" in codes:
+        if is_worded_as("filtered", words):
             return FailureKind.FILTERED
-        if not _is_sdk_error(error):
-            return FailureKind.TRANSIENT if isinstance(error, BadReply) else FailureKind.REJECTED
-        if _EMPTY_QUOTA.search(codes) or status in (401, 402, 403, 404):
+        if not (_is_sdk_error(self.error) or isinstance(self.error, BadReply)):
+            return FailureKind.REJECTED
+        if is_worded_as("unavailable", words) or status in (401, 402, 403, 404):
             return FailureKind.UNAVAILABLE
-        if status is None or status in (408, 409, 429) or status >= 500:
+        may_pass = status in (408, 409, 429) or status >= 500 if status else not is_worded_as("rejected", words)
+        if may_pass or is_worded_as("transient", words):
             return FailureKind.UNAVAILABLE if self._header("x-should-retry") == "false" else FailureKind.TRANSIENT
         return FailureKind.REJECTED
 
@@ -85,6 +114,8 @@ class Failure:
         for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
             if re.fullmatch(r"\d+(\.\d+)?", value := self._header(header)):
                 return float(value) * unit
+        if delay := re.search(r"'retryDelay': '(\d+(\.\d+)?)s'", str(self._body)):  # Gemini sends no header
+            return float(delay[1])
         from email.utils import mktime_tz, parsedate_tz
 
         date = parsedate_tz(self._header("retry-after"))
@@ -95,14 +126,32 @@ class Failure:
         """The reason for the failure, on one short line with no secrets."""
         error = self.error
         if status := getattr(error, "status_code", None):
-            body, code = getattr(error, "body", None), getattr(error, "code", None)
-            message = _message_in(body) or str(body or "")
-            text = f"HTTP {status}" + (f" {code}" if code and code != message else "") + f": {message}"
+            code, message = getattr(error, "code", None), _message_in(self._body) or str(self._body or "")
+            text = (
+                f"HTTP {status}"
+                + (f" {code}" if code and str(code) not in (message, str(status)) else "")
+                + f": {message}"
+            )
         elif _is_sdk_error(error) or isinstance(error, ConvoError):
             text = f"{error} {error.__cause__ or ''}"
         else:
             text = f"{type(error).__name__}: {error}"
         return " ".join(redact(text, self.secrets).split())[:_MAX_CAUSE_LENGTH].rstrip(".: ")
+
+    @property
+    def advice(self) -> str:
+        """What to change, or "" where the cause says so itself or nothing is known."""
+        if self.kind in _ADVICE_BY_KIND:
+            return _ADVICE_BY_KIND[self.kind]
+        if self.kind is FailureKind.UNAVAILABLE and self.status not in (401, 403, 404):
+            return "check the account's key, credit and quota"
+        if self.status and self.status >= 500:
+            return "try later, or add a spare entry"
+        return _ADVICE.get(self.status) or _ADVICE.get(type(self.error).__name__, "")
+
+    @property
+    def _body(self) -> Any:
+        return getattr(self.error, "body", None)
 
     def _header(self, name: str) -> str:
         headers = getattr(getattr(self.error, "response", None), "headers", None)
@@ -112,7 +161,9 @@ class Failure:
 def no_answer_error(failures: Sequence[Failure]) -> Exception:
     """Build an error that names each of `failures` with its cause, and can be caught as the last one's own error."""
     last = failures[-1]
-    causes = "; ".join(f"{failure.label}: {failure.cause}" for failure in failures)
+    causes = "; ".join(
+        f"{each.label}: {each.cause}" + (f" ({each.advice})" if each.advice else "") for each in failures
+    )
     message = f"No model answered. {causes}."
     if not _is_sdk_error(last.error) and not isinstance(last.error, ConvoError):
         _redact_error_chain(last.error, last.secrets)
@@ -165,9 +216,26 @@ def _is_sdk_error(error: Exception) -> bool:
     return openai is not None and isinstance(error, openai.APIError)
 
 
+def _words_in(body: object) -> Iterator[str]:
+    if isinstance(body, list):
+        for each in body:
+            yield from _words_in(each)
+    elif isinstance(body, dict):
+        yield from _words_in([body[key] for key in _WORDS_UNDER if key in body])
+    elif body is not None:
+        yield str(body)
+
+
 def _message_in(body: object) -> str:
-    if isinstance(body, list) and body:
-        return _message_in(body[0])
-    if isinstance(body, dict):
-        return str(body.get("message") or _message_in(body.get("error")) or "")
-    return body if isinstance(body, str) else ""
+    if isinstance(body, list):
+        return "; ".join(filter(None, map(_message_in, body)))
+    if not isinstance(body, dict):
+        return body if isinstance(body, str) else ""
+    if "msg" in body:  # a validation error, whose `input` quotes the request
+        return f"{'.'.join(map(str, body.get('loc') or ()))}: {body['msg']}".removeprefix(": ")
+    own = _message_in(body.get("message") or body.get("error") or body.get("detail"))
+    if not (isinstance(metadata := body.get("metadata"), dict) and (raw := metadata.get("raw"))):
+        return own
+    with suppress(ValueError, TypeError, RecursionError):  # OpenRouter passes on the upstream's error as text
+        raw = json.loads(raw)
+    return f"{own}: {_message_in(raw) or raw}"

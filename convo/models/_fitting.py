@@ -5,6 +5,7 @@ import itertools
 from convo.runtime._messages import MessageDict, is_call_result, size_of
 
 _MIN_KEPT_LENGTH = 400
+_BLOCKS_IN_A_REQUEST = 3
 
 
 def turns_of(messages: list[MessageDict]) -> list[list[MessageDict]]:
@@ -35,6 +36,11 @@ def shortened(messages: list[MessageDict], target: int) -> list[MessageDict]:
         if kept and room < 0:
             break
         kept.append(turn)
+    # Drop whole blocks, so that the next few requests begin as this one does and the server's prompt cache matches.
+    block = max((target - size_of(opening)) // _BLOCKS_IN_A_REQUEST, 1)
+    excess = -sum(map(size_of, turns[1 : len(turns) - len(kept)])) % block
+    while excess > 0 and len(kept) > 2:
+        excess -= size_of(kept.pop())
     return opening + [message for turn in reversed(kept) for message in turn]
 
 

@@ -1,34 +1,44 @@
-"""The provider for any server that speaks one of OpenAI's two APIs."""
+"""The provider for a model on a server: it picks the dialect and the protocol, and learns from refusals."""
 
 import re
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
-from convo.models import _chat_completions, _responses
+from convo.models import _anthropic, _chat_completions, _responses
 from convo.models import _vendors as vendors
 from convo.models._config_text import expand_variables
-from convo.models._endpoint import Endpoint, host_of, resolve
+from convo.models._dialects import Dialect
+from convo.models._endpoint import Endpoint, host_of, resolve, secrets_of
 from convo.models._entry import Entry
+from convo.models._faults import Failure
+from convo.models._lessons import Lesson, adopt, amended, learned_about, lessons_in
 from convo.models._prices import list_price
-from convo.models._provider import Answer, TextSink
-from convo.models._replies import normalise_response, offered_tool_names
+from convo.models._provider import Answer, ApiRequest, TextSink
+from convo.models._replies import normalise_response
+from convo.models._schemas import portable_function
 from convo.models._structured import with_schema
-from convo.models._wire import Dialect, to_wire
+from convo.models._wire import to_wire
+from convo.runtime._chat import current_chat
 from convo.runtime._errors import ConfigError
 from convo.runtime._imports import import_large
 from convo.runtime._messages import MessageDict
 
+_PROTOCOLS = {"chat": _chat_completions, "responses": _responses, "messages": _anthropic}
 _ONLY_ON_RESPONSES = re.compile(r"-pro\b|codex|deep-research|computer-use")
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
+_FIRST_AZURE_STREAM_OPTIONS = "2024-09"
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_REASONING_SETTINGS = ("reasoning_effort", "reasoning", "thinking", "extra_body")
+_MOST_RESUMPTIONS = 8
 
 
 class HostedProvider:
-    """A `Provider` that calls the server of `entry` over HTTP, by Chat Completions or the Responses API."""
+    """A `Provider` that calls the server of `entry` over HTTP, by Chat Completions, Responses or Messages."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         self._endpoint: Endpoint | None = None
-        self._use_responses = (entry.api_type or "").lower() == "responses"
         self._model: str = expand_variables(entry.model)
 
     @property
@@ -51,82 +61,161 @@ class HostedProvider:
 
     def list_price(self, prompt_tokens: int, completion_tokens: int) -> float | None:
         """The listed cost in US dollars of a call of this size, or None if the model is not listed."""
-        endpoint = self._endpoint_or_none()
+        if self._endpoint_or_none() is None:  # a broken entry is never billed
+            return 0
         usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
-        return list_price([self._model], endpoint.base_url, usage) if endpoint else 0  # a broken entry is never billed
+        return self._listed_cost(self._model, usage, (self.entry.model_extra or {}).get("service_tier"))
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
-        """Send `messages`, streaming to `sink` if given. Resend once if a refusal shows which API or name to use."""
-        endpoint = self._endpoint = self._endpoint or resolve(self.entry)
-        if not (self._model or self.entry.azure_deployment):
-            raise ConfigError("no model is named; add 'model' to the entry")
-        try:
-            response = await self._translate_and_post(endpoint, messages, sink)
-        except Exception as error:
-            if not self._adapt_to_refusal(error, endpoint):
-                raise
-            response = await self._translate_and_post(endpoint, messages, sink)
-        if self.entry.price is not None:
-            return Answer(response)
-        return Answer(response, list_price((response["model"], self.entry.model), endpoint.base_url, response["usage"]))
+        """Send `messages`, streaming to `sink` if given. Ask again while a refusal shows how to ask instead."""
+        dialect = amended(self._documented_dialect, learned_about(self._subject))
+        request = self._build_request(dialect, messages, sink)
+        tried: list[tuple[Lesson, Failure]] = []
+        while True:
+            try:
+                response = await self._post(request, dialect)
+                break
+            except Exception as error:
+                failure = Failure(self.label, error, secrets_of(self.entry))
+                for lesson in lessons_in(failure, dialect, request.body):
+                    changed = amended(dialect, lesson.changes)
+                    retry = self._build_request(changed, messages, sink)
+                    if retry.body != request.body and lesson not in (each for each, _ in tried):
+                        break
+                else:
+                    raise
+            tried.append((lesson, failure))
+            dialect, request = changed, retry
+        for lesson, failure in tried:  # only now is it known that they were right
+            adopt(self._subject, lesson, failure)
+        return self._answer(response, dialect, messages, request)
 
-    async def _translate_and_post(
-        self, endpoint: Endpoint, messages: list[MessageDict], sink: TextSink | None
-    ) -> dict[str, Any]:
+    @cached_property
+    def _documented_dialect(self) -> Dialect:
+        """The dialect by the vendor's rules and the entry's settings, before any lesson."""
+        endpoint, entry = self._resolved(), self.entry
+        if not (self._model or entry.azure_deployment):
+            raise ConfigError("no model is named; add 'model' to the entry")
+        dialect = entry.adjusted(endpoint.vendor.dialect_for(self._model))
+        if endpoint.api_version and endpoint.api_version < _FIRST_AZURE_STREAM_OPTIONS:
+            dialect = dialect.but(stream_options=False)
+        is_needed = endpoint.vendor is vendors.OPENAI and _needs_responses_api(self._model, entry.request_options())
+        return dialect.but(api="responses") if is_needed or (entry.api_type or "").lower() == "responses" else dialect
+
+    @cached_property
+    def _subject(self) -> Hashable:
+        """What a lesson is about. What a model accepts depends on whether it reasons, has tools or has a schema."""
+        options = self.entry.request_options()
+        reasoning = repr([options.get(name) for name in _REASONING_SETTINGS])
+        answer_format = repr(options.get("response_format")), "tools" in options
+        return self.identity, self.entry.azure_deployment, self.entry.api_type, reasoning, answer_format
+
+    def _author(self, dialect: Dialect) -> tuple[str, str]:
+        """How this model signs `provider_fields`, and how stored messages of the first release are signed."""
+        endpoint = self._resolved()
+        place = endpoint.host if dialect.api == "chat" else f"{endpoint.host}/{dialect.api}"
+        return f"{self.entry.azure_deployment or self._model} at {place} for {endpoint.account}", place
+
+    def _build_request(self, dialect: Dialect, messages: list[MessageDict], sink: TextSink | None) -> ApiRequest:
+        if dialect.api != "chat":
+            dialect = dialect.but(names=False)
+        options, messages = with_schema(self._options(dialect), messages, dialect)
+        wire = to_wire(
+            messages,
+            dialect,
+            author=() if dialect.returned_fields == frozenset() else self._author(dialect),
+            in_group=bool((chat := current_chat()) and chat.is_group),
+            offers_tools="tools" in options or "functions" in options,
+        )
+        request: ApiRequest = _PROTOCOLS[dialect.api].build_request(
+            dialect, options, wire, sink if dialect.streams else None
+        )
+        return request
+
+    def _options(self, dialect: Dialect) -> dict[str, Any]:
+        """The entry's settings as this server takes them, still under their Chat Completions names."""
+        options = self.entry.request_options()
+        options["model"] = self._name_on_server(dialect)
+        if options.get("n") == 1:  # newer models refuse `n`, even at its default
+            del options["n"]
+        if self._resolved().vendor is vendors.OLLAMA and (limit := options.pop("num_predict", 0)) > 0:
+            options.setdefault("max_tokens", limit)
+        if dialect.token_limit and (limits := [options.pop(name) for name in _TOKEN_LIMITS if name in options]):
+            options[dialect.token_limit] = limits[-1]
+        if "tools" in options:
+            options["tools"] = [
+                tool | {"function": portable_function(tool["function"])} if "function" in tool else tool
+                for tool in options["tools"]
+            ]
+        if "functions" in options:
+            options["functions"] = list(map(portable_function, options["functions"]))
+        for name in dialect.refused_settings:
+            options.pop(name, None)
+            if name in options.get("extra_body", ()):
+                options["extra_body"] = {key: value for key, value in options["extra_body"].items() if key != name}
+        return options
+
+    def _name_on_server(self, dialect: Dialect) -> str:
+        if self._resolved().vendor is not vendors.AZURE:
+            return self._model
+        name = self._model.replace("gpt-3.5", "gpt-35")  # as Azure spells it
+        return self.entry.azure_deployment or (name if dialect.dotted_names else name.replace(".", ""))
+
+    async def _post(self, request: ApiRequest, dialect: Dialect) -> dict[str, Any]:
         import_large("convo.models._http")  # only now, since a cached or replayed reply needs no HTTP client
         from convo.models._http import post
 
-        vendor, entry = endpoint.vendor, self.entry
-        options, messages = with_schema(entry.request_options(), messages, vendor)
-        options["model"] = self._deployment() if vendor is vendors.AZURE else self._model
-        responses = self._use_responses or (vendor is vendors.OPENAI and needs_responses_api(options))
-        dialect = Dialect(
-            provider=f"{endpoint.host}/responses" if responses else endpoint.host,
-            names=not responses and (vendor.reads_names if entry.send_names is None else entry.send_names),
-            system_role=entry.system_role,
-            alternate_roles=entry.alternate_roles,
-            empty_text=vendor.takes_empty_text,
-        )
-        wire = to_wire(messages, dialect)
-        if responses:
-            request = _responses.build_request(options, wire, sink)
-        else:
-            request = _chat_completions.build_request(endpoint, options, wire, sink)
-        response = await post(endpoint, entry, request)
-        return normalise_response(response, self._model, messages, offered_tool_names(options), dialect.provider)
+        endpoint = self._resolved().unversioned() if dialect.api == "responses" else self._resolved()
+        response = await post(endpoint, self.entry, request)
+        for _ in range(_MOST_RESUMPTIONS):
+            if not (request.resumption and (following := request.resumption())):
+                break
+            response = await post(endpoint, self.entry, following)
+        return response
 
-    def _deployment(self) -> str:
-        # Azure spells gpt-3.5 as gpt-35.
-        return self.entry.azure_deployment or self._model.replace("gpt-3.5", "gpt-35")
+    def _answer(
+        self, response: dict[str, Any], dialect: Dialect, messages: list[MessageDict], request: ApiRequest
+    ) -> Answer:
+        response = normalise_response(response, self.entry, self._model, messages, self._author(dialect)[0])
+        stop = (self.entry.model_extra or {}).get("stop")
+        if stop and not request.body.keys() & {"stop", "stop_sequences"}:
+            _cut_at(response, [stop] if isinstance(stop, str) else stop)
+        if self.entry.price is not None:
+            return Answer(response)
+        return Answer(response, self._listed_cost(response["model"], response["usage"], response.get("service_tier")))
 
-    def _adapt_to_refusal(self, error: Exception, endpoint: Endpoint) -> bool:
-        """Switch API or deployment name if the error calls for it. Return whether anything changed."""
-        status = getattr(error, "status_code", None)
-        if status in (400, 404) and not self._use_responses and "v1/responses" in str(error):
-            self._use_responses = True
-            return True
-        if endpoint.vendor is vendors.AZURE and getattr(error, "code", None) == "DeploymentNotFound":
-            # AutoGen strips dots, so its users named their deployments without them.
-            dotted, self._model = self._model, self._model.replace(".", "")
-            return dotted != self._model
-        return False
+    def _listed_cost(self, model: str, usage: dict[str, Any], service_tier: object) -> float | None:
+        endpoint = self._resolved()
+        tier = service_tier if isinstance(service_tier, str) else None
+        return 0 if endpoint.vendor.is_free else list_price((model, self._model), endpoint.base_url, usage, tier)
+
+    def _resolved(self) -> Endpoint:
+        self._endpoint = self._endpoint or resolve(self.entry)
+        return self._endpoint
 
     def _endpoint_or_none(self) -> Endpoint | None:
         try:
-            self._endpoint = self._endpoint or resolve(self.entry)
+            return self._resolved()
         except ConfigError:
             return None
-        return self._endpoint
 
 
-def needs_responses_api(options: dict[str, Any]) -> bool:
-    """Whether OpenAI serves a request with these options only through the Responses API.
+def _cut_at(response: dict[str, Any], stops: list[str]) -> None:
+    """End each answer at its first stop string, for a model that takes none. Programs parse what comes before it."""
+    for choice in response["choices"]:
+        for stop in filter(None, stops):
+            if text := choice["message"]["content"]:
+                choice["message"]["content"] = text.partition(stop)[0]
+
+
+def _needs_responses_api(model: str, options: dict[str, Any]) -> bool:
+    """Whether OpenAI serves `model` with these options only through the Responses API.
 
     From GPT-5.4 on, Chat Completions refuses tools while the model reasons. From 5.6 on, models reason by default.
     """
-    if _ONLY_ON_RESPONSES.search(options["model"]):
+    if _ONLY_ON_RESPONSES.search(model):
         return True
-    found, effort = _GPT_VERSION.match(options["model"]), options.get("reasoning_effort")
+    found, effort = _GPT_VERSION.match(model), options.get("reasoning_effort")
     if not found or effort == "none" or not (options.get("tools") or options.get("functions")):
         return False
     return (int(found[1]), int(found[2] or 0)) >= ((5, 4) if effort else (5, 6))

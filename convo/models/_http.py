@@ -1,15 +1,17 @@
 """One POST to a model server: choose a sender, send, and read the reply within limits of size and time.
 
 The usual request is sent directly, because importing the `openai` SDK takes longer than everything else before a first
-reply. The SDK sends requests with settings that only it supports. Programs catch the SDK's errors, so a failed request
-raises those, whichever sender was used.
+reply. The SDKs send requests with settings or credentials that only they support. Programs catch the `openai` SDK's
+errors, so a failed request raises those, whichever sender or vendor was used.
 """
 
 import json
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -17,17 +19,20 @@ import httpx2
 import pydantic_core
 
 from convo.models._config_text import require_variables
-from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, BorrowedPool, sync_pool
+from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, BorrowedPool, WatchedBody, sync_http_client
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, ReplyReader
-from convo.runtime._drive import is_sync, run_blocking
+from convo.runtime._drive import await_if_needed, is_sync, run_blocking
 from convo.runtime._imports import import_large
 from convo.runtime._limits import limits, past_limit
+from convo.runtime._secrets import remember_secret
 from convo.version import __version__
 
 _SDK_ONLY_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "OPENAI_LOG")
+_ANTHROPIC_VERSION = "2023-06-01"
+_SECONDS_TO_CLOSE = 0.25
 _ERROR_BY_STATUS = {
     400: "BadRequestError",
     401: "AuthenticationError",
@@ -40,7 +45,7 @@ _ERROR_BY_STATUS = {
 
 
 class _Sender(Protocol):
-    """Sends one request. It returns a successful response with its body unread, or raises the SDK's error."""
+    """Sends one request. It returns the response with its body unread, or raises an SDK or HTTP error."""
 
     def send(self) -> httpx2.Response: ...
 
@@ -61,18 +66,49 @@ async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[st
     Raises:
         openai.APIError: If the request fails, or the reply is not a completion.
     """
+    if callable(endpoint.api_key) and endpoint.speaks_messages:  # elsewhere the SDK asks for the key
+        endpoint = replace(endpoint, api_key=await await_if_needed(endpoint.api_key()))
+        remember_secret(endpoint.api_key)
     sender = _choose_sender(endpoint, entry, request)
-    seconds = entry.timeout if isinstance(entry.timeout, float) else DEFAULT_TIMEOUT_SECONDS
-    download = _Download(request.reader, deadline=time.monotonic() + seconds)
+    seconds = getattr(entry.timeout, "read", entry.timeout) or DEFAULT_TIMEOUT_SECONDS
+    download = _Download(request.reader, seconds)
     if is_sync() or (endpoint.http_client is not None and not endpoint.has_async_client):
-        return await run_blocking(lambda: download.read(sender.send()))
+        return await run_blocking(lambda: download.read(_send(sender)))
     async with BorrowedPool() as pool:
-        return await download.a_read(await sender.a_send(pool))
+        return await download.a_read(await _a_send(sender, pool))
+
+
+def _send(sender: _Sender) -> httpx2.Response:
+    try:
+        response = sender.send()
+        if response.is_success:
+            return response
+        with closing(response):
+            response.read()
+    except httpx2.RequestError as error:
+        raise _sending_error(error) from error
+    raise _status_error(response)
+
+
+async def _a_send(sender: _Sender, pool: httpx2.AsyncClient) -> httpx2.Response:
+    try:
+        response = await sender.a_send(pool)
+        if response.is_success:
+            return response
+        async with aclosing(response):
+            await response.aread()
+    except httpx2.RequestError as error:
+        raise _sending_error(error) from error
+    raise _status_error(response)
 
 
 def _choose_sender(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> _Sender:
+    if endpoint.cloud:
+        from convo.models._clouds import CloudSender
+
+        return CloudSender(endpoint, entry, request.body)
     content = _encode_body(request.body)
-    if _can_send_directly(endpoint, entry):
+    if endpoint.speaks_messages or _can_send_directly(endpoint, entry):
         return _DirectSender(endpoint, entry, request.path, content)
     import_large("convo.models._sdk")
     from convo.models._sdk import SdkSender
@@ -110,40 +146,33 @@ class _DirectSender(NamedTuple):
     content: bytes
 
     def send(self) -> httpx2.Response:
-        pool = sync_pool()
-        request = self._build_request(pool)
-        try:
-            response = pool.send(request, stream=True)
-            if response.is_success:
-                return response
-            with closing(response):
-                response.read()
-        except httpx2.RequestError as error:
-            raise _sending_error(error, request) from error
-        raise _status_error(response)
+        client = sync_http_client(self.endpoint)
+        return client.send(self._build_request(client), stream=True, follow_redirects=self._may_redirect)
 
     async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
-        request = self._build_request(pool)
-        try:
-            response = await pool.send(request, stream=True)
-            if response.is_success:
-                return response
-            async with aclosing(response):
-                await response.aread()
-        except httpx2.RequestError as error:
-            raise _sending_error(error, request) from error
-        raise _status_error(response)
+        client: httpx2.AsyncClient = self.endpoint.http_client or pool
+        return await client.send(self._build_request(client), stream=True, follow_redirects=self._may_redirect)
 
-    def _build_request(self, pool: httpx2.Client | httpx2.AsyncClient) -> httpx2.Request:
+    @property
+    def _may_redirect(self) -> bool:
+        """On a redirect to another host, the client withholds `Authorization`, but would pass on `X-Api-Key`."""
+        return not self.endpoint.speaks_messages
+
+    def _build_request(self, client: httpx2.Client | httpx2.AsyncClient) -> httpx2.Request:
         url, headers = _url_and_headers(self.endpoint, self.path)
         if entry_headers := self.entry.headers:
             headers = headers.copy()
             for name, value in require_variables(entry_headers).items():
                 headers[name] = value
-        timeout = pool.timeout if self.entry.timeout is None else httpx2.Timeout(self.entry.timeout)
+        if query := self.entry.query:
+            url = url.copy_merge_params(require_variables(query))
+        timeout = client.timeout if self.entry.timeout is None else httpx2.Timeout(self.entry.timeout)
+        if self.endpoint.http_client is not None:  # it may have headers of its own, and has a short default timeout
+            timeout = httpx2.Timeout(DEFAULT_TIMEOUT_SECONDS) if timeout == httpx2.Timeout(5) else timeout
+            return client.build_request("POST", url, headers=headers, content=self.content, timeout=timeout)
         extensions = {"timeout": timeout.as_dict()}
         return httpx2.Request(
-            "POST", url, headers=headers, cookies=pool.cookies, content=self.content, extensions=extensions
+            "POST", url, headers=headers, cookies=client.cookies, content=self.content, extensions=extensions
         )
 
 
@@ -152,31 +181,44 @@ def _url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, httpx2.
     headers = {
         "Accept": "application/json",
         "Accept-Encoding": "gzip, deflate",
-        "Authorization": f"Bearer {endpoint.api_key}",
         "Content-Type": "application/json",
-        "OpenAI-Organization": endpoint.organization or os.environ.get("OPENAI_ORG_ID"),
-        "OpenAI-Project": endpoint.project or os.environ.get("OPENAI_PROJECT_ID"),
         "User-Agent": f"convo/{__version__}",
     }
-    given = {name: value for name, value in headers.items() if value}
-    return httpx2.URL(endpoint.base_url.removesuffix("/") + path), httpx2.Headers(given)
+    if endpoint.speaks_messages:
+        account = {"X-Api-Key": endpoint.api_key, "Anthropic-Version": _ANTHROPIC_VERSION}
+    else:
+        account = {
+            "Authorization": f"Bearer {endpoint.api_key}",
+            "OpenAI-Organization": endpoint.organization or os.environ.get("OPENAI_ORG_ID"),
+            "OpenAI-Project": endpoint.project or os.environ.get("OPENAI_PROJECT_ID"),
+        }
+    given = {name: value for name, value in (headers | account).items() if value}
+    address, mark, query = endpoint.base_url.partition("?")
+    return httpx2.URL(address.removesuffix("/") + path + mark + query), httpx2.Headers(given)
 
 
 class _Download:
-    """Feeds a response to its reader piece by piece, to enforce the limits on its size and time."""
+    """Feeds a response to its reader piece by piece, to enforce the limits on its size and time.
 
-    def __init__(self, reader: ReplyReader, deadline: float) -> None:
+    A whole reply must come within `seconds`, and a stream must make progress that often. The client's own timeout is
+    not enough, since it starts afresh with every byte of padding.
+    """
+
+    def __init__(self, reader: ReplyReader, seconds: float) -> None:
         self._reader = reader
-        self._deadline = deadline
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
         self._pieces: list[bytes] = []
         self._size = 0
+        self._was_closed = False
 
     def read(self, response: httpx2.Response) -> dict[str, Any]:
         try:
             if _is_event_stream(response):
-                for event in httpx2.EventSource(response, limits.reply_bytes):
-                    self._take_event(event.data)
-                return self._reader.finish_stream()
+                events = iter(self._events_of(response))
+                if any(self._take_event(event.data) for event in events):
+                    _read_to_end(events)
+                return self._reader.finish_stream(was_closed=self._was_closed)
             for piece in response.iter_bytes():
                 self._take_piece(piece)
             return self._read_whole()
@@ -188,9 +230,11 @@ class _Download:
     async def a_read(self, response: httpx2.Response) -> dict[str, Any]:
         try:
             if _is_event_stream(response):
-                async for event in httpx2.EventSource(response, limits.reply_bytes):
-                    self._take_event(event.data)
-                return self._reader.finish_stream()
+                async for event in (events := aiter(self._events_of(response))):
+                    if self._take_event(event.data):
+                        await _a_read_to_end(events)
+                        break
+                return self._reader.finish_stream(was_closed=self._was_closed)
             async for piece in response.aiter_bytes():
                 self._take_piece(piece)
             return self._read_whole()
@@ -199,16 +243,27 @@ class _Download:
         finally:
             await response.aclose()
 
-    def _take_event(self, data: str) -> None:
+    def _events_of(self, response: httpx2.Response) -> httpx2.EventSource:
+        response.stream = WatchedBody(response.stream, lambda _: self._check_time())
+        return httpx2.EventSource(response, limits.reply_bytes)
+
+    def _take_event(self, data: str) -> bool:
+        """Return whether this event ends the stream."""
         self._count(len(data))
-        if data and not data.startswith("[DONE]"):
-            _parse_and_read(self._reader.read_event, data)
+        self._was_closed = data.startswith("[DONE]")
+        if data and not self._was_closed and _parse_and_read(self._reader.read_event, data):
+            self._deadline = time.monotonic() + self._seconds
+        return self._was_closed or self._reader.has_ended
 
     def _take_piece(self, piece: bytes) -> None:
         self._count(len(piece))
-        if time.monotonic() > self._deadline:  # the client's own timeout starts afresh with every byte
-            raise httpx2.ReadTimeout("The reply came too slowly.")
+        self._check_time()
         self._pieces.append(piece)
+
+    def _check_time(self) -> bool:
+        if time.monotonic() > self._deadline:
+            raise httpx2.ReadTimeout("The reply came too slowly.")
+        return True
 
     def _count(self, size: int) -> None:
         self._size += size
@@ -218,6 +273,28 @@ class _Download:
     def _read_whole(self) -> dict[str, Any]:
         result: dict[str, Any] = _parse_and_read(self._reader.read_whole, b"".join(self._pieces))
         return result
+
+
+def _read_to_end(events: Iterator[object]) -> None:
+    """Give the server a moment to end a finished stream, since only then can the connection be used again."""
+
+    def read() -> None:
+        with suppress(Exception):  # the reply is whole, whatever follows it
+            for _ in events:
+                pass
+
+    thread = threading.Thread(target=read, name="convo-stream-end", daemon=True)  # a sync read cannot be cancelled
+    thread.start()
+    thread.join(_SECONDS_TO_CLOSE)
+
+
+async def _a_read_to_end(events: AsyncIterator[object]) -> None:
+    import asyncio
+
+    with suppress(httpx2.RequestError, TimeoutError):
+        async with asyncio.timeout(_SECONDS_TO_CLOSE):
+            async for _ in events:
+                pass
 
 
 def _parse_and_read(reader: Callable[[dict[str, Any]], Any], raw: str | bytes) -> Any:
@@ -259,11 +336,11 @@ def _status_error(response: httpx2.Response) -> Exception:
     return error
 
 
-def _sending_error(error: httpx2.RequestError, request: httpx2.Request) -> Exception:
+def _sending_error(error: httpx2.RequestError) -> Exception:
     import openai
 
     kind = openai.APITimeoutError if isinstance(error, httpx2.TimeoutException) else openai.APIConnectionError
-    return kind(request=request)
+    return kind(request=error.request)
 
 
 def _reading_error(error: httpx2.RequestError | BadReply, request: httpx2.Request) -> Exception:

@@ -5,10 +5,12 @@ from collections.abc import Hashable
 from functools import partial
 
 from convo.models import _embedded
+from convo.models._dialects import Dialect
 from convo.models._entry import Entry
 from convo.models._provider import Answer, TextSink
+from convo.models._replies import normalise_response
 from convo.models._structured import schema_class, with_schema_in_prompt
-from convo.models._wire import Dialect, to_wire
+from convo.models._wire import to_wire
 from convo.runtime._drive import run_blocking
 from convo.runtime._messages import MessageDict, content_text
 
@@ -55,9 +57,9 @@ class LocalProvider:
         generation = await run_blocking(generate, cancellable=True)
         message = {"role": "assistant", "content": generation.text}
         usage = {"prompt_tokens": generation.prompt_tokens, "completion_tokens": generation.completion_tokens}
-        usage["total_tokens"] = sum(usage.values())
         choices = [{"index": 0, "message": message, "finish_reason": generation.finish_reason}]
-        return Answer({"model": self.label, "choices": choices, "usage": usage}, cost=0)
+        response = {"model": self.label, "choices": choices, "usage": usage}
+        return Answer(normalise_response(response, self.entry, self.label, messages), cost=0)
 
 
 def _text_message(message: MessageDict) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The interfaces between the steps of a call: fallback to provider, and provider to HTTP."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +12,10 @@ class TextSink(Protocol):
     """Receives a reply's text as it is streamed."""
 
     def write(self, text: str) -> None:
-        """Take the next piece of text."""
+        """Take the next piece of the answer."""
+
+    def write_reasoning(self, text: str) -> None:
+        """Take the next piece of the model's reasoning."""
 
     def abandon(self) -> None:
         """Discard what was written so far, because the attempt failed."""
@@ -54,19 +57,33 @@ class Provider(Protocol):
 class ReplyReader(Protocol):
     """Turns one API's reply, streamed or whole, into a Chat Completions response."""
 
-    def read_event(self, event: dict[str, Any]) -> None:
-        """Take the next event of a stream."""
+    has_ended: bool  # whether the stream's last event has been read
 
-    def finish_stream(self) -> dict[str, Any]:
-        """Return the response that the events add up to. Raises `BadReply` if the stream ended early."""
+    def read_event(self, event: dict[str, Any]) -> bool:
+        """Take the next event of a stream. Return False if it only keeps the connection alive."""
+
+    def finish_stream(self, *, was_closed: bool) -> dict[str, Any]:
+        """Return the response that the events add up to. `was_closed` says whether `[DONE]` followed them.
+
+        Raises:
+            BadReply: If the stream ended early.
+        """
 
     def read_whole(self, body: dict[str, Any]) -> dict[str, Any]:
         """Return the response for a `body` that was not streamed. Raises `BadReply` if it is not a completion."""
 
 
 class ApiRequest(NamedTuple):
-    """A request in one API's format: the path under the base URL, the JSON body, and the reader of its reply."""
+    """A request in one API's format.
+
+    Attributes:
+        path: The path under the base URL.
+        body: The JSON body.
+        reader: Reads the reply.
+        resumption: Gives the request for the rest of the reply if the server has paused it, and otherwise None.
+    """
 
     path: str
     body: dict[str, Any]
     reader: ReplyReader
+    resumption: "Callable[[], ApiRequest | None] | None" = None

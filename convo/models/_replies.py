@@ -3,83 +3,136 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection
 from typing import Any
 
-from convo.models._faults import BadReply
+from convo.models import _reasoning as reasoning
+from convo.models._entry import Entry
+from convo.models._faults import BadReply, error_in_reply
+from convo.models._structured import schema_class
+from convo.models._text_calls import Offered, calls_in_text
+from convo.models._vendors import is_worded_as
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 CHARACTERS_PER_TOKEN = 4
 
-# OpenAI's own fields. Any others in a reply are kept, to be sent back to the provider that added them.
+# OpenAI's own fields. Any others in a reply are kept, to be sent back to the model that added them.
 _STANDARD_MESSAGE_KEYS = frozenset(
     {"role", "content", "name", "tool_calls", "function_call", "refusal", "annotations", "audio"}
 )
 _STANDARD_CALL_KEYS = frozenset({"id", "type", "function", "custom", "index"})
+_USUAL_FINISH_REASONS = (None, "stop", "tool_calls", "length", "function_call")
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]|<\|.*")
-_OPEN_TAG, _CLOSE_TAG = "<tool_call>", "</tool_call>"
 
 
 def normalise_response(
-    response: dict[str, Any],
-    model: str,
-    request_messages: list[MessageDict],
-    offered: Collection[str],
-    provider: str = "",
+    response: dict[str, Any], entry: Entry, model: str, request_messages: list[MessageDict], author: str = ""
 ) -> dict[str, Any]:
-    """Return a response with text content, well-formed tool calls that have unique ids, and token counts.
+    """Return a response with only the answer as its text, well-formed tool calls with unique ids, and token counts.
+
+    A choice has its model's reasoning, if there was any, under `reasoning`. If that was in tags, it has the text as it
+    was written under `tagged_content`.
 
     Args:
         response: The reply, in roughly the shape of a Chat Completions response.
+        entry: The entry that was asked.
         model: The model to name if the reply names none.
         request_messages: What was sent, to estimate usage if the reply has none.
-        offered: The names of the tools that were offered.
-        provider: Who replied. If given, the fields that it added are kept under `provider_fields`.
+        author: Who replied. If given, the fields that it added are kept under `provider_fields`.
 
     Raises:
-        BadReply: If the response does not have the shape of a completion.
+        BadReply: If the response does not have the shape of a completion, or says that it failed part of the way.
     """
     try:
         choices = [
-            {**choice, "index": index, "message": _normalise_message(choice, offered, provider, len(request_messages))}
+            _normalise_choice(choice, entry, author, len(request_messages)) | {"index": index}
             for index, choice in enumerate(response["choices"])
         ]
-        usage = _normalise_usage(response.get("usage") or _estimated_usage(request_messages, choices))
+        usage = _normalise_usage(response.get("usage") or _estimated_usage(request_messages, choices), bool(author))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise BadReply(f"the reply does not have the shape of a completion ({error!r})") from None
     return {**response, "model": str(response.get("model") or model), "choices": choices, "usage": usage}
 
 
-def offered_tool_names(options: dict[str, Any]) -> set[str]:
-    """The names in the `tools` and `functions` of a request's `options`."""
-    functions = [*(tool.get("function", {}) for tool in options.get("tools", ())), *options.get("functions", ())]
-    return {function["name"] for function in functions if "name" in function}
+def json_or_none(text: str, *, strict: bool = False) -> Any:
+    """The value of the JSON in `text`, or None. Unless `strict`, strings may hold raw line breaks."""
+    try:
+        return json.loads(text, strict=strict)
+    except (ValueError, RecursionError):
+        return None
 
 
-def _normalise_message(choice: dict[str, Any], offered: Collection[str], provider: str, turn: int) -> MessageDict:
-    raw = choice["message"]
-    content = raw.get("content") or raw.get("refusal") or raw.get("content")
-    if isinstance(content, list):  # Mistral's reasoning models reply in parts
-        content = "".join(part.get("text", "") for part in content)
-    message: MessageDict = {"role": "assistant", "content": None if content is None else content_text(content)}
-    cut_off = choice.get("finish_reason") == "length"
-    calls = raw.get("tool_calls") or []
-    if not calls and offered and content and (calls := _calls_in_text(message["content"], offered)):
-        message["content"] = None
+def _normalise_choice(choice: dict[str, Any], entry: Entry, author: str, turn: int) -> dict[str, Any]:
+    choice = _with_usual_finish_reason(choice)
+    raw = choice.get("message") or {} if choice.get("finish_reason") == "content_filter" else choice["message"]
+    in_parts, in_tags, answer = _split_content(raw.get("content"), entry.split_reasoning)
+    message: MessageDict = {"role": "assistant", "content": answer}
+    if refusal := raw.get("refusal"):
+        message |= {"content": answer or content_text(refusal), "refusal": refusal}
     added: dict[str, Any] = {
-        "message": {key: value for key, value in raw.items() if value and key not in _STANDARD_MESSAGE_KEYS}
+        "message": {key: value for key, value in raw.items() if value and key not in _STANDARD_MESSAGE_KEYS},
+        "tool_calls": _add_calls(message, raw, entry, choice.get("finish_reason") == "length", turn),
     }
-    if calls:
-        message["tool_calls"], added["tool_calls"] = _normalise_tool_calls(calls, offered, cut_off, turn)
-    elif raw.get("function_call"):
+    if in_parts:
+        added["opening"] = [{"type": "thinking", "thinking": [{"type": "text", "text": in_parts}]}]
+    elif in_tags and "tool_calls" in message:  # templates keep reasoning only while a tool loop lasts
+        added["opening"] = f"<think>\n{in_tags}\n</think>\n\n"
+    if author and (added := {key: value for key, value in added.items() if value}):
+        message[PROVIDER_FIELDS] = {"provider": author, **added}
+    thought = reasoning.joined(choice.get("reasoning") or "", reasoning.in_fields(raw), in_parts, in_tags)
+    parted = {"reasoning": thought, reasoning.TAGGED_CONTENT: in_tags and content_text(raw["content"])}
+    return choice | {"message": message} | {key: value for key, value in parted.items() if value}
+
+
+def _with_usual_finish_reason(choice: dict[str, Any]) -> dict[str, Any]:
+    if choice.get("error"):
+        raise error_in_reply(choice["error"])
+    if (reason := choice.get("finish_reason")) in _USUAL_FINISH_REASONS:
+        return choice
+    if is_worded_as("failed_finish", str(reason)):
+        raise BadReply(f"the reply broke off, with the finish reason {reason!r}")
+    if is_worded_as("filtered_finish", str(reason)):
+        return {"native_finish_reason": reason, **choice, "finish_reason": "content_filter"}
+    return choice | {"finish_reason": "length"} if reason == "model_length" else choice
+
+
+def _split_content(content: Any, split_tags: bool) -> tuple[str, str, str | None]:
+    """The reasoning that came as parts, the reasoning that came in tags, and the answer."""
+    if content is None:
+        return "", "", None
+    in_parts, text = reasoning.split_parts(content) if isinstance(content, list) else ("", content_text(content))
+    in_tags, answer = reasoning.split_tags(text) if split_tags else ("", text)
+    return in_parts, in_tags, answer
+
+
+def _add_calls(message: MessageDict, raw: MessageDict, entry: Entry, cut_off: bool, turn: int) -> dict[str, Any]:
+    """Put the reply's calls in `message`. Return the fields that the server added to each, by the call's id."""
+    offered, calls = _offered_tools(entry), raw.get("tool_calls")
+    if not calls and raw.get("function_call"):
         message["function_call"] = _normalise_function(raw["function_call"], offered, cut_off)
-    if provider and (added := {key: value for key, value in added.items() if value}):
-        message[PROVIDER_FIELDS] = {"provider": provider, **added}
-    return message
+        return {}
+    if not calls and offered and message["content"] and _may_call_in_text(entry):
+        calls = calls_in_text(message["content"], offered)
+        message["content"] = None if calls else message["content"]
+    if not calls:
+        return {}
+    message["tool_calls"], added = _normalise_tool_calls(calls, offered, cut_off, turn)
+    return added
+
+
+def _offered_tools(entry: Entry) -> Offered:
+    functions = [*(tool.get("function", {}) for tool in entry.tools or ()), *(entry.functions or ())]
+    return {each["name"]: each.get("parameters") or {} for each in functions if "name" in each}
+
+
+def _may_call_in_text(entry: Entry) -> bool:
+    """False if calls are forbidden, or if the structured answer that was asked for would itself look like a call."""
+    extra, answer = entry.model_extra or {}, schema_class(entry.response_format)
+    forbidden = "none" in (extra.get("tool_choice"), extra.get("function_call"))
+    return not forbidden and not (answer and answer.model_fields.keys() & {"arguments", "parameters"})
 
 
 def _normalise_tool_calls(
-    calls: list[dict[str, Any]], offered: Collection[str], cut_off: bool, turn: int
+    calls: list[dict[str, Any]], offered: Offered, cut_off: bool, turn: int
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     by_id: dict[str, dict[str, Any]] = {}
     added = {}
@@ -96,7 +149,7 @@ def _normalise_tool_calls(
     return list(by_id.values()), added
 
 
-def _normalise_function(function: dict[str, Any], offered: Collection[str], cut_off: bool) -> dict[str, str]:
+def _normalise_function(function: dict[str, Any], offered: Offered, cut_off: bool) -> dict[str, str]:
     name = str(function.get("name") or "").strip()
     if name not in offered:
         name = _NAMESPACE.sub("", name)
@@ -109,52 +162,39 @@ def _normalise_arguments(arguments: Any, cut_off: bool) -> str:
         return "" if cut_off else "{}"
     if not isinstance(arguments, str):
         return json.dumps(arguments, ensure_ascii=False)
-    if isinstance(_json_or_none(arguments, strict=True), dict):
+    if isinstance(json_or_none(arguments, strict=True), dict):
         return arguments
-    value = _json_or_none(arguments.strip().removeprefix("```json").strip("`"))
+    value = json_or_none(arguments.strip().removeprefix("```json").strip("`"))
     if isinstance(value, str):  # encoded twice
-        value = _json_or_none(value)
+        value = json_or_none(value)
     if arguments.strip() == "null":
         value = {}
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else arguments
 
 
-def _json_or_none(text: str, *, strict: bool = False) -> Any:
-    try:
-        return json.loads(text, strict=strict)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _calls_in_text(text: str, offered: Collection[str]) -> list[dict[str, Any]]:
-    """Calls that the server left unparsed. They count only if the text is nothing but calls to offered tools."""
-    if text.lstrip().startswith("<think>"):
-        text = text.partition("</think>")[2]
-    text = text.strip()
-    if text.startswith(_OPEN_TAG) and text.endswith(_CLOSE_TAG):
-        inner = text.removeprefix(_OPEN_TAG).removesuffix(_CLOSE_TAG)
-        found = [_json_or_none(piece) for piece in re.split(rf"{_CLOSE_TAG}\s*{_OPEN_TAG}", inner)]
-    elif text.startswith(marks := ("[TOOL_CALLS]", "<|python_tag|>")):
-        value = _json_or_none(text.removeprefix(marks[0]).removeprefix(marks[1]))
-        found = value if isinstance(value, list) else [value]
-    else:
-        return []
-    if not all(isinstance(call, dict) and str(call.get("name")) in offered for call in found):
-        return []
-    return [{"function": {"arguments": call.get("parameters"), **call}} for call in found]
-
-
-def _normalise_usage(usage: dict[str, Any]) -> dict[str, Any]:
+def _normalise_usage(usage: dict[str, Any], from_server: bool) -> dict[str, Any]:
     prompt, completion = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
     total = max(int(usage.get("total_tokens") or 0), prompt + completion)
-    return {**usage, "prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+    usage = {**usage, "prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+    if from_server and prompt and (unlisted := total - prompt - completion):  # Gemini and xAI leave reasoning out
+        usage["completion_tokens"] += unlisted
+        _add_detail(usage, "completion_tokens_details", "reasoning_tokens", unlisted)
+    if cached := usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens"):  # DeepSeek, Together
+        _add_detail(usage, "prompt_tokens_details", "cached_tokens", cached)
+    return usage
+
+
+def _add_detail(usage: dict[str, Any], group: str, name: str, count: int) -> None:
+    details = usage.get(group) or {}
+    usage[group] = details | {name: details.get(name) or count}
 
 
 def _estimated_usage(request_messages: list[MessageDict], choices: list[dict[str, Any]]) -> dict[str, int]:
     """Estimate token counts from the length of the text, for a server that reports none."""
     prompt_length = sum(len(content_text(message.get("content"))) for message in request_messages)
     reply_length = sum(
-        len(each["message"]["content"] or str(each["message"].get("tool_calls", ""))) for each in choices
+        len(each["message"]["content"] or str(each["message"].get("tool_calls", ""))) + len(each.get("reasoning") or "")
+        for each in choices
     )
     return {
         "prompt_tokens": prompt_length // CHARACTERS_PER_TOKEN,

@@ -4,11 +4,15 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from convo.models import _reasoning as reasoning
+from convo.models._dialects import Dialect
 from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, TextSink
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 _NO_EQUIVALENT = ("n", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs")
+_ANSWER_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _NESTED_OPTIONS = {
     "reasoning_effort": ("reasoning", "effort"),
     "verbosity": ("text", "verbosity"),
@@ -16,10 +20,13 @@ _NESTED_OPTIONS = {
 }
 
 
-def build_request(options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None) -> ApiRequest:
+def build_request(
+    dialect: Dialect, options: dict[str, Any], messages: list[MessageDict], sink: TextSink | None
+) -> ApiRequest:
     """Build a Responses API request from the parts of a Chat Completions one.
 
     Args:
+        dialect: What the server demands. Every rule of it has been applied already.
         options: The model and the other fields of the body. Those with no equivalent are dropped.
         messages: The result of `to_wire`.
         sink: Where streamed text goes, or None not to stream.
@@ -64,21 +71,19 @@ def _flat_tool(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _input_items(messages: list[MessageDict]) -> Iterator[dict[str, Any]]:
-    for position, message in enumerate(messages):
+    for message in messages:
         role = message["role"]
-        if role in ("tool", "function"):
-            call_id = message["tool_call_id"] if role == "tool" else f"call_{position - 1}"
-            yield {"type": "function_call_output", "call_id": call_id, "output": content_text(message["content"])}
+        if role == "tool":
+            output = content_text(message["content"])
+            yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": output}
             continue
         added = message.get(PROVIDER_FIELDS, {}).get("message", {})
         yield from added.get("reasoning_items", ())
-        calls = [(call["id"], call["function"]) for call in message.get("tool_calls", ())]
-        calls += [(f"call_{position}", message["function_call"])] if "function_call" in message else []
-        if message["content"] or not calls:
+        if message["content"] or "tool_calls" not in message:
             phase = {"phase": added["phase"]} if "phase" in added else {}
             yield {"role": role, "content": _input_content(message["content"], role), **phase}
-        for call_id, function in calls:
-            yield {"type": "function_call", "call_id": call_id, **function}
+        for call in message.get("tool_calls", ()):
+            yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
 
 def _input_content(content: Any, role: str) -> Any:
@@ -98,19 +103,25 @@ def _input_part(part: dict[str, Any]) -> dict[str, Any]:
 
 class _Reader:
     def __init__(self, sink: TextSink | None) -> None:
+        self.has_ended = False
         self._sink = sink
         self._final: dict[str, Any] | None = None
+        self._phase: str | None = None
 
-    def read_event(self, event: dict[str, Any]) -> None:
+    def read_event(self, event: dict[str, Any]) -> bool:
         kind = event.get("type")
-        if kind == "response.output_text.delta" and self._sink:
-            self._sink.write(event["delta"])
+        if kind == "response.output_item.added":
+            self._phase = event["item"].get("phase")
+        elif kind in _ANSWER_DELTAS + _REASONING_DELTAS and self._sink:
+            is_answer = kind in _ANSWER_DELTAS and self._phase != "commentary"
+            (self._sink.write if is_answer else self._sink.write_reasoning)(event["delta"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
-            self._final = self.read_whole(event["response"])
+            self._final, self.has_ended = self.read_whole(event["response"]), True
         elif kind == "error":
             raise error_in_reply(event)
+        return kind not in ("keepalive", "ping")
 
-    def finish_stream(self) -> dict[str, Any]:
+    def finish_stream(self, *, was_closed: bool) -> dict[str, Any]:
         if self._final is None:
             raise BadReply("the stream ended before the reply did")
         return self._final
@@ -120,43 +131,54 @@ class _Reader:
             raise error_in_reply(body["error"])
         if body.get("status") not in ("completed", "incomplete", None) or not isinstance(body.get("output"), list):
             raise BadReply(f"the reply is not a finished response (its status is {body.get('status')!r})")
-        message = _message(body["output"])
+        thought, message = _reasoning_and_message(body["output"])
         if body.get("status") == "incomplete":
             filtered = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
             finish_reason = "content_filter" if filtered else "length"
         else:
             finish_reason = "tool_calls" if message["tool_calls"] else "stop"
+        choice = {"index": 0, "message": message, "finish_reason": finish_reason}
         return {
             "id": body.get("id"),
             "created": int(body.get("created_at") or 0),
             "model": body.get("model"),
-            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+            "choices": [choice | {"reasoning": thought} if thought else choice],
             "usage": _usage(body["usage"]) if body.get("usage") else None,
+            "service_tier": body.get("service_tier"),
         }
 
 
-def _message(output: list[dict[str, Any]]) -> MessageDict:
-    message_items = [item for item in output if item["type"] == "message"]
-    texts = [
-        "".join(part.get("text") or part.get("refusal") or "" for part in item["content"]) for item in message_items
-    ]
-    return {
-        "content": "\n\n".join(texts) or None,
+def _reasoning_and_message(output: list[dict[str, Any]]) -> tuple[str, MessageDict]:
+    """Commentary is what the model says on its way to an answer. Beside that answer, it counts as reasoning."""
+    thoughts = [item for item in output if item["type"] == "reasoning"]
+    said = [item for item in output if item["type"] == "message"]
+    answers = [item for item in said if item.get("phase") != "commentary"] or said
+    asides = [*thoughts, *(item for item in said if item not in answers)]
+    message = {
+        "content": "\n\n".join(filter(None, map(_text_in, answers))) or None,
+        "refusal": "".join(_text_in(item, "refusal") for item in answers),
         "tool_calls": [
             {"id": item.get("call_id"), "function": {"name": item["name"], "arguments": item.get("arguments")}}
             for item in output
             if item["type"] == "function_call"
         ],
-        "reasoning_items": [item for item in output if item["type"] == "reasoning" and item.get("encrypted_content")],
-        "phase": message_items[-1].get("phase") if message_items else None,
+        "reasoning_items": [item for item in thoughts if item.get("encrypted_content")],
+        "phase": answers[-1].get("phase") if answers else None,
     }
+    return reasoning.joined(*map(_text_in, asides)), message
+
+
+def _text_in(item: dict[str, Any], field: str = "text") -> str:
+    if summary := item.get("summary"):
+        return reasoning.joined(*(part.get(field) or "" for part in summary))
+    return "".join(part.get(field) or "" for part in item.get("content") or ())
 
 
 def _usage(usage: dict[str, Any]) -> dict[str, Any]:
     return {
+        **{name: value for name, value in usage.items() if not name.startswith(("input_", "output_"))},
         "prompt_tokens": usage.get("input_tokens"),
         "completion_tokens": usage.get("output_tokens"),
-        "total_tokens": usage.get("total_tokens"),
         "prompt_tokens_details": usage.get("input_tokens_details"),
         "completion_tokens_details": usage.get("output_tokens_details"),
     }

@@ -7,12 +7,10 @@ from urllib.parse import quote
 import httpx2
 import openai
 
-from convo.models._config_text import require_variables
-from convo.models._connections import sync_pool
+from convo.models._connections import sync_http_client
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.runtime._drive import await_if_needed
-from convo.runtime._errors import ConfigError
 
 _MAX_CACHED_CLIENTS = 1024
 
@@ -45,21 +43,13 @@ class SdkSender(NamedTuple):
         return self.path
 
     def _post_arguments(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"security": {"bearer_auth": True}}  # else the SDK may send an admin key
-        if self.entry.timeout is not None:
-            options["timeout"] = self.entry.timeout
-        if headers := self.entry.headers:
-            options["headers"] = require_variables(headers)
-        if query := self.entry.query:
-            options["params"] = require_variables(query)
+        options = self.entry.sdk_options() | {"security": {"bearer_auth": True}}  # else the SDK may send an admin key
         return {"content": self.content, "cast_to": httpx2.Response, "stream": True, "options": options}
 
 
 def sync_client(endpoint: Endpoint) -> openai.OpenAI:
-    """The shared SDK client for `endpoint`, with retries off. Raises `ConfigError` if its `http_client` is async."""
-    if endpoint.has_async_client:
-        raise ConfigError("http_client is async, and this call is not; use a_initiate_chat, or a sync http_client")
-    return _sync_client(endpoint, endpoint.http_client or sync_pool())
+    """The shared SDK client for `endpoint`, with retries off."""
+    return _sync_client(endpoint, sync_http_client(endpoint))
 
 
 @lru_cache(maxsize=_MAX_CACHED_CLIENTS)

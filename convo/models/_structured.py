@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from convo.models import _vendors as vendors
+from convo.models._dialects import Dialect
+from convo.models._schemas import fits_strict_mode, without_bounds
 from convo.runtime._messages import MessageDict, content_text
 
 _MAX_PROBLEMS_SHOWN = 10
@@ -19,16 +20,18 @@ def schema_class(response_format: object) -> type[BaseModel] | None:
 
 
 def with_schema(
-    options: dict[str, Any], messages: list[MessageDict], vendor: vendors.Vendor
+    options: dict[str, Any], messages: list[MessageDict], dialect: Dialect
 ) -> tuple[dict[str, Any], list[MessageDict]]:
-    """Return `options` and `messages` with a pydantic `response_format` converted to what `vendor` accepts."""
+    """Return `options` and `messages` with a pydantic `response_format` converted to what `dialect` accepts."""
     model_class = schema_class(options.get("response_format"))
     if model_class is None:
         return options, messages
-    wanted = _response_format(model_class) if vendor.takes_json_schema else {"type": "json_object"}
-    if vendor not in (vendors.OPENAI, vendors.AZURE):  # others ignore the schema, or enforce it without showing it
+    options = {key: value for key, value in options.items() if key != "response_format"}
+    if wanted := _response_format(model_class, dialect.response_format):
+        options["response_format"] = wanted
+    if not (wanted and dialect.shows_schema):
         messages = with_schema_in_prompt(model_class, messages)
-    return options | {"response_format": wanted}, messages
+    return options, messages
 
 
 def with_schema_in_prompt(model_class: type[BaseModel], messages: list[MessageDict]) -> list[MessageDict]:
@@ -40,10 +43,8 @@ def with_schema_in_prompt(model_class: type[BaseModel], messages: list[MessageDi
 
 
 def bare_json(text: str) -> str:
-    """Return `text` without the reasoning and the code fence that models put around JSON."""
+    """Return `text` without the code fence that models put around JSON."""
     text = text.strip()
-    if text.startswith("<think>"):
-        text = text.partition("</think>")[2].strip()
     if not text.startswith(("{", "[")) and text.count("```") >= 2:
         text = text.partition("```")[2].rpartition("```")[0].removeprefix("json").strip()
     return text
@@ -65,13 +66,18 @@ def describe(error: ValidationError) -> str:
 
 
 @lru_cache(maxsize=64)
-def _response_format(model_class: type[BaseModel]) -> dict[str, Any]:
+def _response_format(model_class: type[BaseModel], accepted: str) -> dict[str, Any] | None:
+    """The `response_format` for a server whose dialect has `accepted`, or None if the prompt must do."""
+    if accepted in ("json", "none"):
+        return {"type": "json_object"} if accepted == "json" else None
     import openai
 
-    schema: Any = model_class.model_json_schema()
-    # Strict mode has no objects with free keys, and nothing but an object at the top.
-    strict = schema.get("type") == "object" and not re.search(r'"additionalProperties": (true|\{)', json.dumps(schema))
-    if strict:
-        schema = openai.pydantic_function_tool(model_class)["function"]["parameters"]
+    schema: Any = openai.pydantic_function_tool(model_class)["function"]["parameters"]
+    if accepted == "strict":
+        schema = without_bounds(schema)
+    if not (strict := fits_strict_mode(schema)):
+        if accepted == "strict":
+            return None
+        schema = model_class.model_json_schema()
     name = re.sub(r"[^\w-]", "_", model_class.__name__, flags=re.ASCII)
     return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": strict}}

@@ -4,54 +4,74 @@ Whatever trimming, interrupting or editing did to the history, in the result eve
 directly after it, and every answer has its call.
 """
 
+import hashlib
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
-from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
+from convo.models._dialects import Dialect
+from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, as_prose, content_text
 
 _UNANSWERED = "Error: this call has no result. It was interrupted, and may or may not have run."
 _BLANK_PLACEHOLDER = "(no reply)"
+_BEGIN = {"role": "user", "content": "Begin."}
+_CONTINUE = {"role": "user", "content": "Continue."}
+_RESULT_NOTED = {"role": "assistant", "content": "I have the result."}
+_SYSTEM_ROLES = ("system", "developer")
 _PLAIN_KEYS = frozenset({"role", "content", "name"})
 _PRIVATE_KEYS = ("tool_responses", "context", "override_role")
 _LONGEST_NAME = 64
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """What a server accepts in a list of messages.
+def to_wire(
+    messages: list[MessageDict],
+    dialect: Dialect,
+    *,
+    author: Collection[str] = (),
+    in_group: bool = False,
+    offers_tools: bool = True,
+) -> list[MessageDict]:
+    """Return `messages` as a new list that a server accepts. Unchanged messages are not copied.
 
-    Attributes:
-        provider: Identifies the server. A message's `provider_fields` are sent only to the server that added them.
-        names: Whether it reads `name`. If not, the names of several speakers go into the text.
-        system_role: Whether it accepts system messages. If not, they are sent as user messages.
-        alternate_roles: Whether user and assistant messages must alternate.
-        empty_text: Whether it accepts blank content.
+    Each message is adapted by what comes before it, so a request begins as the last one did and a server's prompt
+    cache keeps matching.
+
+    Args:
+        messages: The history.
+        dialect: What the server demands.
+        author: The names by which the model signs `provider_fields`. Those of any other model are left out.
+        in_group: Whether several speakers are to be expected, so that even the first is named.
+        offers_tools: Whether the request offers any tools.
     """
-
-    provider: str = ""
-    names: bool = True
-    system_role: bool = True
-    alternate_roles: bool = False
-    empty_text: bool = True
-
-
-def to_wire(messages: list[MessageDict], dialect: Dialect) -> list[MessageDict]:
-    """Return `messages` as a new list that a server with this `dialect` accepts. Unchanged messages are not copied."""
-    wire = list(messages if _are_all_plain(messages) else _with_calls_paired(_cleaned(messages, dialect)))
-    _adapt_speaker_names(wire, dialect)
+    if _are_all_plain(messages):
+        wire = list(messages)
+    else:
+        wire = list(_with_calls_paired(_cleaned(messages, dialect, author)))
+        if not (offers_tools or dialect.calls_without_tools):
+            wire = as_prose(wire)
+        if dialect.call_id:
+            _fit_call_ids(wire, dialect.call_id)
+    if not (dialect.system_role and dialect.late_system) or dialect.alternate_roles:
+        wire = _with_system_first(wire, keep=dialect.system_role)
+    if not (dialect.unprompted_turns and dialect.user_after_result):
+        wire = list(_with_missing_turns(wire, dialect))
+    _adapt_speaker_names(wire, dialect, in_group)
     if not dialect.empty_text:
         wire = [each | {"content": _BLANK_PLACEHOLDER} if _is_blank(each) else each for each in wire]
-    if not dialect.system_role or dialect.alternate_roles:
-        keep = 1 if dialect.system_role else 0  # a template that demands alternation allows one system message
-        wire[keep:] = [each | {"role": "user"} if each["role"] == "system" else each for each in wire[keep:]]
     return _with_roles_alternating(wire) if dialect.alternate_roles else wire
+
+
+def concatenated(*contents: Any) -> Any:
+    """Join messages' `contents`, each of which is text, a list of parts or None."""
+    if not any(isinstance(content, list) for content in contents):
+        return "".join(content or "" for content in contents)
+    as_parts = (each if isinstance(each, list) else [{"type": "text", "text": each}] for each in contents if each)
+    return [part for parts in as_parts for part in parts]
 
 
 @lru_cache(maxsize=1024)
@@ -72,21 +92,31 @@ def _are_all_plain(messages: list[MessageDict]) -> bool:
         roles, contents = set(map(itemgetter("role"), messages)), set(map(type, map(itemgetter("content"), messages)))
     except KeyError:
         return False
-    return contents == {str} and "tool" not in roles and set().union(*messages) <= _PLAIN_KEYS
+    return contents == {str} and roles.isdisjoint(("tool", "function")) and set().union(*messages) <= _PLAIN_KEYS
 
 
-def _cleaned(messages: Iterable[MessageDict], dialect: Dialect) -> Iterator[MessageDict]:
+def _cleaned(messages: Iterable[MessageDict], dialect: Dialect, author: Collection[str]) -> Iterator[MessageDict]:
     for message in messages:
+        if dialect.api != "chat":
+            message = _function_call_as_tool_call(message)
         if type(message.get("content")) is str and message.keys() <= _PLAIN_KEYS and "role" in message:
             yield message
             continue
         for response in message.get("tool_responses") or ():
             yield {"role": "tool", "tool_call_id": response.get("tool_call_id"), "content": _text(response)}
         if not (message.get("tool_responses") and message.get("role") == "tool"):
-            yield _cleaned_message(message, dialect)
+            yield _cleaned_message(message, author)
 
 
-def _cleaned_message(message: MessageDict, dialect: Dialect) -> MessageDict:
+def _function_call_as_tool_call(message: MessageDict) -> MessageDict:
+    """Only Chat Completions has the older form of a call, which has no id. Pairing gives it one."""
+    if message.get("function_call"):
+        calls = [*(message.get("tool_calls") or ()), {"function": message["function_call"]}]
+        return message | {"function_call": None, "tool_calls": calls}
+    return message | {"role": "tool"} if message.get("role") == "function" else message
+
+
+def _cleaned_message(message: MessageDict, author: Collection[str]) -> MessageDict:
     cleaned = {key: value for key, value in message.items() if key not in _PRIVATE_KEYS and value not in (None, [])}
     added = cleaned.pop(PROVIDER_FIELDS, None)
     if "tool_calls" in cleaned:
@@ -98,8 +128,10 @@ def _cleaned_message(message: MessageDict, dialect: Dialect) -> MessageDict:
         cleaned.update(role="assistant", content=cleaned.get("content"))
     elif not isinstance(cleaned.get("content"), list):
         cleaned["content"] = _text(cleaned)
-    if cleaned.setdefault("role", "user") == "assistant" and added and added.get("provider") == dialect.provider:
+    if cleaned.setdefault("role", "user") == "assistant" and added and added.get("provider") in author:
         cleaned[PROVIDER_FIELDS] = added
+        for call in cleaned.get("tool_calls", ()):
+            call.update(added.get("tool_calls", {}).get(call.get("id"), {}))
     return cleaned
 
 
@@ -146,12 +178,57 @@ def _placeholder_results(waiting: list[str]) -> Iterator[MessageDict]:
         yield {"role": "tool", "tool_call_id": waiting.pop(0), "content": _UNANSWERED}
 
 
-def _adapt_speaker_names(wire: list[MessageDict], dialect: Dialect) -> None:
+def _fit_call_ids(wire: list[MessageDict], pattern: str) -> None:
+    """Replace, in place, each id that is taken or does not match `pattern`, by one that is the same on every turn."""
+    taken: set[str] = set()
+    fitted: dict[str, str] = {}
+    for message in wire:
+        if message["role"] == "tool":
+            message["tool_call_id"] = fitted[message["tool_call_id"]]
+        for call in message.get("tool_calls", ()):
+            call_id = str(call["id"])
+            while call_id in taken or not re.fullmatch(pattern, call_id):
+                call_id = hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9]
+            taken.add(call_id)
+            fitted[call["id"]] = call_id
+            call["id"] = call_id
+
+
+def _with_system_first(wire: list[MessageDict], *, keep: bool) -> list[MessageDict]:
+    """Join the opening system messages into one, if that is to be kept, and make every other a user message."""
+    opening = next((at for at, each in enumerate(wire) if each["role"] not in _SYSTEM_ROLES), 1) if keep else 0
+    rest = [each | {"role": "user"} if each["role"] in _SYSTEM_ROLES else each for each in wire[opening:]]
+    if opening < 2:
+        return wire[:opening] + rest
+    return [{"role": "system", "content": "\n\n".join(map(_text, wire[:opening]))}, *rest]
+
+
+def _with_missing_turns(wire: list[MessageDict], dialect: Dialect) -> Iterator[MessageDict]:
+    """Put a short turn wherever `dialect` does not let one role follow another, and before the reply if need be."""
+    between = {} if dialect.user_after_result else {("tool", "user"): _RESULT_NOTED}
+    if not dialect.unprompted_turns:
+        between |= {("system", "assistant"): _BEGIN, ("assistant", "assistant"): _CONTINUE}
+    previous = "system"
+    for message in wire:
+        if missing := between.get((previous, message["role"])):
+            yield missing
+        yield message
+        previous = message["role"]
+    is_prefill = dialect.prefill and previous == "assistant" and "name" not in wire[-1]
+    if not is_prefill and (missing := between.get((previous, "assistant"))):
+        yield missing
+
+
+def _adapt_speaker_names(wire: list[MessageDict], dialect: Dialect, in_group: bool) -> None:
     """Make each `name` valid, in place. If that field cannot tell the speakers apart, put their names in the text."""
     names = set(map(dict.get, wire, repeat("name"))) - {None}
-    if dialect.names and not dialect.alternate_roles and all(wire_name(str(name)) == name for name in names):
+    are_read = dialect.names and dialect.reads_names and not dialect.alternate_roles
+    are_valid = dialect.names and all(wire_name(str(name)) == name for name in names)
+    if are_read and are_valid:
         return
-    several = len({each["name"] for each in wire if "name" in each and each["role"] == "user"}) > 1
+    several = in_group or len({each["name"] for each in wire if "name" in each and each["role"] == "user"}) > 1
+    if are_valid and not several:
+        return
     for position, message in enumerate(wire):
         if "name" not in message:
             continue
@@ -159,9 +236,8 @@ def _adapt_speaker_names(wire: list[MessageDict], dialect: Dialect) -> None:
         name = str(message.pop("name"))
         if dialect.names or message["role"] == "function":
             message["name"] = wire_name(name)
-        name_field_suffices = dialect.names and not dialect.alternate_roles and name.isascii()
-        if several and message["role"] == "user" and not name_field_suffices:
-            message["content"] = _concatenated(f"{name}: ", message["content"])
+        if several and message["role"] == "user" and not (are_read and name.isascii()):
+            message["content"] = concatenated(f"{name}: ", message["content"])
 
 
 def _with_roles_alternating(wire: list[MessageDict]) -> list[MessageDict]:
@@ -169,22 +245,14 @@ def _with_roles_alternating(wire: list[MessageDict]) -> list[MessageDict]:
     for message in wire:
         role, previous = message["role"], merged[-1] if merged else {"role": "system"}
         if role == "assistant" and previous["role"] == "system":
-            merged.append({"role": "user", "content": "Begin."})
+            merged.append(_BEGIN)
         if role == previous["role"] and role in ("user", "assistant") and "function_call" not in previous:
-            content = _concatenated(previous["content"], "\n\n" if message["content"] else "", message["content"])
+            content = concatenated(previous["content"], "\n\n" if message["content"] else "", message["content"])
             merged[-1] = {key: value for key, value in message.items() if key != "name"} | {"content": content}
         else:
             merged.append(message)
     return merged
 
 
-def _concatenated(*contents: Any) -> Any:
-    if not any(isinstance(content, list) for content in contents):
-        return "".join(content or "" for content in contents)
-    as_parts = (each if isinstance(each, list) else [{"type": "text", "text": each}] for each in contents if each)
-    return [part for parts in as_parts for part in parts]
-
-
 def _is_blank(message: MessageDict) -> bool:
-    content = message["content"]
-    return isinstance(content, str) and not content.strip() and "tool_calls" not in message
+    return not ("tool_calls" in message or "function_call" in message or _text(message).strip())

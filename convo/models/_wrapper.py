@@ -6,14 +6,16 @@ from typing import Any
 
 from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
-from convo.models._call import Call, first_message
+from convo.models._call import Call, first_choice
 from convo.models._config_lists import NoMatches
 from convo.models._custom import CustomProvider, plain_message
+from convo.models._dialects import Dialect
 from convo.models._entry import Entry, parse_entry
 from convo.models._fallback import Route
 from convo.models._hosted import HostedProvider
 from convo.models._provider import Provider
-from convo.models._wire import Dialect, to_wire
+from convo.models._reasoning import TAGGED_CONTENT, split_tags
+from convo.models._wire import to_wire
 from convo.runtime._chat import Ledger, UsageSummary
 from convo.runtime._drive import is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._effects import Completion
@@ -193,7 +195,7 @@ class OpenAIWrapper:
         return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]
 
     def _routes_with(self, **overrides: Any) -> list[Route]:
-        """The routes with these settings overridden. They are reused, since each learns what its server refuses."""
+        """The routes with these settings overridden. They are reused, since each learns how long a request fits."""
         key = repr(overrides) if overrides else ""
         if key not in self._routes:
             self._routes[key] = self._routes_for(self._parse_entries({}, overrides) if overrides else self._entries)
@@ -261,15 +263,22 @@ async def ask(
         **overrides: Settings that replace every entry's own. A call through `create` is given only `tools`.
 
     Returns:
-        The message of the first choice.
+        The message of the first choice. If reasoning was cut from its text, the uncut text is under `TAGGED_CONTENT`.
     """
     if not is_replaced(client, OpenAIWrapper, "create") and not any(entry.filter_func for entry in client._entries):
         call = client._prepare_call(client._routes_with(**overrides), messages, agent=agent, cache=cache, live=live)
-        return dict(first_message(await call.complete_to_schema()))
+        choice = first_choice(await call.complete_to_schema())
+        is_tagged = TAGGED_CONTENT in choice and not has_calls(choice["message"])
+        return {**choice["message"], TAGGED_CONTENT: choice[TAGGED_CONTENT]} if is_tagged else dict(choice["message"])
     offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
     wire = to_wire(messages, Dialect())
     response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
-    return plain_message(client.extract_text_or_completion_object(response)[0])
+    message = plain_message(client.extract_text_or_completion_object(response)[0])
+    is_normalised = hasattr(response, "config_id") and not hasattr(response, "message_retrieval_function")
+    splits = all(entry.split_reasoning for entry in getattr(client, "_entries", ()))
+    if splits and not is_normalised and isinstance(message.get("content"), str):
+        message["content"] = split_tags(message["content"]).answer
+    return message
 
 
 class UnregisteredClient(ConfigError, RuntimeError):

@@ -31,7 +31,14 @@ _TOOL = "execute_tool"
 _CODE = "execute_code"
 _QUESTION = "ask_person"
 
-_PROVIDERS = {"azure": "azure.ai.openai", "bedrock": "aws.bedrock", "google": "gcp.gemini", "mistral": "mistral_ai"}
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
+    "xai": "x_ai",
+}
 _SAMPLING = ("temperature", "top_p", "max_tokens", "seed", "frequency_penalty", "presence_penalty")
 
 # The conventions' buckets; those for seconds go on further, since a chat may take an hour.
@@ -211,7 +218,8 @@ def _describe_start(event: events.Event) -> tuple[str, str, _SpanData] | None:
         case events.ToolCallStarted():
             labels = {"gen_ai.operation.name": _TOOL, "gen_ai.tool.name": event.tool, **by}
             text = {"gen_ai.tool.call.arguments": to_json(parse_if_json(event.arguments))}
-            return _TOOL, event.tool, _SpanData(labels, {"gen_ai.tool.type": "function"}, text)
+            details: Attributes = {"gen_ai.tool.type": "function", "gen_ai.tool.call.id": event.call_id}
+            return _TOOL, event.tool, _SpanData(labels, details, text)
         case events.CodeRunStarted():
             details = {"convo.code.languages": ", ".join(event.languages)}
             return _CODE, "", _SpanData(by, details, {"convo.code.source": "\n\n".join(event.code)})
@@ -245,9 +253,15 @@ def _message_attributes(event: events.Event) -> Attributes:
         return {"gen_ai.input.messages": to_json([_message(each) for each in event.messages])}
     if isinstance(event, events.ModelCallFinished) and event.response:
         choices = event.response["choices"]
-        replies = [_message(each["message"]) | {"finish_reason": each.get("finish_reason")} for each in choices]
-        return {"gen_ai.output.messages": to_json(replies)}
+        return {"gen_ai.output.messages": to_json(list(map(_reply, choices)))}
     return {}
+
+
+def _reply(choice: dict[str, Any]) -> dict[str, Any]:
+    message = _message(choice["message"])
+    if choice.get("reasoning"):
+        message["parts"].insert(0, {"type": "reasoning", "content": choice["reasoning"]})
+    return message | {"finish_reason": choice.get("finish_reason")}
 
 
 def _describe_model_end(event: events.ModelCallFinished) -> _SpanData:
@@ -258,11 +272,12 @@ def _describe_model_end(event: events.ModelCallFinished) -> _SpanData:
         "gen_ai.response.finish_reasons": [str(each.get("finish_reason")) for each in response.get("choices", ())],
     }
     if not event.cached:  # or a backend that adds up spans would count tokens that nobody paid for
-        breakdown = response.get("usage", {}).get("prompt_tokens_details") or {}
         details |= {
             "gen_ai.usage.input_tokens": event.prompt_tokens,
             "gen_ai.usage.output_tokens": event.completion_tokens,
-            "gen_ai.usage.cache_read.input_tokens": breakdown.get("cached_tokens"),
+            "gen_ai.usage.cache_read.input_tokens": event.cached_tokens or None,
+            "gen_ai.usage.cache_creation.input_tokens": event.cache_write_tokens or None,
+            "gen_ai.usage.reasoning.output_tokens": event.reasoning_tokens or None,
             "convo.cost": float(event.cost),
         }
     return _SpanData(labels, details, {})

@@ -80,10 +80,11 @@ _ids = itertools.count(1)
 
 
 class Chat:
-    __slots__ = ("cache", "depth", "id", "ledger", "parent", "silent", "stop_reason")
+    __slots__ = ("cache", "depth", "id", "is_group", "ledger", "parent", "silent", "stop_reason")
 
-    def __init__(self, parent: "Chat | None", *, silent: bool, cache: Any) -> None:
+    def __init__(self, parent: "Chat | None", *, silent: bool, cache: Any, is_group: bool) -> None:
         self.id = next(_ids)
+        self.is_group = is_group
         self.parent = parent
         self.depth: int = parent.depth + 1 if parent else 0
         self.cache: Any = parent.cache if parent and cache is None else cache
@@ -97,8 +98,8 @@ current_chat = _current.get
 
 
 @contextmanager
-def open_chat(*, silent: bool, cache: Any) -> Iterator[Chat]:
-    chat = Chat(_current.get(), silent=silent, cache=cache)
+def open_chat(*, silent: bool, cache: Any, is_group: bool = False) -> Iterator[Chat]:
+    chat = Chat(_current.get(), silent=silent, cache=cache, is_group=is_group)
     if chat.depth > limits.chat_depth:
         raise past_limit("This nested chat (does a trigger match its own chat's replies?)", "chat_depth")
     token = _current.set(chat)

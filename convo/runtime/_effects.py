@@ -52,6 +52,26 @@ class Completion(TypedDict):
     usage: Usage
 
 
+class TokenDetails(TypedDict):
+    cached_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+
+
+def token_details(usage: Mapping[str, Any]) -> TokenDetails:
+    """The finer counts in a response's `usage`. Each is 0 if the server did not give it."""
+
+    def count(group: str, name: str) -> int:
+        value = details.get(name) if isinstance(details := usage.get(group), dict) else 0
+        return value if isinstance(value, int) and value > 0 else 0
+
+    return {
+        "cached_tokens": count("prompt_tokens_details", "cached_tokens"),
+        "cache_write_tokens": count("prompt_tokens_details", "cache_write_tokens"),
+        "reasoning_tokens": count("completion_tokens_details", "reasoning_tokens"),
+    }
+
+
 @dataclass(slots=True)
 class ModelCall(Effect[Completion]):
     kind = "model"
@@ -79,6 +99,7 @@ class ModelCall(Effect[Completion]):
             provider=result["provider"],
             prompt_tokens=usage["prompt_tokens"],
             completion_tokens=usage["completion_tokens"],
+            **token_details(result["response"].get("usage") or {}),
             cost=usage["cost"],
             cached=usage["cached"],
             response=result["response"],
@@ -123,6 +144,7 @@ class ToolCall(Effect[ToolOutcome]):
 
     tool: str
     arguments: Any
+    call_id: str | None = None
 
     def request(self) -> dict[str, Any]:
         return {"name": self.tool, "arguments": self.arguments}
@@ -131,7 +153,7 @@ class ToolCall(Effect[ToolOutcome]):
         return ToolOutcome(succeeded=False, output=f"Error: {_SKIPPED}", next_speaker=None)
 
     def started(self, **common: Any) -> events.StepStarted:
-        return events.ToolCallStarted(tool=self.tool, arguments=self.arguments, **common)
+        return events.ToolCallStarted(tool=self.tool, arguments=self.arguments, call_id=self.call_id, **common)
 
     def finished(self, result: ToolOutcome | None, **common: Any) -> events.StepFinished:
         if result is None:

@@ -95,8 +95,16 @@ class TokenDelta(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReasoningDelta(Event):
+    """`text` is the next piece of a model's reasoning, which is no part of its reply. Unless streamed, it is all."""
+
+    name = "reasoning_delta"
+    text: str = field(metadata=_TEXT)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelAttemptFailed(Event):
-    """One try at `model` failed, for the reason in `cause`. Discard the token deltas that it gave."""
+    """One try at `model` failed, for the reason in `cause`. Discard the deltas that it gave."""
 
     name = "model_attempt_failed"
     model: str
@@ -161,6 +169,9 @@ class ModelCallFinished(StepFinished):
         provider: Whose model that is.
         prompt_tokens: The tokens that it read.
         completion_tokens: The tokens that it wrote.
+        cached_tokens: Those of `prompt_tokens` that the server read from its prompt cache.
+        cache_write_tokens: Those of `prompt_tokens` that the server wrote to that cache.
+        reasoning_tokens: Those of `completion_tokens` that were reasoning, if the server says.
         cost: In dollars.
         cached: Whether the reply came from a cache.
         response: The reply, in OpenAI's form.
@@ -171,6 +182,9 @@ class ModelCallFinished(StepFinished):
     provider: str
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
     cost: float = 0
     cached: bool = False
     response: dict[str, Any] | None = field(default=None, metadata=_TEXT)
@@ -196,11 +210,12 @@ class CodeRunFinished(StepFinished):
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCallStarted(StepStarted):
-    """The function named `tool` is about to be called, with `arguments` as the model gave them."""
+    """The function named `tool` is about to be called, with the `arguments` and `call_id` that the model gave."""
 
     name = "tool_call_started"
     tool: str
     arguments: Any = field(metadata=_TEXT)
+    call_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,7 +66,10 @@ AZURE = {"api_type": "azure", "base_url": "https://x.openai.azure.com/"}
     ("settings", "url"),
     [
         ({}, "https://api.openai.com/v1/chat/completions"),
-        ({"api_type": "anthropic"}, "https://api.anthropic.com/v1/chat/completions"),
+        (
+            {"api_type": "anthropic", "base_url": "https://api.anthropic.com/v1/"},
+            "https://api.anthropic.com/v1/chat/completions",
+        ),
         ({"api_type": "google"}, "https://generativelanguage.googleapis.com/v1beta/openai/chat/completions"),
         ({"api_type": "ollama", "client_host": "box:1"}, "http://box:1/v1/chat/completions"),
         (

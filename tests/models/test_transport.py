@@ -46,8 +46,7 @@ def sent(monkeypatch):
 
     settings = _connections.pool_settings(connect_seconds=5) | {"transport": httpx2.MockTransport(answer)}
     pool = httpx2.Client(**settings)
-    for module in (_http, _sdk):
-        monkeypatch.setattr(module, "sync_pool", lambda: pool)
+    monkeypatch.setattr(_connections, "sync_pool", lambda: pool)
     monkeypatch.setattr(_connections, "_new_pool", lambda: httpx2.AsyncClient(**settings))
     for remembering in (_http._url_and_headers, _http._is_plain_endpoint):
         remembering.cache_clear()

@@ -6,8 +6,9 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from convo.models._dialects import Dialect
 from convo.models._fitting import shortened
-from convo.models._wire import Dialect, to_wire
+from convo.models._wire import to_wire
 from convo.runtime._messages import size_of
 from model_server import protocol_error
 

@@ -15,7 +15,8 @@ from convo.agentchat.contrib.capabilities.transforms import (
     TextMessageContentName,
 )
 from convo.agents.capabilities._helpers import tokens_in
-from convo.models._wire import Dialect, to_wire
+from convo.models._dialects import Dialect
+from convo.models._wire import to_wire
 from convo.testing import ScriptedModel
 from model_server import tool_call
 

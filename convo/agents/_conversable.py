@@ -166,6 +166,7 @@ class ConversableAgent(LLMAgent):
         self._person = Person(self, human_input_mode)
         # As in AutoGen, the list has no place for code if the agent runs none.
         self._reply_order = Replies([*_FIRST_REPLIES, *_CODE_REPLY * self._code_runner.is_on, *MODEL_REPLIES])
+        self._reply_order.follow_patches(ConversableAgent)
 
     # Settings
 

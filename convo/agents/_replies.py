@@ -7,7 +7,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from convo.agents._protocols import Agent
 from convo.exception_utils import SenderRequired
@@ -26,10 +26,11 @@ AFTER_THE_TERMINATION_CHECK = 2
 
 class _HowToCall(NamedTuple):
     logic: Logic
-    only_in: Literal["sync", "async", None]
+    is_async: bool = False
 
 
 _built_in: dict[Callable[..., Any], _HowToCall] = {}
+_sync_forms: dict[Callable[..., Any], Callable[..., Any]] = {}  # of the built-in async methods
 
 
 def built_in(
@@ -40,10 +41,10 @@ def built_in(
     Returns the methods in their order. A pair takes two places, as in AutoGen, since programs count on that when they
     give a `position`.
     """
+    _built_in[sync_method] = _HowToCall(logic)
     if async_method is None:
-        _built_in[sync_method] = _HowToCall(logic, None)
         return [sync_method]
-    _built_in[sync_method], _built_in[async_method] = _HowToCall(logic, "sync"), _HowToCall(logic, "async")
+    _built_in[async_method], _sync_forms[async_method] = _HowToCall(logic, is_async=True), sync_method
     return [async_method, sync_method]
 
 
@@ -84,12 +85,19 @@ class Replies:
                 self._how_to_call(new)
                 entry["reply_func"] = new
 
+    def follow_patches(self, owner: type) -> None:
+        """Use whatever a program or a tracing library has put on `owner` in place of its built-in reply methods."""
+        for entry in self.entries:
+            for key in ("reply_func", "sync_form"):
+                if (method := entry[key]) and getattr(method, "__module__", None) == owner.__module__:
+                    entry[key] = getattr(owner, method.__name__, method)
+
     def functions(self) -> list[Callable[..., Any]]:
         return [entry["reply_func"] for entry in self.entries]
 
     def needing_an_async_chat(self) -> list[Callable[..., Any]]:
         demanding = (entry["reply_func"] for entry in self.entries if not entry.get("ignore_async_in_sync_chat"))
-        return [function for function in demanding if self._how_to_call(function).only_in == "async"]
+        return [function for function in demanding if self._how_to_call(function).is_async]
 
     def reset_configs(self) -> None:
         for entry in self.entries:
@@ -106,11 +114,18 @@ class Replies:
         matches: Callable[[Trigger, Agent | None], object],
         exclude: Collection[Callable[..., Any]],
     ) -> Verdict:
-        skipped = "async" if is_sync() else "sync"
+        """An async chat passes over a built-in sync method only if its async form, or a stand-in, came before it."""
+        in_sync_chat, covered = is_sync(), None
         for entry in tuple(self.entries):
             function = entry["reply_func"]
-            logic, only_in = self._how_to_call(function)
-            if only_in != skipped and function not in exclude and matches(entry["trigger"], sender):
+            if function is covered:
+                covered = None
+                continue
+            logic, is_async = self._how_to_call(function)
+            if (is_async and in_sync_chat) or not (function in exclude or matches(entry["trigger"], sender)):
+                continue
+            covered = entry.get("sync_form") or covered
+            if function not in exclude:
                 verdict = await logic(agent, messages, sender, entry.get("config"))
                 if verdict[0]:
                     return verdict
@@ -164,6 +179,7 @@ def _entry(
         "init_config": config,
         "reset_config": reset_config,
         "ignore_async_in_sync_chat": ignore_async_in_sync_chat and inspect.iscoroutinefunction(function),
+        "sync_form": _sync_forms.get(function) if inspect.isfunction(function) else None,  # convo's own key
     }
 
 
@@ -182,7 +198,7 @@ def _check_trigger(trigger: object) -> None:
 
 def _work_out_how_to_call(function: Callable[..., Any]) -> _HowToCall:
     if isinstance(function, EngineReply):
-        return _HowToCall(function.logic, None)
+        return _HowToCall(function.logic)
     if inspect.isfunction(function) and function in _built_in:
         return _built_in[function]
     call = _with_four_arguments(function)
@@ -190,7 +206,7 @@ def _work_out_how_to_call(function: Callable[..., Any]) -> _HowToCall:
     async def logic(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         return _as_verdict(await await_if_needed(call(agent, messages, sender, config)), function)
 
-    return _HowToCall(logic, "async" if inspect.iscoroutinefunction(function) else None)
+    return _HowToCall(logic, inspect.iscoroutinefunction(function))
 
 
 def _with_four_arguments(function: Callable[..., Any]) -> Callable[[Any, list[MessageDict], Agent | None, Any], Any]:

@@ -1,9 +1,12 @@
 """AutoGen's underscore members, which programs read, assign, call and override."""
 
+import asyncio
 import copy
 import inspect
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -215,3 +218,31 @@ def test_an_agent_that_has_called_a_model_and_run_code_can_be_deep_copied(serve)
     user.initiate_chat(helper, message="Multiply.")
     user_copy, helper_copy = copy.deepcopy((user, helper))
     assert "56" in texts(user_copy.initiate_chat(helper_copy, message="Again.").chat_history)[2]
+
+
+def test_a_list_rebuilt_from_the_sync_methods_still_asks_before_running_code(drive, keyboard):
+    user, prompts = runner(human_input_mode="ALWAYS"), keyboard("No.")
+    user.register_reply([convo.Agent, None], type(user).generate_code_execution_reply, remove_other_reply_funcs=True)
+    user.register_reply([convo.Agent, None], type(user).check_termination_and_human_reply)
+    assert drive(user).generate_reply(said(LEAVES_A_MARK))["content"] == "No."
+    assert len(prompts) == 1 and not Path("work/mark").exists()
+
+
+def test_the_sync_model_reply_serves_alone(drive):
+    helper = assistant(["Hello."])
+    helper._reply_func_list = [each for each in helper._reply_func_list if each["reply_func"].__name__[:2] != "a_"]
+    assert drive(helper).generate_reply(said("Hello?")) == "Hello."
+
+
+def test_a_stand_in_for_the_async_check_is_not_followed_by_the_sync_one(keyboard):
+    async def approve(recipient, messages, sender, config):
+        return False, None
+
+    user, prompts = proxy(human_input_mode="ALWAYS", default_auto_reply="Go on."), keyboard()
+    user.replace_reply_func(convo.ConversableAgent.a_check_termination_and_human_reply, approve)
+    assert (asyncio.run(user.a_generate_reply(said("Hello"))), prompts) == ("Go on.", [])
+
+
+def test_a_reply_method_that_is_patched_on_the_class_is_used(drive):
+    with mock.patch.object(convo.ConversableAgent, "generate_oai_reply", return_value=(True, "canned")):
+        assert drive(assistant([])).generate_reply(said("Hello")) == "canned"

@@ -215,7 +215,7 @@ class GroupChat:
         """
         return await run_async(self._ask_model(last_speaker, selector, messages, agents))
 
-    # Subclasses with a selection of their own call and override these four, so they keep AutoGen's names.
+    # Subclasses with a selection of their own use the next five methods, so those keep AutoGen's names.
 
     def _prepare_and_select_agents(
         self, last_speaker: Agent
@@ -232,6 +232,12 @@ class GroupChat:
         agents: list[Agent] | None,
     ) -> Agent:
         return run_sync(self._ask_model(last_speaker, selector, messages, agents))
+
+    def _finalize_speaker(self, last_speaker: Agent, final: bool, name: Any, agents: list[Agent] | None) -> Agent:
+        """The one agent that a model's answer names. Failing that, the next in order."""
+        found = self._mentioned_agents(name, agents) if final else {}
+        chosen = self.agent_by_name(next(iter(found))) if len(found) == 1 else None
+        return chosen or self.next_agent(last_speaker, agents)
 
     def _participant_roles(self, agents: list[Agent] | None = None) -> str:
         members = self.agents if agents is None else agents

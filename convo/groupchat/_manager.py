@@ -15,9 +15,10 @@ from convo.agents._replies import Verdict, built_in
 from convo.agents._stopping import conclusion
 from convo.groupchat._group import GroupChat, SelectionMethod
 from convo.groupchat._rounds import Relay, Rounds
-from convo.io._transcript import say, show_message
+from convo.io._transcript import is_silent, say, show_message
 from convo.runtime._chat import Group, noted_stop
 from convo.runtime._drive import run_async, run_sync
+from convo.runtime._errors import MisuseError
 from convo.runtime._messages import Message, MessageDict, as_prose, content_text, copy_plain
 
 Saved = list[MessageDict] | str
@@ -72,10 +73,13 @@ class GroupChatManager(ConversableAgent, Group):
             raise ValueError("A manager only picks speakers. Move the tools or functions to a member's llm_config.")
         if speaker_selection_method is not None:
             groupchat.speaker_selection_method = speaker_selection_method
-        self._groupchat = groupchat
+        self._groupchat = self._listed_group = groupchat
         self._last_speaker: Agent | None = None
         for position, function in enumerate(_RUN_CHAT):
             self._reply_order.insert(position, function)
+            # A replacement for `run_chat` is given the group as its config. That is the group itself, not a copy.
+            self._reply_order.entries[position].update(config=groupchat, reset_config=GroupChat.reset)
+        self._reply_order.follow_patches(GroupChatManager)
 
     @property
     def groupchat(self) -> GroupChat:
@@ -86,6 +90,15 @@ class GroupChatManager(ConversableAgent, Group):
     def last_speaker(self) -> Agent | None:
         """Who wrote the message that is being passed on."""
         return self._last_speaker
+
+    @property
+    def _silent(self) -> bool:
+        """AutoGen's name for `silent`, which a subclass's own `run_chat` reads."""
+        return is_silent(self)
+
+    @_silent.setter
+    def _silent(self, silent: bool) -> None:
+        self.silent = silent or None
 
     def chat_messages_for_summary(self, agent: Agent) -> list[MessageDict]:
         return self._groupchat.messages
@@ -103,13 +116,13 @@ class GroupChatManager(ConversableAgent, Group):
         Returns:
             `(True, None)`; or `(True, text)` with the group's last word, if the sender is an outer group.
         """
-        return run_sync(self._run(self._messages_for(messages, sender), sender, config))
+        return run_sync(_run_group(self, self._messages_for(messages, sender), sender, config))
 
     async def a_run_chat(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: GroupChat | None = None
     ) -> Verdict:
         """The async form of `run_chat`."""
-        return await run_async(self._run(self._messages_for(messages, sender), sender, config))
+        return await run_async(_run_group(self, self._messages_for(messages, sender), sender, config))
 
     def resume(
         self, messages: Saved, remove_termination_string: Remover = None, silent: bool | None = False
@@ -204,16 +217,6 @@ class GroupChatManager(ConversableAgent, Group):
         for message in messages:
             await relay.broadcast(message, None)
 
-    def _rounds(self, group: GroupChat) -> Rounds:
-        return Rounds(self, group, partial(setattr, self, "_last_speaker"), self.clear_agents_history)
-
-    async def _run(self, messages: list[MessageDict], sender: Agent | None, config: GroupChat | None) -> Verdict:
-        group = self._groupchat if config is None else config
-        if isinstance(sender, GroupChatManager) and self in sender._members():
-            return await self._speak_for_group(messages, sender, group)
-        await self._rounds(group).run(messages[-1], sender or self)
-        return True, None
-
     async def _speak_for_group(
         self, messages: list[MessageDict], outer: "GroupChatManager", group: GroupChat
     ) -> Verdict:
@@ -222,7 +225,7 @@ class GroupChatManager(ConversableAgent, Group):
         await self._brief(earlier)
         start = len(group.messages) + 1
         author = outer.groupchat.agent_by_name(latest.get("name", ""))
-        await self._rounds(group).run(dict(latest), outer if author is None or author in group.agents else author)
+        await _rounds_of(self, group).run(dict(latest), outer if author is None or author in group.agents else author)
         return True, None if noted_stop() in ("human_exit", "no_human") else conclusion(group.messages[start:]).strip()
 
     async def _resume(self, saved: Saved, remover: Remover, silent: bool | None) -> tuple[Any, MessageDict]:
@@ -239,9 +242,8 @@ class GroupChatManager(ConversableAgent, Group):
         for message in earlier:
             speaker: Any = group.agent_by_name(message.get("name", ""))
             if speaker is not None:
-                record = Message(message, speaker.name)
-                speaker._mailbox.add(self, record, record.view(own=True))
-                self._mailbox.add(speaker, record, record.view(own=False))
+                speaker._append_oai_message(message, "assistant", self, is_sending=True)
+                self._append_oai_message(message, "user", speaker, is_sending=False)
             await relay.broadcast(message, speaker)
             group.messages.append(message)
         speaker = group.agent_by_name(last.get("name", "")) or self
@@ -260,4 +262,22 @@ class GroupChatManager(ConversableAgent, Group):
         return messages
 
 
-_RUN_CHAT = built_in(GroupChatManager._run, GroupChatManager.run_chat, GroupChatManager.a_run_chat)
+async def _run_group(chair: ConversableAgent, messages: list[MessageDict], sender: Agent | None, group: Any) -> Verdict:
+    """The logic of `run_chat`. Any agent can chair a group, by registering that method with the group as its config."""
+    if isinstance(chair, GroupChatManager):
+        if group is None or group is chair._listed_group:  # a program may have assigned `_groupchat` since
+            group = chair._groupchat
+        if isinstance(sender, GroupChatManager) and chair in sender._members():
+            return await chair._speak_for_group(messages, sender, group)
+    elif group is None:
+        raise MisuseError(f"{chair.name} has no group to run. Register run_chat with config=groupchat.")
+    await _rounds_of(chair, group).run(messages[-1], sender or chair)
+    return True, None
+
+
+def _rounds_of(chair: Any, group: GroupChat) -> Rounds:
+    clear_histories = getattr(chair, "clear_agents_history", partial(GroupChatManager.clear_agents_history, chair))
+    return Rounds(chair, group, partial(setattr, chair, "_last_speaker"), clear_histories)
+
+
+_RUN_CHAT = built_in(_run_group, GroupChatManager.run_chat, GroupChatManager.a_run_chat)

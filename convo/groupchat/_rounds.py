@@ -65,6 +65,9 @@ class Rounds:
         self._group = group
         self._relay = Relay(manager, group)
         self._silent = is_silent(manager)
+        # The mailbox gives the same message as the public method, which copies every member's history.
+        last_message = manager.last_message if manager._overrides("last_message") else manager._mailbox.last_message
+        self._last_message: Callable[[Agent], Any] = last_message
 
     async def run(self, message: MessageDict, speaker: Agent) -> None:
         if self._group.send_introductions:
@@ -97,7 +100,7 @@ class Rounds:
             await call_method(
                 speaker, "send", self._apply_clear_history(reply), manager, request_reply=False, silent=self._silent
             )
-            message = manager._mailbox.last_message(speaker)
+            message = self._last_message(speaker)
             origin = manager._mailbox.origin_of(message, speaker)
         return "max_round"
 

@@ -88,7 +88,7 @@ def tool_runners(message: MessageDict, agents: list[Agent], last_speaker: Agent)
         return []
     wanted = {call.get("name") for call in calls}
     equipped: list[Any] = [agent for agent in agents if getattr(agent, "function_map", None)]
-    if complete := [agent for agent in equipped if wanted <= agent.function_map.keys()]:
+    if complete := [agent for agent in agents if _runs_all(agent, [call.get("name") for call in calls])]:
         return complete
     if owners := [agent for agent in equipped if wanted & agent.function_map.keys()]:
         # One of them answers for all, so it must be one who asks a person, if any does.
@@ -98,6 +98,12 @@ def tool_runners(message: MessageDict, agents: list[Agent], last_speaker: Agent)
     raise ValueError(
         f"No agent in the group can run {', '.join(map(str, wanted))}. Register it for execution with one."
     )
+
+
+def _runs_all(agent: Any, names: list[Any]) -> bool:
+    if hasattr(agent, "can_execute_function"):
+        return bool(agent.can_execute_function(names))
+    return set(names) <= (getattr(agent, "function_map", None) or {}).keys()
 
 
 def mentions(answer: str, names: Sequence[str]) -> Counter[str]:

@@ -246,3 +246,83 @@ def test_a_stand_in_for_the_async_check_is_not_followed_by_the_sync_one(keyboard
 def test_a_reply_method_that_is_patched_on_the_class_is_used(drive):
     with mock.patch.object(convo.ConversableAgent, "generate_oai_reply", return_value=(True, "canned")):
         assert drive(assistant([])).generate_reply(said("Hello")) == "canned"
+
+
+def pair_in_a_group(manager_class=convo.GroupChatManager, **options):
+    members = [bot("host", "Quite."), bot("guest", "Thanks.")]
+    group = convo.GroupChat(members, [], max_round=2, speaker_selection_method="round_robin")
+    return members[0], group, manager_class(group, **options)
+
+
+def test_any_agent_can_chair_a_group_by_registering_run_chat(drive):
+    host, group, _ = pair_in_a_group()
+    chair = bot("chair")
+    chair.register_reply(convo.Agent, convo.GroupChatManager.run_chat, config=group)
+    assert texts(drive(host).initiate_chat(chair, message="Welcome.").chat_history) == ["Welcome.", "Thanks."]
+
+
+def test_a_replacement_for_run_chat_is_given_the_group():
+    seen = []
+
+    def run_chat(manager, messages=None, sender=None, config=None):
+        seen.append((config is manager.groupchat, manager._silent))
+        return True, None
+
+    host, _, manager = pair_in_a_group(silent=True)
+    manager.replace_reply_func(convo.GroupChatManager.run_chat, run_chat)
+    manager.reset()
+    host.initiate_chat(manager, message="Welcome.")
+    with mock.patch.object(convo.GroupChatManager, "run_chat", run_chat):
+        host, _, manager = pair_in_a_group()
+    host.initiate_chat(manager, message="Welcome.")
+    assert seen == [(True, True), (True, False)]
+
+
+def test_a_manager_runs_the_group_that_it_was_last_assigned(drive):
+    (_, first, manager), (host, second, _) = pair_in_a_group(), pair_in_a_group()
+    manager._groupchat = second
+    drive(host).initiate_chat(manager, message="Welcome.")
+    assert (texts(first.messages), texts(second.messages)) == ([], ["Welcome.", "Thanks."])
+
+
+def test_a_group_hears_what_its_managers_last_message_gives(drive):
+    class Editor(convo.GroupChatManager):
+        def last_message(self, agent=None):
+            return super().last_message(agent) | {"content": "[cut]"}
+
+    host, group, manager = pair_in_a_group(Editor)
+    drive(host).initiate_chat(manager, message="Welcome.")
+    assert texts(group.messages) == ["Welcome.", "[cut]"]
+
+
+def test_a_call_goes_to_the_member_that_says_it_can_run_it(drive):
+    class Gateway(convo.ConversableAgent):
+        def can_execute_function(self, name):
+            return True
+
+        def execute_function(self, func_call, verbose=False):
+            return True, {"content": "forwarded"}
+
+    host, group, manager = pair_in_a_group()
+    group.agents.append(Gateway("gateway", human_input_mode="NEVER"))
+    drive(host).initiate_chat(manager, message=tool_call("anything"))
+    assert group.messages[-1]["content"] == "forwarded"
+
+
+@pytest.mark.parametrize(
+    ("final", "answer", "chosen"), [(True, "It is c.", "c"), (True, "a or c", "b"), (False, None, "b")]
+)
+def test_a_selection_of_ones_own_can_have_its_answer_read(final, answer, chosen):
+    members = [bot(name) for name in "abc"]
+    assert convo.GroupChat(members)._finalize_speaker(members[0], final, answer, members).name == chosen
+
+
+def test_a_resumed_group_stores_a_members_own_words_through_its_override(drive):
+    class Masking(convo.ConversableAgent):
+        def _append_oai_message(self, message, *args, **kwargs):
+            return super()._append_oai_message(message["content"].replace("9173", "####"), *args, **kwargs)
+
+    _, group, manager = pair_in_a_group()
+    group.agents.append(clerk := Masking("clerk"))
+    drive(manager).resume([{"name": "clerk", "content": "Is it 9173?"}, {"name": "host", "content": "Yes."}])
+    assert texts(clerk.chat_messages[manager]) == ["Is it ####?"]

@@ -2,19 +2,18 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from weakref import WeakSet
 
 T = TypeVar("T")
 
-_CARRYOVER = "override generate_init_message"
 _SUMMARY = "pass a function as summary_method, or override _summarize_chat"
 _NESTED = "pass a function as reply_func_from_nested_chats"
 _SELECTION = "override _auto_select_speaker, or pass a function as speaker_selection_method"
 _SELECTOR_CLIENT = "pass select_speaker_auto_model_client_cls"
 _RESUME = "override resume"
 
-# Methods that AutoGen calls and convo does not, each with what to do instead.
+# Methods that AutoGen calls and convo does not, each with what to do instead. A few exist, for programs to call.
 _NOT_CALLED: Mapping[str, str] = {
     "_a_execute_tool_call": "override a_execute_function",
     "_a_summary_from_nested_chats": _NESTED,
@@ -23,12 +22,9 @@ _NOT_CALLED: Mapping[str, str] = {
     "_create_internal_agents": _SELECTION,
     "_generate_code_execution_reply_using_executor": "replace generate_code_execution_reply with replace_reply_func",
     "_get_chats_to_run": _NESTED,
-    "_handle_carryover": _CARRYOVER,
     "_is_silent": "set the agent's silent attribute",
     "_last_msg_as_summary": _SUMMARY,
     "_normalize_name": "override _generate_oai_reply_from_client",
-    "_process_carryover": _CARRYOVER,
-    "_process_multimodal_carryover": _CARRYOVER,
     "_process_resume_termination": _RESUME,
     "_process_speaker_selection_result": _SELECTION,
     "_raise_exception_on_async_reply_functions": "register the function with ignore_async_in_sync_chat=True",
@@ -52,23 +48,34 @@ def warn_of_unused_overrides(kind: type) -> None:
         return
     _checked.add(kind)
     for name, advice in _NOT_CALLED.items():
-        if hasattr(kind, name):
+        if hasattr(kind, name) and not str(getattr(getattr(kind, name), "__module__", "")).startswith("convo."):
             warnings.warn(
                 f"{kind.__name__} overrides AutoGen's {name}, which convo never calls. Instead, {advice}.", stacklevel=3
             )
 
 
 class KeptIn(Generic[T]):
-    """An attribute that programs read and assign under AutoGen's name, and that one of the agent's parts owns."""
+    """An attribute that programs read and assign under AutoGen's name, and that one of the agent's parts owns.
+
+    Until `__init__` has made that part, it is an ordinary attribute.
+    """
 
     def __init__(self, part: str, attribute: str) -> None:
         self._part = part
         self._attribute = attribute
 
+    def __set_name__(self, kind: type, name: str) -> None:
+        self._name = name
+
     def __get__(self, agent: Any, kind: type | None = None) -> T:
-        value: T = self if agent is None else getattr(getattr(agent, self._part), self._attribute)  # type: ignore[assignment]
-        return value
+        if agent is None:
+            return cast(T, self)
+        if not hasattr(agent, self._part) and self._name in vars(agent):
+            return cast(T, vars(agent)[self._name])
+        return cast(T, getattr(getattr(agent, self._part), self._attribute))
 
     def __set__(self, agent: Any, value: T) -> None:
-        if hasattr(agent, self._part):  # or a subclass is setting it before `__init__`, which would replace it anyway
+        if hasattr(agent, self._part):
             setattr(getattr(agent, self._part), self._attribute, value)
+        else:
+            vars(agent)[self._name] = value

@@ -121,7 +121,7 @@ class Initiator(Agent, Protocol):
 
     def _history_of_chat(self, recipient: Agent) -> list[MessageDict]: ...
 
-    async def _summary(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any: ...
+    async def _summary_of_chat(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any: ...
 
 
 async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> ChatResult:
@@ -145,19 +145,15 @@ async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> C
             return result
 
 
-def with_carryover(message: Reply, carryover: Any) -> Reply:
-    if message is None or not carryover:
-        return message
+def carryover_text(carryover: Any) -> str:
+    """What a carryover adds to an opening."""
+    if not carryover:
+        return ""
     if not isinstance(carryover, str | list):
         raise InvalidCarryOverType
     items = [carryover] if isinstance(carryover, str) else carryover
     texts = (content_text(item.get("content", item) if isinstance(item, dict) else item) for item in items)
-    addition = CARRYOVER_HEADING + "\n".join(texts)
-    if isinstance(message, str):
-        return message + addition
-    if isinstance(content := message.get("content"), list):
-        return message | {"content": [{"type": "text", "text": addition}, *content]}
-    return message | {"content": content + addition} if isinstance(content, str) else message
+    return CARRYOVER_HEADING + "\n".join(texts)
 
 
 def _check(sender: Initiator, recipient: Any, options: ChatOptions) -> None:
@@ -199,7 +195,7 @@ async def _converse(sender: Initiator, recipient: Any, options: ChatOptions, cha
         await _exchange(sender, recipient, options, chat)
         stop_reason = chat.stop_reason or "no_reply"
         history = copy_plain(sender._history_of_chat(recipient))
-        summary = await sender._summary(recipient, options, history)
+        summary = await sender._summary_of_chat(recipient, options, history)
     except BudgetExceeded as error:
         if not ends_this_chat(error):
             raise

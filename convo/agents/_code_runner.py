@@ -3,6 +3,7 @@
 `convo.coding` is imported on first use, since many agents never run code.
 """
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -47,6 +48,13 @@ class CodeRunner:
             from convo.coding._config import executor_if_chosen
 
             self._executor = executor_if_chosen(config or {})  # now, so that a mistake shows now
+        # The one that the config names, or the one that a program has since assigned to `_code_executor`.
+        self.named_executor = self._executor if self._names_an_executor() else None
+
+    def copy_for(self, agent: RunsCode) -> "CodeRunner":
+        twin = copy.copy(self)
+        twin._agent = agent
+        return twin
 
     @property
     def is_on(self) -> bool:
@@ -59,6 +67,10 @@ class CodeRunner:
             from convo.coding._config import executor_from_config
 
             self._executor, self._executors_config = executor_from_config(self.config), dict(self.config)
+            if self._names_an_executor():
+                self.named_executor = self._executor
+        if self.named_executor is not None and self._names_an_executor():
+            self._executor = self.named_executor
         return self._executor
 
     def stopper(self) -> Callable[[], None] | None:
@@ -69,7 +81,9 @@ class CodeRunner:
         """The code in the latest message that has any, looking back as far as `last_n_messages` allows."""
         if self.config is False:
             return []
-        reach = self.config.get("last_n_messages", "auto")
+        from convo.coding._config import last_n_messages
+
+        reach = last_n_messages(self.config)
         recent: Iterable[MessageDict]
         if reach == "auto":  # those heard since this agent last spoke
             recent = itertools.takewhile(lambda message: message.get("role") == "user", reversed(messages))

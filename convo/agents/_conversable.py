@@ -4,12 +4,13 @@ The state and the rules are in the parts: `Mailbox`, `Replies`, `StopRules`, `Pe
 sync method and its `a_` twin drive the same coroutine. The engine calls public methods, so that overrides run.
 """
 
+import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from convo.agents import _chat_lists
 from convo.agents._autogen_members import KeptIn, warn_of_unused_overrides
@@ -19,9 +20,9 @@ from convo.agents._chat import (
     ChatResult,
     Opening,
     SummaryMethod,
+    carryover_text,
     run_chat,
     summarise,
-    with_carryover,
 )
 from convo.agents._chat_lists import ChatQueue
 from convo.agents._code_runner import CodeConfig, CodeRunner
@@ -120,6 +121,7 @@ class ConversableAgent(LLMAgent):
     _human_input = KeptIn[list[str]]("_person", "answers")
     _function_map = KeptIn[dict[str, Callable[..., Any]]]("_toolbox", "function_map")
     _code_execution_config = KeptIn[dict[str, Any] | Literal[False]]("_code_runner", "config")
+    _code_executor = KeptIn["CodeExecutor | None"]("_code_runner", "named_executor")
 
     def __init__(
         self,
@@ -144,7 +146,7 @@ class ConversableAgent(LLMAgent):
         self._name = name
         self._description: str = system_message if description is None else description
         self._default_auto_reply = default_auto_reply
-        self._chat_results: list[ChatResult] | dict[Any, ChatResult] = []
+        self._finished_chats: list[ChatResult] | dict[Any, ChatResult] = []
         self.silent = silent
         self.parallel_tools = parallel_tools
         self.reply_at_receive: defaultdict[Agent, bool] = defaultdict(bool)
@@ -167,6 +169,16 @@ class ConversableAgent(LLMAgent):
         # As in AutoGen, the list has no place for code if the agent runs none.
         self._reply_order = Replies([*_FIRST_REPLIES, *_CODE_REPLY * self._code_runner.is_on, *MODEL_REPLIES])
         self._reply_order.follow_patches(ConversableAgent)
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the original's lists and dicts, but assigning to it changes only the copy."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        self._mailbox.all_histories()  # so that every history is in the one dict that the two share
+        for part in ("_mailbox", "_toolbox", "_stop_rules", "_reply_order"):
+            setattr(twin, part, copy.copy(getattr(self, part)))
+        twin._person, twin._code_runner = self._person.copy_for(twin), self._code_runner.copy_for(twin)
+        return twin
 
     # Settings
 
@@ -343,7 +355,7 @@ class ConversableAgent(LLMAgent):
         Returns:
             Their results, in order.
         """
-        self._chat_results = results = _chat_lists.initiate_chats(_chat_lists.with_sender(chat_queue, self))
+        self._finished_chats = results = _chat_lists.initiate_chats(_chat_lists.with_sender(chat_queue, self))
         return results
 
     async def a_initiate_chats(self, chat_queue: ChatQueue) -> dict[Any, ChatResult]:
@@ -355,7 +367,7 @@ class ConversableAgent(LLMAgent):
         Returns:
             Their results, by `chat_id`.
         """
-        self._chat_results = results = await _chat_lists.a_initiate_chats(_chat_lists.with_sender(chat_queue, self))
+        self._finished_chats = results = await _chat_lists.a_initiate_chats(_chat_lists.with_sender(chat_queue, self))
         return results
 
     def get_chat_results(self, chat_index: Any = None) -> Any:
@@ -364,7 +376,7 @@ class ConversableAgent(LLMAgent):
         Args:
             chat_index: The position or `chat_id` of one result. None gives them all.
         """
-        return self._chat_results if chat_index is None else self._chat_results[chat_index]
+        return self._finished_chats if chat_index is None else self._finished_chats[chat_index]
 
     def as_tool(self, name: str | None = None, description: str | None = None, **chat_options: Any) -> Tool:
         """Make a tool that gives this agent, or this manager's group, a task, and returns the summary of that chat.
@@ -378,7 +390,25 @@ class ConversableAgent(LLMAgent):
         return Delegation(self, requester, name, description, chat_options)
 
     async def _opening(self, message: Reply, context: Mapping[str, Any]) -> Reply:
-        return with_carryover(await self._person.ask(">") if message is None else message, context.get("carryover"))
+        message = await self._person.ask(">") if message is None else message
+        return None if message is None else self._handle_carryover(message, context)
+
+    def _handle_carryover(self, message: MessageDict | str, kwargs: Mapping[str, Any]) -> MessageDict | str:
+        """The opening with the `carryover` in `kwargs` added. Programs call and override this and the next two."""
+        if not kwargs.get("carryover"):
+            return message
+        if isinstance(message, str):
+            return self._process_carryover(message, kwargs)
+        if isinstance(content := message.get("content"), list):
+            return message | {"content": self._process_multimodal_carryover(content, kwargs)}
+        return message | {"content": self._process_carryover(content, kwargs)} if isinstance(content, str) else message
+
+    def _process_carryover(self, content: str, kwargs: Mapping[str, Any]) -> str:
+        return content + carryover_text(kwargs.get("carryover"))
+
+    def _process_multimodal_carryover(self, content: list[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        text = self._process_carryover("", kwargs)
+        return [{"type": "text", "text": text}, *content] if text else content
 
     def _prepare_chat(
         self, recipient: Agent, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
@@ -412,7 +442,7 @@ class ConversableAgent(LLMAgent):
         args = {**({} if cache is None else {"cache": cache}), **(summary_args or {})}
         return run_sync(summarise(self, recipient, summary_method, args, self._history_of_chat(recipient)))
 
-    async def _summary(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any:
+    async def _summary_of_chat(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any:
         method, args = options.summary_method, options.summary_args or {}
         if self._overrides("_summarize_chat"):
             return await run_blocking(partial(self._summarize_chat, method, dict(args), recipient, cache=options.cache))
@@ -556,7 +586,7 @@ class ConversableAgent(LLMAgent):
         record = Message(self._message_to_dict(message), self.name, origin)
         token = current_delivery.set(Delivery(self, origin))
         try:
-            self._append_oai_message(message, "assistant", recipient, is_sending=True)
+            self._store_or_raise(message, "assistant", recipient, is_sending=True)
             note_stop(None)
             if not origin.relayed:
                 announce(self, recipient, record)
@@ -577,6 +607,11 @@ class ConversableAgent(LLMAgent):
                 note_stop(noted_stop() or "no_reply")
             else:
                 await pass_on(baton, self, reply, sender, silent)
+
+    def _store_or_raise(self, message: MessageDict | str, role: str, peer: Agent, *, is_sending: bool) -> None:
+        if self._append_oai_message(message, role, peer, is_sending=is_sending) is False:
+            Message(self._message_to_dict(message), peer.name)  # if the message is malformed, this raises and says how
+            raise ValueError(f"{self.name}'s _append_oai_message refused the message, so it goes no further.")
 
     async def _before_send(self, message: Any, recipient: Agent, silent: bool) -> Any:
         if not is_sync() and self._overrides("_a_process_message_before_send"):
@@ -620,8 +655,7 @@ class ConversableAgent(LLMAgent):
         return True
 
     def _process_received_message(self, message: MessageDict | str, sender: Agent, silent: bool | None) -> None:
-        if self._append_oai_message(message, "user", sender, is_sending=False) is False:
-            Message(self._message_to_dict(message), sender.name)  # raises, with what is wrong
+        self._store_or_raise(message, "user", sender, is_sending=False)
         if not (silent if getattr(sender, "silent", None) is None else getattr(sender, "silent", None)):
             self._print_received_message(message, sender)
 
@@ -733,6 +767,19 @@ class ConversableAgent(LLMAgent):
             raise ValueError("reply_func_from_nested_chats must be 'summary_from_nested_chats' or a function.")
         options = {name: kwargs[name] for name in ("config", "reset_config") if name in kwargs}
         self.register_reply(trigger, function, position, **options)
+
+    @staticmethod
+    def _summary_from_nested_chats(
+        chat_queue: ChatQueue, recipient: Agent, messages: list[MessageDict], sender: Agent | None, config: Any
+    ) -> Verdict:
+        """The default nested reply, for a program's own `reply_func_from_nested_chats` to build on."""
+        return run_sync(_chat_lists.nested_reply(chat_queue, False, recipient, messages, sender, config))
+
+    @staticmethod
+    async def _a_summary_from_nested_chats(
+        chat_queue: ChatQueue, recipient: Agent, messages: list[MessageDict], sender: Agent | None, config: Any
+    ) -> Verdict:
+        return await run_async(_chat_lists.nested_reply(chat_queue, True, recipient, messages, sender, config))
 
     def process_last_received_message(self, messages: list[MessageDict]) -> list[MessageDict]:
         """Run the hooks of this name on the last message's content.
@@ -924,7 +971,11 @@ class ConversableAgent(LLMAgent):
         def register(function: F) -> F:
             options = {"timeout": timeout, "retries": retries, "requires_approval": requires_approval}
             tool = as_tool(function, name=name, idempotent=idempotent, **options)
-            self._toolbox.add(tool.name, tool, offer=False)
+            if self._overrides("register_function"):  # it may be a guard
+                self.register_function({tool.name: tool})
+                self._toolbox.stop_offering(tool.name)
+            else:
+                self._toolbox.add(tool.name, tool, offer=False)
             remember_on(function, _name=name)
             return function
 
@@ -1053,6 +1104,22 @@ class ConversableAgent(LLMAgent):
         """A call's arguments, before they are parsed. Programs override this to repair a model's JSON."""
         return on_one_line(jstr)
 
+    def _wrap_function(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that takes dicts for pydantic arguments and returns text. Programs put these in `function_map`."""
+        from convo.function_utils import load_basemodels_if_needed, serialize_to_str
+
+        load_and_call = load_basemodels_if_needed(func)
+
+        def call(*args: Any, **kwargs: Any) -> str:
+            return serialize_to_str(load_and_call(*args, **kwargs))
+
+        async def a_call(*args: Any, **kwargs: Any) -> str:
+            return serialize_to_str(await load_and_call(*args, **kwargs))
+
+        wrapped = wraps(func)(a_call if inspect.iscoroutinefunction(func) else call)
+        vars(wrapped)["_origin"] = func
+        return wrapped
+
     def _update_schemas(self, kind: str, schema: str | Schema, is_remove: bool | None) -> None:
         client, config = self._client_for(f"be offered {kind}"), self.llm_config or {}
         self._toolbox.update_schemas(config, kind, schema, remove=bool(is_remove))
@@ -1152,7 +1219,7 @@ class ConversableAgent(LLMAgent):
         Args:
             messages: The conversation. By default the history with `sender`.
             sender: Whom the reply is for.
-            config: Not used.
+            config: False runs nothing. Otherwise the agent's `code_execution_config` holds.
 
         Returns:
             `(True, text)` with the exit code and the output, or `(False, None)` if there is no code.
@@ -1183,7 +1250,7 @@ class ConversableAgent(LLMAgent):
         return self._code_runner.run_one(code, kwargs)
 
     async def _code_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
-        if not self._code_runner.is_on or not messages:
+        if config is False or not self._code_runner.is_on or not messages:
             return PASS
         origin = self._mailbox.origin_of(messages[-1], sender)
         report = await self._code_runner.report_on(messages, last_is_from_model=origin.from_model)

@@ -72,8 +72,7 @@ class Mailbox:
 
     def replace_histories(self, histories: Histories) -> None:
         self._histories, self._program_holds_all = histories, True
-        self._not_yet_copied.clear()
-        self._latest.clear()
+        self._not_yet_copied, self._latest = {}, {}
 
     def last_message(self, peer: Any) -> MessageDict:
         """The last message, without copying all the others."""

@@ -73,8 +73,16 @@ async def plain_answer(
     overrides = (each._model_filter() for each in (beside, agent) if hasattr(each, "_model_filter"))
     request = ModelRequest(agent, response_format=None, stream=False)
     cache = agent.client_cache if cache is None else cache
-    message = await ask_model(request, client or agent.client, messages, cache, next(filter(None, overrides), None))
+    override = next(filter(None, overrides), None)
+    if override is not None and beside is not None:
+        override = partial(_call_by_keyword, override)
+    message = await ask_model(request, client or agent.client, messages, cache, override)
     return content_text((message or {}).get("content"))
+
+
+def _call_by_keyword(override: Callable[..., Reply], client: Any, messages: list[MessageDict], cache: Any) -> Reply:
+    """For a summary, AutoGen passes the arguments by name, and wrappers and mocks look for them there."""
+    return override(llm_client=client, messages=messages, cache=cache)
 
 
 def as_reply(message: MessageDict) -> MessageDict | str:

@@ -3,6 +3,7 @@
 The wording of each question is in the digests of stored runs. Changing it needs a new `PROMPT_EDITION`.
 """
 
+import copy
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Literal
@@ -42,6 +43,11 @@ class Person:
         self._agent = agent
         self.answers: list[str] = []
         self.set_mode(mode)
+
+    def copy_for(self, agent: Agent) -> "Person":
+        twin = copy.copy(self)
+        twin._agent = agent
+        return twin
 
     def set_mode(self, mode: HumanInputMode, *, is_default: bool = False) -> None:
         """With a default mode, the agent goes on alone if input is closed. With a chosen one, it stops."""

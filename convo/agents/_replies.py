@@ -154,7 +154,10 @@ def matches(trigger: Trigger, sender: Agent | None) -> bool:
     if isinstance(trigger, list | tuple | set):
         # None is tried first, so that a name beside it does not demand a sender.
         return (sender is None and None in trigger) or any(matches(each, sender) for each in trigger)
-    return trigger is sender or (not _is_agent(trigger) and bool(trigger(sender)))  # type: ignore[operator]
+    if trigger is sender or _is_agent(trigger):
+        return trigger is sender
+    _check_trigger(trigger)  # a program may have put it straight into the list
+    return bool(trigger(sender))  # type: ignore[operator]
 
 
 async def through_hooks(hooks: Iterable[Callable[..., Any]], value: Any) -> Any:

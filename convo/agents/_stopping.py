@@ -51,7 +51,13 @@ class StopRules:
         self.predicate = predicate or is_stop_word
         self.reply_limit = reply_limit
         self.reply_limits: dict[Any, int] = _LimitsBySender(self)
-        self.reply_counts: defaultdict[Any, int] = defaultdict(int)
+        self.reply_counts: dict[Any, int] = defaultdict(int)
+
+    def __copy__(self) -> "StopRules":
+        twin = StopRules(self.predicate, self.reply_limit)
+        twin.reply_limits.update(self.reply_limits)
+        twin.reply_counts = self.reply_counts
+        return twin
 
     @property
     def is_default(self) -> bool:

@@ -29,6 +29,9 @@ class Toolbox:
         self.function_map[name] = function
         self._offered = self._offered | {name} if offer else self._offered - {name}
 
+    def stop_offering(self, name: str) -> None:
+        self._offered = self._offered - {name}
+
     def remove(self, name: str) -> None:
         if self.function_map.pop(name, None) is None:
             warnings.warn(f"{self._owner_name} has no function {name!r} to remove.", stacklevel=3)

@@ -61,7 +61,7 @@ class _FallbackExecutor(LocalCommandLineCodeExecutor):
 def executor_if_chosen(config: Mapping[str, Any]) -> CodeExecutor | None:
     """Check a config cheaply. None if the executor depends on what works here, which takes a while to find out."""
     if config.get("executor") is None and _wants_docker(config) is None:
-        _check_last_n_messages(config)
+        last_n_messages(config)
         _without_making_folders(LocalCommandLineCodeExecutor, _common_settings(config))
         return None
     return executor_from_config(config)
@@ -69,7 +69,7 @@ def executor_if_chosen(config: Mapping[str, Any]) -> CodeExecutor | None:
 
 def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
     """The executor that either form of `code_execution_config` describes. Its work folder is made when code runs."""
-    _check_last_n_messages(config)
+    last_n_messages(config)
     if config.get("executor") is None:
         return executor_from_settings(config)
     if misplaced := [key for key in _DICTIONARY_KEYS if key in config]:
@@ -205,10 +205,12 @@ def _wants_docker(config: Mapping[str, Any]) -> bool | None:
     return bool(use_docker)
 
 
-def _check_last_n_messages(config: Mapping[str, Any]) -> None:
+def last_n_messages(config: Mapping[str, Any]) -> Any:
+    """How far back an agent looks for code: "auto" or a number. Anything else raises."""
     count = config.get("last_n_messages", "auto")
     if count != "auto" and not (isinstance(count, int | float) and count >= 0):
         raise ConfigError(f"'last_n_messages' must be \"auto\" or a number, 0 or more, not {count!r}.")
+    return count
 
 
 def trial(make_executor: Callable[..., Any]) -> str | None:

@@ -78,7 +78,7 @@ class GroupChatManager(ConversableAgent, Group):
         for position, function in enumerate(_RUN_CHAT):
             self._reply_order.insert(position, function)
             # A replacement for `run_chat` is given the group as its config. That is the group itself, not a copy.
-            self._reply_order.entries[position].update(config=groupchat, reset_config=GroupChat.reset)
+            self._reply_order.entries[position].update(config=groupchat, reset_config=_keep_group)
         self._reply_order.follow_patches(GroupChatManager)
 
     @property
@@ -273,6 +273,10 @@ async def _run_group(chair: ConversableAgent, messages: list[MessageDict], sende
         raise MisuseError(f"{chair.name} has no group to run. Register run_chat with config=groupchat.")
     await _rounds_of(chair, group).run(messages[-1], sender or chair)
     return True, None
+
+
+def _keep_group(group: GroupChat) -> None:
+    """As a `reset_config`, this stops `reset` from replacing the group in the reply list."""
 
 
 def _rounds_of(chair: Any, group: GroupChat) -> Rounds:

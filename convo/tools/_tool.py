@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _FIRST_RETRY_SECONDS = 0.2
 _LONGEST_RETRY_SECONDS = 5.0
-_FUNCTION_ATTRIBUTES = ("__name__", "__code__", "__defaults__", "__kwdefaults__", "__annotations__")
+_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__", "__annotations__")
 
 
 class Tool:
@@ -79,7 +79,9 @@ class Tool:
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattr__(self, name: str) -> Any:
-            """Expose an async function's attributes, so that `inspect.iscoroutinefunction` is true of its tool."""
+            """The function's name, and enough of an async one for `inspect.iscoroutinefunction` to be true."""
+            if name == "__name__" and "function" in vars(self):
+                return getattr(self.function, name, self.name)
             if name in _FUNCTION_ATTRIBUTES and inspect.iscoroutinefunction(function := vars(self).get("function")):
                 return getattr(function, name)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

@@ -5,14 +5,15 @@ import copy
 import inspect
 import warnings
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from pydantic import BaseModel
 
 import convo
 from cast import assistant, bot, fenced, proxy, runner, texts
 from convo.cache import Cache
+from convo.coding import LocalCommandLineCodeExecutor
 from convo.knowledge import Teachability
 from convo.layers.agents import Agent as LayersAgent
 from convo.layers.memory import MemoryWithHistory
@@ -164,6 +165,7 @@ def test_an_async_tool_is_a_coroutine_function_in_the_map_and_a_sync_one_is_not(
     ("base", "method", "arguments", "advice"),
     [
         (convo.ConversableAgent, "_reflection_with_llm", ["name"], "summary_method"),
+        (convo.ConversableAgent, "_wrap_function", ["name"], "execute_function"),
         (convo.GroupChat, "_validate_speaker_name", [[bot("a"), bot("b")]], "_auto_select_speaker"),
     ],
 )
@@ -326,3 +328,121 @@ def test_a_resumed_group_stores_a_members_own_words_through_its_override(drive):
     group.agents.append(clerk := Masking("clerk"))
     drive(manager).resume([{"name": "clerk", "content": "Is it 9173?"}, {"name": "host", "content": "Yes."}])
     assert texts(clerk.chat_messages[manager]) == ["Is it ####?"]
+
+
+def test_a_message_that_an_override_refuses_to_store_is_not_delivered(drive):
+    class Censor(convo.ConversableAgent):
+        def _append_oai_message(self, *args, **kwargs):
+            return False
+
+    censor, other = Censor("censor"), bot("other")
+    for sender, recipient in ((censor, other), (bot("third"), censor)):
+        with pytest.raises(ValueError, match="refused"):
+            drive(sender).send("A secret.", recipient)
+    assert not other.chat_messages
+
+
+def test_a_shallow_copy_has_settings_of_its_own():
+    original = bot("original", "Automatic.", max_consecutive_auto_reply=3)
+    twin, peer = copy.copy(original), bot("peer")
+    twin.human_input_mode, twin._name, twin._function_map = "ALWAYS", "twin", {"print": print}
+    twin.get_human_input = lambda prompt: prompt
+    twin.update_max_consecutive_auto_reply(1)
+    assert "as twin" in twin.generate_reply(said("Hello"))["content"]
+    assert [each.max_consecutive_auto_reply(peer) for each in (original, twin)] == [3, 1]
+    twin._reply_func_list = []
+    assert original._reply_func_list and not original.function_map
+    assert original.generate_reply(said("Hello")) == "Automatic."
+
+
+def test_a_member_that_is_set_before_init_can_be_read_back():
+    class Early(convo.ConversableAgent):
+        def __init__(self):
+            self._function_map = {"print": print}
+            super().__init__("early", function_map=self._function_map)
+
+    assert list(Early().function_map) == ["print"]
+
+
+def test_code_runs_on_the_executor_that_was_assigned(drive):
+    user = proxy(code_execution_config={"executor": LocalCommandLineCodeExecutor(work_dir="first")})
+    assert user._code_executor is user.code_executor
+    user._code_executor = LocalCommandLineCodeExecutor(work_dir="second")
+    drive(user).generate_reply(said(LEAVES_A_MARK))
+    assert [path.parent.name for path in Path().glob("*/mark")] == ["second"]
+
+
+def test_the_code_reply_obeys_a_config_of_false_and_checks_an_assigned_one():
+    user = runner()
+    assert user.generate_code_execution_reply(said(LEAVES_A_MARK), config=False) == (False, None)
+    user._code_execution_config = {"last_n_messages": "all"}
+    with pytest.raises(ValueError, match="last_n_messages"):
+        user.generate_code_execution_reply(said(LEAVES_A_MARK))
+
+
+def test_an_override_words_the_carryover_of_text_and_of_parts(drive):
+    class Brief(convo.ConversableAgent):
+        def _process_carryover(self, content, kwargs):
+            return f"{content}({kwargs['carryover']})"
+
+    opener, part = drive(Brief("brief")), {"type": "text", "text": "Go"}
+    assert opener.generate_init_message("Go", carryover="so far") == "Go(so far)"
+    opening = opener.generate_init_message({"content": [part]}, carryover="so far")
+    assert opening["content"] == [{"type": "text", "text": "(so far)"}, part]
+
+
+def test_a_nested_reply_of_ones_own_can_build_on_the_default():
+    def shout(*arguments, **named):
+        return True, convo.ConversableAgent._summary_from_nested_chats(*arguments, **named)[1].upper()
+
+    user, front, chats = proxy(), bot("front"), [{"recipient": bot("back", "done"), "max_turns": 1, "chat_id": 1}]
+    front.register_nested_chats(chats, user, shout)
+    user.initiate_chats([{"recipient": front, "message": "Go", "max_turns": 1}])
+    assert user._finished_chats[0].summary == "DONE"
+    assert asyncio.run(front._a_summary_from_nested_chats(chats, front, said("Go"), user, None)) == (True, "done")
+
+
+def test_a_wrapped_function_loads_models_and_returns_text(drive):
+    class Box(BaseModel):
+        side: int
+
+    def grow(box: Box) -> Box:
+        return Box(side=box.side + 1)
+
+    async def a_grow(box: Box) -> Box:
+        return grow(box)
+
+    user = proxy()
+    wrapped, a_wrapped = user._wrap_function(grow), user._wrap_function(a_grow)
+    assert wrapped(box={"side": 1}) == asyncio.run(a_wrapped(box={"side": 1})) == '{"side":2}'
+    user.register_function({"grow": wrapped})
+    assert drive(user).generate_reply([tool_call("grow", box={"side": 2})])["content"] == '{"side":3}'
+
+
+def test_an_override_of_register_function_sees_decorated_tools_which_stay_unoffered():
+    seen = []
+
+    class Audited(convo.ConversableAgent):
+        def register_function(self, function_map):
+            seen.extend(each.__name__ for each in function_map.values())
+            super().register_function(function_map)
+
+    def now() -> str: ...
+
+    user, helper = Audited("user", human_input_mode="NEVER"), assistant(["Hello."])
+    user.register_for_execution()(now)
+    user.initiate_chat(helper, message="Hello", max_turns=1)
+    assert seen == list(user.function_map) == ["now"] and not helper.model.requests[0].get("tools")
+
+
+def test_a_mock_of_the_model_call_gets_a_summarys_request_by_name():
+    with mock.patch.object(convo.ConversableAgent, "_generate_oai_reply_from_client", return_value="Brief.") as call:
+        proxy().initiate_chat(assistant([]), message="Hello", max_turns=1, summary_method="reflection_with_llm")
+    assert call.call_args.kwargs["messages"][0]["content"] == "Hello"
+
+
+def test_a_wrong_trigger_that_is_put_straight_into_the_list_is_named():
+    agent = bot("agent")
+    agent._reply_func_list[1]["trigger"] = 7
+    with pytest.raises(ValueError, match="not 7"):
+        agent.generate_reply(said("Hello"))

@@ -2,6 +2,7 @@
 
 The state and the rules are in the parts: `Mailbox`, `Replies`, `StopRules`, `Person`, `Toolbox` and `CodeRunner`. A
 sync method and its `a_` twin drive the same coroutine. The engine calls public methods, so that overrides run.
+A helper whose name a subclass might well choose for its own, such as `_send`, has two underscores.
 """
 
 import copy
@@ -524,7 +525,7 @@ class ConversableAgent(LLMAgent):
             request_reply: Whether the recipient replies. None leaves that to its `reply_at_receive`.
             silent: Whether to leave the message out of the transcript.
         """
-        run_sync(self._send(message, recipient, request_reply, silent))
+        run_sync(self.__send(message, recipient, request_reply, silent))
 
     async def a_send(
         self,
@@ -534,7 +535,7 @@ class ConversableAgent(LLMAgent):
         silent: bool | None = False,
     ) -> None:
         """The async form of `send`."""
-        await run_async(self._send(message, recipient, request_reply, silent))
+        await run_async(self.__send(message, recipient, request_reply, silent))
 
     def receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
@@ -547,13 +548,13 @@ class ConversableAgent(LLMAgent):
             request_reply: Whether to reply. None leaves that to `reply_at_receive`.
             silent: Whether to leave the message and the reply out of the transcript.
         """
-        run_sync(self._receive(message, sender, request_reply, silent))
+        run_sync(self.__receive(message, sender, request_reply, silent))
 
     async def a_receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
     ) -> None:
         """The async form of `receive`."""
-        await run_async(self._receive(message, sender, request_reply, silent))
+        await run_async(self.__receive(message, sender, request_reply, silent))
 
     def register_hook(self, hookable_method: str, hook: Callable[..., Any]) -> None:
         """Add a function that may change a message. Hooks run in the order of their registration.
@@ -571,11 +572,11 @@ class ConversableAgent(LLMAgent):
             raise MisuseError(f"{hook!r} is already registered for {hookable_method}.")
         self.hook_lists[hookable_method].append(hook)
 
-    def _hooks(self, method: str) -> list[Callable[..., Any]]:
+    def __hooks(self, method: str) -> list[Callable[..., Any]]:
         sync_hooks, async_hooks = self.hook_lists[method], self.hook_lists[f"a_{method}"]
         return sync_hooks + async_hooks if async_hooks and not is_sync() else sync_hooks
 
-    async def _send(
+    async def __send(
         self, message: MessageDict | str, recipient: Agent, request_reply: bool | None, silent: bool | None
     ) -> None:
         draft = self._mailbox.take_draft(recipient, message)
@@ -594,7 +595,7 @@ class ConversableAgent(LLMAgent):
         finally:
             current_delivery.reset(token)
 
-    async def _receive(
+    async def __receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None, silent: bool | None
     ) -> None:
         baton = take_baton(sender, self)
@@ -620,7 +621,7 @@ class ConversableAgent(LLMAgent):
             message = self._process_message_before_send(message, recipient, silent)
             hooks = [] if is_sync() else self.hook_lists["a_process_message_before_send"]
         else:
-            hooks = self._hooks("process_message_before_send")
+            hooks = self.__hooks("process_message_before_send")
         return await self._through_send_hooks(hooks, message, recipient, silent)
 
     async def _through_send_hooks(self, hooks: list[Any], message: Any, recipient: Agent, silent: bool) -> Any:
@@ -679,13 +680,13 @@ class ConversableAgent(LLMAgent):
         Returns:
             Text or a message dict; or None, which means that the chat should end.
         """
-        return run_sync(self._generate_reply(messages, sender, kwargs.get("exclude", ())))
+        return run_sync(self.__generate_reply(messages, sender, kwargs.get("exclude", ())))
 
     async def a_generate_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, **kwargs: Any
     ) -> Reply:
         """The async form of `generate_reply`."""
-        return await run_async(self._generate_reply(messages, sender, kwargs.get("exclude", ())))
+        return await run_async(self.__generate_reply(messages, sender, kwargs.get("exclude", ())))
 
     def register_reply(
         self,
@@ -819,7 +820,7 @@ class ConversableAgent(LLMAgent):
             raise MisuseError("There is nothing to reply to. Pass messages, or the sender of a history.")
         return self._mailbox.history(sender) if messages is None else messages
 
-    async def _generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
+    async def __generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
         messages = self._messages_for(given, sender)
         self._mailbox.discard_draft(sender)
         messages = await call_method(self, "process_last_received_message", messages)
@@ -835,7 +836,7 @@ class ConversableAgent(LLMAgent):
         return self._default_auto_reply
 
     async def _process_last(self, messages: list[MessageDict]) -> list[MessageDict]:
-        hooks = self._hooks("process_last_received_message")
+        hooks = self.__hooks("process_last_received_message")
         if not hooks or not messages:
             return messages
         last = messages[-1]
@@ -845,7 +846,7 @@ class ConversableAgent(LLMAgent):
         return messages if content == last["content"] else [*messages[:-1], last | {"content": content}]
 
     async def _process_all(self, messages: list[MessageDict]) -> list[MessageDict]:
-        processed: list[MessageDict] = await through_hooks(self._hooks("process_all_messages_before_reply"), messages)
+        processed: list[MessageDict] = await through_hooks(self.__hooks("process_all_messages_before_reply"), messages)
         return processed
 
     def _overrides(self, *methods: str) -> bool:
@@ -1047,11 +1048,11 @@ class ConversableAgent(LLMAgent):
         Returns:
             Whether it succeeded, and a message with its result or its error.
         """
-        return run_sync(self._execute(func_call, verbose))
+        return run_sync(self.__execute(func_call, verbose))
 
     async def a_execute_function(self, func_call: MessageDict) -> tuple[bool, MessageDict]:
         """The async form of `execute_function`."""
-        return await run_async(self._execute(func_call, verbose=False))
+        return await run_async(self.__execute(func_call, verbose=False))
 
     def generate_tool_calls_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
@@ -1174,7 +1175,7 @@ class ConversableAgent(LLMAgent):
         output = content_text(result.get("content"))
         return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
 
-    async def _execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
+    async def __execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
         from convo.tools._results import error_text, result_text
 
         name, arguments = function.get("name", ""), function.get("arguments")

@@ -160,11 +160,11 @@ class GroupChat:
         Raises:
             NoEligibleSpeaker: Nobody may speak, which ends the chat.
         """
-        return run_sync(self._select(last_speaker, selector))
+        return run_sync(self.__select(last_speaker, selector))
 
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
         """The async form of `select_speaker`."""
-        return await run_async(self._select(last_speaker, selector))
+        return await run_async(self.__select(last_speaker, selector))
 
     def manual_select_speaker(self, agents: list[Agent] | None = None) -> Agent | None:
         """Have a person choose among `agents`, or else among all members. None if they choose nobody."""
@@ -259,7 +259,7 @@ class GroupChat:
             return self.agents
         return [agent for agent in self.agents if agent is not speaker]
 
-    async def _select(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+    async def __select(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
         messages: list[MessageDict] | None = self.messages
         if is_replaced(self, GroupChat, "_prepare_and_select_agents"):
             chosen, eligible, messages = await run_blocking(partial(self._prepare_and_select_agents, last_speaker))

@@ -138,13 +138,13 @@ class GroupChatManager(ConversableAgent, Group):
             The last speaker and the last message. Go on with
             `speaker.initiate_chat(manager, message=message, clear_history=False)`.
         """
-        return run_sync(self._resume(messages, remove_termination_string, silent))
+        return run_sync(self.__resume(messages, remove_termination_string, silent))
 
     async def a_resume(
         self, messages: Saved, remove_termination_string: Remover = None, silent: bool | None = False
     ) -> tuple[Any, MessageDict]:
         """The async form of `resume`."""
-        return await run_async(self._resume(messages, remove_termination_string, silent))
+        return await run_async(self.__resume(messages, remove_termination_string, silent))
 
     def messages_to_string(self, messages: list[MessageDict]) -> str:
         """`messages` as JSON, to save for `resume`."""
@@ -228,7 +228,7 @@ class GroupChatManager(ConversableAgent, Group):
         await _rounds_of(self, group).run(dict(latest), outer if author is None or author in group.agents else author)
         return True, None if noted_stop() in ("human_exit", "no_human") else conclusion(group.messages[start:]).strip()
 
-    async def _resume(self, saved: Saved, remover: Remover, silent: bool | None) -> tuple[Any, MessageDict]:
+    async def __resume(self, saved: Saved, remover: Remover, silent: bool | None) -> tuple[Any, MessageDict]:
         group = self._groupchat
         messages = self.messages_from_string(saved) if isinstance(saved, str) else copy_plain(saved)
         *earlier, last = self._checked_for_resume(messages)

@@ -446,3 +446,13 @@ def test_a_wrong_trigger_that_is_put_straight_into_the_list_is_named():
     agent._reply_func_list[1]["trigger"] = 7
     with pytest.raises(ValueError, match="not 7"):
         agent.generate_reply(said("Hello"))
+
+
+def test_a_subclass_may_have_helpers_with_everyday_names(drive):
+    def helper(self):
+        raise AssertionError("This is the program's own.")
+
+    names = ("_send", "_receive", "_generate_reply", "_execute", "_hooks", "_summary")
+    kind = type("Mine", (convo.ConversableAgent,), dict.fromkeys(names, helper))
+    one, other = (kind(name, human_input_mode="NEVER", function_map={"seven": lambda: 7}) for name in ("one", "other"))
+    assert drive(one).initiate_chat(other, message=tool_call("seven"), max_turns=1).summary == "7"

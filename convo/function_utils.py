@@ -69,7 +69,9 @@ def get_function_schema(
     Returns:
         An entry for the `tools` of a request.
     """
-    return described_schema(as_tool(f, name=name, description=description))
+    # A name is checked when the schema is registered, since not every provider has OpenAI's rule for one.
+    schema = described_schema(as_tool(f, name=name and "unnamed", description=description))
+    return schema | {"function": schema["function"] | {"name": name}} if name else schema
 
 
 def serialize_to_str(x: Any) -> str:

@@ -14,7 +14,7 @@ import pytest
 from pydantic import BaseModel
 
 import convo
-from cast import KEY, ROOT, bot
+from cast import KEY, ROOT, assistant, bot
 from convo import _pydantic, code_utils, function_utils
 from convo.agentchat.contrib.retrieve_user_proxy_agent import PROMPT_QA
 from convo.agentchat.utils import consolidate_chat_info, parse_tags_from_content
@@ -167,3 +167,10 @@ print(LEGACY_CACHE_DIR, LEGACY_DEFAULT_CACHE_SEED, TOOL_ENABLED, *heavy)
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=False)
     assert done.stdout == ".cache 41 True\n", done.stderr
+
+
+def test_a_schemas_name_is_checked_only_when_it_is_registered():
+    schema = function_utils.get_function_schema(lambda: 1, name="maps.route", description="Finds a route.")
+    assert schema["function"]["name"] == "maps.route"
+    with pytest.raises(ValueError, match="Invalid name"):
+        assistant([]).update_tool_signature(schema, is_remove=False)

@@ -33,7 +33,7 @@ from convo.teams import Team, TeamFile, load_team
 from convo.teams._file import default_team
 from convo.teams._models import model_names
 
-_PATHS = ("team", "config", "work_dir")
+_PATH_OPTIONS = ("team", "config", "work_dir")
 _WORDS_IN_A_NAME = 4
 _LONGEST_STEM = 32
 
@@ -97,7 +97,7 @@ def _is_stored_as(task: str, stored: str) -> bool:
 
 
 def _absolute_if_path(option: str, value: Any) -> Any:
-    is_path = option in _PATHS and not (option == "config" and value in os.environ)
+    is_path = option in _PATH_OPTIONS and not (option == "config" and value in os.environ)
     return str(Path(value).expanduser().absolute()) if is_path else value
 
 

@@ -29,8 +29,8 @@ _CLASS_NAMES = {
     "jupyter": "convo.coding.jupyter:JupyterCodeExecutor",
     "ipython-embedded": "convo.coding.jupyter:EmbeddedIPythonCodeExecutor",
 }
-_DICTIONARY_KEYS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
-_KNOWN_KEYS = (*_DICTIONARY_KEYS, "last_n_messages", "executor")
+_EXECUTOR_SETTINGS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
+_KNOWN_KEYS = (*_EXECUTOR_SETTINGS, "last_n_messages", "executor")
 _NOTHING_WORKS = "Neither the sandbox nor Docker works here (`convo doctor` says why)."
 _DOCKER_SWITCH = {
     **dict.fromkeys(("1", "true", "yes", "y", "t"), True),
@@ -72,7 +72,7 @@ def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
     last_n_messages(config)
     if config.get("executor") is None:
         return executor_from_settings(config)
-    if misplaced := [key for key in _DICTIONARY_KEYS if key in config]:
+    if misplaced := [key for key in _EXECUTOR_SETTINGS if key in config]:
         raise ConfigError(
             f"code_execution_config has both 'executor' and {misplaced[0]!r}. "
             f"Remove {misplaced[0]!r}, and give such settings to the executor itself."

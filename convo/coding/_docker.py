@@ -32,7 +32,7 @@ DEFAULT_CPUS = 2
 DEFAULT_MAX_PROCESSES = 512
 
 _HOME = "/tmp"  # writable for any user, so pip can install there
-_SETTINGS = {
+_CONTAINER_ENV = {
     "HOME": _HOME,
     "PYTHONUNBUFFERED": "1",
     "PYTHONIOENCODING": "utf-8",
@@ -211,7 +211,7 @@ class Container:
 
     def begin(self, command: Sequence[str], env: Mapping[str, str]) -> tuple[str, Any]:
         """Start a command. Returns its id, and its output as a stream of bytes that can be closed."""
-        settings = {**_SETTINGS, "PATH": self._path, **env}
+        settings = {**_CONTAINER_ENV, "PATH": self._path, **env}
         with self._raising_if_gone():
             launch = ["sh", "-c", _LAUNCHER, "sh", *command]
             run = self._api.exec_create(self.id, launch, environment=settings, workdir=str(WORKSPACE), user=self._user)

@@ -31,7 +31,7 @@ _SECRET_VALUE = re.compile(
 
 # Unbuffered, so that the two streams stay in order and a killed program's output is not lost.
 _PYTHON_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
-_COMMANDS = {"python": "", "python3": "", "pip": "-m pip", "pip3": "-m pip"}
+_PYTHON_ARGUMENTS_BY_COMMAND = {"python": "", "python3": "", "pip": "-m pip", "pip3": "-m pip"}
 
 
 def environment_without_secrets() -> dict[str, str]:
@@ -69,12 +69,12 @@ def _command_folders(python: str) -> list[str]:
     folder = Path(python).parent
     if sys.platform == "win32":
         return [str(folder), str(folder / "Scripts")]
-    if all((folder / name).exists() for name in _COMMANDS) and (folder / "python").samefile(python):
+    if all((folder / name).exists() for name in _PYTHON_ARGUMENTS_BY_COMMAND) and (folder / "python").samefile(python):
         return [str(folder)]
     # A system Python may have no `python`, and uv's environments have no `pip`. The shell would find someone else's.
     shims = tempfile.mkdtemp(prefix="convo-bin-")
     atexit.register(shutil.rmtree, shims, ignore_errors=True)
-    for name, arguments in _COMMANDS.items():
+    for name, arguments in _PYTHON_ARGUMENTS_BY_COMMAND.items():
         shim = Path(shims, name)
         shim.write_text(f'#!/bin/sh\nexec {shlex.quote(python)} {arguments} "$@"\n')
         shim.chmod(0o700)

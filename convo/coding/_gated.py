@@ -8,7 +8,7 @@ from convo.runtime._drive import run_blocking
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._gate import perform
 
-_STATE_LOST = (
+_STATE_LOST_ON_RESUME = (
     "[The program was restarted, so the variables and imports of earlier blocks are gone. "
     "Files are still there. Define again whatever you need.]\n"
 )
@@ -26,7 +26,7 @@ async def run_through_gate(effect: CodeRun, executor: Any, run: Callable[[], Cod
         outcome = await run_blocking(run, cancellable=True)
         if keeps_state and executor in _missing_state:
             _missing_state.discard(executor)
-            outcome["output"] = _STATE_LOST + outcome["output"]
+            outcome["output"] = _STATE_LOST_ON_RESUME + outcome["output"]
         return outcome
 
     outcome = await perform(effect, act)

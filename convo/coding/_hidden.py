@@ -21,9 +21,9 @@ MOST_MOUNTS = 1_000
 """Each hidden path takes a mount, and so does each folder above it. Many more would take minutes, or fail."""
 
 _FILES = (".env", ".envrc", "OAI_CONFIG_LIST", "OAI_CONFIG_LIST.json", ".netrc", ".pypirc", ".git-credentials")
-_FOLDERS = (".cache", ".convo", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker")
+_PRIVATE_FOLDERS = (".cache", ".convo", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker")
 _FILE_VARIANT = re.compile(r"(?!.*(?:example|sample|template))(?:\.env\..+|.+\.env|.*OAI_CONFIG_LIST.*)", re.IGNORECASE)
-_VARIABLES = ("OAI_CONFIG_LIST", "CONVO_HOME")
+_PATH_VARIABLES = ("OAI_CONFIG_LIST", "CONVO_HOME")
 _NOT_SEARCHED = frozenset({".git", "__pycache__", "node_modules", "site-packages", SANDBOX_FOLDER})
 
 _MOST_FOLDERS = 2_000
@@ -60,12 +60,12 @@ def has_private_name(relative: Path) -> bool:
     """Whether this would be hidden by its name, if it existed. Some file systems ignore case."""
     *folders, name = (part.casefold() for part in relative.parts)
     is_private_file = name in map(str.casefold, _FILES) or _FILE_VARIANT.fullmatch(name) is not None
-    return is_private_file or not set(_FOLDERS).isdisjoint([*folders, name])
+    return is_private_file or not set(_PRIVATE_FOLDERS).isdisjoint([*folders, name])
 
 
 def named_paths() -> list[Path]:
     """The existing paths that this process or its environment names as private, wherever they lie."""
-    return list(_existing([*private_paths(), *filter(None, map(os.environ.get, _VARIABLES))]))
+    return list(_existing([*private_paths(), *filter(None, map(os.environ.get, _PATH_VARIABLES))]))
 
 
 def _existing(paths: Iterable[Path | str]) -> Iterator[Path]:
@@ -128,7 +128,7 @@ def _read(folder: str) -> tuple[list[str], list[str]]:
     private = _usual_names_in(folder) if len(entries) == _MOST_ENTRIES else []
     subfolders = []
     for entry in entries:
-        if entry.name in _FOLDERS:
+        if entry.name in _PRIVATE_FOLDERS:
             private.append(entry.path)
         elif entry.is_dir(follow_symlinks=False):  # a folder called .env is a virtual environment
             if entry.name not in _NOT_SEARCHED:
@@ -140,4 +140,4 @@ def _read(folder: str) -> tuple[list[str], list[str]]:
 
 def _usual_names_in(folder: str) -> list[str]:
     """For a folder that cannot be listed in full. `hidden_paths` drops those that do not exist."""
-    return [f"{folder}{os.sep}{name}" for name in (*_FILES, *_FOLDERS)]
+    return [f"{folder}{os.sep}{name}" for name in (*_FILES, *_PRIVATE_FOLDERS)]

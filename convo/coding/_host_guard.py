@@ -18,8 +18,8 @@ from types import CodeType, FrameType, ModuleType
 
 from convo.coding._hidden import CONVO_FOLDER
 
-_SETTINGS = ("OAI_CONFIG_LIST", ".env")
-_STORES = (".cache", ".convo")  # this program makes these too, but never as links
+_CONFIG_FILES = ("OAI_CONFIG_LIST", ".env")
+_STATE_FOLDERS = (".cache", ".convo")  # this program makes these too, but never as links
 _IMPORT_MACHINERY = ("importlib", "_frozen_importlib", __name__)
 _MOST_FOLDERS = 256
 _CLOCK_TICK_NS = 20 * 10**6  # a file's time is read from a coarser clock
@@ -33,14 +33,14 @@ def guarded(work_dir: Path) -> Iterator[None]:
     _guard_imports(work_dir)
     paths = []
     with suppress(FileNotFoundError):  # the current folder has been deleted
-        paths = [Path.cwd() / name for name in (*_SETTINGS, *_STORES) if Path.cwd().is_relative_to(work_dir)]
+        paths = [Path.cwd() / name for name in (*_CONFIG_FILES, *_STATE_FOLDERS) if Path.cwd().is_relative_to(work_dir)]
     # The others are hidden from code, which therefore cannot replace them.
     open_to_code = {path: _version(path) for path in paths if path.is_symlink() or not path.exists()}
     try:
         yield
     finally:
         for path, version in open_to_code.items():
-            would_be_trusted = path.is_symlink() or (path.name in _SETTINGS and path.is_file())
+            would_be_trusted = path.is_symlink() or (path.name in _CONFIG_FILES and path.is_file())
             if would_be_trusted and _version(path) != version:
                 _set_aside(path)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from convo.runtime._text import ClippedBuffer
 
-_MOVE = re.compile(r"(\r|\x08+|\x1b\[\d{0,3}[AF])")  # nested progress bars move the cursor up
+_CURSOR_MOVE = re.compile(r"(\r|\x08+|\x1b\[\d{0,3}[AF])")  # nested progress bars move the cursor up
 _WORD = re.compile(r"[^\W\d_]+")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _REDRAWN_LINES = 32
@@ -24,7 +24,7 @@ class CodeOutput:
         self._drawn_over = ""  # what this line said before
 
     def write(self, text: str) -> None:
-        first, *rest = _MOVE.split(text.replace("\r\n", "\n"))
+        first, *rest = _CURSOR_MOVE.split(text.replace("\r\n", "\n"))
         self._type(first)
         for move, following in zip(rest[::2], rest[1::2], strict=True):
             if move[0] == "\b":

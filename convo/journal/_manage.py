@@ -18,7 +18,7 @@ def status_of(store: Store, name: str, history: History) -> Status:
     if store.is_open(name):
         return "running"
     if history.ending and not history.ending["error"]:
-        last = history.nodes[ROOT].children[-1:]  # a chat that ran out of budget, or found nobody, is left open
+        last = history.nodes[ROOT].children[-1:]  # a chat that ran out of budget, or had no person to ask, is left open
         return "stopped" if last and last[0].kind == CHAT and last[0].state != "finished" else "finished"
     if open_steps := unanswered(history):
         return "waiting" if open_steps[0].state == "waiting" else "in_doubt"

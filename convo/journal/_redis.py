@@ -23,28 +23,28 @@ from convo.runtime._secrets import remember_secret
 
 LEASE_SECONDS = 20.0
 
-_LEASE = "convo:lease:"
+_LEASE_PREFIX = "convo:lease:"
 _TIMEOUT_SECONDS = 5.0
-_CONNECTIONS = 32
+_MAX_CONNECTIONS = 32
 _RETRIES = 3
 
-_NOW = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
-_HELD = "(tonumber(redis.call('HGET', KEYS[1], 'until')) or 0) > now"
-_IS_HELD = f"{_NOW}return {_HELD}"
-_ACQUIRE = f"""{_NOW}
-if {_HELD} and redis.call('HGET', KEYS[1], 'token') ~= ARGV[1] then return false end
+_SET_NOW_MS = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
+_LEASE_IS_LIVE = "(tonumber(redis.call('HGET', KEYS[1], 'until')) or 0) > now"
+_IS_HELD = f"{_SET_NOW_MS}return {_LEASE_IS_LIVE}"
+_ACQUIRE = f"""{_SET_NOW_MS}
+if {_LEASE_IS_LIVE} and redis.call('HGET', KEYS[1], 'token') ~= ARGV[1] then return false end
 redis.call('HSET', KEYS[1], 'token', ARGV[1], 'until', now + ARGV[2])
 return 1
 """
 # Takes its own key and arguments off the end, and leaves the rest to the script that follows.
-_FENCE = f"""{_NOW}
+_FENCE = f"""{_SET_NOW_MS}
 local lease, length, token = table.remove(KEYS), table.remove(ARGV), table.remove(ARGV)
 if redis.call('HGET', lease, 'token') ~= token then return redis.error_reply('FENCED not the writer') end
 redis.call('HSET', lease, 'until', now + length)
 """
 _RELEASE = "redis.call('DEL', lease)"
 
-_JOURNAL = "convo:journal:"
+_JOURNAL_PREFIX = "convo:journal:"
 
 # ARGV[1] is the position of the first line, so sending the lines again after a lost reply adds nothing.
 _APPEND = """
@@ -77,7 +77,7 @@ class Server:
                 raise ValueError
             pool = self._redis.BlockingConnectionPool.from_url(
                 url,
-                max_connections=_CONNECTIONS,
+                max_connections=_MAX_CONNECTIONS,
                 socket_timeout=_TIMEOUT_SECONDS,
                 socket_connect_timeout=_TIMEOUT_SECONDS,
                 retry=Retry(ExponentialWithJitterBackoff(base=0.1, cap=1), _RETRIES),
@@ -141,7 +141,7 @@ class Leases:
         return lease
 
     def is_held(self, name: str) -> bool:
-        return bool(self.server.run(_IS_HELD, [_LEASE + name]))
+        return bool(self.server.run(_IS_HELD, [_LEASE_PREFIX + name]))
 
     def forget(self, lease: "Lease") -> None:
         with self._lock:
@@ -163,7 +163,7 @@ class Leases:
 class Lease:
     def __init__(self, leases: Leases, name: str) -> None:
         self.name = name
-        self.key = _LEASE + name
+        self.key = _LEASE_PREFIX + name
         self.is_lost = False
         self.terms = (secrets.token_hex(16), round(leases.seconds * 1000))
         self._leases = leases
@@ -228,12 +228,14 @@ class RedisStore:
 
     def names(self) -> list[str]:
         with self._server.client() as client:
-            return sorted({key.decode().removeprefix(_JOURNAL) for key in client.scan_iter(f"{_JOURNAL}*", 1000)})
+            return sorted(
+                {key.decode().removeprefix(_JOURNAL_PREFIX) for key in client.scan_iter(f"{_JOURNAL_PREFIX}*", 1000)}
+            )
 
     def delete(self, name: str) -> None:
         lease = self.acquire(name)
         try:
-            lease.write("return redis.call('DEL', KEYS[1])", [_JOURNAL + name])
+            lease.write("return redis.call('DEL', KEYS[1])", [_JOURNAL_PREFIX + name])
         finally:
             lease.release()
 
@@ -252,16 +254,16 @@ class RedisStore:
 
     def _lines(self, name: str) -> list[bytes]:
         with self._server.client() as client:
-            lines: list[bytes] = client.lrange(_JOURNAL + name, 0, -1)
+            lines: list[bytes] = client.lrange(_JOURNAL_PREFIX + name, 0, -1)
         return lines
 
     def _source(self, name: str) -> str:
-        return f"{_JOURNAL}{name} in {self._server}"
+        return f"{_JOURNAL_PREFIX}{name} in {self._server}"
 
 
 class _RedisLog:
     def __init__(self, name: str, lines: list[bytes], source: str, lease: Lease) -> None:
-        self._key = _JOURNAL + name
+        self._key = _JOURNAL_PREFIX + name
         self._source = source
         self._lease = lease
         self._codec = Codec()

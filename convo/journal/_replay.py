@@ -93,7 +93,7 @@ class _Matcher:
         """The record of this request; failing that, the different one in its slot; failing that, None."""
         if node := self._take(self._by_slot.get(slot, ()), digest):
             return node
-        # Look in other lanes only if this one may differ between runs. A branch's ("0.1.2") or a sole lane cannot.
+        # A branch's lane ("0.1.2") and a sole lane are the same in every run, so only the others look elsewhere.
         if "." not in slot[0] and (self._recorded_lanes > 1 or slot[0] != "0"):
             alike = self._by_digest.get(digest, ()) if distinctive else ()
             if any(not node.claimed for node in alike):
@@ -187,7 +187,10 @@ class Scope:
                 raise
             if left := next((each for each in node.children if not each.claimed and _has_results(each)), None):
                 self._stop_for_drift(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
-            if node.state != "finished" and noted_stop() not in ("budget", "no_human"):  # those may go on next time
+            if node.state != "finished" and noted_stop() not in (
+                "budget",
+                "no_human",
+            ):  # such a chat may go on in the next run
                 self._run.end(node, "finished")
 
     def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:

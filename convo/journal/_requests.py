@@ -19,8 +19,8 @@ from convo.runtime._messages import MessageDict, content_text, copy_plain, scala
 from convo.runtime._secrets import redact
 
 _MOST_NEW_MESSAGES = 6
-_EXCERPT = 300
-_SHOWN = 80
+_STORED_CHARACTERS = 300
+_SHOWN_CHARACTERS = 80
 
 
 @dataclass(slots=True)
@@ -67,7 +67,7 @@ def difference(recorded: Mapping[str, Any], request: Mapping[str, Any]) -> str:
     for label in dict.fromkeys([*recorded, *now]):
         if recorded.get(label) != now.get(label):
             before, after = str(recorded.get(label)), str(now.get(label))
-            start = max(len(os.path.commonprefix([before, after])) - _SHOWN // 2, 0)  # noqa: RUF071 - text, not paths
+            start = max(len(os.path.commonprefix([before, after])) - _SHOWN_CHARACTERS // 2, 0)  # noqa: RUF071 - text, not paths
             return f"its {label} was {_window(before, start)}, and is now {_window(after, start)}"
     return "an earlier message in its history has changed"
 
@@ -90,11 +90,15 @@ def _outline(request: Mapping[str, Any], numbers: list[int]) -> dict[str, Any]:
 
 
 def _excerpt(text: str, whole: Any) -> str:
-    return f"{redact(text)[:_EXCERPT]} #{zlib.crc32(canonical(whole).encode()):08x}"
+    return f"{redact(text)[:_STORED_CHARACTERS]} #{zlib.crc32(canonical(whole).encode()):08x}"
 
 
 def _window(text: str, start: int) -> str:
-    return repr(("..." if start else "") + text[start : start + _SHOWN] + ("..." if len(text) > start + _SHOWN else ""))
+    return repr(
+        ("..." if start else "")
+        + text[start : start + _SHOWN_CHARACTERS]
+        + ("..." if len(text) > start + _SHOWN_CHARACTERS else "")
+    )
 
 
 def _digest(text: str, before: bytes = b"") -> bytes:

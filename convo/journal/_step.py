@@ -17,10 +17,10 @@ from convo.runtime._gate import current_recorder, perform
 
 T = TypeVar("T")
 
-_TAG = "$type"
+_TYPE_KEY = "$type"
 
 # By name: the type, how to write it, and how to read it. A datetime is also a date, so it comes first.
-_KINDS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+_CODECS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "decimal": (decimal.Decimal, str, decimal.Decimal),
@@ -89,14 +89,14 @@ def _encode_result(value: Any) -> Any:
         return value
     if isinstance(value, list):
         return [_encode_result(item) for item in value]
-    if isinstance(value, dict) and _TAG not in value and all(isinstance(key, str) for key in value):
+    if isinstance(value, dict) and _TYPE_KEY not in value and all(isinstance(key, str) for key in value):
         return {key: _encode_result(item) for key, item in value.items()}
-    for name, (kind, write, _) in _KINDS.items():
+    for name, (kind, write, _) in _CODECS.items():
         if isinstance(value, kind):
-            return {_TAG: name, "value": _encode_result(write(value))}
+            return {_TYPE_KEY: name, "value": _encode_result(write(value))}
     raise TypeError(
         f"A step's result is stored, and a {type(value).__name__} cannot be. "
-        f"Return JSON values, or any of: {', '.join(_KINDS)}."
+        f"Return JSON values, or any of: {', '.join(_CODECS)}."
     )
 
 
@@ -105,6 +105,6 @@ def _decode_result(stored: Any) -> Any:
         return [_decode_result(item) for item in stored]
     if not isinstance(stored, dict):
         return stored
-    if _TAG in stored:
-        return _KINDS[stored[_TAG]][2](_decode_result(stored["value"]))
+    if _TYPE_KEY in stored:
+        return _CODECS[stored[_TYPE_KEY]][2](_decode_result(stored["value"]))
     return {key: _decode_result(item) for key, item in stored.items()}

@@ -16,7 +16,7 @@ from convo.runtime._errors import ConfigError, JournalError
 from convo.runtime._limits import convo_home
 from convo.runtime._secrets import keep_private
 
-_JOURNAL = "journal.jsonl"
+_JOURNAL_FILE = "journal.jsonl"
 _LOCK_SECONDS = 0.2  # long enough to outlast someone who only looks whether the lock is held
 
 
@@ -74,7 +74,7 @@ class FileStore:
             return FileLog(folder, _acquire_lock(folder))
 
     def read(self, name: str) -> list[Record] | None:
-        path = self._runs / check_name(name) / _JOURNAL
+        path = self._runs / check_name(name) / _JOURNAL_FILE
         with _as_journal_error(path):
             return Codec().decode(_whole_lines(path), str(path)) if path.is_file() else None
 
@@ -86,14 +86,14 @@ class FileStore:
         return False
 
     def names(self) -> list[str]:
-        return sorted(path.parent.name for path in self._runs.glob(f"*/{_JOURNAL}"))
+        return sorted(path.parent.name for path in self._runs.glob(f"*/{_JOURNAL_FILE}"))
 
     def delete(self, name: str) -> None:
         folder = self._runs / check_name(name)
         with _as_journal_error(folder):
             lock = _acquire_lock(folder)
             try:
-                (folder / _JOURNAL).unlink(missing_ok=True)
+                (folder / _JOURNAL_FILE).unlink(missing_ok=True)
             finally:
                 lock.release()
             shutil.rmtree(folder)
@@ -101,7 +101,7 @@ class FileStore:
 
 class FileLog:
     def __init__(self, folder: Path, lock: filelock.BaseFileLock) -> None:
-        self._path = folder / _JOURNAL
+        self._path = folder / _JOURNAL_FILE
         self._codec = Codec()
         with ExitStack() as held:
             held.callback(lock.release)

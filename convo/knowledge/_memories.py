@@ -10,9 +10,9 @@ from convo.io._transcript import say
 from convo.knowledge._store import Embedder, Passage, Store, default_folder, escape_surrogates
 from convo.runtime._secrets import redact
 
-_FILE = "memories.sqlite"
-_FUNCTION = "function:"
-_FACT = "fact:"
+_STORE_FILE = "memories.sqlite"
+_FUNCTION_PREFIX = "function:"
+_FACT_PREFIX = "fact:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class MemoStore:
     ) -> None:
         self.verbosity = verbosity or 0
         self.path_to_db_dir = Path(path_to_db_dir or default_folder("memories"))
-        self._store = Store(self.path_to_db_dir / _FILE, embedder=embedder)
+        self._store = Store(self.path_to_db_dir / _STORE_FILE, embedder=embedder)
         if reset:
             self.reset_db()
 
@@ -82,23 +82,23 @@ class MemoStore:
         Returns:
             `(input_text, output_text, distance)` for each fact, best first. Without an embedder each distance is 0.
         """
-        found = self._search(query_text, n_results, threshold, _FACT)
+        found = self._search(query_text, n_results, threshold, _FACT_PREFIX)
         return [(each.metadata["cues"], each.metadata["text"], 2 * (each.distance or 0)) for each in found]
 
     def _all(self) -> list[Memory]:
         return list(map(_memory, self._store.passages()))
 
     def _facts_for(self, query: str, limit: int, threshold: float) -> list[Memory]:
-        return list(map(_memory, self._search(query, limit, threshold, _FACT)))
+        return list(map(_memory, self._search(query, limit, threshold, _FACT_PREFIX)))
 
     def _functions_for(self, query: str, limit: int, threshold: float) -> list[Memory]:
         """Return up to `limit` functions: those that match `query`, then the newest.
 
         Unmatched ones are included because a request may share no word with the function that it needs.
         """
-        sources = [source for source in self._store.sources() if source.startswith(_FUNCTION)]
+        sources = [source for source in self._store.sources() if source.startswith(_FUNCTION_PREFIX)]
         if len(sources) > limit:
-            matching = [each.source for each in self._search(query, limit, threshold, _FUNCTION)]
+            matching = [each.source for each in self._search(query, limit, threshold, _FUNCTION_PREFIX)]
             sources = list(dict.fromkeys([*matching, *reversed(sources)]))[:limit]
         return [_memory(each) for source in sorted(sources) for each in self._store.passages(source)]
 
@@ -110,7 +110,7 @@ class MemoStore:
     def _save(self, memory: Memory, cues: str = "") -> None:
         text, cues, code = redact(memory.text), redact(cues), memory.code and redact(memory.code)
         searched = f"{memory.id if code else ''}\n{text}\n{cues}".strip()
-        source = (_FUNCTION if code else _FACT) + memory.id
+        source = (_FUNCTION_PREFIX if code else _FACT_PREFIX) + memory.id
         self._store.replace(source, [(searched, {"text": text, "cues": cues, "code": code})])
 
     def _update(self, learned: Iterable[tuple[Memory, str]], outdated: Iterable[str]) -> None:
@@ -122,7 +122,7 @@ class MemoStore:
 
     def _forget(self, ids: Iterable[str]) -> int:
         with self._store.transaction():
-            count = sum(self._store.remove(kind + each) for each in ids for kind in (_FACT, _FUNCTION))
+            count = sum(self._store.remove(kind + each) for each in ids for kind in (_FACT_PREFIX, _FUNCTION_PREFIX))
             if count:
                 self._store.scrub()
         return count

@@ -79,10 +79,10 @@ async def reply_with_skills(
             return PASS
         # Any other call beside these is dropped, and the model makes it again once it has their results.
         calls = [call for call in message.get("tool_calls") or () if call["function"]["name"] in learned]
+        if not has_calls(message):
+            return True, content_text(message.get("content"))
         if not calls:
-            return True, _with_results(message, calls_so_far) if has_calls(message) else content_text(
-                message.get("content")
-            )
+            return True, _with_results(message, calls_so_far)
         if runner is None:
             runner = await run_blocking(partial(_choose_runner, agent, sender, code_config))
         calls_so_far.append(_print_message(agent, message | {"role": "assistant", "tool_calls": calls}))

@@ -45,7 +45,7 @@ defines a function of that name, with type hints, which takes JSON values and re
 the message gives, if any."""
 
 _MAX_FUNCTIONS = 20  # offered in one request
-_SAMPLES = ("The ferry to the island leaves at nine.", "Reports should open with a summary of three lines.")
+_SAMPLE_FACTS = ("The ferry to the island leaves at nine.", "Reports should open with a summary of three lines.")
 
 _SYSTEM_MESSAGE = (
     "You are an assistant with a long-term memory: the facts and functions that you are taught are kept for later "
@@ -160,7 +160,7 @@ class Teachability(AgentCapability):
 
     def prepopulate_db(self) -> None:
         """Add two sample facts, for trying out recall."""
-        for text in _SAMPLES:
+        for text in _SAMPLE_FACTS:
             self.remember(text)
 
     async def _reply(

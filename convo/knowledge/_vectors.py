@@ -15,8 +15,8 @@ from convo.runtime._errors import Cancelled, ConfigError
 Matrix = NDArray[np.float32]
 
 _DTYPE = np.dtype("<f4")
-_BATCH = 64
-_SAMPLES = 3
+_TEXTS_PER_BATCH = 64
+_VECTORS_TO_RECHECK = 3
 _SAME_VECTOR_TOLERANCE = 0.02  # hosted models do not repeat themselves exactly
 _WITHOUT_VECTOR = (
     "FROM passages WHERE id > ? AND NOT EXISTS (SELECT 1 FROM vectors WHERE passage = id AND embedder = ?)"
@@ -57,12 +57,12 @@ class Vectors:
             with self._database.reading() as db:
                 counting = f"SELECT count(*), (SELECT max(id) FROM passages) {_WITHOUT_VECTOR}"
                 total, last = db.execute(counting, (self._filled_to, self._name)).fetchone()
-            for done in range(0, total, _BATCH):
+            for done in range(0, total, _TEXTS_PER_BATCH):
                 if cancelled():
                     raise Cancelled("This chat was cancelled.")
                 self._fill_batch()
                 if progress:
-                    progress(min(done + _BATCH, total), total)
+                    progress(min(done + _TEXTS_PER_BATCH, total), total)
             self._filled_to = max(self._filled_to, last or 0)
 
     def distances(self, db: sqlite3.Connection, query: Matrix, among: Sequence[int] | None) -> "Distances":
@@ -75,7 +75,7 @@ class Vectors:
 
     def _fill_batch(self) -> None:
         with self._database.reading() as db:
-            listing = f"SELECT id, text {_WITHOUT_VECTOR} ORDER BY id LIMIT {_BATCH}"
+            listing = f"SELECT id, text {_WITHOUT_VECTOR} ORDER BY id LIMIT {_TEXTS_PER_BATCH}"
             batch = db.execute(listing, (self._filled_to, self._name)).fetchall()
         if not batch:
             return
@@ -91,7 +91,7 @@ class Vectors:
         """A name can stay while the function or the model behind it changes, so a few texts are embedded again."""
         with self._database.reading() as db:
             sampling = "SELECT text, vector FROM vectors JOIN passages ON id = passage WHERE embedder = ? LIMIT ?"
-            samples = db.execute(sampling, (self._name, _SAMPLES)).fetchall()
+            samples = db.execute(sampling, (self._name, _VECTORS_TO_RECHECK)).fetchall()
         if not samples:
             return
         pairs = zip(self.embed([text for text, _ in samples]), (vector for _, vector in samples), strict=True)

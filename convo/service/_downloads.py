@@ -10,7 +10,7 @@ from typing import BinaryIO
 from convo.coding._files import CAN_REFUSE_LINKS, list_folder, open_regular_file
 from convo.coding._hidden import hidden_paths
 
-_DEEPEST = 20
+_MAX_DEPTH = 20
 _CHUNK_BYTES = 256 * 1024
 
 
@@ -47,7 +47,7 @@ def _files_in(root: Path, path: PurePosixPath, private: set[PurePosixPath]) -> I
                 continue
             if stat.S_ISREG(status.st_mode):
                 yield str(path / name), status
-            elif stat.S_ISDIR(status.st_mode) and len(path.parts) < _DEEPEST:
+            elif stat.S_ISDIR(status.st_mode) and len(path.parts) < _MAX_DEPTH:
                 yield from _files_in(root, path / name, private)
 
 

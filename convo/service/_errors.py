@@ -15,14 +15,18 @@ from convo.service._schemas import ErrorResponse, Problem
 
 _MOST_MISTAKES = 5
 # Python 3.13 gave these new phrases, and a client must not see which Python serves it.
-_RENAMED = {413: "request_entity_too_large", 416: "requested_range_not_satisfiable", 422: "unprocessable_entity"}
+_FIXED_ERROR_TYPES = {
+    413: "request_entity_too_large",
+    416: "requested_range_not_satisfiable",
+    422: "unprocessable_entity",
+}
 
 
 class Refusal(HTTPException):
     def __init__(self, status: int, message: str, *, run_id: str | None = None, headers: dict[str, str] | None = None):
         # Without this header OpenAI's clients would retry, which would start the run again.
         super().__init__(status, message, headers={"X-Should-Retry": "false"} if run_id else headers)
-        kind = _RENAMED.get(status) or HTTPStatus(status).phrase.lower().replace(" ", "_")
+        kind = _FIXED_ERROR_TYPES.get(status) or HTTPStatus(status).phrase.lower().replace(" ", "_")
         self.body = ErrorResponse(error=Problem(message=safe_text(message), type=kind, run_id=run_id))
 
     def response(self) -> JSONResponse:

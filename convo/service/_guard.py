@@ -23,7 +23,7 @@ from convo.service import _metrics
 from convo.service._errors import Refusal, log_fault
 
 _OPEN_PATHS = re.compile(r"/|/page/[^/]+|/health|/openapi\.json")
-_VARIABLE = "CONVO_API_TOKENS"
+_TOKENS_VARIABLE = "CONVO_API_TOKENS"
 # Each start generates a new token. They share one owner, so that runs stay visible after a restart.
 _OWNER_OF_GENERATED = "generated"
 
@@ -31,14 +31,14 @@ _OWNER_OF_GENERATED = "generated"
 class Tokens:
     def __init__(self, given: Iterable[str] | None) -> None:
         self._generated: str | None = None
-        if given is None and not os.environ.get(_VARIABLE):
+        if given is None and not os.environ.get(_TOKENS_VARIABLE):
             self._generated = secrets.token_urlsafe(32)
             given = [self._generated]
-        listed = os.environ[_VARIABLE] if given is None else given
+        listed = os.environ[_TOKENS_VARIABLE] if given is None else given
         tokens = [each.strip() for each in (listed.split(",") if isinstance(listed, str) else listed) if each.strip()]
         if not tokens or not all(re.fullmatch(r"[!-~]+", token) for token in tokens):
             raise ConfigError(
-                f"Give one or more tokens (in {_VARIABLE}, with commas between), in ASCII with no spaces."
+                f"Give one or more tokens (in {_TOKENS_VARIABLE}, with commas between), in ASCII with no spaces."
             )
         for token in tokens:
             remember_secret(token)
@@ -46,7 +46,9 @@ class Tokens:
 
     def show_generated(self) -> None:
         if self._generated:
-            print(f"{_VARIABLE} is not set, so this token was made: {self._generated}", file=sys.stderr, flush=True)
+            print(
+                f"{_TOKENS_VARIABLE} is not set, so this token was made: {self._generated}", file=sys.stderr, flush=True
+            )
 
     def owner(self, authorization: str) -> str | None:
         scheme, _, token = authorization.partition(" ")

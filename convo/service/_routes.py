@@ -18,14 +18,14 @@ from convo.service._errors import Refusal
 from convo.service._records import RunRecord, session_key
 from convo.service._service import Caller, IdempotencyKey, Service, refuse_if_failed_or_cancelled, resume_hint
 
-_KEEP_ALIVE = ": still here\n\n"
+_KEEP_ALIVE_FRAME = ": still here\n\n"
 
 router = APIRouter()
 
 _MOST_FILES = 1000
-_CLOCK_SLACK = 0.02  # file times come from a coarser clock
+_FILE_CLOCK_LAG_SECONDS = 0.02  # file times come from a coarser clock
 # Any other file is sent as plain bytes, so that no browser takes it for a page or a script.
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NO_SCRIPT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
 
 # The team as a model, for OpenAI's clients. They keep the conversation, so each request is a new session.
@@ -114,7 +114,7 @@ async def follow_run(
 
     async def frames() -> AsyncIterator[str]:
         async for batch in caller.events(run, last_event_id):
-            yield "".join(_sse_frame(event.data, event.number) for event in batch) or _KEEP_ALIVE
+            yield "".join(_sse_frame(event.data, event.number) for event in batch) or _KEEP_ALIVE_FRAME
 
     return _EventStream(frames())
 
@@ -137,7 +137,7 @@ async def list_files(run_id: str, caller: Caller) -> api.FileList:
     run = await caller.find(run_id)
     folder = caller.teams.folder(run.session)
     found = await run_blocking(lambda: list(islice(_downloads.visible_files(folder), _MOST_FILES + 1)))
-    start, end = (run.state.started or float("inf")) - _CLOCK_SLACK, run.state.ended or float("inf")
+    start, end = (run.state.started or float("inf")) - _FILE_CLOCK_LAG_SECONDS, run.state.ended or float("inf")
     files = [
         api.FileView(path=path, size=status.st_size, modified=status.st_mtime, changed=start <= status.st_mtime <= end)
         for path, status in found[:_MOST_FILES]
@@ -154,7 +154,7 @@ async def download_file(run_id: str, path: str, caller: Caller) -> Response:
     headers = _NO_SCRIPT_HEADERS | {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
     }
-    media_type = kind if kind in _PICTURES else "application/octet-stream"
+    media_type = kind if kind in _IMAGE_TYPES else "application/octet-stream"
     return StreamingResponse(_downloads.read_in_chunks(file), headers=headers, media_type=media_type)
 
 
@@ -197,7 +197,7 @@ async def _completion_chunks(
     yield chunk(api.ChunkChoice(delta={"role": "assistant", "content": ""}))
     async for latest in caller.until_stopped(run):
         run = latest
-        yield _KEEP_ALIVE
+        yield _KEEP_ALIVE_FRAME
     try:
         yield chunk(api.ChunkChoice(delta={"content": _answer(run)}))
     except Refusal as refusal:

@@ -29,7 +29,7 @@ Factory = Callable[[Path], Built | Awaitable[Built]]
 
 _TRIAL_FOLDER = "start-up"
 
-_OPPOSITE = {"user": "assistant", "assistant": "user"}
+_OPPOSITE_ROLE = {"user": "assistant", "assistant": "user"}
 
 
 def service_home() -> Path:
@@ -169,7 +169,9 @@ class SessionMemory:
             history = self._histories.get(agent.name, {}).get(peer.name)
             if history is None:
                 gave_the_tasks = agent is team._sender
-                history = [each | {"role": _OPPOSITE[each["role"]]} if gave_the_tasks else each for each in self._turns]
+                history = [
+                    each | {"role": _OPPOSITE_ROLE[each["role"]]} if gave_the_tasks else each for each in self._turns
+                ]
             agent._mailbox.history(peer)[:] = copy_plain(history)
         for manager in _managers(team):
             manager.groupchat.messages[:] = copy_plain(self._groups.get(manager.name, self._turns))

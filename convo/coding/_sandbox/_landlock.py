@@ -36,7 +36,7 @@ _SERVE = "import sys; sys.path.append(sys.argv[1]); from convo.coding._sandbox._
 # A shell and pip pass over a folder that is absent, but stop at one that they can see and may not use.
 _SEARCH_LISTS = {"PATH": os.pathsep, "PIP_FIND_LINKS": " "}
 _REFUSED_IN_TMP = re.compile(r"Permission denied: '/tmp/[^/]*'|/tmp/[^/\s]*: Permission denied")
-_OTHERWISE = "or install bubblewrap, or use Docker."
+_OTHER_BACK_ENDS = "or install bubblewrap, or use Docker."
 
 
 class LandlockProcess(SandboxProcess):
@@ -49,7 +49,7 @@ class LandlockProcess(SandboxProcess):
         if layout.shared and network and restrictions.landlock_version() < restrictions.LANDLOCK_WITH_SOCKET_FILES:
             return (
                 "Before Linux 7.1, Landlock cannot give a Jupyter kernel the network and still keep it from this "
-                f"machine's socket files. Set network=False, {_OTHERWISE}"
+                f"machine's socket files. Set network=False, {_OTHER_BACK_ENDS}"
             )
         return None
 
@@ -131,12 +131,12 @@ def _nested_place_problem(layout: Layout) -> str | None:
             if around is Access.WRITABLE or place not in layout.applications:
                 return (
                     f"Landlock cannot hide {place} from code, since that is in a folder that code may read. "
-                    f"Move it, or choose another work folder, {_OTHERWISE}"
+                    f"Move it, or choose another work folder, {_OTHER_BACK_ENDS}"
                 )
         elif access is Access.READ_ONLY and around is Access.WRITABLE:
             return (
                 f"Landlock cannot keep code from changing {place}, which this program runs, since that is in the "
-                f"work folder. Choose another work folder, {_OTHERWISE}"
+                f"work folder. Choose another work folder, {_OTHER_BACK_ENDS}"
             )
     return None
 

@@ -21,12 +21,12 @@ from convo.runtime._errors import ExecutorError
 
 Message = dict[str, Any]
 
-_LONGEST_PARENT = 70  # a socket's whole path must fit in about 100 bytes
+_LONGEST_SOCKET_FOLDER = 70  # a socket's whole path must fit in about 100 bytes
 
 _START_SECONDS = 60.0
 _INTERRUPT_SECONDS = 3.0
 _LAST_OUTPUT_SECONDS = 1.0
-_HELPER = "_convo"
+_HELPER_MODULE = "_convo"
 
 
 class _Connection:
@@ -38,7 +38,7 @@ class _Connection:
         from jupyter_client.session import Session
 
         over_ipc = zmq.has("ipc") and sys.platform != "win32"
-        if parent is None and over_ipc and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_PARENT:
+        if parent is None and over_ipc and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_FOLDER:
             parent = Path("/tmp")
         self.file = Path(tempfile.mkdtemp(prefix="convo-", dir=parent)).resolve() / "kernel.json"
         key = secrets.token_hex(32).encode()
@@ -113,7 +113,7 @@ class KernelDiedError(Exception):
 
 def helper_call(function: str, argument: object) -> str:
     """A cell that calls a function of `_in_kernel`."""
-    return f"__import__({_HELPER!r}).{function}({argument!r})"
+    return f"__import__({_HELPER_MODULE!r}).{function}({argument!r})"
 
 
 class Kernel:
@@ -211,7 +211,9 @@ class Kernel:
     def _set_up(self) -> None:
         from convo.coding.jupyter import _in_kernel
 
-        module = f"__import__('sys').modules.setdefault({_HELPER!r}, type(__import__('sys'))({_HELPER!r}))"
+        module = (
+            f"__import__('sys').modules.setdefault({_HELPER_MODULE!r}, type(__import__('sys'))({_HELPER_MODULE!r}))"
+        )
         source = f"{inspect.getsource(_in_kernel)}\nset_up(get_ipython())"
         reply = self.run(f"exec({source!r}, vars({module}))", _START_SECONDS, lambda message: None, silent=True)
         if reply.get("status") != "ok":

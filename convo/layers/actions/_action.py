@@ -21,7 +21,7 @@ from convo.runtime._text import clip
 from convo.tools._results import error_text, result_text
 from convo.tools._tool import Tool, as_tool, name_of
 
-_OPTIONS = ("name", "timeout", "retries", "idempotent", "requires_approval")
+_TOOL_OPTIONS = ("name", "timeout", "retries", "idempotent", "requires_approval")
 
 
 class BaseAction(Tool):
@@ -56,7 +56,7 @@ class BaseAction(Tool):
         kind = type(self).__name__
         if not callable(getattr(self, "run", None)):
             raise MisuseError(f"{kind} must define run(self, ...).")
-        preset = {option: getattr(self, option) for option in _OPTIONS if hasattr(self, option)}
+        preset = {option: getattr(self, option) for option in _TOOL_OPTIONS if hasattr(self, option)}
         name = to_snake(kind.lstrip("_").removesuffix("Action") or kind)
         super().__init__(self.run, description=description, **{"name": name, **preset, **options})
 

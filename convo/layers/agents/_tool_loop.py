@@ -23,8 +23,8 @@ Step = dict[str, Any]
 
 _DEFAULT_MAX_TURN = 10
 
-_ROLE = "You solve the user's task step by step, with tools where they help."
-_OBSERVATION = "Observation: "
+_DEFAULT_TEMPLATE = "You solve the user's task step by step, with tools where they help."
+_OBSERVATION_LABEL = "Observation: "
 _ARGUMENT_KEYS = ("args", "arguments", "parameters", "action_input")
 _FINISH_ACTIONS = ("finish", "final answer", "final_answer")
 
@@ -221,8 +221,8 @@ class ReAct(ToolLoop):
         step["content"] = decision.thought or text
         [returned] = await self.actions._run([self.actions._function_call(decision.action, decision.value)])
         steps.append(_tool_step(returned))
-        said = text.partition(f"\n{_OBSERVATION}")[0]  # a model may go on to imagine the result
-        self._observe(said, decision.action, _OBSERVATION + returned.format_result(), session_id)
+        said = text.partition(f"\n{_OBSERVATION_LABEL}")[0]  # a model may go on to imagine the result
+        self._observe(said, decision.action, _OBSERVATION_LABEL + returned.format_result(), session_id)
         return None
 
     def _parser_and_prompt(self) -> tuple[Any, list[MessageDict]]:
@@ -237,7 +237,9 @@ class ReAct(ToolLoop):
         parser = self.output_format or ActionParser()
         listed = "\n".join(json.dumps(each, ensure_ascii=False) for each in self.actions.description())
         offer = f"Your tools:\n{listed}" if listed else "You have no tools this time."
-        return parser, with_instruction(self.template or _ROLE, f"{offer}\n\n{_instruction_of(parser)}".strip())
+        return parser, with_instruction(
+            self.template or _DEFAULT_TEMPLATE, f"{offer}\n\n{_instruction_of(parser)}".strip()
+        )
 
     def _decision(self, parsed: Any) -> _Decision:
         fields = dict(parsed) if isinstance(parsed, pydantic.BaseModel) else parsed

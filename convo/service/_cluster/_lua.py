@@ -21,10 +21,10 @@ VERSION = 1
 EVENTS_CHANNEL = "convo:news"  # carries the id of a run that has new events
 
 _NOW = "local now = tonumber(redis.call('TIME')[1])\n"
-_READ = "local function read(id) return redis.call('HMGET', 'convo:run:' .. id, 'request', 'state') end\n"
+_DEFINE_READ = "local function read(id) return redis.call('HMGET', 'convo:run:' .. id, 'request', 'state') end\n"
 
 # Brings a run's hash and the indexes into line with a new state.
-_KEEP = f"""{_NOW}
+_DEFINE_KEEP = f"""{_NOW}
 local function keep(id, state, revision, phase, cancel)
   local key = 'convo:run:' .. id
   redis.call('HSET', key, 'state', state, 'revision', revision, 'cancel', cancel)
@@ -48,7 +48,7 @@ redis.call('HSETNX', 'convo:cluster', 'id', ARGV[2])
 return redis.call('HMGET', 'convo:cluster', 'version', 'id')
 """
 
-ADD = f"""{_READ}{_KEEP}
+ADD = f"""{_DEFINE_READ}{_DEFINE_KEEP}
 local id, owner, session, request, most_active, has_key, key = unpack(ARGV, 1, 7)
 local used = has_key == '1' and redis.call('HGET', 'convo:keys:' .. owner, key)
 if used or redis.call('EXISTS', 'convo:run:' .. id) == 1 then return read(used or id) end
@@ -62,7 +62,7 @@ keep(id, unpack(ARGV, 8, 11))
 return read(id)
 """
 
-SAVE = f"""{_KEEP}
+SAVE = f"""{_DEFINE_KEEP}
 local id, write, has_memory, memory, state, revision, phase, cancel = unpack(ARGV, 1, 8)
 local stored, last_write = unpack(redis.call('HMGET', 'convo:run:' .. id, 'revision', 'write'))
 if last_write == write then return 1 end
@@ -75,7 +75,7 @@ if #ARGV > 8 then redis.call('PUBLISH', '{EVENTS_CHANNEL}', id) end
 return 1
 """
 
-OWNED_BY = f"""{_READ}
+OWNED_BY = f"""{_DEFINE_READ}
 local owner, session, before, limit = unpack(ARGV)
 local index = session == '' and 'convo:runs:owner:' .. owner or 'convo:runs:session:' .. session
 local below = before == '' and '+inf' or redis.call('HGET', 'convo:run:' .. before, 'position') or '0'

@@ -87,7 +87,7 @@ class Worker:
         attempt = asyncio.create_task(self._attempt(run_id))
         while not attempt.done():
             activity.heartbeat()
-            with suppress(asyncio.CancelledError):  # see the top of this file
+            with suppress(asyncio.CancelledError):  # the lease alone says who works on a run
                 await asyncio.wait([attempt], timeout=self._beat_seconds)
         try:
             return attempt.result()

@@ -22,7 +22,7 @@ _LIMITS = {
 _STEPS_BETWEEN_CHECKS = 200
 _SCHEMA_BYTES = 8 * KB
 
-_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
+_READ_ACTIONS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE)
 _UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 # A lookup pragma's argument is a name. A value pragma's argument would set the value, so it may have none.
 _LOOKUP_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "foreign_key_list")
@@ -111,5 +111,5 @@ def _authorize(action: int, first: str | None, second: str | None, *_: str | Non
                 first == "sqlite_master"
             )  # SQLite asks this when json_each declares its columns, but writes nothing
         case _:
-            allowed = action in _READING
+            allowed = action in _READ_ACTIONS
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY

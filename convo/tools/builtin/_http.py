@@ -32,8 +32,8 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 5.0  # before moving on to the host's next address
 
-_HTML = ("text/html", "application/xhtml+xml")
-_TEXT = re.compile(r"text/.+|application/(?:.+\+)?(?:json|xml|javascript|(?:x-)?yaml|toml|x-ndjson)|")
+_HTML_TYPES = ("text/html", "application/xhtml+xml")
+_TEXT_TYPE = re.compile(r"text/.+|application/(?:.+\+)?(?:json|xml|javascript|(?:x-)?yaml|toml|x-ndjson)|")
 
 
 def is_private(address: str) -> bool:
@@ -149,9 +149,9 @@ def page_text(body: bytes, response: httpx2.Response, url: httpx2.URL) -> str:
     with naming(url_label(url)):
         if is_document(body):
             return document_text(body)
-        if media_type in _HTML:
+        if media_type in _HTML_TYPES:
             return html_text(decode_html(body, encodings), str(url))
-        if not _TEXT.fullmatch(media_type):
+        if not _TEXT_TYPE.fullmatch(media_type):
             raise UnreadableError(f"it is not a page of text. Its type is {media_type[:100]}")
         return plain_text(body, encodings)
 

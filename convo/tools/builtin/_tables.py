@@ -20,10 +20,10 @@ from convo.tools._tool import Tool
 from convo.tools.builtin._files import Folder, StrPath
 from convo.tools.builtin._sizes import check_limits, lines_that_fit, max_result_bytes, truncate
 
-_COMMONEST = 5
+_COMMON_VALUES_SHOWN = 5
 
 _TABLE_KINDS = ("csv", "tsv", "txt", *WORKBOOK_KINDS)
-_FIGURES = "its rows, and each column's type, missing values, and range, sum and mean or most common values"
+_WHAT_IS_DESCRIBED = "its rows, and each column's type, missing values, and range, sum and mean or most common values"
 
 
 def table_tool(source: StrPath, *, max_bytes: int = 20 * MB, timeout: float = 30) -> Tool:
@@ -78,7 +78,7 @@ def _folder_tool(folder: Folder, max_bytes: int) -> Tool:
         return "\n".join([first, *kept, *[f"[Cut after {len(kept) + 1} of {len(sheets)} sheets.]"] * more])
 
     # A tool's description and parameters are part of each request in a journal, so stored runs need them as they are.
-    return Tool(describe_table, description=f"Describe a CSV file: {_FIGURES}.", idempotent=True)
+    return Tool(describe_table, description=f"Describe a CSV file: {_WHAT_IS_DESCRIBED}.", idempotent=True)
 
 
 def _describe_sheet(sheet: Sheet, header_line: int | None, decimal: str | None, sheets: int) -> str:
@@ -119,7 +119,9 @@ def _database_tool(path: Path, max_bytes: int, timeout: float) -> Tool:
             return _describe_rows(names, enumerate(_limit_rows(max_bytes, rows), 1), decimal, "row")
 
     names = truncate(", ".join(database.tables()), 1_000)
-    description = f"Describe a table of the database, or the result of a query: {_FIGURES}. The tables: {names}."
+    description = (
+        f"Describe a table of the database, or the result of a query: {_WHAT_IS_DESCRIBED}. The tables: {names}."
+    )
     return Tool(describe_table, description=description, idempotent=True)
 
 
@@ -197,7 +199,9 @@ def _left_out(column: Column, cells: list[object], kind: str) -> str:
 def _describe_text(column: Column) -> str:
     if not column.counts:
         return "empty"
-    commonest = ", ".join(f"{quoted(cell)} ({times})" for cell, times in column.counts.most_common(_COMMONEST))
+    commonest = ", ".join(
+        f"{quoted(cell)} ({times})" for cell, times in column.counts.most_common(_COMMON_VALUES_SHOWN)
+    )
     summary = f"text; {len(column.counts)} distinct; most common {commonest}"
     if groups := column.spellings():
         return f"{summary}; spellings vary, and count apart, as in {quoted(groups[0][0])} and {quoted(groups[0][1])}"

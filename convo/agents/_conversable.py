@@ -1181,10 +1181,10 @@ class ConversableAgent(LLMAgent):
         name, arguments = function.get("name", ""), function.get("arguments")
         result: MessageDict = {"name": name, "role": "function"}
         try:
-            mended = (
-                function | {"arguments": self._format_json_str(arguments)} if isinstance(arguments, str) else function
-            )
-            value = await call_tool(self, mended, self._toolbox.tool(name), self.function_map)
+            # The parser takes line breaks as they are, so that its errors point into what the model wrote.
+            if isinstance(arguments, str) and self._overrides("_format_json_str"):
+                function = function | {"arguments": self._format_json_str(arguments)}
+            value = await call_tool(self, function, self._toolbox.tool(name), self.function_map)
             if isinstance(value, ConversableAgent):
                 result["next_speaker"], value = value.name, f"Handing over to {value.name}."
             succeeded, content = True, result_text(value)

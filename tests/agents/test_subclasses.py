@@ -456,3 +456,9 @@ def test_a_subclass_may_have_helpers_with_everyday_names(drive):
     kind = type("Mine", (convo.ConversableAgent,), dict.fromkeys(names, helper))
     one, other = (kind(name, human_input_mode="NEVER", function_map={"seven": lambda: 7}) for name in ("one", "other"))
     assert drive(one).initiate_chat(other, message=tool_call("seven"), max_turns=1).summary == "7"
+
+
+def test_arguments_are_parsed_as_the_model_wrote_them(drive):
+    user, call = proxy(function_map={"twice": lambda n: 2 * n}), tool_call("twice")
+    call["tool_calls"][0]["function"]["arguments"] = '{"n": 1\n2}'
+    assert "line 2 column 1" in drive(user).generate_reply([call])["content"]

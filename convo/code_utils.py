@@ -1,8 +1,9 @@
 """AutoGen's function-style helpers for finding and running code. New programs are better served by `convo.coding`."""
 
+import contextlib
 import os
 import re
-import shutil
+import subprocess
 import sys
 import venv
 from dataclasses import replace
@@ -206,11 +207,18 @@ def in_docker_container() -> bool:
 
 
 def get_powershell_command() -> str:
-    """The name of the installed PowerShell, "pwsh" or "powershell". Raises `FileNotFoundError` if there is none."""
-    for command in ("pwsh", "powershell"):
-        if shutil.which(command):
-            return command
-    raise FileNotFoundError("PowerShell is not installed: neither pwsh nor powershell is on the PATH.")
+    """The first of "powershell" and "pwsh" that starts.
+
+    Raises:
+        FileNotFoundError: Neither does.
+        PermissionError: This user may not run the one that was found.
+    """
+    for command in ("powershell", "pwsh"):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            trial = [command, "-NoProfile", "-Command", "exit"]
+            if subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, check=False).returncode == 0:
+                return command
+    raise FileNotFoundError("PowerShell is not installed: neither powershell nor pwsh starts from the PATH.")
 
 
 def timeout_handler(signum: int, frame: object) -> NoReturn:

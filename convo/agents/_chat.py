@@ -152,8 +152,11 @@ def carryover_text(carryover: Any) -> str:
     if not isinstance(carryover, str | list):
         raise InvalidCarryOverType
     items = [carryover] if isinstance(carryover, str) else carryover
-    texts = (content_text(item.get("content", item) if isinstance(item, dict) else item) for item in items)
-    return CARRYOVER_HEADING + "\n".join(texts)
+    return CARRYOVER_HEADING + "\n".join(map(carryover_item_text, items))
+
+
+def carryover_item_text(item: Any) -> str:
+    return content_text(item.get("content", item) if isinstance(item, dict) else item)
 
 
 def _check(sender: Initiator, recipient: Any, options: ChatOptions) -> None:

@@ -16,6 +16,8 @@ from pydantic import BaseModel
 import convo
 from cast import KEY, ROOT, assistant, bot
 from convo import _pydantic, code_utils, function_utils
+from convo.agentchat.chat import _post_process_carryover_item
+from convo.agentchat.contrib.math_user_proxy_agent import _add_print_to_last_line, _remove_print
 from convo.agentchat.contrib.retrieve_user_proxy_agent import PROMPT_QA
 from convo.agentchat.utils import consolidate_chat_info, parse_tags_from_content
 from convo.coding.utils import _get_file_name_from_content, silence_pip
@@ -174,3 +176,32 @@ def test_a_schemas_name_is_checked_only_when_it_is_registered():
     assert schema["function"]["name"] == "maps.route"
     with pytest.raises(ValueError, match="Invalid name"):
         assistant([]).update_tool_signature(schema, is_remove=False)
+
+
+def test_a_carryover_item_of_any_kind_becomes_text():
+    items = ["so far", {"content": "said"}, {"score": 3}, 7]
+    assert list(map(_post_process_carryover_item, items)) == ["so far", "said", "{'score': 3}", "7"]
+
+
+@pytest.mark.parametrize(
+    ("code", "printing", "quiet"),
+    [
+        ("r = 2\nr * r  # the area", "r = 2\nprint(r * r)", "r = 2\nr * r  # the area"),
+        ("print(1,\n  2)\nr = 2\nprint(r)", "print(1,\n  2)\nr = 2\nprint(r)", "r = 2"),
+        ("for r in ():\n    print(r)",) * 3,
+        ("r = 2; print(r)",) * 3,
+    ],
+)
+def test_the_math_helpers_add_and_remove_top_level_prints(code, printing, quiet):
+    assert (_add_print_to_last_line(code), _remove_print(code)) == (printing, quiet)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
+def test_powershell_is_the_first_that_really_starts(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(FileNotFoundError, match="not installed"):
+        code_utils.get_powershell_command()
+    for name, exit_code in (("powershell", 1), ("pwsh", 0)):
+        Path(name).write_text(f"#!/bin/sh\nexit {exit_code}\n")
+        Path(name).chmod(0o755)
+    assert code_utils.get_powershell_command() == "pwsh"

@@ -7,6 +7,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 from convo.agents._protocols import Agent
@@ -66,7 +67,8 @@ class EngineReply:
 
 class Replies:
     def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
-        self.entries: list[Entry] = [_entry(function) for function in functions]
+        """`functions` are built-in reply methods."""
+        self.entries: list[Entry] = [{**_built_in_entry(function), "trigger": list(ANYONE)} for function in functions]
         # By id, since a program's callable need not be hashable. Working out how to call one reads its signature.
         self._known: dict[int, tuple[Callable[..., Any], _HowToCall]] = {}
 
@@ -184,6 +186,9 @@ def _entry(
         "ignore_async_in_sync_chat": ignore_async_in_sync_chat and inspect.iscoroutinefunction(function),
         "sync_form": _sync_forms.get(function) if inspect.isfunction(function) else None,  # convo's own key
     }
+
+
+_built_in_entry = cache(_entry)  # every new agent lists the same methods
 
 
 def _is_agent(trigger: object) -> bool:

@@ -37,10 +37,10 @@ class Message:
     def __init__(self, raw: str | Mapping[str, Any], speaker: str, origin: Origin = UNKNOWN_ORIGIN) -> None:
         self.origin = origin
         self.fixed_role: str | None = None
-        if isinstance(raw, str):
-            self.fields: MessageDict = {"content": raw, "name": speaker}
-            return
         given = as_dict(raw)
+        if len(given) == 1 and (content := given.get("content")) is not None:  # most messages
+            self.fields: MessageDict = {"content": content, "name": speaker}
+            return
         self.fields = {key: given[key] for key in _KEYS if given.get(key) is not None}
         if self.fields.get("tool_calls") == []:
             del self.fields["tool_calls"]

@@ -2,14 +2,16 @@
 
 The state and the rules are in the parts: `Mailbox`, `Replies`, `StopRules`, `Person`, `Toolbox` and `CodeRunner`. A
 sync method and its `a_` twin drive the same coroutine. The engine calls public methods, so that overrides run.
+A helper whose name a subclass might well choose for its own, such as `_send`, has two underscores.
 """
 
+import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from convo.agents import _chat_lists
 from convo.agents._autogen_members import KeptIn, warn_of_unused_overrides
@@ -19,9 +21,9 @@ from convo.agents._chat import (
     ChatResult,
     Opening,
     SummaryMethod,
+    carryover_text,
     run_chat,
     summarise,
-    with_carryover,
 )
 from convo.agents._chat_lists import ChatQueue
 from convo.agents._code_runner import CodeConfig, CodeRunner
@@ -120,6 +122,7 @@ class ConversableAgent(LLMAgent):
     _human_input = KeptIn[list[str]]("_person", "answers")
     _function_map = KeptIn[dict[str, Callable[..., Any]]]("_toolbox", "function_map")
     _code_execution_config = KeptIn[dict[str, Any] | Literal[False]]("_code_runner", "config")
+    _code_executor = KeptIn["CodeExecutor | None"]("_code_runner", "named_executor")
 
     def __init__(
         self,
@@ -144,7 +147,7 @@ class ConversableAgent(LLMAgent):
         self._name = name
         self._description: str = system_message if description is None else description
         self._default_auto_reply = default_auto_reply
-        self._chat_results: list[ChatResult] | dict[Any, ChatResult] = []
+        self._finished_chats: list[ChatResult] | dict[Any, ChatResult] = []
         self.silent = silent
         self.parallel_tools = parallel_tools
         self.reply_at_receive: defaultdict[Agent, bool] = defaultdict(bool)
@@ -166,6 +169,17 @@ class ConversableAgent(LLMAgent):
         self._person = Person(self, human_input_mode)
         # As in AutoGen, the list has no place for code if the agent runs none.
         self._reply_order = Replies([*_FIRST_REPLIES, *_CODE_REPLY * self._code_runner.is_on, *MODEL_REPLIES])
+        self._reply_order.follow_patches(ConversableAgent)
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the original's lists and dicts, but assigning to it changes only the copy."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        self._mailbox.all_histories()  # so that every history is in the one dict that the two share
+        for part in ("_mailbox", "_toolbox", "_stop_rules", "_reply_order"):
+            setattr(twin, part, copy.copy(getattr(self, part)))
+        twin._person, twin._code_runner = self._person.copy_for(twin), self._code_runner.copy_for(twin)
+        return twin
 
     # Settings
 
@@ -342,7 +356,7 @@ class ConversableAgent(LLMAgent):
         Returns:
             Their results, in order.
         """
-        self._chat_results = results = _chat_lists.initiate_chats(_chat_lists.with_sender(chat_queue, self))
+        self._finished_chats = results = _chat_lists.initiate_chats(_chat_lists.with_sender(chat_queue, self))
         return results
 
     async def a_initiate_chats(self, chat_queue: ChatQueue) -> dict[Any, ChatResult]:
@@ -354,7 +368,7 @@ class ConversableAgent(LLMAgent):
         Returns:
             Their results, by `chat_id`.
         """
-        self._chat_results = results = await _chat_lists.a_initiate_chats(_chat_lists.with_sender(chat_queue, self))
+        self._finished_chats = results = await _chat_lists.a_initiate_chats(_chat_lists.with_sender(chat_queue, self))
         return results
 
     def get_chat_results(self, chat_index: Any = None) -> Any:
@@ -363,7 +377,7 @@ class ConversableAgent(LLMAgent):
         Args:
             chat_index: The position or `chat_id` of one result. None gives them all.
         """
-        return self._chat_results if chat_index is None else self._chat_results[chat_index]
+        return self._finished_chats if chat_index is None else self._finished_chats[chat_index]
 
     def as_tool(self, name: str | None = None, description: str | None = None, **chat_options: Any) -> Tool:
         """Make a tool that gives this agent, or this manager's group, a task, and returns the summary of that chat.
@@ -377,7 +391,25 @@ class ConversableAgent(LLMAgent):
         return Delegation(self, requester, name, description, chat_options)
 
     async def _opening(self, message: Reply, context: Mapping[str, Any]) -> Reply:
-        return with_carryover(await self._person.ask(">") if message is None else message, context.get("carryover"))
+        message = await self._person.ask(">") if message is None else message
+        return None if message is None else self._handle_carryover(message, context)
+
+    def _handle_carryover(self, message: MessageDict | str, kwargs: Mapping[str, Any]) -> MessageDict | str:
+        """The opening with the `carryover` in `kwargs` added. Programs call and override this and the next two."""
+        if not kwargs.get("carryover"):
+            return message
+        if isinstance(message, str):
+            return self._process_carryover(message, kwargs)
+        if isinstance(content := message.get("content"), list):
+            return message | {"content": self._process_multimodal_carryover(content, kwargs)}
+        return message | {"content": self._process_carryover(content, kwargs)} if isinstance(content, str) else message
+
+    def _process_carryover(self, content: str, kwargs: Mapping[str, Any]) -> str:
+        return content + carryover_text(kwargs.get("carryover"))
+
+    def _process_multimodal_carryover(self, content: list[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        text = self._process_carryover("", kwargs)
+        return [{"type": "text", "text": text}, *content] if text else content
 
     def _prepare_chat(
         self, recipient: Agent, clear_history: bool, prepare_recipient: bool = True, reply_at_receive: bool = True
@@ -411,7 +443,7 @@ class ConversableAgent(LLMAgent):
         args = {**({} if cache is None else {"cache": cache}), **(summary_args or {})}
         return run_sync(summarise(self, recipient, summary_method, args, self._history_of_chat(recipient)))
 
-    async def _summary(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any:
+    async def _summary_of_chat(self, recipient: Agent, options: ChatOptions, history: list[MessageDict]) -> Any:
         method, args = options.summary_method, options.summary_args or {}
         if self._overrides("_summarize_chat"):
             return await run_blocking(partial(self._summarize_chat, method, dict(args), recipient, cache=options.cache))
@@ -493,7 +525,7 @@ class ConversableAgent(LLMAgent):
             request_reply: Whether the recipient replies. None leaves that to its `reply_at_receive`.
             silent: Whether to leave the message out of the transcript.
         """
-        run_sync(self._send(message, recipient, request_reply, silent))
+        run_sync(self.__send(message, recipient, request_reply, silent))
 
     async def a_send(
         self,
@@ -503,7 +535,7 @@ class ConversableAgent(LLMAgent):
         silent: bool | None = False,
     ) -> None:
         """The async form of `send`."""
-        await run_async(self._send(message, recipient, request_reply, silent))
+        await run_async(self.__send(message, recipient, request_reply, silent))
 
     def receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
@@ -516,13 +548,13 @@ class ConversableAgent(LLMAgent):
             request_reply: Whether to reply. None leaves that to `reply_at_receive`.
             silent: Whether to leave the message and the reply out of the transcript.
         """
-        run_sync(self._receive(message, sender, request_reply, silent))
+        run_sync(self.__receive(message, sender, request_reply, silent))
 
     async def a_receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None = None, silent: bool | None = False
     ) -> None:
         """The async form of `receive`."""
-        await run_async(self._receive(message, sender, request_reply, silent))
+        await run_async(self.__receive(message, sender, request_reply, silent))
 
     def register_hook(self, hookable_method: str, hook: Callable[..., Any]) -> None:
         """Add a function that may change a message. Hooks run in the order of their registration.
@@ -540,11 +572,11 @@ class ConversableAgent(LLMAgent):
             raise MisuseError(f"{hook!r} is already registered for {hookable_method}.")
         self.hook_lists[hookable_method].append(hook)
 
-    def _hooks(self, method: str) -> list[Callable[..., Any]]:
+    def __hooks(self, method: str) -> list[Callable[..., Any]]:
         sync_hooks, async_hooks = self.hook_lists[method], self.hook_lists[f"a_{method}"]
         return sync_hooks + async_hooks if async_hooks and not is_sync() else sync_hooks
 
-    async def _send(
+    async def __send(
         self, message: MessageDict | str, recipient: Agent, request_reply: bool | None, silent: bool | None
     ) -> None:
         draft = self._mailbox.take_draft(recipient, message)
@@ -555,7 +587,7 @@ class ConversableAgent(LLMAgent):
         record = Message(self._message_to_dict(message), self.name, origin)
         token = current_delivery.set(Delivery(self, origin))
         try:
-            self._append_oai_message(message, "assistant", recipient, is_sending=True)
+            self._store_or_raise(message, "assistant", recipient, is_sending=True)
             note_stop(None)
             if not origin.relayed:
                 announce(self, recipient, record)
@@ -563,7 +595,7 @@ class ConversableAgent(LLMAgent):
         finally:
             current_delivery.reset(token)
 
-    async def _receive(
+    async def __receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None, silent: bool | None
     ) -> None:
         baton = take_baton(sender, self)
@@ -577,6 +609,11 @@ class ConversableAgent(LLMAgent):
             else:
                 await pass_on(baton, self, reply, sender, silent)
 
+    def _store_or_raise(self, message: MessageDict | str, role: str, peer: Agent, *, is_sending: bool) -> None:
+        if self._append_oai_message(message, role, peer, is_sending=is_sending) is False:
+            Message(self._message_to_dict(message), peer.name)  # if the message is malformed, this raises and says how
+            raise ValueError(f"{self.name}'s _append_oai_message refused the message, so it goes no further.")
+
     async def _before_send(self, message: Any, recipient: Agent, silent: bool) -> Any:
         if not is_sync() and self._overrides("_a_process_message_before_send"):
             return await self._a_process_message_before_send(message, recipient, silent)
@@ -584,7 +621,7 @@ class ConversableAgent(LLMAgent):
             message = self._process_message_before_send(message, recipient, silent)
             hooks = [] if is_sync() else self.hook_lists["a_process_message_before_send"]
         else:
-            hooks = self._hooks("process_message_before_send")
+            hooks = self.__hooks("process_message_before_send")
         return await self._through_send_hooks(hooks, message, recipient, silent)
 
     async def _through_send_hooks(self, hooks: list[Any], message: Any, recipient: Agent, silent: bool) -> Any:
@@ -619,8 +656,7 @@ class ConversableAgent(LLMAgent):
         return True
 
     def _process_received_message(self, message: MessageDict | str, sender: Agent, silent: bool | None) -> None:
-        if self._append_oai_message(message, "user", sender, is_sending=False) is False:
-            Message(self._message_to_dict(message), sender.name)  # raises, with what is wrong
+        self._store_or_raise(message, "user", sender, is_sending=False)
         if not (silent if getattr(sender, "silent", None) is None else getattr(sender, "silent", None)):
             self._print_received_message(message, sender)
 
@@ -644,13 +680,13 @@ class ConversableAgent(LLMAgent):
         Returns:
             Text or a message dict; or None, which means that the chat should end.
         """
-        return run_sync(self._generate_reply(messages, sender, kwargs.get("exclude", ())))
+        return run_sync(self.__generate_reply(messages, sender, kwargs.get("exclude", ())))
 
     async def a_generate_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, **kwargs: Any
     ) -> Reply:
         """The async form of `generate_reply`."""
-        return await run_async(self._generate_reply(messages, sender, kwargs.get("exclude", ())))
+        return await run_async(self.__generate_reply(messages, sender, kwargs.get("exclude", ())))
 
     def register_reply(
         self,
@@ -733,6 +769,19 @@ class ConversableAgent(LLMAgent):
         options = {name: kwargs[name] for name in ("config", "reset_config") if name in kwargs}
         self.register_reply(trigger, function, position, **options)
 
+    @staticmethod
+    def _summary_from_nested_chats(
+        chat_queue: ChatQueue, recipient: Agent, messages: list[MessageDict], sender: Agent | None, config: Any
+    ) -> Verdict:
+        """The default nested reply, for a program's own `reply_func_from_nested_chats` to build on."""
+        return run_sync(_chat_lists.nested_reply(chat_queue, False, recipient, messages, sender, config))
+
+    @staticmethod
+    async def _a_summary_from_nested_chats(
+        chat_queue: ChatQueue, recipient: Agent, messages: list[MessageDict], sender: Agent | None, config: Any
+    ) -> Verdict:
+        return await run_async(_chat_lists.nested_reply(chat_queue, True, recipient, messages, sender, config))
+
     def process_last_received_message(self, messages: list[MessageDict]) -> list[MessageDict]:
         """Run the hooks of this name on the last message's content.
 
@@ -771,7 +820,7 @@ class ConversableAgent(LLMAgent):
             raise MisuseError("There is nothing to reply to. Pass messages, or the sender of a history.")
         return self._mailbox.history(sender) if messages is None else messages
 
-    async def _generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
+    async def __generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
         messages = self._messages_for(given, sender)
         self._mailbox.discard_draft(sender)
         messages = await call_method(self, "process_last_received_message", messages)
@@ -787,7 +836,7 @@ class ConversableAgent(LLMAgent):
         return self._default_auto_reply
 
     async def _process_last(self, messages: list[MessageDict]) -> list[MessageDict]:
-        hooks = self._hooks("process_last_received_message")
+        hooks = self.__hooks("process_last_received_message")
         if not hooks or not messages:
             return messages
         last = messages[-1]
@@ -797,7 +846,7 @@ class ConversableAgent(LLMAgent):
         return messages if content == last["content"] else [*messages[:-1], last | {"content": content}]
 
     async def _process_all(self, messages: list[MessageDict]) -> list[MessageDict]:
-        processed: list[MessageDict] = await through_hooks(self._hooks("process_all_messages_before_reply"), messages)
+        processed: list[MessageDict] = await through_hooks(self.__hooks("process_all_messages_before_reply"), messages)
         return processed
 
     def _overrides(self, *methods: str) -> bool:
@@ -923,7 +972,11 @@ class ConversableAgent(LLMAgent):
         def register(function: F) -> F:
             options = {"timeout": timeout, "retries": retries, "requires_approval": requires_approval}
             tool = as_tool(function, name=name, idempotent=idempotent, **options)
-            self._toolbox.add(tool.name, tool, offer=False)
+            if self._overrides("register_function"):  # it may be a guard
+                self.register_function({tool.name: tool})
+                self._toolbox.stop_offering(tool.name)
+            else:
+                self._toolbox.add(tool.name, tool, offer=False)
             remember_on(function, _name=name)
             return function
 
@@ -995,11 +1048,11 @@ class ConversableAgent(LLMAgent):
         Returns:
             Whether it succeeded, and a message with its result or its error.
         """
-        return run_sync(self._execute(func_call, verbose))
+        return run_sync(self.__execute(func_call, verbose))
 
     async def a_execute_function(self, func_call: MessageDict) -> tuple[bool, MessageDict]:
         """The async form of `execute_function`."""
-        return await run_async(self._execute(func_call, verbose=False))
+        return await run_async(self.__execute(func_call, verbose=False))
 
     def generate_tool_calls_reply(
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
@@ -1051,6 +1104,22 @@ class ConversableAgent(LLMAgent):
     def _format_json_str(jstr: str) -> str:
         """A call's arguments, before they are parsed. Programs override this to repair a model's JSON."""
         return on_one_line(jstr)
+
+    def _wrap_function(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that takes dicts for pydantic arguments and returns text. Programs put these in `function_map`."""
+        from convo.function_utils import load_basemodels_if_needed, serialize_to_str
+
+        load_and_call = load_basemodels_if_needed(func)
+
+        def call(*args: Any, **kwargs: Any) -> str:
+            return serialize_to_str(load_and_call(*args, **kwargs))
+
+        async def a_call(*args: Any, **kwargs: Any) -> str:
+            return serialize_to_str(await load_and_call(*args, **kwargs))
+
+        wrapped = wraps(func)(a_call if inspect.iscoroutinefunction(func) else call)
+        vars(wrapped)["_origin"] = func
+        return wrapped
 
     def _update_schemas(self, kind: str, schema: str | Schema, is_remove: bool | None) -> None:
         client, config = self._client_for(f"be offered {kind}"), self.llm_config or {}
@@ -1106,16 +1175,16 @@ class ConversableAgent(LLMAgent):
         output = content_text(result.get("content"))
         return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
 
-    async def _execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
+    async def __execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
         from convo.tools._results import error_text, result_text
 
         name, arguments = function.get("name", ""), function.get("arguments")
         result: MessageDict = {"name": name, "role": "function"}
         try:
-            mended = (
-                function | {"arguments": self._format_json_str(arguments)} if isinstance(arguments, str) else function
-            )
-            value = await call_tool(self, mended, self._toolbox.tool(name), self.function_map)
+            # The parser takes line breaks as they are, so that its errors point into what the model wrote.
+            if isinstance(arguments, str) and self._overrides("_format_json_str"):
+                function = function | {"arguments": self._format_json_str(arguments)}
+            value = await call_tool(self, function, self._toolbox.tool(name), self.function_map)
             if isinstance(value, ConversableAgent):
                 result["next_speaker"], value = value.name, f"Handing over to {value.name}."
             succeeded, content = True, result_text(value)
@@ -1151,7 +1220,7 @@ class ConversableAgent(LLMAgent):
         Args:
             messages: The conversation. By default the history with `sender`.
             sender: Whom the reply is for.
-            config: Not used.
+            config: False runs nothing. Otherwise the agent's `code_execution_config` holds.
 
         Returns:
             `(True, text)` with the exit code and the output, or `(False, None)` if there is no code.
@@ -1182,7 +1251,7 @@ class ConversableAgent(LLMAgent):
         return self._code_runner.run_one(code, kwargs)
 
     async def _code_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
-        if not self._code_runner.is_on or not messages:
+        if config is False or not self._code_runner.is_on or not messages:
             return PASS
         origin = self._mailbox.origin_of(messages[-1], sender)
         report = await self._code_runner.report_on(messages, last_is_from_model=origin.from_model)

@@ -29,8 +29,8 @@ _CLASS_NAMES = {
     "jupyter": "convo.coding.jupyter:JupyterCodeExecutor",
     "ipython-embedded": "convo.coding.jupyter:EmbeddedIPythonCodeExecutor",
 }
-_DICTIONARY_KEYS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
-_KNOWN_KEYS = (*_DICTIONARY_KEYS, "last_n_messages", "executor")
+_EXECUTOR_SETTINGS = ("work_dir", "timeout", "use_docker", "docker_image", "network", "env")
+_KNOWN_KEYS = (*_EXECUTOR_SETTINGS, "last_n_messages", "executor")
 _NOTHING_WORKS = "Neither the sandbox nor Docker works here (`convo doctor` says why)."
 _DOCKER_SWITCH = {
     **dict.fromkeys(("1", "true", "yes", "y", "t"), True),
@@ -61,7 +61,7 @@ class _FallbackExecutor(LocalCommandLineCodeExecutor):
 def executor_if_chosen(config: Mapping[str, Any]) -> CodeExecutor | None:
     """Check a config cheaply. None if the executor depends on what works here, which takes a while to find out."""
     if config.get("executor") is None and _wants_docker(config) is None:
-        _check_last_n_messages(config)
+        last_n_messages(config)
         _without_making_folders(LocalCommandLineCodeExecutor, _common_settings(config))
         return None
     return executor_from_config(config)
@@ -69,10 +69,10 @@ def executor_if_chosen(config: Mapping[str, Any]) -> CodeExecutor | None:
 
 def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
     """The executor that either form of `code_execution_config` describes. Its work folder is made when code runs."""
-    _check_last_n_messages(config)
+    last_n_messages(config)
     if config.get("executor") is None:
         return executor_from_settings(config)
-    if misplaced := [key for key in _DICTIONARY_KEYS if key in config]:
+    if misplaced := [key for key in _EXECUTOR_SETTINGS if key in config]:
         raise ConfigError(
             f"code_execution_config has both 'executor' and {misplaced[0]!r}. "
             f"Remove {misplaced[0]!r}, and give such settings to the executor itself."
@@ -205,10 +205,12 @@ def _wants_docker(config: Mapping[str, Any]) -> bool | None:
     return bool(use_docker)
 
 
-def _check_last_n_messages(config: Mapping[str, Any]) -> None:
+def last_n_messages(config: Mapping[str, Any]) -> Any:
+    """How far back an agent looks for code: "auto" or a number. Anything else raises."""
     count = config.get("last_n_messages", "auto")
     if count != "auto" and not (isinstance(count, int | float) and count >= 0):
         raise ConfigError(f"'last_n_messages' must be \"auto\" or a number, 0 or more, not {count!r}.")
+    return count
 
 
 def trial(make_executor: Callable[..., Any]) -> str | None:

@@ -160,11 +160,11 @@ class GroupChat:
         Raises:
             NoEligibleSpeaker: Nobody may speak, which ends the chat.
         """
-        return run_sync(self._select(last_speaker, selector))
+        return run_sync(self.__select(last_speaker, selector))
 
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
         """The async form of `select_speaker`."""
-        return await run_async(self._select(last_speaker, selector))
+        return await run_async(self.__select(last_speaker, selector))
 
     def manual_select_speaker(self, agents: list[Agent] | None = None) -> Agent | None:
         """Have a person choose among `agents`, or else among all members. None if they choose nobody."""
@@ -215,7 +215,7 @@ class GroupChat:
         """
         return await run_async(self._ask_model(last_speaker, selector, messages, agents))
 
-    # Subclasses with a selection of their own call and override these four, so they keep AutoGen's names.
+    # Subclasses with a selection of their own use the next five methods, so those keep AutoGen's names.
 
     def _prepare_and_select_agents(
         self, last_speaker: Agent
@@ -232,6 +232,12 @@ class GroupChat:
         agents: list[Agent] | None,
     ) -> Agent:
         return run_sync(self._ask_model(last_speaker, selector, messages, agents))
+
+    def _finalize_speaker(self, last_speaker: Agent, final: bool, name: Any, agents: list[Agent] | None) -> Agent:
+        """The one agent that a model's answer names. Failing that, the next in order."""
+        found = self._mentioned_agents(name, agents) if final else {}
+        chosen = self.agent_by_name(next(iter(found))) if len(found) == 1 else None
+        return chosen or self.next_agent(last_speaker, agents)
 
     def _participant_roles(self, agents: list[Agent] | None = None) -> str:
         members = self.agents if agents is None else agents
@@ -253,7 +259,7 @@ class GroupChat:
             return self.agents
         return [agent for agent in self.agents if agent is not speaker]
 
-    async def _select(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
+    async def __select(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
         messages: list[MessageDict] | None = self.messages
         if is_replaced(self, GroupChat, "_prepare_and_select_agents"):
             chosen, eligible, messages = await run_blocking(partial(self._prepare_and_select_agents, last_speaker))

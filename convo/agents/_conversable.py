@@ -1139,7 +1139,7 @@ class ConversableAgent(LLMAgent):
         calls = messages[-1].get("tool_calls") if messages else None
         if not calls:
             return PASS
-        outcomes = await self._run_calls([call.get("function") or {} for call in calls], sender)
+        outcomes = await self._run_calls(calls, sender)
         responses = [
             {**({"tool_call_id": call["id"]} if call.get("id") else {}), "role": "tool", "content": outcome["output"]}
             for call, outcome in zip(calls, outcomes, strict=True)
@@ -1152,18 +1152,20 @@ class ConversableAgent(LLMAgent):
         function = messages[-1].get("function_call") if messages else None
         if not function:
             return PASS
-        [outcome] = await self._run_calls([function], sender)
+        [outcome] = await self._run_calls([{"function": function}], sender)
         self._note_handoff(sender, outcome["output"], [outcome])
         return True, {"name": function.get("name", ""), "role": "function", "content": outcome["output"]}
 
-    async def _run_calls(self, functions: list[MessageDict], sender: Agent | None) -> list[ToolOutcome]:
+    async def _run_calls(self, tool_calls: list[MessageDict], sender: Agent | None) -> list[ToolOutcome]:
         """In a group, one message may call the tools of several members. This one answers for them all."""
         calls = []
-        for function in functions:
+        for tool_call in tool_calls:
+            function = tool_call.get("function") or {}
             name = function.get("name", "")
             owners = (each for each in (self, *members_of(sender)) if name in getattr(each, "function_map", ()))
             owner: ConversableAgent = next(owners, self)
-            calls.append(call_of(owner, function, owner._toolbox.tool(name), partial(owner._outcome_of, function)))
+            run = partial(owner._outcome_of, function)
+            calls.append(call_of(owner, function, owner._toolbox.tool(name), run, tool_call.get("id")))
         return await perform_calls(calls, self.parallel_tools)
 
     async def _outcome_of(self, function: MessageDict) -> ToolOutcome:

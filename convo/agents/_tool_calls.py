@@ -33,14 +33,19 @@ class Call(NamedTuple):
     refusal: Callable[[], Awaitable[str | None]] | None = None  # asks why it may not run
     idempotent: bool = False
     exclusive: bool = False  # whether two calls of this name must take turns
+    call_id: str | None = None
 
 
-def call_of(agent: Any, function: MessageDict, tool: Tool | None, run: Callable[[], Awaitable[ToolOutcome]]) -> Call:
+def call_of(
+    agent: Any, function: MessageDict, tool: Tool | None, run: Callable[[], Awaitable[ToolOutcome]], call_id: str | None
+) -> Call:
     """A call with its tool's options. With no tool, `run` is left to say that there is none."""
     if tool is None:
-        return Call(agent, function, run)
+        return Call(agent, function, run, call_id=call_id)
     refusal = partial(person_behind(agent).refusal_of_call, function.get("name", ""), function.get("arguments"))
-    return Call(agent, function, run, refusal if tool.requires_approval else None, tool.idempotent, tool._exclusive)
+    return Call(
+        agent, function, run, refusal if tool.requires_approval else None, tool.idempotent, tool._exclusive, call_id
+    )
 
 
 async def perform_calls(calls: list[Call], parallel: bool | None) -> list[ToolOutcome]:
@@ -87,7 +92,7 @@ async def _outcome(call: Call, refusal: str | None) -> ToolOutcome:
     if refusal is not None:
         return ToolOutcome(succeeded=False, output=refusal, next_speaker=None)
     name, arguments = call.function.get("name", ""), call.function.get("arguments")
-    return await perform(ToolCall(call.agent, name, arguments, idempotent=call.idempotent), call.run)
+    return await perform(ToolCall(call.agent, name, arguments, call.call_id, idempotent=call.idempotent), call.run)
 
 
 def _may_overlap(calls: list[Call], parallel: bool | None) -> bool:

@@ -8,10 +8,9 @@ from typing import Any
 
 import click
 
-from convo.cli._terminal import one_line, plain_errors
+from convo.cli._terminal import model_option, one_line, plain_errors
+from convo.io._transcript import escape_control_chars
 from convo.runtime._errors import ConvoError, ExecutorError
-
-_TIMEOUT_SECONDS = 20
 
 # Whether it works, and what there is to say about it.
 Finding = tuple[bool, str]
@@ -19,52 +18,55 @@ Finding = tuple[bool, str]
 
 @click.command()
 @click.option("--config", metavar="FILE", help="A config list. [default: as for convo run]")
-def doctor(config: str | None) -> None:
+@model_option
+@click.option("--deep", is_flag=True, help="Also try a tool loop, a stream, a structured reply and a group on each.")
+def doctor(config: str | None, model: str | None, deep: bool) -> None:
     """Show which models answer and which executors work here, and how to get the others.
 
-    Each configured model is sent one short request. The exit code is 1 if none can be used.
+    Each configured model is sent one short request, and with --deep about ten more. The exit code is 1 if none can be
+    used, or with --deep if any check fails.
     """
     with plain_errors():
-        usable = _section("Models", _models(config))
-        _section("Executors", _executors())
+        click.secho("Models", bold=True)
+        usable = _report_models(config, model, deep)
+        click.secho("Executors", bold=True)
+        for name, check in _executors():
+            _report(name, check)
         click.echo(f"\nBy default, code runs in: {_default_executor()}")
     sys.exit(0 if usable else 1)
 
 
-def _section(title: str, checks: Iterator[tuple[str, Callable[[], Finding]]]) -> bool:
-    click.secho(f"{title}", bold=True)
-    any_works = False
-    for name, check in checks:
-        try:
-            works, note = check()
-        except (ConvoError, RuntimeError, OSError) as error:
-            works, note = False, str(error)
-        any_works = any_works or works
-        mark = click.style("ok", fg="green") if works else click.style("no", fg="red")
-        click.echo(f"  {mark}  {name}: {one_line(note)}")
-    return any_works
+def _report(name: str, check: Callable[[], Finding], indent: int = 2) -> bool:
+    try:
+        works, note = check()
+    except (ConvoError, RuntimeError, OSError) as error:
+        works, note = False, str(error)
+    mark = click.style("ok", fg="green") if works else click.style("no", fg="red")
+    click.echo(f"{' ' * indent}{mark}  {name}: {escape_control_chars(one_line(note))}")
+    return works
 
 
-def _models(config: str | None) -> Iterator[tuple[str, Callable[[], Finding]]]:
+def _report_models(config: str | None, model: str | None, deep: bool) -> bool:
+    from convo.cli._model_checks import DEEP_CHECKS, answers
     from convo.models._config_lists import choose_model
 
     try:
-        choice = choose_model(config)
+        choice = choose_model(config, model)
     except ConvoError as error:
         problem = str(error)
-        yield "config list", lambda: (False, problem)
-        return
+        return _report("config list", lambda: (False, problem))
+    usable, passed = [], []
     for entry in choice.llm_config["config_list"]:
-        check = _embedded_model if entry.get("api_type") == "local" else partial(_hosted_model, entry)
-        yield f"{entry.get('model', 'an entry')} ({choice.source})", check
+        is_embedded = entry.get("api_type") == "local"
+        name = f"{entry.get('model', 'an entry')} ({choice.source})"
+        usable.append(_report(name, _embedded_model if is_embedded else partial(_passes, answers, entry)))
+        if deep and usable[-1] and not is_embedded:
+            passed += [_report(name, partial(_passes, check, entry), 6) for name, check in DEEP_CHECKS.items()]
+    return all(usable + passed) if deep else any(usable)
 
 
-def _hosted_model(entry: dict[str, Any]) -> Finding:
-    from convo.models._wrapper import OpenAIWrapper
-
-    probe = {"max_retries": 0, "timeout": _TIMEOUT_SECONDS, "stream": False, "cache_seed": None}
-    OpenAIWrapper(**{"max_tokens": 16, **entry, **probe}).create(prompt="Say OK.")
-    return True, "answers"
+def _passes(check: Callable[[dict[str, Any]], str], entry: dict[str, Any]) -> Finding:
+    return True, check(entry)
 
 
 def _embedded_model() -> Finding:
@@ -73,7 +75,7 @@ def _embedded_model() -> Finding:
 
     require("ctranslate2", extra="local", purpose="The embedded model")
     state = "downloaded" if is_downloaded() else "will be downloaded on first use"
-    return True, f"{state}. For a stronger model, set OPENAI_API_KEY or write an OAI_CONFIG_LIST."
+    return True, f"{state}. For a stronger model, give --model, set OPENAI_API_KEY or write an OAI_CONFIG_LIST."
 
 
 def _executors() -> Iterator[tuple[str, Callable[[], Finding]]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from convo.cli._terminal import plain_errors
+from convo.cli._terminal import model_option, plain_errors
 
 
 def _finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
@@ -18,6 +18,7 @@ def _finite(context: click.Context, option: click.Parameter, value: float | None
 @click.argument("task", required=False)
 @click.option("--team", metavar="FILE", help="A team file. [default: an assistant and a user proxy]")
 @click.option("--config", metavar="FILE", help="A config list. [default: OAI_CONFIG_LIST, OPENAI_API_KEY, or embedded]")
+@model_option
 @click.option(
     "--work-dir",
     metavar="DIR",

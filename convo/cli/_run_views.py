@@ -9,6 +9,7 @@ from convo.io._transcript import escape_control_chars
 from convo.journal import _manage
 from convo.journal._format import History, Node, Record
 from convo.journal._store import Store
+from convo.runtime._effects import token_details
 from convo.runtime._errors import ConvoError
 from convo.runtime._messages import PROVIDER_FIELDS, called_functions, content_text
 
@@ -17,6 +18,7 @@ Facts = dict[str, Any]
 _TASK_WIDTH = 50
 _OUTCOME_WIDTH = 200
 _INDENT = "    "
+_TOKEN_DETAILS = {"cached_tokens": "cached", "cache_write_tokens": "written to cache", "reasoning_tokens": "reasoning"}
 
 
 def summaries(store: Store) -> list[Facts]:
@@ -39,7 +41,19 @@ def description(store: Store, name: str) -> Facts:
 
 def headline(run: Facts) -> str:
     steps = f"{run['steps']:,} step{'' if run['steps'] == 1 else 's'}"
-    return f"{run['status'].replace('_', ' ')}, {steps}, {run['tokens']:,} tokens, ${run['cost']:,.4f}"
+    return f"{run['status'].replace('_', ' ')}, {steps}, {_tokens_text(run)}, ${run['cost']:,.4f}"
+
+
+def _token_facts(calls: list[Node]) -> Facts:
+    results = [step.end["result"] for step in calls]
+    details: list[Any] = [token_details(result["response"].get("usage") or {}) for result in results]
+    totals = {name: sum(each[name] for each in details) for name in _TOKEN_DETAILS}
+    return {"tokens": sum(result["usage"]["total_tokens"] for result in results), **totals}
+
+
+def _tokens_text(facts: Facts) -> str:
+    details = ", ".join(f"{facts[name]:,} {words}" for name, words in _TOKEN_DETAILS.items() if facts[name])
+    return f"{facts['tokens']:,} tokens" + (f" ({details})" if details else "")
 
 
 def _summary(store: Store, name: str, history: History) -> Facts:
@@ -52,7 +66,7 @@ def _summary(store: Store, name: str, history: History) -> Facts:
         "status": status,
         "started": _time(history.header["time"]) if history.header else None,
         "steps": len(history.steps),
-        "tokens": sum(usage["total_tokens"] for usage in usages),
+        **_token_facts(calls),
         "cost": sum(usage["cost"] for usage in usages if not usage["cached"]),
         "task": _manage.about(history).get("task", opening),
         "open_steps": [step.id for step in _manage.unanswered(history)] if status in ("waiting", "in_doubt") else [],
@@ -87,9 +101,8 @@ def _outcome(step: Node) -> str:
     result = step.end["result"]
     if step.kind == "model":
         usage = result["usage"]
-        return f"{usage['total_tokens']:,} tokens, " + (
-            "from the cache" if usage["cached"] else f"${usage['cost']:.4f}"
-        )
+        cost = "from the cache" if usage["cached"] else f"${usage['cost']:.4f}"
+        return f"{_tokens_text(_token_facts([step]))}, {cost}"
     if step.kind == "code":
         return f"exit code {result['exit_code']}"
     if step.kind == "tool":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from convo.cli._terminal import plain_errors, tell
+from convo.cli._terminal import model_option, plain_errors, tell
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -24,6 +24,7 @@ _BACKLOG = 2048
 _TEAM_OPTIONS = [
     click.option("--team", "team_file", metavar="FILE", help="A team file. [default: an assistant and a user proxy]"),
     click.option("--config", metavar="FILE", help="A config list, in place of the team's models."),
+    model_option,
     click.option(
         "--work-dir",
         metavar="DIR",
@@ -50,14 +51,16 @@ def _cluster_options(command: Command) -> Command:
     return temporal(redis(command))
 
 
-def _teams_from(*, team_file: str | None, config: str | None, work_dir: Path | None, allow_unisolated: bool) -> "Teams":
+def _teams_from(
+    *, team_file: str | None, config: str | None, model: str | None, work_dir: Path | None, allow_unisolated: bool
+) -> "Teams":
     from convo.models._config_lists import choose_model
     from convo.service._teams import Teams
     from convo.teams._file import default_team, load_team
 
     described = default_team() if team_file is None else load_team(team_file)
-    model = None if config is None else choose_model(config)
-    return Teams(described, work_dir=work_dir, allow_unisolated=allow_unisolated, model=model)
+    choice = None if config is None and model is None else choose_model(config, model)
+    return Teams(described, work_dir=work_dir, allow_unisolated=allow_unisolated, model=choice)
 
 
 @click.command()

@@ -34,6 +34,7 @@ from convo.teams._file import default_team
 from convo.teams._models import model_names
 
 _PATH_OPTIONS = ("team", "config", "work_dir")
+_MODEL_OPTIONS = ("config", "model")
 _WORDS_IN_A_NAME = 4
 _LONGEST_STEM = 32
 
@@ -80,7 +81,9 @@ def plan(
         given = {option: _absolute_if_path(option, value) for option, value in given.items()}
         tell(f"Going on in {folder}")
         os.chdir(folder)
-    return Job(earlier["task"], earlier[OPTIONS_KEY] | given, store, name, earlier)
+    replaced = _MODEL_OPTIONS if given.keys() & _MODEL_OPTIONS else ()  # either one takes the place of both
+    kept = {option: value for option, value in earlier[OPTIONS_KEY].items() if option not in replaced}
+    return Job(earlier["task"], kept | given, store, name, earlier)
 
 
 def _fresh_name(task: str, store: FileStore) -> str:
@@ -136,7 +139,7 @@ def _conversation_on_stderr() -> Iterator[None]:
 def _build_team(described: TeamFile, options: dict[str, Any]) -> Team:
     builder = described._builder(
         options.get("work_dir"),
-        choose_model(options["config"]) if "config" in options else None,
+        choose_model(options.get("config"), options.get("model")) if options.keys() & _MODEL_OPTIONS else None,
         options.get("yes", False),
         stream=True,
         executor=options.get("executor"),

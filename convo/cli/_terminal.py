@@ -1,4 +1,4 @@
-"""What the commands share for output: notes on stderr, one-line errors, and the hint on how to resume a run."""
+"""What the commands share: notes on stderr, one-line errors, the hint on how to resume a run, and `--model`."""
 
 import shlex
 import signal
@@ -60,3 +60,10 @@ class ErrorStream:
 
         self.print(prompt, end="", flush=True)
         return IOConsole().input(password=password)
+
+
+model_option = click.option(
+    "--model",
+    metavar="VENDOR/NAME",
+    help="One model, such as anthropic/claude-sonnet-4-6, with the key in its vendor's usual variable.",
+)

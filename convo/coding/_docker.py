@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -145,6 +146,7 @@ class ContainerSpec:
     auto_remove: bool = True
     ends_with_program: bool = True
     shared_folders: Sequence[Path] = field(default_factory=tuple)  # mounted at the same path inside
+    ports: Sequence[int] = ()  # published on this machine's loopback address
 
 
 def container_spec(
@@ -190,12 +192,12 @@ class Container:
         self.id = ""
         image, daemon = first_image(api, spec.images), api.info()
         # Under a rootless daemon, the container's root already is the calling user.
-        rootless = any("rootless" in option for option in daemon.get("SecurityOptions") or ())
+        rootless = _has_option(daemon, "rootless")
         self._user = "0:0" if rootless or not hasattr(os, "getuid") else f"{os.getuid()}:{os.getgid()}"
         settings = dict(line.partition("=")[::2] for line in image["Config"].get("Env") or ())
         self._path = f"{_HOME}/.local/bin:{settings.get('PATH', os.defpath)}"
         try:
-            self._start(image["Id"], daemon["NCPU"])
+            self._start(image["Id"], daemon)
         except BaseException as error:
             self.remove()
             if isinstance(error, docker.errors.APIError):
@@ -252,19 +254,22 @@ class Container:
         if self._lifeline is not None:
             self._lifeline.close()
 
-    def _start(self, image: str, available_cpus: int) -> None:
+    def _start(self, image: str, daemon: Mapping[str, Any]) -> None:
         spec, api = self._spec, self._api
+        # SELinux would keep the work folder from the container, and relabelling it would change the user's files.
+        no_label = ["label=disable"] if _has_option(daemon, "selinux") else []
         limits = api.create_host_config(
             auto_remove=spec.auto_remove,
             cap_drop=["ALL"],
-            security_opt=["no-new-privileges"],
+            security_opt=["no-new-privileges", *no_label],
             init=True,
             mem_limit=spec.memory_bytes,
             memswap_limit=spec.memory_bytes,
-            nano_cpus=int(min(spec.cpus, available_cpus) * 1e9),
+            nano_cpus=_nano_cpus(spec.cpus, daemon),
             pids_limit=spec.max_processes,
             network_mode="bridge" if spec.network else "none",
             mounts=list(self._mounts()),
+            port_bindings={port: ("127.0.0.1", port) for port in spec.ports},
         )
         # The main process reads a connection from this program, which the system closes however the program ends.
         # It is another user than the code, which therefore cannot stop or kill it.
@@ -278,6 +283,7 @@ class Container:
             detach=not spec.ends_with_program,
             labels={"convo": "executor"},
             healthcheck={"test": ["NONE"]},
+            ports=list(spec.ports),
             host_config=limits,
             use_config_proxy=False,  # a proxy's address may hold a password
         )["Id"]
@@ -316,6 +322,26 @@ class Container:
             yield
         except (docker.errors.APIError, OSError) as error:
             raise ContainerGoneError from error
+
+
+def can_share_sockets() -> bool:
+    """Whether a Unix socket works across a bind mount. It does not if the daemon runs in a virtual machine."""
+    return sys.platform == "linux" and "Docker Desktop" not in connect().info().get("OperatingSystem", "")
+
+
+def _has_option(daemon: Mapping[str, Any], name: str) -> bool:
+    return any(name in option for option in daemon.get("SecurityOptions") or ())
+
+
+def _nano_cpus(cpus: float, daemon: Mapping[str, Any]) -> int | None:
+    if daemon.get("CpuCfsQuota") is False:  # it would refuse to start the container
+        warnings.warn(
+            "This Docker daemon cannot limit CPU, so code may use every core. "
+            "If it is rootless, delegate the cpu controller to your user in systemd.",
+            stacklevel=1,
+        )
+        return None
+    return int(min(cpus, daemon["NCPU"]) * 1e9)
 
 
 def copy_output(stream: Iterable[bytes], output: CodeOutput) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-CAN_REFUSE_LINKS = os.open in os.supports_dir_fd  # not on Windows
+_CAN_REFUSE_LINKS = os.open in os.supports_dir_fd  # not on Windows, where a path is checked for links instead
 
 _NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0) | _NO_FOLLOW
@@ -66,6 +66,8 @@ def open_regular_file(path: Path) -> BinaryIO:
         file = on_failure.enter_context(open(path if folder is None else path.name, "rb", opener=opener))
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError("it is not a regular file")
+        if folder is None and not (path.resolve() == path and os.path.samestat(os.fstat(file.fileno()), path.lstat())):
+            raise OSError("it is reached through a link")
         on_failure.pop_all()
         return file
 
@@ -73,16 +75,21 @@ def open_regular_file(path: Path) -> BinaryIO:
 def list_folder(path: Path) -> Iterator[tuple[str, os.stat_result]]:
     """The name and status of each entry in a resolved folder, sorted. No link is followed."""
     with _open_folder(path) as folder:
-        if folder is None:
-            raise OSError("this system cannot list a folder without following links")
-        readable = os.open(".", os.O_RDONLY, dir_fd=folder)  # an O_PATH descriptor cannot be listed
-        try:
-            names = sorted(os.listdir(readable))  # noqa: PTH208 - it is a descriptor
-        finally:
-            os.close(readable)
-        for name in names:
+        for name in sorted(_names_in(path, folder)):
             with suppress(OSError):  # code has just removed it
-                yield name, os.stat(name, dir_fd=folder, follow_symlinks=False)
+                yield name, os.stat(path / name if folder is None else name, dir_fd=folder, follow_symlinks=False)
+
+
+def _names_in(path: Path, folder: int | None) -> list[str]:
+    if folder is None:
+        if path.resolve() != path:
+            raise OSError("it is reached through a link")
+        return [each.name for each in path.iterdir()]
+    readable = os.open(".", os.O_RDONLY, dir_fd=folder)  # an O_PATH descriptor cannot be listed
+    try:
+        return os.listdir(readable)  # noqa: PTH208 - it is a descriptor
+    finally:
+        os.close(readable)
 
 
 def _open(name: str, flags: int, *, mode: int, folder: int | None) -> int:
@@ -100,7 +107,7 @@ def _inherit_mode_and_advance_time(previous: os.stat_result, file: Path | int) -
 @contextmanager
 def _open_folder(folder: Path, *, create: bool = False) -> Iterator[int | None]:
     """Walk down to a resolved folder one name at a time, refusing links. Yields its descriptor, or None on Windows."""
-    if not CAN_REFUSE_LINKS:
+    if not _CAN_REFUSE_LINKS:
         if create:
             folder.mkdir(parents=True, exist_ok=True)
         yield None

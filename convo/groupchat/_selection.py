@@ -10,6 +10,7 @@ from convo.agents._model import plain_answer
 from convo.agents._person import person_behind
 from convo.agents._protocols import Agent
 from convo.io._transcript import notice, say
+from convo.models._reasoning import after_stored_reasoning
 from convo.models._wire import wire_name
 from convo.runtime._messages import MessageDict, as_prose, called_functions
 
@@ -108,7 +109,7 @@ def _runs_all(agent: Any, names: list[Any]) -> bool:
 
 def mentions(answer: str, names: Sequence[str]) -> Counter[str]:
     """How often each name occurs in a model's answer, however spelt. One inside a longer word does not count."""
-    text = unicodedata.normalize("NFKC", answer.rpartition("</think>")[2])
+    text = unicodedata.normalize("NFKC", after_stored_reasoning(answer))
     text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), text).replace("\\", "")
     text = re.sub(r"(?<!\w)_+|_+(?!\w)", " ", text)  # Markdown's emphasis
     if exact := [name for name in names if name == answer.strip()]:

@@ -12,6 +12,7 @@ import filelock
 
 from convo.journal._errors import RunBusyError
 from convo.journal._format import Codec, Record
+from convo.runtime._disk import sync_to_disk
 from convo.runtime._errors import ConfigError, JournalError
 from convo.runtime._limits import convo_home
 from convo.runtime._secrets import keep_private
@@ -122,7 +123,7 @@ class FileLog:
 
     def sync(self) -> None:
         with _as_journal_error(self._path):
-            getattr(os, "fdatasync", os.fsync)(self._file.fileno())
+            sync_to_disk(self._file.fileno())
 
     def close(self) -> None:
         self._held.close()

@@ -309,6 +309,7 @@ class _Lesson(BaseModel):
 
 async def _extract_lesson(message: str, known: Sequence[Memory], agent: Any, client: Any) -> _Lesson | None:
     """Ask the model what `message` teaches. Return None if its reply is not the JSON that was asked for."""
+    from convo.models._reasoning import after_stored_reasoning
     from convo.models._wrapper import ask
 
     listed = "".join(f"{memory.id}: {memory.text}\n" for memory in known)
@@ -318,7 +319,7 @@ async def _extract_lesson(message: str, known: Sequence[Memory], agent: Any, cli
         ("response_format", "tools", "tool_choice", "functions", "function_call")
     )
     reply = await ask(client, request, agent=agent, cache=agent.client_cache, stream=False, **without_tools)
-    text = content_text(reply.get("content")).rpartition("</think>")[2]
+    text = after_stored_reasoning(content_text(reply.get("content")))
     try:
         found, _ = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))
         return _Lesson.model_validate({key: value for key, value in found.items() if value is not None})

@@ -1,6 +1,7 @@
 """Builds requests for the Chat Completions API, and reads its replies. It does no I/O."""
 
 import json
+from itertools import pairwise
 from typing import Any
 
 from convo.models import _reasoning as reasoning
@@ -121,7 +122,8 @@ class _StreamedChoice:
     def whole(self) -> dict[str, Any]:
         message = _joined(self._message)
         if self._calls:
-            message["tool_calls"] = list(map(_joined, self._calls))
+            later = (call for before, call in pairwise(self._calls) if not _only_repeats_name(call, before))
+            message["tool_calls"] = list(map(_joined, [self._calls[0], *later]))
         if thought := "".join(self._thinking_parts):
             message["content"] = concatenated([{"type": "thinking", "thinking": thought}], message.get("content"))
         if "reasoning_details" in message:
@@ -146,12 +148,14 @@ def _begins_another(piece: dict[str, Any], call: dict[str, Any], *, has_index: b
         return True
     if not (piece.get("id") or has_index):
         return True
-    more = _as_text(new.get("arguments") or "")
-    if not more.lstrip().startswith("{"):
-        return False
-    earlier = "".join(so_far.get("arguments", ()))
-    is_same_call = piece.get("id") and (earlier == "{}" or more in ("{}", earlier))
-    return not is_same_call and isinstance(json_or_none(earlier), dict)
+    more, earlier = _as_text(new.get("arguments") or ""), "".join(so_far.get("arguments", ()))
+    is_same_call = piece.get("id") and (earlier == "{}" or more in ("", "{}", earlier))
+    return not is_same_call and more.lstrip()[:1] in "{" and isinstance(json_or_none(earlier), dict)
+
+
+def _only_repeats_name(call: dict[str, Any], before: dict[str, Any]) -> bool:
+    name = before.get("function", {}).get("name")
+    return "id" not in call and call.get("function") == {"name": name} and "arguments" in before["function"]
 
 
 def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:

@@ -131,6 +131,8 @@ def default_config(model: str | None = None) -> dict[str, Any]:
 def choose_model(config_file: str | os.PathLike[str] | None = None, model: str | None = None) -> ModelChoice:
     """Load the list in `config_file`, or else choose `model` as `default_config` does, and say which was used."""
     if model is not None:
+        if config_file is not None:
+            raise ConfigError("Give either --model or --config, not both.")
         return ModelChoice({"config_list": [_entry_for(model)]}, "as named")
     if config_file is not None or has_default_list():
         source = os.fspath(config_file or DEFAULT_LIST)

@@ -71,16 +71,18 @@ class HostedProvider:
         dialect = amended(self._documented_dialect, learned_about(self._subject))
         request = self._build_request(dialect, messages, sink)
         tried: list[tuple[Lesson, Failure]] = []
+        refused = []
         while True:
             try:
                 response = await self._post(request, dialect)
                 break
             except Exception as error:
                 failure = Failure(self.label, error, secrets_of(self.entry))
+                refused.append(request.body)
                 for lesson in lessons_in(failure, dialect, request.body):
                     changed = amended(dialect, lesson.changes)
                     retry = self._build_request(changed, messages, sink)
-                    if retry.body != request.body and lesson not in (each for each, _ in tried):
+                    if retry.body not in refused:
                         break
                 else:
                     raise

@@ -81,7 +81,8 @@ def _input_items(messages: list[MessageDict]) -> Iterator[dict[str, Any]]:
         yield from added.get("reasoning_items", ())
         if message["content"] or "tool_calls" not in message:
             phase = {"phase": added["phase"]} if "phase" in added else {}
-            yield {"role": role, "content": _input_content(message["content"], role), **phase}
+            kind = {"type": "message"} if role == "assistant" else {}  # llama.cpp needs it here
+            yield {**kind, "role": role, "content": _input_content(message["content"], role), **phase}
         for call in message.get("tool_calls", ()):
             yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from convo.coding._files import CAN_REFUSE_LINKS, list_folder, open_regular_file
+from convo.coding._files import list_folder, open_regular_file
 from convo.coding._hidden import hidden_paths
 
 _MAX_DEPTH = 20
@@ -27,7 +27,7 @@ def open_file(folder: Path, path: str) -> BinaryIO | None:
     if not all(_is_visible(part) and PurePosixPath(*parts[: at + 1]) not in private for at, part in enumerate(parts)):
         return None
     with suppress(OSError):
-        return open_regular_file(folder / path) if CAN_REFUSE_LINKS else None
+        return open_regular_file(folder / path)
     return None
 
 

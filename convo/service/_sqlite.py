@@ -5,7 +5,6 @@ Statements take microseconds, so they run on the event loop. Only the wait for t
 
 import asyncio
 import json
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,6 +13,7 @@ from weakref import WeakValueDictionary
 
 import filelock
 
+from convo.runtime._disk import sync_to_disk
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError
 from convo.service._records import LoggedEvent, RunRecord, TooManyRunsError
@@ -148,4 +148,4 @@ class SqliteRecords:
     def _sync(self) -> None:
         """What `synchronous = FULL` would do within the commit, where it would hold up every other run."""
         with self._write_ahead_log.open("r+b") as file:
-            os.fsync(file.fileno())
+            sync_to_disk(file.fileno())

@@ -53,9 +53,12 @@ class EntrySection(Section):
     api_key: str | None = Field(default=None, repr=False)
     api_version: Name | None = None
     azure_deployment: Name | None = None
+    aws_region: Name | None = None
+    gcp_project_id: Name | None = None
+    gcp_region: Name | None = None
     default_headers: dict[str, str] | None = Field(default=None, repr=False)
     tags: Words | None = None
-    price: Annotated[list[NonNegativeFloat], Field(min_length=2, max_length=2)] | None = None
+    price: Annotated[list[NonNegativeFloat], Field(min_length=2, max_length=3)] | None = None
     timeout: Seconds | None = None
     max_retries: NonNegativeInt | None = None
     cache_seed: int | None = None
@@ -63,6 +66,7 @@ class EntrySection(Section):
     send_names: bool | None = None
     system_role: bool | None = None
     alternate_roles: bool | None = None
+    split_reasoning: bool | None = None
     compact_prompt: bool | None = None
     temperature: NonNegativeFloat | None = None
     top_p: NonNegativeFloat | None = None
@@ -70,6 +74,8 @@ class EntrySection(Section):
     seed: int | None = None
     stop: Words | None = None
     reasoning_effort: Name | None = None
+    thinking: FreeForm | None = None
+    cache_control: bool | FreeForm | None = None
     response_format: FreeForm | None = None
     extra_body: FreeForm | None = Field(default=None, repr=False)
 

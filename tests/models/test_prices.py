@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from convo.models._prices import list_price
+from scripted_wire import USAGE, Wire, completion
 
 
 @settings(derandomize=True, max_examples=150, database=None, deadline=None)
@@ -23,3 +24,47 @@ def test_remembered_rates_give_what_the_library_does(model, prompt, output, read
     )
     expected = float(genai_prices.calc_price(counts, model).total_price)
     assert list_price([model], "http://127.0.0.1", usage) == pytest.approx(expected, abs=1e-9)
+
+
+def cost_of(usage=(), **settings):
+    reply = completion(usage=USAGE | dict(usage), model=settings.get("model", "gpt-4o"))
+    return Wire(reply | {"service_tier": settings.get("service_tier")}).ask(**settings).cost
+
+
+@pytest.mark.parametrize(
+    "cached", [{"prompt_tokens_details": {"cached_tokens": 800}}, {"prompt_cache_hit_tokens": 800}]
+)
+def test_a_third_price_is_for_cached_input(cached):
+    assert cost_of(cached, price=[1, 10, 0.5]) == pytest.approx(0.2 + 1 + 0.4)
+    assert cost_of(cached, price=[1, 10]) == pytest.approx(1 + 1)
+
+
+@pytest.mark.parametrize(
+    ("reported", "cost"),
+    [
+        ({"cost": 0.25}, 0.25),
+        ({"cost": 0}, 0),
+        ({"cost": 0.05, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.2}}, 0.25),
+        ({"cost_in_usd_ticks": 2_500_000_000}, 0.25),
+        ({"cost": -1}, 1.1),
+        ({"cost": "free"}, 1.1),
+    ],
+)
+def test_a_cost_that_the_server_reports_is_the_cost(reported, cost):
+    assert cost_of(reported, price=[1, 1]) == pytest.approx(cost)
+
+
+@pytest.mark.parametrize("where", [{"api_type": "ollama"}, {"base_url": "http://localhost:11434/v1"}])
+def test_ones_own_ollama_is_free_and_says_that_it_ignores_num_ctx(where, caplog):
+    model = f"deepseek-r1:{len(str(where))}b"
+    assert cost_of(model=model, num_ctx=8192, **where) == 0 and "OLLAMA_CONTEXT_LENGTH" in caplog.text
+
+
+def test_the_service_tier_is_priced():
+    assert cost_of(model="gpt-5", service_tier="flex") == pytest.approx(cost_of(model="gpt-5") / 2)
+
+
+def test_thinking_that_is_only_in_the_total_is_output(events):
+    cost_of({"total_tokens": 1500}, api_type="google")
+    finished = dict(events)["model_call_finished"]
+    assert (finished["completion_tokens"], finished["reasoning_tokens"]) == (500, 400)

@@ -1,7 +1,5 @@
 """What each kind of server is sent, and how its replies are read. The client is real; its transport is scripted."""
 
-import json
-
 import httpx2
 import openai
 import pytest
@@ -10,54 +8,7 @@ from pydantic import BaseModel
 import convo
 from cast import KEY, bot, proxy, texts
 from model_server import Fault, tool_call
-
-USAGE = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
-TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object", "properties": {}}}}]
-
-
-def completion(message="ok", usage=USAGE, model="gpt-4o"):
-    message = {"content": message} if isinstance(message, str) else message
-    return {"model": model, "choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
-
-
-def response(*output, **fields):
-    usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
-    return {"model": "gpt-6-sol", "status": "completed", "output": list(output), "usage": usage, **fields}
-
-
-def said(text):
-    return {"type": "message", "content": [{"type": "output_text", "text": text}]}
-
-
-def events_of(*events):
-    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
-    return httpx2.Response(200, text=body, headers={"content-type": "text/event-stream"})
-
-
-def delta(finish_reason=None, **fields):
-    return {"choices": [{"delta": fields, "finish_reason": finish_reason}]}
-
-
-class Wire:
-    def __init__(self, *replies):
-        self.replies, self.requests = list(replies), []
-
-    def __call__(self, request):
-        self.requests.append(request)
-        reply = self.replies.pop(0)
-        return reply if isinstance(reply, httpx2.Response) else httpx2.Response(200, json=reply)
-
-    def entry(self, **settings):
-        client = httpx2.Client(transport=httpx2.MockTransport(self))
-        return {"model": "gpt-4o", "api_key": KEY, "http_client": client, "max_retries": 0, **settings}
-
-    def ask(self, **settings):
-        return convo.OpenAIWrapper(**self.entry(**settings)).create(prompt="Hi.")
-
-    @property
-    def bodies(self):
-        return [json.loads(request.content) for request in self.requests]
-
+from scripted_wire import TOOLS, USAGE, Wire, completion, delta, events_of, response, said
 
 AZURE = {"api_type": "azure", "base_url": "https://x.openai.azure.com/"}
 

@@ -32,14 +32,13 @@ _HELPER_MODULE = "_convo"
 class _Connection:
     """The two sockets to a kernel. Jupyter's own client would follow a link that isolated code put in their place."""
 
-    def __init__(self, parent: Path | None) -> None:
+    def __init__(self, can_share_sockets: bool) -> None:
         import zmq
         from jupyter_client.connect import write_connection_file
         from jupyter_client.session import Session
 
-        over_ipc = zmq.has("ipc") and sys.platform != "win32"
-        if parent is None and over_ipc and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_FOLDER:
-            parent = Path("/tmp")
+        over_ipc = zmq.has("ipc") and can_share_sockets
+        parent = "/tmp" if over_ipc and len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_FOLDER else None
         self.file = Path(tempfile.mkdtemp(prefix="convo-", dir=parent)).resolve() / "kernel.json"
         key = secrets.token_hex(32).encode()
         transport, address = ("ipc", str(self.file.with_name("k"))) if over_ipc else ("tcp", "127.0.0.1")
@@ -120,7 +119,7 @@ class Kernel:
     def __init__(self, launcher: KernelLauncher, work_dir: Path, env: Mapping[str, str]) -> None:
         self.log = CodeOutput()
         self._folder = _path_and_inode(work_dir)
-        self._connection = connection = _Connection(launcher.connection_parent())
+        self._connection = connection = _Connection(launcher.can_share_sockets())
         try:
             self.process = launcher.start(connection.file, work_dir, env, self.log)
         except BaseException:

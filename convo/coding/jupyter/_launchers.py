@@ -1,5 +1,6 @@
 """How a kernel's process is started, interrupted and stopped: on this machine, in the sandbox or in a container."""
 
+import json
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
-from convo.coding._docker import Container, ContainerGoneError, container_spec, copy_output
+from convo.coding._docker import Container, ContainerGoneError, can_share_sockets, container_spec, copy_output
 from convo.coding._environment import activation, code_environment
 from convo.coding._languages import canonical
 from convo.coding._output import CodeOutput
@@ -33,7 +34,10 @@ _PURPOSE = "Running code in a Jupyter kernel"
 _WITH_LIFELINE = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 
 _PID_FILE = "/tmp/.kernel-pid"
+_CONNECTION_IN_CONTAINER = "/tmp/.kernel.json"
 _START_IN_CONTAINER = f"""
+[ -z "$CONVO_CONNECTION" ] || printf %s "$CONVO_CONNECTION" >{_CONNECTION_IN_CONTAINER}
+unset CONVO_CONNECTION
 echo $$ >{_PID_FILE}
 python=$(command -v python || command -v python3)
 "$python" -c 'import importlib.util as u; exit(not u.find_spec("ipykernel"))' || "$python" -m pip install -qq ipykernel
@@ -80,11 +84,11 @@ class KernelLauncher(Protocol):
     def describe_isolation(self) -> str:
         """What keeps the kernel from the rest of the machine, in a few words for a person."""
 
-    def connection_parent(self) -> Path | None:
-        """Where to make the private folder of the connection file and the sockets. None is the temporary folder."""
+    def can_share_sockets(self) -> bool:
+        """Whether the kernel can be reached through socket files. If not, it is reached through loopback ports."""
 
     def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
-        """Start a kernel that sees the folder of `connection_file` at the same path, and can write there.
+        """Start a kernel that listens where `connection_file` says. Any socket files go in that file's folder.
 
         `env` is what the user gave. `log` takes the process's own output, which is shown if it dies.
         """
@@ -112,8 +116,8 @@ class _InstalledKernel:
         if self._is_ipykernel and self._program == sys.executable and find_spec("ipykernel") is None:
             require("ipykernel", extra="jupyter", purpose=_PURPOSE)
 
-    def connection_parent(self) -> Path | None:
-        return None
+    def can_share_sockets(self) -> bool:
+        return sys.platform != "win32"
 
     def _command(self, python: str, connection_file: Path) -> list[str]:
         arguments = [
@@ -228,7 +232,7 @@ class _SandboxedKernel:
 
 
 class DockerLauncher:
-    """Starts a kernel in a container. It talks over sockets in a shared folder, so it needs no port and no network."""
+    """Starts a kernel in a container. Where it can, it talks over sockets in a shared folder, which need no network."""
 
     isolated = True
     language = "python"
@@ -242,12 +246,24 @@ class DockerLauncher:
     def describe_isolation(self) -> str:
         return f"isolated in {self._spec.images[0]}"
 
-    def connection_parent(self) -> Path | None:
-        return None
+    def can_share_sockets(self) -> bool:
+        return can_share_sockets()
 
     def start(self, connection_file: Path, work_dir: Path, env: Mapping[str, str], log: CodeOutput) -> KernelProcess:
-        container = Container(replace(self._spec, shared_folders=[connection_file.parent]), work_dir)
-        command = ["sh", "-c", _START_IN_CONTAINER, "sh", "-f", str(connection_file), *_IPYKERNEL_OPTIONS]
+        connection = json.loads(connection_file.read_text())
+        if connection["transport"] == "ipc":
+            spec, path = replace(self._spec, shared_folders=[connection_file.parent]), str(connection_file)
+        elif self._spec.network:
+            ports = [port for name, port in connection.items() if name.endswith("_port")]
+            spec, path = replace(self._spec, ports=ports), _CONNECTION_IN_CONTAINER
+            env = {**env, "CONVO_CONNECTION": json.dumps(connection | {"ip": "0.0.0.0"})}
+        else:
+            raise ExecutorError(
+                "Where Docker runs in a virtual machine, a kernel is reached through a port, which network=False "
+                "rules out. Allow the network, or use DockerCommandLineCodeExecutor."
+            )
+        container = Container(spec, work_dir)
+        command = ["sh", "-c", _START_IN_CONTAINER, "sh", "-f", path, *_IPYKERNEL_OPTIONS]
         try:
             uptime = float(container.capture("cat /proc/uptime").split()[0])
             booted = time.monotonic() - uptime  # by our clock: the daemon may be on another machine

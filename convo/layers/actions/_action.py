@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from typing import Any, cast
 
 from pydantic.alias_generators import to_snake
@@ -196,10 +197,13 @@ class ActionExecutor:
             arguments = {wanted[0]: arguments if isinstance(arguments, str) else given}
         return {"name": name, "arguments": arguments}
 
-    async def _run(self, functions: list[MessageDict]) -> list[ActionReturn]:
+    async def _run(self, functions: list[MessageDict], ids: Iterable[str] = ()) -> list[ActionReturn]:
         agent = acting_agent.get() or ConversableAgent(type(self).__name__, silent=True)
         attempt = partial(self._attempt, agent)
-        calls = [call_of(agent, each, self.actions.get(each["name"]), partial(attempt, each)) for each in functions]
+        calls = [
+            call_of(agent, each, self.actions.get(each["name"]), partial(attempt, each), call_id)
+            for each, call_id in zip_longest(functions, ids)
+        ]
         outcomes = await perform_calls(calls, agent.parallel_tools)
         return [
             _action_return(each, cast("_Outcome", outcome)) for each, outcome in zip(functions, outcomes, strict=True)

@@ -16,7 +16,7 @@ from convo.layers._messages import as_message, text_of
 from convo.layers.agents.aggregator import DefaultAggregator, with_instruction
 from convo.layers.llms._base import BaseModel, as_model
 from convo.layers.memory._sessions import Sessions
-from convo.layers.prompts.parsers import ParseError
+from convo.layers.prompts.parsers import ParseError, _text_for
 from convo.layers.schema import AgentMessage
 from convo.models._structured import describe
 from convo.runtime._chat import Group
@@ -258,11 +258,11 @@ class Agent(ConversableAgent):
     async def _forward(
         self, incoming: Sequence[AgentMessage], session_id: Any, options: dict[str, Any]
     ) -> AgentMessage:
-        text = content_text((await self._ask(session_id, self.output_format, self.template, options)).get("content"))
-        reply = AgentMessage(sender=self.name, content=text)
+        message = await self._ask(session_id, self.output_format, self.template, options)
+        reply = AgentMessage(sender=self.name, content=content_text(message.get("content")))
         if self.output_format is not None:
             try:
-                reply.formatted = self.output_format.parse_response(text)
+                reply.formatted = self.output_format.parse_response(_text_for(self.output_format, message))
             except ParseError as error:
                 reply.extra_info = {"parse_error": str(error)}
         return reply

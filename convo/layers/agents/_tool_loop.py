@@ -12,7 +12,7 @@ from convo.layers.actions._action import ActionExecutor
 from convo.layers.actions._python import PythonInterpreter
 from convo.layers.agents._agent import Agent, checked_parser
 from convo.layers.agents.aggregator import with_instruction
-from convo.layers.prompts.parsers import ActionParser, ParseError, StrParser
+from convo.layers.prompts.parsers import ActionParser, ParseError, StrParser, _text_for
 from convo.layers.schema import ActionReturn, AgentMessage, AgentReturn, ToolStatusCode
 from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import StopReason, cost_report, current_chat, note_stop
@@ -146,14 +146,16 @@ class FuncCall(ToolLoop):
         reply = AgentMessage(sender=self.name, content=text)
         if not message.get("tool_calls"):
             try:
-                reply.formatted = self.output_format and self.output_format.parse_response(text)
+                parser = self.output_format
+                reply.formatted = parser and parser.parse_response(_text_for(parser, message))
             except ParseError as error:
                 self._report_parse_error(text, f"{error} Correct it.", session_id, steps)
                 return None
             return reply
         reply.type = ACTION
         reply.extra_info = {key: message[key] for key in ("tool_calls", PROVIDER_FIELDS) if key in message}
-        returns = await self.actions._run([call["function"] for call in message["tool_calls"]])
+        calls = message["tool_calls"]
+        returns = await self.actions._run([call["function"] for call in calls], [call.get("id") for call in calls])
         steps += map(_tool_step, returns)
         results = [
             AgentMessage(
@@ -206,10 +208,11 @@ class ReAct(ToolLoop):
 
     async def _take_turn(self, session_id: Any, steps: list[Step], options: dict[str, Any]) -> AgentMessage | None:
         parser, opening = self._parser_and_prompt()
-        text = content_text((await self._ask(session_id, None, opening, options)).get("content"))
+        message = await self._ask(session_id, None, opening, options)
+        text = content_text(message.get("content"))
         steps.append(step := {"type": "model", "content": text, "raw": text})
         try:
-            parsed = parser.parse_response(text)
+            parsed = parser.parse_response(_text_for(parser, message))
             decision = self._decision(parsed)
         except ValueError as error:
             self._report_parse_error(

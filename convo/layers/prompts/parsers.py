@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic
 
 from convo.layers.schema import ToolStatusCode
+from convo.models._reasoning import TAGGED_CONTENT
 from convo.models._structured import bare_json, describe
 from convo.runtime._errors import ConfigError, ConvoError
+from convo.runtime._messages import content_text
 
 __all__ = ["ActionParser", "ChainOfThoughtParser", "JSONParser", "ParseError", "RegexParser", "StrParser", "ToolParser"]
 
@@ -132,7 +134,7 @@ class JSONParser(StrParser):
         Raises:
             ParseError: If there is no valid JSON, or it does not fit the schema.
         """
-        text = bare_json(data)
+        text = bare_json(_split_off_thinking(data)[1] if data.lstrip().startswith("<think>") else data)
         start = 0 if text.startswith("[") else max(text.find("{"), 0)
         try:
             value, end = json.JSONDecoder(strict=False).raw_decode(text, start)
@@ -230,6 +232,12 @@ class ActionParser(StrParser):
         if "answer" in labelled or (labelled.get("action", "").isidentifier() and text.endswith(labelled["action"])):
             return labelled
         return {"thought": "", "answer": text}
+
+
+def _text_for(parser: Any, message: Mapping[str, Any]) -> str:
+    """What `parser` is given of a reply. One that may be looking for the reasoning gets the text as it was written."""
+    answer = content_text(message.get("content"))
+    return answer if type(parser) in (ActionParser, JSONParser, ToolParser) else message.get(TAGGED_CONTENT, answer)
 
 
 def _split_off_thinking(text: str) -> tuple[str, str]:

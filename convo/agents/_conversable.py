@@ -78,6 +78,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _STORING = ("_append_oai_message", "_message_to_dict")
 _HOOKABLE = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
+_HOOK_NAMES = [prefix + method for method in _HOOKABLE for prefix in ("", "a_")]
 
 
 class ConversableAgent(LLMAgent):
@@ -151,9 +152,7 @@ class ConversableAgent(LLMAgent):
         self.silent = silent
         self.parallel_tools = parallel_tools
         self.reply_at_receive: defaultdict[Agent, bool] = defaultdict(bool)
-        self.hook_lists: dict[str, list[Callable[..., Any]]] = {
-            prefix + method: [] for method in _HOOKABLE for prefix in ("", "a_")
-        }
+        self.hook_lists: dict[str, list[Callable[..., Any]]] = {name: [] for name in _HOOK_NAMES}
 
         config = checked_config(self.DEFAULT_CONFIG if llm_config is None else llm_config, system_message)
         self.client: OpenAIWrapper | None = None if config is False else client_for(config)

@@ -68,7 +68,7 @@ class EngineReply:
 class Replies:
     def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
         """`functions` are built-in reply methods."""
-        self.entries: list[Entry] = [{**_built_in_entry(function), "trigger": list(ANYONE)} for function in functions]
+        self.entries: list[Entry] = [dict(_built_in_entry(function), trigger=[*ANYONE]) for function in functions]
         # By id, since a program's callable need not be hashable. Working out how to call one reads its signature.
         self._known: dict[int, tuple[Callable[..., Any], _HowToCall]] = {}
 
@@ -89,10 +89,12 @@ class Replies:
 
     def follow_patches(self, owner: type) -> None:
         """Use whatever a program or a tracing library has put on `owner` in place of its built-in reply methods."""
+        members = vars(owner)
         for entry in self.entries:
-            for key in ("reply_func", "sync_form"):
-                if (method := entry[key]) and getattr(method, "__module__", None) == owner.__module__:
-                    entry[key] = getattr(owner, method.__name__, method)
+            method = entry["reply_func"]
+            if (current := members.get(getattr(method, "__name__", ""), method)) is not method and method in _built_in:
+                for each in self.entries:
+                    each.update({key: current for key in ("reply_func", "sync_form") if each[key] is method})
 
     def functions(self) -> list[Callable[..., Any]]:
         return [entry["reply_func"] for entry in self.entries]

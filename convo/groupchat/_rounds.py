@@ -31,12 +31,13 @@ class Relay:
         manager, relayed = self._manager, Origin(from_model=origin.from_model, relayed=True)
         record = Message(message, manager.name, relayed)
         sent, heard = record.view(own=True), record.view(own=False)
+        is_plain, add_to_own = self._is_plain.get, manager._mailbox.add  # this loop is most of a large group's time
         member: Any
         for member in self._group.agents:
             if member is speaker:
                 continue
-            if self._is_plain.get(member) or self._takes_shared_record(member):
-                manager._mailbox.add(member, record, sent)
+            if is_plain(member) or self._takes_shared_record(member):
+                add_to_own(member, record, sent)
                 member._mailbox.add(manager, record, heard)
             else:
                 manager._mailbox.note_draft(member, "", relayed)

@@ -24,6 +24,7 @@ _NOT_SENT = frozenset({
 })  # fmt: skip
 CLOUD_SECRETS = ("aws_access_key", "aws_secret_key", "aws_session_token", "gcp_auth_token")
 _EASILY_MISSPELT = ("api_key", "base_url", "api_type", "api_version", "config_list", "cache_seed", "temperature")
+_WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
 _REQUEST_FIELDS = ("temperature", "max_tokens", "tools", "functions", "response_format")
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -90,7 +91,7 @@ class Entry(BaseModel):
     @classmethod
     def _url_as_text(cls, url: Any) -> Any:
         text = str(url or "").strip()
-        if text and "${" not in text and not re.match(r"(?i)https?://[^\s/]", text):
+        if text and "${" not in text and not _WEB_ADDRESS.match(text):
             raise ValueError("it must start with http:// or https://")
         return text or None
 
@@ -161,14 +162,20 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
     else:
         problem = _other_problem(entry, where)
         if not problem:
-            for secret in (entry.api_key, *map((entry.model_extra or {}).get, CLOUD_SECRETS)):
-                remember_secret(secret)
-            if entry.is_custom:  # its extra settings belong to the client, and may include credentials
-                remember_named_secrets((entry.model_extra or {}).items())
-            elif "num_ctx" in (entry.model_extra or {}):
-                _warn_of_num_ctx(entry.model)
+            remember_secret(entry.api_key)
+            if entry.model_extra:
+                _heed_extras(entry, entry.model_extra)
             return entry
     raise ConfigError(problem)  # outside the handler, since pydantic's error would show the API key
+
+
+def _heed_extras(entry: Entry, extras: Mapping[str, Any]) -> None:
+    for name in extras.keys() & CLOUD_SECRETS:
+        remember_secret(extras[name])
+    if entry.is_custom:  # its extra settings belong to the client, and may include credentials
+        remember_named_secrets(extras.items())
+    elif "num_ctx" in extras:
+        _warn_of_num_ctx(entry.model)
 
 
 @lru_cache(maxsize=64)

@@ -5,9 +5,10 @@ Every provider's reply passes through here, so the rest of convo sees only the a
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from convo.models._provider import TextSink
+if TYPE_CHECKING:  # it imports pydantic, which a group with no model does not need
+    from convo.models._provider import TextSink
 
 TAGGED_CONTENT = "tagged_content"
 
@@ -93,7 +94,7 @@ class TagSplitter:
     Text that may be the start of a tag is held back, so call `flush` at the end.
     """
 
-    def __init__(self, sink: TextSink) -> None:
+    def __init__(self, sink: "TextSink") -> None:
         self._sink = sink
         self.write_reasoning = sink.write_reasoning
         self.abandon = sink.abandon

@@ -231,7 +231,7 @@ class SandboxCodeExecutor(CommandLineExecutor):
         program = command[0] if os.path.lexists(command[0]) else Path(command[0]).name  # /bin/bash may be elsewhere
         try:
             return self._sandbox.start([program, *command[1:]], work_dir, self._env, output).outcome(self._timeout)
-        except TimeoutError:
+        except (TimeoutError, ConfigError):
             raise
         except (OSError, ValueError) as error:
             raise BlockRefusedError(f"Could not start {program}: {error}") from error

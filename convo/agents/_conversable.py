@@ -583,13 +583,12 @@ class ConversableAgent(LLMAgent):
         origin = draft.origin if draft else UNKNOWN_ORIGIN
         if draft and origin.already_shown and message != draft.text:
             origin = replace(origin, already_shown=False)
-        record = Message(self._message_to_dict(message), self.name, origin)
         token = current_delivery.set(Delivery(self, origin))
         try:
             self._store_or_raise(message, "assistant", recipient, is_sending=True)
             note_stop(None)
             if not origin.relayed:
-                announce(self, recipient, record)
+                announce(self, recipient, lambda: Message(self._message_to_dict(message), self.name, origin))
             await call_method(recipient, "receive", message, self, request_reply, silent)
         finally:
             current_delivery.reset(token)

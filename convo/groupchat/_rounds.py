@@ -17,6 +17,8 @@ from convo.runtime._code_report import reports_success
 from convo.runtime._drive import call_method
 from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin, Reply, content_text
 
+_RELAYED = {from_model: Origin(from_model=from_model, relayed=True) for from_model in (False, True)}
+
 
 class Relay:
     """Passes messages on to the members. One who has not changed how it receives just gets the shared record."""
@@ -28,7 +30,7 @@ class Relay:
         self._manager_is_plain = not manager._changes_what_it_sends()
 
     async def broadcast(self, message: MessageDict, speaker: Agent | None, origin: Origin = UNKNOWN_ORIGIN) -> None:
-        manager, relayed = self._manager, Origin(from_model=origin.from_model, relayed=True)
+        manager, relayed = self._manager, _RELAYED[origin.from_model]
         record = Message(message, manager.name, relayed)
         sent, heard = record.view(own=True), record.view(own=False)
         is_plain, add_to_own = self._is_plain.get, manager._mailbox.add  # this loop is most of a large group's time

@@ -137,8 +137,9 @@ class Entry(BaseModel):
 
     def request_options(self) -> dict[str, Any]:
         """What the entry adds to the body of a request."""
-        options = {name: getattr(self, name) for name in _REQUEST_FIELDS} | (self.model_extra or {})
-        return {key: value for key, value in options.items() if value not in (None, []) and key not in _NOT_SENT}
+        options = {name: value for name in _REQUEST_FIELDS if (value := getattr(self, name)) not in (None, [])}
+        extras = (self.model_extra or {}).items()
+        return options | {key: value for key, value in extras if value not in (None, []) and key not in _NOT_SENT}
 
 
 def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:

@@ -153,8 +153,10 @@ def lessons_in(failure: Failure, dialect: Dialect, body: Mapping[str, Any]) -> I
 
 def amended(dialect: Dialect, changes: Mapping[str, Any]) -> Dialect:
     """`dialect` with a lesson's `changes`. A setting that was refused before stays refused."""
+    if not changes:
+        return dialect
     refused = dialect.refused_settings | changes.get("refused_settings", frozenset())
-    return dialect.but(**{**changes, "refused_settings": refused}) if changes else dialect
+    return dialect.but(**{**changes, "refused_settings": refused})
 
 
 @lru_cache(maxsize=1024)

@@ -32,11 +32,21 @@ class Ledger:
         self.actual: UsageSummary | None = None
 
     def add(self, usage: Usage) -> None:
-        call = {"total_cost": usage["cost"], usage["model"]: usage}
         with _lock:
-            self.total = add_up([self.total, call])
+            self.total = _with_call(self.total, usage)
             if not usage["cached"]:
-                self.actual = add_up([self.actual, call])
+                self.actual = _with_call(self.actual, usage)
+
+
+def _with_call(summary: UsageSummary | None, usage: Any) -> UsageSummary:
+    """A new summary, since a program may hold the old one."""
+    summary = summary or {"total_cost": 0}
+    row = _added_rows(summary.get(usage["model"], {}), usage)
+    return {**summary, "total_cost": summary.get("total_cost", 0) + usage["cost"], usage["model"]: row}
+
+
+def _added_rows(so_far: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
+    return {column: so_far.get(column, 0) + row[column] for column in _COLUMNS}
 
 
 def add_up(summaries: Iterable[Mapping[str, Any] | None]) -> UsageSummary:
@@ -46,8 +56,7 @@ def add_up(summaries: Iterable[Mapping[str, Any] | None]) -> UsageSummary:
             if model == "total_cost":
                 total[model] += row
             else:
-                so_far = total.get(model, {})
-                total[model] = {column: so_far.get(column, 0) + row[column] for column in _COLUMNS}
+                total[model] = _added_rows(total.get(model, {}), row)
     return total
 
 

@@ -8,7 +8,7 @@ What the journal answers goes no further, so a replayed step is neither refused 
 import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -71,10 +71,11 @@ def chat_scope(sender: Any, recipient: Any, opening: Any) -> AbstractAsyncContex
     return nullcontext(False) if journal is None else journal.chat(sender, recipient, opening)
 
 
-def announce(sender: Any, recipient: Any, record: Message) -> None:
+def announce(sender: Any, recipient: Any, record: Callable[[], Message]) -> None:
+    """Tell the journal and any listeners of a message. Its `record` is made only if there is one to tell."""
     journal = current_recorder()
     if journal is not None or anyone_listening():
-        message = record.view(own=False)
+        message = record().view(own=False)
         replayed = journal is not None and journal.message(sender.name, recipient.name, message)
         emit(MessageSent(agent=sender, recipient=recipient.name, message=message, replayed=replayed))
 

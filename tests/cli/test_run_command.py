@@ -10,6 +10,7 @@ import pytest
 
 from cast import KEY, ROOT, command, fenced
 from model_server import Fault
+from scripted_wire import claude_says
 
 pytestmark = pytest.mark.slow
 
@@ -112,3 +113,14 @@ def test_a_finished_run_that_found_nobody_replays_without_asking(configure):
     stored = Path(".convo/runs/job/journal.jsonl").read_bytes()
     assert "Answer: Done." in command("run", "--resume", "job", stdin="Something else.\n").stdout
     assert Path(".convo/runs/job/journal.jsonl").read_bytes() == stored
+
+
+def test_one_model_needs_no_file_and_its_finer_token_counts_are_shown(serve):
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 990, "output_tokens": 50}
+    reply = claude_says("It is 4. TERMINATE", usage=usage | {"output_tokens_details": {"thinking_tokens": 40}})
+    server = serve([Fault(200, body=json.dumps(reply).encode())])
+    where = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.port}"}
+    done = command("run", "--model", "anthropic/claude-sonnet-4-6", "--name", "sum", "2 + 2?", **where)
+    assert "Answer: It is 4." in done.stdout and server.paths == ["/v1/messages"], done.stderr
+    assert command("runs", "show", "sum").stdout.count("1,050 tokens (990 cached, 40 reasoning)") == 2
+    assert KEY not in "".join(path.read_text() for path in Path().rglob("*.jsonl"))

@@ -155,3 +155,23 @@ def test_a_kernel_in_a_container_keeps_state_through_a_timeout(name):
         assert run(executor, "os._exit(1)", "python").exit_code != 0
         assert "NameError" in run(executor, "x", "python").output
     assert containers(name) == []
+
+
+def test_a_kernel_is_reached_through_ports_where_sockets_cannot_be_shared(name, monkeypatch):
+    monkeypatch.setattr("convo.coding.jupyter._launchers.can_share_sockets", lambda: False)
+    with DockerJupyterServer(custom_image_name=IMAGE, container_name=name) as server:
+        executor = JupyterCodeExecutor(server)
+        assert run(executor, "print(6 * 7)", "python").output == "42\n"
+        assert {port["IP"] for port in containers(name)[0]["Ports"]} == {"127.0.0.1"}
+    offline = DockerJupyterServer(custom_image_name=IMAGE, container_name=name, network=False)
+    with offline, pytest.raises(convo.ExecutorError, match="Allow the network"):
+        run(JupyterCodeExecutor(offline), "1", "python")
+
+
+def test_a_daemon_with_selinux_and_no_cpu_controller_runs_code(executor, name, monkeypatch):
+    unusual = connect().info() | {"SecurityOptions": ["name=selinux"], "CpuCfsQuota": False}
+    monkeypatch.setattr(type(connect()), "info", lambda _: unusual)
+    with pytest.warns(UserWarning, match="cannot limit CPU"):
+        assert run(executor, "echo hi").output == "hi\n"
+    limits = connect().inspect_container(name)["HostConfig"]
+    assert "label=disable" in limits["SecurityOpt"] and not limits["NanoCpus"]

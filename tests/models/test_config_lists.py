@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import convo
 from cast import KEY, ROOT
+from convo.models._config_lists import choose_model
 from convo.models._config_text import parse_json
 
 ENTRIES = [{"model": "gpt-4o", "api_key": KEY, "base_url": "http://h/v1#x", "tags": ["快", "a//b", "x,]"]}]
@@ -144,3 +145,31 @@ def test_a_wrong_llm_config_is_refused_at_once(llm_config, said):
     with pytest.raises(ValueError, match=said) as raised:
         convo.AssistantAgent("a", llm_config=llm_config)
     assert KEY not in str(raised.value) and raised.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("model", "entry"),
+    [
+        ("Groq/openai/gpt-oss-120b", {"api_type": "groq", "model": "openai/gpt-oss-120b"}),
+        ("ollama/qwen3:8b", {"api_type": "ollama", "model": "qwen3:8b"}),
+    ],
+)
+def test_a_model_is_named_by_its_vendor(model, entry, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "made-up-groq-key")
+    assert convo.default_config(model) == {"config_list": [entry]}
+
+
+@pytest.mark.parametrize(
+    ("model", "told"),
+    [("gpt-4o", "as vendor/name"), ("antropic/x", "Did you mean anthropic/x"), ("mistral/x", "set MISTRAL_API_KEY")],
+)
+def test_a_model_that_cannot_be_used_says_what_to_change(model, told):
+    with pytest.raises(convo.ConfigError, match=told):
+        convo.default_config(model)
+
+
+def test_the_embedded_model_stays_the_default_and_an_unused_key_is_pointed_out(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "made-up-gemini-key")
+    choice = choose_model()
+    assert choice.llm_config["config_list"][0]["api_type"] == "local"
+    assert "to use GEMINI_API_KEY, give --model google/" in choice.source

@@ -18,6 +18,7 @@ from cast import KEY, assistant, bot, fenced, proxy, runner
 from convo.observability import instrument_opentelemetry
 from convo.testing import tool_call
 from model_server import Fault
+from scripted_wire import USAGE, Wire, completion
 
 
 class Backend:
@@ -194,3 +195,17 @@ def test_stopping_in_a_chat_ends_its_spans_and_instrumenting_again_doubles_nothi
     user, helper = with_tools([tool_call("quiet"), "TERMINATE"], quiet)
     user.initiate_chat(helper, message="Go.")
     assert [span.name for span in backend.spans()] == ["chat scripted", "execute_tool quiet", "invoke_agent assistant"]
+
+
+def test_spans_have_the_finer_token_counts_and_the_id_of_a_call(backend):
+    usage = USAGE | {
+        "prompt_tokens_details": {"cached_tokens": 800, "cache_write_tokens": 100},
+        "completion_tokens_details": {"reasoning_tokens": 60},
+    }
+    call = {"id": "call_7", "function": {"name": "f", "arguments": "{}"}}
+    wire = Wire(completion({"tool_calls": [call]}, usage), completion("TERMINATE"))
+    with backend.instrument():
+        proxy(function_map={"f": dict}).initiate_chat(bot("b", llm_config=wire.entry()), message="Go.")
+    names = ("cache_read.input_tokens", "cache_creation.input_tokens", "reasoning.output_tokens")
+    assert [backend.spans("chat")[0].attributes[f"gen_ai.usage.{name}"] for name in names] == [800, 100, 60]
+    assert backend.spans("execute_tool")[0].attributes["gen_ai.tool.call.id"] == "call_7"

@@ -12,18 +12,6 @@ from model_server import Fault, tool_call
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    """The waits that were asked for, none of which is spent."""
-    asked = []
-
-    async def sleep(seconds):
-        asked.append(seconds)
-
-    monkeypatch.setattr(_fallback, "sleep", sleep)
-    return asked
-
-
-@pytest.fixture
 def ask(drive, waits):
     def run(*entries):
         return drive(convo.OpenAIWrapper(config_list=entries)).create(prompt="Hi.").choices[0].message.content

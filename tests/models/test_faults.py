@@ -10,22 +10,9 @@ import pytest
 
 import convo
 from cast import KEY
-from convo.models import _fallback
 from scripted_wire import Wire, completion, delta, events_of, refusal
 
 LONG_CHAT = [{"role": ("user", "assistant")[turn % 2], "content": f"{turn} " + "word " * 200} for turn in range(11)]
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    """The waits between retries, none of which takes place."""
-    asked = []
-
-    async def sleep(seconds):
-        asked.append(seconds)
-
-    monkeypatch.setattr(_fallback, "sleep", sleep)
-    return asked
 
 
 def gemini(message, status=400, **fields):

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import aclosing, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from convo.agents._chat import announce_end
@@ -53,7 +54,7 @@ async def run_as_chat(
                 parties = {"agent": caller, "recipient": agent.name, "_recipient": agent}
                 emit(ChatStarted(**parties, parent_id=chat.parent.id if chat.parent else None, replayed=replayed))
             for text in texts:
-                announce(caller, agent, lambda: Message(text, caller.name))
+                announce(caller, agent, partial(Message, text, caller.name))
             try:
                 reply = await answer()
             except BaseException as error:

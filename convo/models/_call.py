@@ -69,6 +69,9 @@ class Call:
                 provider = self._route_of(completion).provider
                 if refusal := _refusal_in(completion):
                     raise ModelError(f"{provider.label} refused to answer: {refusal} Reword the request.")
+                if (choice := first_choice(completion)).get("finish_reason") == "content_filter":
+                    reason = choice.get("native_finish_reason") or "it gave no reason"
+                    raise ModelError(f"A content filter stopped {provider.label} ({reason}). Reword the request.")
                 entry = provider.entry
                 if (attempts := attempts + 1) > entry.response_format_retries:
                     raise ModelError(

@@ -89,6 +89,7 @@ class Wordings(NamedTuple):
         transient: Another try may succeed, whatever the status says.
         rejected: The request is at fault. This is for errors inside a stream, which have no status.
         failed_finish: A `finish_reason` which means that the reply broke off.
+        cut_finish: A `finish_reason` which means that the reply reached a limit on tokens.
         filtered_finish: A `finish_reason` which means that a filter stopped the reply.
     """
 
@@ -99,6 +100,7 @@ class Wordings(NamedTuple):
     transient: str = ""
     rejected: str = ""
     failed_finish: str = ""
+    cut_finish: str = ""
     filtered_finish: str = ""
 
 

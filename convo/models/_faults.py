@@ -20,6 +20,7 @@ _WORDS_UNDER = (
     "error", "errors", "message", "msg", "detail", "details", "code", "type", "status", "param", "loc",
     "metadata", "raw", "violations", "quotaId",
 )  # fmt: skip
+_PASSING_STATUSES = frozenset({408, 409, 429, *range(500, 600)}) - {501, 505}
 _MAX_WORDS_LENGTH = 4000
 _MAX_CAUSE_LENGTH = 300
 
@@ -40,7 +41,7 @@ _ADVICE_BY_KIND = {
 }
 # By status, or by the class of an error that has none.
 _ADVICE: dict[object, str] = {
-    **dict.fromkeys((400, 422), "change what it names in the entry or the request"),
+    **dict.fromkeys((400, 422, 501), "change what it names in the entry or the request"),
     **dict.fromkeys((301, 302, 307, 308), "set base_url to the address that it redirects to"),
     401: "check api_key",
     403: "check that api_key may use this model",
@@ -95,7 +96,7 @@ class Failure:
     def kind(self) -> FailureKind:
         """The class of the failure, judged by the error's status and words."""
         status, words = self.status, self.words
-        if is_worded_as("oversize", words) or (status != 429 and is_worded_as("overflow", words)):
+        if status == 413 or is_worded_as("oversize", words) or (status != 429 and is_worded_as("overflow", words)):
             return FailureKind.OVERFLOW
         if is_worded_as("filtered", words):
             return FailureKind.FILTERED
@@ -103,7 +104,7 @@ class Failure:
             return FailureKind.REJECTED
         if is_worded_as("unavailable", words) or status in (401, 402, 403, 404):
             return FailureKind.UNAVAILABLE
-        may_pass = status in (408, 409, 429) or status >= 500 if status else not is_worded_as("rejected", words)
+        may_pass = status in _PASSING_STATUSES if status else not is_worded_as("rejected", words)
         if may_pass or is_worded_as("transient", words):
             return FailureKind.UNAVAILABLE if self._header("x-should-retry") == "false" else FailureKind.TRANSIENT
         return FailureKind.REJECTED
@@ -145,7 +146,7 @@ class Failure:
             return _ADVICE_BY_KIND[self.kind]
         if self.kind is FailureKind.UNAVAILABLE and self.status not in (401, 403, 404):
             return "check the account's key, credit and quota"
-        if self.status and self.status >= 500:
+        if self.status and self.status >= 500 and self.status not in _ADVICE:
             return "try later, or add a spare entry"
         return _ADVICE.get(self.status) or _ADVICE.get(type(self.error).__name__, "")
 

@@ -24,10 +24,11 @@ from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, ReplyReader
+from convo.models._replies import json_or_none
 from convo.runtime._drive import await_if_needed, is_sync, run_blocking
 from convo.runtime._imports import import_large
 from convo.runtime._limits import limits, past_limit
-from convo.runtime._secrets import remember_secret
+from convo.runtime._secrets import redact, remember_secret
 from convo.version import __version__
 
 _SDK_ONLY_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "OPENAI_LOG")
@@ -216,7 +217,7 @@ class _Download:
         try:
             if _is_event_stream(response):
                 events = iter(self._events_of(response))
-                if any(self._take_event(event.data) for event in events):
+                if any(map(self._take_event, events)):
                     _read_to_end(events)
                 return self._reader.finish_stream(was_closed=self._was_closed)
             for piece in response.iter_bytes():
@@ -231,7 +232,7 @@ class _Download:
         try:
             if _is_event_stream(response):
                 async for event in (events := aiter(self._events_of(response))):
-                    if self._take_event(event.data):
+                    if self._take_event(event):
                         await _a_read_to_end(events)
                         break
                 return self._reader.finish_stream(was_closed=self._was_closed)
@@ -247,9 +248,12 @@ class _Download:
         response.stream = WatchedBody(response.stream, lambda _: self._check_time())
         return httpx2.EventSource(response, limits.reply_bytes)
 
-    def _take_event(self, data: str) -> bool:
+    def _take_event(self, event: httpx2.ServerSentEvent) -> bool:
         """Return whether this event ends the stream."""
-        self._count(len(data))
+        self._count(len(data := event.data))
+        if event.event == "error":
+            body = json_or_none(data) or data
+            raise error_in_reply(body.get("error") or body if isinstance(body, dict) else body)
         self._was_closed = data.startswith("[DONE]")
         if data and not self._was_closed and _parse_and_read(self._reader.read_event, data):
             self._deadline = time.monotonic() + self._seconds
@@ -305,10 +309,10 @@ def _parse_and_read(reader: Callable[[dict[str, Any]], Any], raw: str | bytes) -
     if isinstance(data, list) and data:  # Gemini wraps an error in a list
         data = data[0]
     if not isinstance(data, dict):
-        start = raw[:200] if isinstance(raw, str) else raw[:200].decode(errors="replace")
+        start = redact(raw if isinstance(raw, str) else raw.decode(errors="replace"))[:200]
         raise BadReply(f"the reply is not a completion (is base_url right?); it starts with {start!r}")
-    if data.get("error"):
-        raise error_in_reply(data["error"])
+    if data.get("error") or "error" in (data.get("type"), data.get("object")):
+        raise error_in_reply(data.get("error") or data)
     try:
         return reader(data)
     except (AttributeError, LookupError, TypeError) as error:

@@ -92,7 +92,7 @@ def _with_usual_finish_reason(choice: dict[str, Any]) -> dict[str, Any]:
         raise BadReply(f"the reply broke off, with the finish reason {reason!r}")
     if is_worded_as("filtered_finish", str(reason)):
         return {"native_finish_reason": reason, **choice, "finish_reason": "content_filter"}
-    return choice | {"finish_reason": "length"} if reason == "model_length" else choice
+    return choice | {"finish_reason": "length"} if is_worded_as("cut_finish", str(reason)) else choice
 
 
 def _split_content(content: Any, split_tags: bool) -> tuple[str, str, str | None]:

@@ -118,8 +118,6 @@ class _Reader:
             (self._sink.write if is_answer else self._sink.write_reasoning)(event["delta"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
             self._final, self.has_ended = self.read_whole(event["response"]), True
-        elif kind == "error":
-            raise error_in_reply(event)
         return kind not in ("keepalive", "ping")
 
     def finish_stream(self, *, was_closed: bool) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from convo.models._dialects import CAUTIOUS, Dialect, Wordings
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._errors import ConfigError
 
+_OLLAMA_TAG = re.compile(r":(latest|[\dx.]+[bm])\b")
+
 
 @dataclass(frozen=True, eq=False)
 class Vendor(SharedByCopies):
@@ -48,6 +50,10 @@ class Vendor(SharedByCopies):
             return self.dialect.but(token_limit="max_completion_tokens")
         return self.dialect
 
+    def charges_for(self, model: str) -> bool:
+        """False if calls to `model` cost nothing. A tag such as `:8b` shows Ollama, whatever its port."""
+        return not (self.is_free or (self is COMPATIBLE and _OLLAMA_TAG.search(model)))
+
 
 OPENAI = Vendor(
     "openai",
@@ -67,7 +73,7 @@ OPENAI = Vendor(
 AZURE = Vendor("azure", None, ("AZURE_OPENAI_API_KEY",), OPENAI.dialect, example_model="DEPLOYMENT")
 EMBEDDED = Vendor("local", needs_key=False)
 # Any other server that speaks OpenAI's protocol. Like the SDK, it falls back on OpenAI's variable for its key.
-# The wordings are those of llama.cpp, vLLM and LM Studio.
+# The wordings are those of llama.cpp, vLLM, LM Studio, LiteLLM, Kimi, MiniMax, Copilot and Alibaba.
 COMPATIBLE = Vendor(
     "openai_compatible",
     None,
@@ -75,8 +81,9 @@ COMPATIBLE = Vendor(
     None,
     Wordings(
         overflow=r"exceed_context_size|exceeds the available context size|longer than the maximum model length"
-        r"|greater than the context length|context size has been exceeded",
-        failed_finish=r"^abort|error$",
+        r"|greater than the context length|context size has been exceeded|loaded with context length of only"
+        r"|context.?window.?exceed|exceeded model token limit|token count of \d+ exceeds|range of input length",
+        failed_finish=r"^abort|^error|error$|^timeout",
     ),
     needs_key=False,
 )
@@ -101,6 +108,7 @@ ANTHROPIC = Vendor(
         unavailable=r"\b(billing|authentication|permission|not_found)_error|credit balance is too low",
         transient=r"\boverloaded_error",
         failed_finish=r"^schema_enforcement_failed",
+        cut_finish=r"^(max_tokens|model_context_window_exceeded)",
         filtered_finish=r"^refusal",
     ),
     example_model="claude-sonnet-4-6",
@@ -115,7 +123,7 @@ BEDROCK = Vendor(
     ("AWS_BEARER_TOKEN_BEDROCK",),
     None,
     Wordings(
-        overflow=r"input is too long|exceed model maximum",
+        overflow=r"input is too long|exceed model maximum|too many input tokens",
         rejected=r"\bvalidationException",
         failed_finish=r"^malformed_",
         filtered_finish=r"^guardrail_intervened",
@@ -150,7 +158,7 @@ VENDORS = (
         "https://api.mistral.ai/v1",
         ("MISTRAL_API_KEY",),
         dialects.MISTRAL.but(token_limit="max_tokens", stream_options=False),
-        Wordings(overflow=r"too large for model with \d+ maximum context"),
+        Wordings(overflow=r"too large for model with \d+ maximum context", cut_finish=r"^model_length"),
         example_model="mistral-large-latest",
     ),
     Vendor(

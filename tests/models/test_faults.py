@@ -40,6 +40,14 @@ def gemini(message, status=400, **fields):
         refusal("Request too large for model `m` on tokens per minute", 413),
         refusal("input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000"),
         refusal("Input is too long for requested model."),
+        refusal("Too many input tokens. Max input tokens: 8192, request input token count: 9000"),
+        refusal("Invalid request: Your request exceeded model token limit: 8192"),
+        refusal("invalid params, context window exceeds limit"),
+        refusal("prompt token count of 9000 exceeds the limit of 8192"),
+        refusal("Range of input length should be [1, 8192]"),
+        refusal("litellm.ContextWindowExceededError: too long"),
+        refusal("The model is loaded with context length of only 4096 tokens, which is not enough."),
+        httpx2.Response(413, text="<html><title>413 Request Entity Too Large</title></html>"),
         refusal("Provider returned error", metadata={"raw": '{"error": {"message": "prompt is too long: 9 > 8"}}'}),
         httpx2.Response(400, json={"error": "The initial prompt is greater than the context length"}),
         httpx2.Response(400, json={"message": "too many tokens: the prompt cannot exceed 8192 tokens"}),
@@ -62,7 +70,13 @@ def test_an_overflow_is_known_in_every_vendors_words(overflow):
         completion("Half", finish_reason="insufficient_system_resource"),
         completion({"content": None}, finish_reason="function_call_filter: MALFORMED_FUNCTION_CALL"),
         {"choices": [{"message": {"content": "Half"}, "error": {"code": 502, "message": "Down."}}]},
+        completion("Half", finish_reason="ERROR_LIMIT"),
+        completion("Half", finish_reason="timeout"),
         events_of(delta(content="Half"), delta("error"), "[DONE]"),
+        events_of(delta(content="Half"), {"object": "error", "message": "Down."}, "[DONE]"),
+        events_of(delta(content="Half"), {"type": "error", "message": "Down."}, "[DONE]"),
+        events_of(delta(content="Half"), '{"message": "Down."}\nevent: error', "[DONE]"),
+        events_of(delta(content="Half"), "Down.\nevent: error", "[DONE]"),
         events_of(delta(content="Half"), {"error": {"type": "overloaded_error", "message": "Overloaded"}}),
     ],
 )
@@ -80,6 +94,7 @@ def test_a_failure_that_may_pass_is_asked_again_as_it_was_and_is_not_cached(fail
         (gemini("API key not valid."), r"API key not valid \(check the account's key"),
         (gemini("Quota.", 429, details=[{"violations": [{"quotaId": "RequestsPerDayPerModel"}]}]), "quota"),
         (refusal("Your credit balance is too low."), "credit"),
+        (refusal("This server has no such feature.", 501), "no such feature"),
         (refusal("Provider returned error", metadata={"raw": '{"error": {"message": "Bad image."}}'}), "Bad image"),
         (events_of({"error": {"code": "invalid_prompt", "message": "Not valid."}}), "Not valid"),
         (events_of({"error": {"code": 400, "message": "Bad request."}}), "Bad request"),
@@ -91,6 +106,12 @@ def test_a_failure_that_cannot_pass_is_sent_once_and_explained(failure, told):
     with pytest.raises(convo.ModelError, match=f"gpt-4o at api.openai.com: .*{told}") as caught:
         wire.ask(max_retries=2)
     assert len(wire.requests) == 1 and KEY not in str(caught.value)
+
+
+def test_no_part_of_a_key_shows_where_a_quoted_page_is_cut():
+    with pytest.raises(convo.ModelError) as caught:
+        Wire(httpx2.Response(200, text="x" * (201 - len(KEY)) + KEY)).ask()
+    assert KEY[:-1] not in str(caught.value)
 
 
 def test_entries_that_differ_only_in_their_key_are_told_apart():

@@ -133,10 +133,21 @@ class _StreamedChoice:
     def _call_for(self, piece: dict[str, Any]) -> dict[str, Any]:
         index = piece.pop("index", None)
         call = self._call_at.get(index)
-        if call is None or _begins_another(piece, call, has_index=index is not None):
+        if call and index is not None and (name := _longer_name(piece, call)):
+            piece["function"]["name"] = name
+        elif call is None or _begins_another(piece, call, has_index=index is not None):
             call = self._call_at[index] = {}
             self._calls.append(call)
         return call
+
+
+def _longer_name(piece: dict[str, Any], call: dict[str, Any]) -> str | None:
+    """The call's name so far, if `piece` goes on with it. A name may come in pieces, or again as it grows."""
+    new, so_far = (piece.get("function") or {}).get("name"), call.get("function", {})
+    if not new or "arguments" in so_far or "id" not in call or (piece.get("id") or call["id"]) != call["id"]:
+        return None
+    earlier = so_far.get("name", "")
+    return str(new if new.startswith(earlier) else earlier + new)
 
 
 def _begins_another(piece: dict[str, Any], call: dict[str, Any], *, has_index: bool) -> bool:

@@ -4,7 +4,7 @@ Every provider's reply passes through here, so the rest of convo sees only the a
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:  # it imports pydantic, which a group with no model does not need
@@ -20,12 +20,21 @@ _TAGS = {
     "<|channel>thought": "<channel|>",  # Gemma
     "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",  # gpt-oss
 }
-_OPENING = re.compile(rf"\s*({'|'.join(map(re.escape, _TAGS))})", re.IGNORECASE | re.ASCII)
-# A tag inside backticks or quotes, or in the middle of a sentence, is only being talked about.
-_LATER_TAGS = re.compile(
-    r"""(?<![`"'(\\])</think>(?![`"',.)]| [a-z])|^<(?P<name>think|thinking)>(?P<inside>.*?)</(?P=name)>\s*""",
-    re.DOTALL | re.MULTILINE,
+_OPENING = re.compile(rf"\s*+({'|'.join(map(re.escape, _TAGS))})", re.IGNORECASE | re.ASCII)
+# A tag that comes just after an opening quote is only being talked about.
+_UNQUOTED = r"""(?<![\s(=][`"'])"""
+_QUOTE_LENGTH = 2
+_LATER_MARKS = re.compile(
+    r"(?=[`<])(?:(?P<fence>(?<!\S )`{3,}|`{3,}+(?!\w{0,20}[ ,.]))"  # but not a fence that a sentence mentions
+    r"|<(?P<argument>(?=parameter(?:=| name=)|arg_value>)|/(?=parameter>|arg_value>))"
+    r"|^<(?P<name>think|thinking)>"
+    rf"|{_UNQUOTED}(?<![(\\])</think>)",
+    re.MULTILINE,
 )
+_END_OF_SENTENCE = re.compile(r"(?:\n|[.!?] ?)\Z")
+_REST_OF_SENTENCE = re.compile(r"""`(?!``)|["',.)\\]| [a-z]|(?<= </think>)\s*+\Z""")
+_START_OF_JSON = re.compile(r"""\s*+(?:<tool_call>\s*+)?(?:\[\s*+)?\{\s*+\"""")
+_NOT_BLANK = re.compile(r"\S")
 _FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _PART_TYPES = ("thinking", "reasoning")
 
@@ -40,27 +49,22 @@ class Parted(NamedTuple):
 def split_tags(text: str) -> Parted:
     """Part the reasoning in tags from the rest of `text`. Text with no such reasoning is the answer, unchanged.
 
-    Reasoning opens the reply, or is a `<think>` or `<thinking>` block that begins a line outside any code block. Some
-    templates write the opening tag themselves, so a lone `</think>` ends reasoning too.
+    Reasoning opens the reply, or is a `<think>` or `<thinking>` block that begins a line outside any code block or
+    call. Some templates write the opening tag themselves, so a lone `</think>` ends reasoning too.
     """
-    thoughts = []
-    while opening := _OPENING.match(text):
-        thought, _, text = _partition(text[opening.end() :], _TAGS[opening[1].lower()])
+    thoughts, position = [], 0
+    while opening := _OPENING.match(text, position):
+        closing = _find_closing(_TAGS[opening[1].lower()], text, opening.end())
+        end, position = closing.span() if closing else (len(text), len(text))
+        thoughts.append(text[opening.end() : end])
+    kept, rest, position = [], text[position:], 0
+    for start, thought, end in _later_reasoning(rest, may_be_open=not thoughts) if "</think" in rest else ():
+        kept.append(rest[position:start])
         thoughts.append(thought)
-    kept, position = [], 0
-    for tag in _LATER_TAGS.finditer(text) if "</think" in text else ():
-        before = text[position : tag.start()]
-        if tag["name"] and not _is_in_code(text, tag.start()):
-            kept.append(before)
-            thoughts.append(tag["inside"])
-        elif not (tag["name"] or thoughts or "<think>" in before or _is_in_code(text, tag.start())):
-            thoughts.append(before)
-        else:
-            continue
-        position = tag.end()
+        position = end
     if not thoughts:
         return Parted("", text)
-    return Parted(joined(*thoughts), "".join([*kept, text[position:]]).lstrip())
+    return Parted(joined(*thoughts), "".join([*kept, rest[position:]]).lstrip())
 
 
 def split_parts(content: list[Any]) -> Parted:
@@ -99,6 +103,7 @@ class TagSplitter:
         self.write_reasoning = sink.write_reasoning
         self.abandon = sink.abandon
         self._held = ""
+        self._passed = ""  # the last of the reasoning that was passed on, which may quote the tag that follows
         self._closing: str | None = None
         self._has_reasoned = False
         self._in_answer = False
@@ -107,7 +112,10 @@ class TagSplitter:
         if self._in_answer:
             self._sink.write(text)
             return
+        is_still_blank = not self._closing and text.isspace() and self._held[-1:].isspace()
         self._held += text
+        if is_still_blank:
+            return
         while self._read_reasoning(self._closing) if self._closing else self._read_opening():
             pass
 
@@ -121,7 +129,7 @@ class TagSplitter:
     def _read_opening(self) -> bool:
         if opening := _OPENING.match(self._held):
             self._closing, self._held = _TAGS[opening[1].lower()], self._held[opening.end() :]
-            self._has_reasoned = True
+            self._has_reasoned, self._passed = True, ""
             return True
         start = self._held.lstrip().lower()
         if not any(tag.startswith(start) for tag in _TAGS):
@@ -130,23 +138,54 @@ class TagSplitter:
         return False
 
     def _read_reasoning(self, closing: str) -> bool:
-        thought, closed, self._held = _partition(self._held, closing)
-        if closed:
-            self._closing = None
-        elif (cut := thought.find(closing[0], -len(closing))) >= 0:
-            thought, self._held = thought[:cut], thought[cut:]
-        if thought:
-            self._sink.write_reasoning(thought)
-        return closed
+        text, start = self._passed + self._held, len(self._passed)
+        if found := _find_closing(closing, text, start):
+            end, self._held, self._closing = found.start(), text[found.end() :], None
+        else:
+            end = text.find(closing[0], max(start, len(text) - len(closing)))
+            end = len(text) if end < 0 else end
+            self._passed, self._held = text[:end][-_QUOTE_LENGTH:], text[end:]
+        if end > start:
+            self._sink.write_reasoning(text[start:end])
+        return found is not None
 
 
-def _partition(text: str, tag: str) -> tuple[str, bool, str]:
-    found = re.search(re.escape(tag), text, re.IGNORECASE | re.ASCII)
-    return (text[: found.start()], True, text[found.end() :]) if found else (text, False, "")
+def _find_closing(tag: str, text: str, start: int) -> re.Match[str] | None:
+    return re.compile(_UNQUOTED + re.escape(tag), re.IGNORECASE | re.ASCII).search(text, start)
 
 
-def _is_in_code(text: str, position: int) -> bool:
-    return text.count("```", 0, position) % 2 == 1
+def _later_reasoning(text: str, *, may_be_open: bool) -> Iterator[tuple[int, str, int]]:
+    """The start, text and end of each piece of reasoning that no tag at the start of the reply opens, in one pass."""
+    position, in_code, in_argument = 0, False, False
+    never_closed: set[str] = set()
+    first_opening = text.find("<think>")
+    is_json = _START_OF_JSON.match(text) is not None
+    while mark := _LATER_MARKS.search(text, position):
+        position, name = mark.end(), mark["name"]
+        if mark["argument"] is not None:
+            in_argument = not mark["argument"]
+        elif mark["fence"]:
+            in_code = not in_code
+        elif in_code or in_argument or name in never_closed:
+            continue
+        elif not name:
+            if may_be_open and not 0 <= first_opening < position and not _is_mention(mark, is_json):
+                yield 0, text[: mark.start()], position
+                may_be_open = False
+        elif closing := _find_closing(f"</{name}>", text, position):
+            following = _NOT_BLANK.search(text, closing.end())
+            position, may_be_open = following.start() if following else len(text), False
+            yield mark.start(), text[mark.end() : closing.start()], position
+        else:
+            never_closed.add(name)
+
+
+def _is_mention(tag: re.Match[str], is_json: bool) -> bool:
+    """Whether a lone closing tag is in the middle of a sentence, or in a string of a reply that is JSON."""
+    before = tag.string[max(0, tag.start() - 2) : tag.start()]
+    if is_json:
+        return not before.endswith(("\n", "}", "]"))
+    return not _END_OF_SENTENCE.search(before) and _REST_OF_SENTENCE.match(tag.string, tag.end()) is not None
 
 
 def _is_thought(part: Any) -> bool:

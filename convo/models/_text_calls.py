@@ -24,7 +24,7 @@ _NAME_BEFORE_JSON = re.compile(rf"({_NAME})(?:\[CALL_ID\]\w+)?(\[ARGS\])?\s*(?=\
 _XML_OPENING = re.compile(rf"""<(function|invoke)(?:=| name=)["']?({_NAME})["']?>\s*""")  # Qwen, Llama, MiniMax
 _XML_PARAMETER = re.compile(rf"""<parameter(?:=| name=)["']?({_NAME})["']?>\n?(.*?)\n?</parameter>\s*""", re.DOTALL)
 _BARE_NAME = re.compile(rf"({_NAME})\s*(?=<arg_key>|</tool_call>)")  # GLM
-_KEY_AND_VALUE = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>\s*", re.DOTALL)
+_KEY_AND_VALUE = re.compile(r"<arg_key>([^<]*)</arg_key>\s*<arg_value>(.*?)</arg_value>\s*", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _CALL_KEYS = frozenset({"name", "id", "type", *_ARGUMENT_KEYS})
 _read_json = json.JSONDecoder(strict=False).raw_decode
@@ -81,7 +81,10 @@ class _Scanner:
                 raise ValueError("a word and some JSON")
             return [_Call(named[1], self._json())]
         if self._marked and (named := self._take(_BARE_NAME)):
-            return [_Call(named[1], self._parameters(named[1], _KEY_AND_VALUE))]
+            arguments = self._parameters(named[1], _KEY_AND_VALUE)
+            if not self._at("</tool_call>"):  # more arguments may have been cut off
+                raise ValueError("the call is not closed")
+            return [_Call(named[1], arguments)]
         if re.compile(r"\{|\[\s*\{").match(self._text, self._position):
             return self._json_calls(self._json())
         if self._marked or self._at("["):
@@ -99,6 +102,8 @@ class _Scanner:
         given = [value[key] for key in _ARGUMENT_KEYS if key in value]
         if not (self._marked or (given and value.keys() <= _CALL_KEYS)):
             raise ValueError("data")
+        if "description" in value and "arguments" not in value:
+            raise ValueError("a tool's definition")
         return [_Call(str(value.get("name")), given[0] if given else None)]
 
     def _python_calls(self) -> list[_Call]:

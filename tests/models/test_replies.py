@@ -1,6 +1,7 @@
 """Replies as open models give them: calls in the text, calls in pieces, and reasoning beside the answer."""
 
 import json
+import time
 from itertools import pairwise
 
 import pytest
@@ -68,6 +69,8 @@ def test_a_reply_that_is_wholly_a_call_is_a_call(text):
         f"{CALL}\n{CALL.replace('stock', 'sell')}",
         '{"name": "stock"}',
         '{"name": "stock", "description": "A tool.", "parameters": {}}',
+        '<tools>{"name": "stock", "description": "A tool.", "parameters": {}}</tools>',
+        "<tool_call>stock\n<arg_key>item</arg_key><arg_value>007</arg_value>",
         'stock(item="007")',
         "[stock(item=open('x').read())]",
         "[stock]",
@@ -111,6 +114,9 @@ def piece(arguments, name=None, call_id=None):
         ([piece(ARGUMENTS[:5], "stock"), piece(ARGUMENTS[5:], "stock")], 1),
         ([piece(ARGUMENTS[:5], "stock", "a"), piece(ARGUMENTS[5:]), piece(ARGUMENTS, "stock", "a")], 1),
         ([piece(ARGUMENTS, "stock"), piece("", "stock")], 1),
+        ([piece("", "st", "a"), piece("", "ock"), piece(ARGUMENTS)], 1),
+        ([piece("", "st", "a"), piece(ARGUMENTS, "ock", "a")], 1),
+        ([piece("", "st", "a"), piece("", "stock", "a"), piece(ARGUMENTS)], 1),
         ([piece(ARGUMENTS, "stock"), piece(ARGUMENTS, "stock")], 2),
         ([piece("", "stock"), piece(ARGUMENTS), piece("", "stock"), piece(ARGUMENTS)], 2),
         ([piece(WANTED, "stock", "a"), piece(WANTED, "stock", "b")], 2),
@@ -156,10 +162,62 @@ def test_reasoning_is_parted_from_the_answer_and_has_its_own_event(message, even
         fenced("<think>\nan example\n</think>", "text"),
         "It writes <think>, and then\n</think>\n",
         "  <thin ice> ahead",
+        "The closing tag is </think>",
+        'Split it at "</think>Answer" instead.',
+        '{"advice": "Look for </think> Then cut."}',
+        "<function=write>\n<parameter=text>\n<think>\nx\n</think>\n</parameter>\n</function>",
+        "<function=write>\n<parameter=text>\nx\n</think>\n</parameter>\n</function>",
     ],
 )
 def test_a_tag_that_is_only_talked_about_stays(text):
     assert split_tags(text) == ("", text)
+
+
+@pytest.mark.parametrize(
+    ("thought", "answer"),
+    [
+        ('I will say "Oslo"', "Oslo."),
+        (fenced("draft()"), fenced("final()")),
+        ("A name.", '"Oslo"'),
+        ("A name.\n", " oslo"),
+        ("It goes in ``` marks.\n", "Oslo."),
+        ("They strip `</think>` first.\n", "Oslo."),
+        ('{"city": "Bergen"}\n', '{"city": "Oslo"}'),
+    ],
+)
+@pytest.mark.parametrize("opening", ["<think>", ""])
+def test_reasoning_ends_at_its_closing_tag_whatever_is_beside_that(opening, thought, answer):
+    assert split_tags(f"{opening}{thought}</think>{answer}") == (thought.strip(), answer.strip())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A\n" + "<think>\n" * 30_000 + "</thinking>",
+        "A\n" + "<think>a</think>\n" * 60_000,
+        "<think>a</think>" * 100_000,
+        "```\n" + "a\n</think>\n" * 60_000,
+        "<tool_call>stock<arg_key>" + "a</arg_key><arg_value>" * 20_000,
+    ],
+    ids=["unclosed", "later", "opening", "in code", "arguments"],
+)
+def test_a_reply_that_repeats_a_tag_is_read_in_linear_time(text):
+    wire = Wire(completion(), completion(text))
+    wire.ask()
+    start = time.process_time()
+    wire.ask(tools=TOOLS)
+    assert time.process_time() - start < 2
+
+
+def test_reasoning_may_end_on_a_bracket():
+    assert split_tags("<think>Hard :(</think>Oslo.") == ("Hard :(", "Oslo.")
+
+
+def test_a_stream_of_blanks_is_read_in_linear_time():
+    splitter, start = TagSplitter(Collected()), time.process_time()
+    for _ in range(30_000):
+        splitter.write("\n")
+    assert time.process_time() - start < 2
 
 
 class Collected:
@@ -170,7 +228,10 @@ class Collected:
 
 @settings(derandomize=True, max_examples=150, database=None, deadline=None)
 @given(
-    st.sampled_from([*TAGGED, "<think>a < b, and cut off </th", "<thin", " Plain <b>."]), st.sets(st.integers(0, 90))
+    st.sampled_from(
+        [*TAGGED, "<think>a < b, and cut off </th", "<think>A `</think>` tag.</think>B", "<thin", " Plain <b>."]
+    ),
+    st.sets(st.integers(0, 90)),
 )
 def test_a_stream_is_parted_as_the_whole_text_is_wherever_it_is_cut(text, cuts):
     sink, cuts = Collected(), sorted({0, *cuts, len(text)})
@@ -270,3 +331,14 @@ def test_a_refusal_is_shown_and_neither_retried_nor_cached():
     with pytest.raises(convo.ModelError, match="refused to answer: I will not"):
         wire.ask(response_format=City)
     assert len(wire.requests) == 3
+
+
+def test_a_structured_reply_that_a_filter_stopped_is_not_asked_for_again():
+    wire = Wire({"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]})
+    with pytest.raises(convo.ModelError, match=r"content filter.*PROHIBITED_CONTENT"):
+        wire.ask(response_format=City)
+
+
+@pytest.mark.parametrize("reason", ["model_length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded"])
+def test_every_name_for_a_reply_that_was_cut_off_is_length(reason):
+    assert Wire(completion(finish_reason=reason)).ask().choices[0].finish_reason == "length"

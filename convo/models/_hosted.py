@@ -15,6 +15,7 @@ from convo.models._faults import Failure
 from convo.models._lessons import Lesson, adopt, amended, learned_about, lessons_in
 from convo.models._prices import list_price
 from convo.models._provider import Answer, ApiRequest, TextSink
+from convo.models._reasoning import TAGGED_CONTENT
 from convo.models._replies import normalise_response
 from convo.models._schemas import portable_function
 from convo.models._structured import with_schema
@@ -69,6 +70,7 @@ class HostedProvider:
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         """Send `messages`, streaming to `sink` if given. Ask again while a refusal shows how to ask instead."""
         dialect = amended(self._documented_dialect, learned_about(self._subject))
+        sink = watched = sink and _WatchedSink(sink)
         request = self._build_request(dialect, messages, sink)
         tried: list[tuple[Lesson, Failure]] = []
         refused = []
@@ -77,6 +79,8 @@ class HostedProvider:
                 response = await self._post(request, dialect)
                 break
             except Exception as error:
+                if watched and watched.has_text:  # the server had accepted the request
+                    raise
                 failure = Failure(self.label, error, secrets_of(self.entry))
                 refused.append(request.body)
                 for lesson in lessons_in(failure, dialect, request.body):
@@ -180,8 +184,9 @@ class HostedProvider:
     ) -> Answer:
         response = normalise_response(response, self.entry, self._model, messages, self._author(dialect)[0])
         stop = (self.entry.model_extra or {}).get("stop")
-        if stop and not request.body.keys() & {"stop", "stop_sequences"}:
-            _cut_at(response, [stop] if isinstance(stop, str) else stop)
+        if stop and "stop" not in request.body:
+            sent = request.body.get("stop_sequences", ())
+            _cut_at(response, [each for each in ([stop] if isinstance(stop, str) else stop) if each not in sent])
         if self.entry.price is not None:
             return Answer(response)
         return Answer(response, self._listed_cost(response["model"], response["usage"], response.get("service_tier")))
@@ -189,7 +194,9 @@ class HostedProvider:
     def _listed_cost(self, model: str, usage: dict[str, Any], service_tier: object) -> float | None:
         endpoint = self._resolved()
         tier = service_tier if isinstance(service_tier, str) else None
-        return 0 if endpoint.vendor.is_free else list_price((model, self._model), endpoint.base_url, usage, tier)
+        if not endpoint.vendor.charges_for(self._model):
+            return 0
+        return list_price((model, self._model), endpoint.base_url, usage, tier)
 
     def _resolved(self) -> Endpoint:
         self._endpoint = self._endpoint or resolve(self.entry)
@@ -202,12 +209,31 @@ class HostedProvider:
             return None
 
 
+class _WatchedSink:
+    """A `TextSink` that notes whether anything has gone to `sink`."""
+
+    def __init__(self, sink: TextSink) -> None:
+        self.has_text = False
+        self.abandon = sink.abandon
+        self._sink = sink
+
+    def write(self, text: str) -> None:
+        self.has_text = True
+        self._sink.write(text)
+
+    def write_reasoning(self, text: str) -> None:
+        self.has_text = True
+        self._sink.write_reasoning(text)
+
+
 def _cut_at(response: dict[str, Any], stops: list[str]) -> None:
     """End each answer at its first stop string, for a model that takes none. Programs parse what comes before it."""
     for choice in response["choices"]:
         for stop in filter(None, stops):
             if text := choice["message"]["content"]:
-                choice["message"]["content"] = text.partition(stop)[0]
+                choice["message"]["content"] = kept = text.partition(stop)[0]
+                if TAGGED_CONTENT in choice:
+                    choice[TAGGED_CONTENT] = choice[TAGGED_CONTENT].removesuffix(text[len(kept) :])
 
 
 def _needs_responses_api(model: str, options: dict[str, Any]) -> bool:

@@ -35,9 +35,15 @@ _SAMPLING_SETTINGS = (
 )  # fmt: skip
 # Says that something is not accepted at all. A value out of range is the user's to correct.
 _NOT_ACCEPTED = (
-    r"unsupported|not support|n't support|deprecated|unknown|unrecogni[sz]ed|unexpected|extra.(inputs|forbidden)"
-    r"|not (allowed|permitted|enabled|available)|cannot both|only (be set|the default|\S+ is allowed)"
+    r"unsupported|deprecated|unknown|unrecogni[sz]ed|unexpected|extra.(inputs|forbidden)|cannot both"
+    r"|(not|n't|no longer) (support|accept|allow|permit|enabled|available|recogni[sz]|implemented|be (set|used|changed)"
+    r"|a valid (argument|parameter|field|option))"
+    r"|only (be set|the default|\S+ is allowed)|must be \S+ when|(be|or) unset"
 )
+_OUT_OF_RANGE = r"between \d|out of range"
+# A server may ignore a name that it does not know, so a limit that is only too high must keep its name.
+_TOO_HIGH = rf"{_OUT_OF_RANGE}|at most|up to \d|too (large|high|big)|exceed|maximum|(less|more|greater) than|[<>]=? ?\d"
+_SUGGESTION = r"\b(use|try|set) \S+ instead"
 _OTHER_LIMIT = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _UNLESS_ACCEPTED = rf"(?=.*({_NOT_ACCEPTED}))"
 
@@ -122,7 +128,7 @@ _BY_WORDS = (
         Lesson("naming speakers in the text", {"names": False}),
     ),
     (
-        rf"^{_UNLESS_ACCEPTED}.*(messages\W{{1,3}}\d|property '|reasoning_content)",
+        rf"^{_UNLESS_ACCEPTED}.*(messages\W{{1,3}}\d|property '|reasoning_content)|remove the reasoning",
         Lesson("keeping back the fields that it added to its replies", {"returned_fields": frozenset()}),
     ),
     (
@@ -135,28 +141,43 @@ _BY_WORDS = (
 
 def lessons_in(failure: Failure, dialect: Dialect, body: Mapping[str, Any]) -> Iterator[Lesson]:
     """What `failure` may be saying about the request `body`, made for `dialect`. The likeliest lesson comes first."""
-    # llama.cpp gives a chat template's complaint as a 500.
-    if failure.status not in (400, 404, 422, 500) or failure.kind in (FailureKind.OVERFLOW, FailureKind.FILTERED):
+    # llama.cpp gives a chat template's complaint as a 500, and Bedrock refuses prompt caching with a 403.
+    if failure.status not in (400, 403, 404, 422, 500) or failure.kind in (FailureKind.OVERFLOW, FailureKind.FILTERED):
         return
     words = failure.words
-    if re.search(_NOT_ACCEPTED, words, re.IGNORECASE):
-        for name, other in _OTHER_LIMIT.items():
-            if name in body and _mentions(words, name):
-                yield Lesson(f"sending {name} as {other}", {"token_limit": other})
-        for name in _SAMPLING_SETTINGS:
-            if name in body and _mentions(words, name):
-                yield Lesson(f"leaving out {name}", {"refused_settings": dialect.refused_settings | {name}})
+    if dialect.api == "chat":  # the other protocols have one name for the limit
+        yield from _limit_lessons(words, body)
+    yield from _setting_lessons(words, body)
     for pattern, lesson in _BY_WORDS:
-        if re.search(pattern, words, re.IGNORECASE | re.DOTALL):
+        if _says(pattern, words):
             yield lesson
 
 
+def _limit_lessons(words: str, body: Mapping[str, Any]) -> Iterator[Lesson]:
+    for name, other in _OTHER_LIMIT.items():
+        signs = _says(_NOT_ACCEPTED, words), _mentions(words, other)
+        if name in body and _mentions(words, name) and (all if _says(_TOO_HIGH, words) else any)(signs):
+            yield Lesson(f"sending {name} as {other}", {"token_limit": other})
+
+
+def _setting_lessons(words: str, body: Mapping[str, Any]) -> Iterator[Lesson]:
+    if not _says(_NOT_ACCEPTED, words) or _says(_OUT_OF_RANGE, words):
+        return
+    words = re.sub(_SUGGESTION, "", words, flags=re.IGNORECASE)
+    for name in _SAMPLING_SETTINGS:
+        as_sent = "stop_sequences" if name == "stop" and "stop_sequences" in body else name
+        if as_sent in body and _mentions(words, as_sent):
+            yield Lesson(f"leaving out {name}", {"refused_settings": frozenset({name})})
+
+
 def amended(dialect: Dialect, changes: Mapping[str, Any]) -> Dialect:
-    """`dialect` with a lesson's `changes`. A setting that was refused before stays refused."""
-    if not changes:
-        return dialect
-    refused = dialect.refused_settings | changes.get("refused_settings", frozenset())
-    return dialect.but(**{**changes, "refused_settings": refused})
+    """`dialect` with a lesson's `changes`."""
+    return dialect.but(**_adding_to(dialect.refused_settings, changes)) if changes else dialect
+
+
+def _adding_to(refused: frozenset[str], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes`, in which the settings that were `refused` before stay refused."""
+    return {**changes, "refused_settings": refused | changes.get("refused_settings", frozenset())}
 
 
 @lru_cache(maxsize=1024)
@@ -168,7 +189,8 @@ def learned_about(subject: Hashable) -> dict[str, Any]:
 def adopt(subject: Hashable, lesson: Lesson, failure: Failure) -> None:
     """Keep a `lesson` about `subject` that led from `failure` to an answer, and warn of it once."""
     if lesson.lasts:
-        learned_about(subject).update(lesson.changes)
+        learned = learned_about(subject)
+        learned.update(_adding_to(learned.get("refused_settings", frozenset()), lesson.changes))
     if lesson.advice not in (warned := _warned_about(failure.label)):
         warned.add(lesson.advice)
         logging.getLogger("convo").warning(
@@ -184,4 +206,8 @@ def _warned_about(label: str) -> set[str]:
 def _mentions(words: str, setting: str) -> bool:
     """Whether `words` name the setting, in snake or camel case. Gemini says only "Penalty" for either penalty."""
     spellings = setting.replace("_", "_?") + ("|penalty" if setting.endswith("_penalty") else "")
-    return re.search(rf"\b({spellings})\b", words, re.IGNORECASE) is not None
+    return _says(rf"\b({spellings})\b", words)
+
+
+def _says(pattern: str, words: str) -> bool:
+    return re.search(pattern, words, re.IGNORECASE | re.DOTALL) is not None

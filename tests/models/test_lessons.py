@@ -5,7 +5,9 @@ import pytest
 from pydantic import BaseModel, Field, HttpUrl, create_model
 
 import convo
-from scripted_wire import TOOLS, Wire, claude_says, completion, refusal, response, said
+from convo.layers.agents import Agent
+from convo.layers.prompts.parsers import ChainOfThoughtParser
+from scripted_wire import TOOLS, Wire, claude_says, completion, delta, events_of, refusal, response, said
 
 CALL = {"id": "functions.f:0", "function": {"name": "f", "arguments": "{}"}}
 HISTORY = [
@@ -30,6 +32,13 @@ def roles(body):
         ("temperature", "Unsupported value: 'temperature' does not support 0.5 with this model."),
         ("temperature", "`temperature` may only be set to 1 when thinking is enabled."),
         ("top_p", "`temperature` and `top_p` cannot both be specified for this model."),
+        ("temperature", "temperature is no longer supported."),
+        ("temperature", "This model does not accept the temperature parameter."),
+        ("temperature", "temperature cannot be set for reasoning models."),
+        ("temperature", "`temperature` isn't a valid argument."),
+        ("temperature", "temperature is not supported. Use top_p instead."),
+        ("top_p", "top_p must be 1 when using greedy sampling."),
+        ("top_p", "`top_p` must be greater than or equal to 0.95 or unset when thinking is enabled."),
         ("presence_penalty", "Argument not supported on this model: presencePenalty"),
         ("presence_penalty", "Penalty is not enabled for this model"),
         ("seed", 'Invalid JSON payload received. Unknown name "seed": Cannot find field.'),
@@ -64,6 +73,9 @@ def test_a_refused_stop_is_applied_to_the_reply():
     [
         ({"temperature": 7}, "Invalid 'temperature': decimal above maximum value. Expected a value <= 2."),
         ({"max_tokens": 9**9}, "max_tokens is too large: this model allows at most 4096."),
+        ({"max_tokens": 9**9}, "Unsupported value: max_tokens must be at most 4096."),
+        ({"max_tokens": 9, "api_type": "anthropic"}, "Unsupported parameter: max_tokens."),
+        ({"temperature": 7}, "Unsupported value: temperature must be between 0 and 2."),
         ({"reasoning_effort": "high"}, "Unsupported parameter: 'reasoning_effort'."),
         ({"response_format": {"type": "json_object"}}, "response_format is not supported."),
         ({"tools": TOOLS}, "This model does not support tools."),
@@ -192,3 +204,46 @@ def test_strict_mode_is_claimed_only_where_it_is_allowed(kind, value, strict):
     sent = claude.bodies[0].get("output_config")
     assert bool(sent) is (strict or kind == set[str])
     assert "maximum" not in str(sent) and "uniqueItems" not in str(sent)
+
+
+def test_a_token_limit_is_renamed_when_the_server_only_names_the_other():
+    wire = Wire(refusal("Use max_completion_tokens in place of max_tokens."), completion())
+    wire.ask(max_tokens=9)
+    assert wire.bodies[1]["max_completion_tokens"] == 9
+
+
+def test_a_lesson_for_one_request_does_not_last_with_one_that_follows_it():
+    refusals = refusal("Expected `thinking` or `redacted_thinking`."), refusal("`temperature` is deprecated.")
+    wire = Wire(*refusals, claude_says("A."), claude_says("B."))
+    client = convo.OpenAIWrapper(**wire.entry(api_type="anthropic", temperature=0, reasoning_effort="low"))
+    for _ in range(2):
+        client.create(prompt="Hi.")
+    assert "thinking" not in wire.bodies[2]
+    assert "thinking" in wire.bodies[3] and "temperature" not in wire.bodies[3]
+
+
+def test_reasoning_that_a_server_asks_to_have_removed_is_kept_back():
+    first = completion({"content": "A.", "reasoning_content": "Hm."})
+    wire = Wire(first, refusal("Please remove the reasoning_content from your message."), completion())
+    client = convo.OpenAIWrapper(**wire.entry(api_type="deepseek"))
+    client.create(messages=[HISTORY[1], client.create(messages=HISTORY[1:2]).choices[0].message, HISTORY[1]])
+    assert ["Hm." in str(body) for body in wire.bodies] == [False, True, False]
+
+
+def test_a_model_that_is_denied_prompt_caching_is_asked_without_it():
+    wire = Wire(refusal("Your request did not allow prompt caching.", 403), claude_says("ok"))
+    wire.ask(api_type="anthropic")
+    assert ["cache_control" in body for body in wire.bodies] == [True, False]
+
+
+def test_text_that_was_streamed_before_an_error_is_not_followed_by_a_second_answer(capsys):
+    broken = events_of(delta(content="Half"), {"error": {"code": 500, "message": "Unexpected seed state."}})
+    with pytest.raises(convo.ModelError, match="seed state"):
+        Wire(broken, events_of(delta("stop", content="Whole"))).ask(seed=1, stream=True)
+    assert "Whole" not in capsys.readouterr().out
+
+
+def test_a_layers_parser_gets_nothing_from_after_a_refused_stop():
+    wire = Wire(refusal("Unsupported parameter: 'stop'"), completion("<think>Hm.</think>Oslo. END made up"))
+    reply = Agent(wire.entry(stop=" END"), output_format=ChainOfThoughtParser())("?")
+    assert reply.formatted == {"thought": "Hm.", "answer": "Oslo."}

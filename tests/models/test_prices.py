@@ -68,3 +68,11 @@ def test_thinking_that_is_only_in_the_total_is_output(events):
     cost_of({"total_tokens": 1500}, api_type="google")
     finished = dict(events)["model_call_finished"]
     assert (finished["completion_tokens"], finished["reasoning_tokens"]) == (500, 400)
+
+
+@pytest.mark.parametrize(
+    ("model", "is_free"), [("deepseek-r1:8b", True), ("deepseek-r1:latest", True), ("gpt-4o", False)]
+)
+def test_ollama_on_another_port_is_known_by_its_tags(model, is_free):
+    answer = Wire(completion(model=model)).ask(model=model, base_url="http://box.test:8080/v1")
+    assert (answer.cost == 0) is is_free

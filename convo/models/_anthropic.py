@@ -9,6 +9,7 @@ from typing import Any
 
 from convo.models._dialects import Dialect
 from convo.models._faults import BadReply
+from convo.models._prices import HOUR_LONG_WRITES, reported_cost
 from convo.models._provider import ApiRequest, TextSink
 from convo.models._replies import json_or_none
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
@@ -77,8 +78,9 @@ def build_request(
 def _translate_options(options: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
     body = {key: value for key, value in options.items() if key not in _NO_EQUIVALENT}
     body |= body.pop("extra_body", {})
-    if stop := body.pop("stop", None):
-        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    stop = body.pop("stop", ())
+    if stops := list(filter(str.strip, [stop] if isinstance(stop, str) else stop)):  # it refuses a blank one
+        body["stop_sequences"] = stops
     if user := body.pop("user", None):
         body["metadata"] = {"user_id": user}
     if body.get("temperature", 0) > 1:  # OpenAI's scale goes to 2
@@ -210,8 +212,9 @@ def _mark_for_caching(body: dict[str, Any], dialect: Dialect) -> None:
     if dialect.cache_marker == "request":
         body |= marker
         return
-    for blocks in filter(None, (body.get("system"), body["messages"][-1]["content"])):
-        blocks[-1] = blocks[-1] | marker
+    for holder, key in ((body, "system"), (body["messages"][-1], "content")):
+        if blocks := holder.get(key):  # in a new list, since `_Prefix` has yet to read the old one
+            holder[key] = [*blocks[:-1], blocks[-1] | marker]
 
 
 class _Reader:
@@ -224,6 +227,7 @@ class _Reader:
         self._prefix = prefix
         self._blocks: list[Block] = []
         self._counts: Counter[str] = Counter()
+        self._cost: float | None = None
         self._is_paused = False
         self._streamed: dict[str, Any] = {}
         self._arriving: dict[int, tuple[Block, dict[str, list[str]]]] = {}
@@ -244,7 +248,7 @@ class _Reader:
         elif kind == "content_block_delta":
             self._read_delta(event["index"], event["delta"])
         elif kind == "message_delta":  # its usage is a running total
-            usage = {name: count for name, count in (event.get("usage") or {}).items() if count}
+            usage = {name: count for name, count in (event.get("usage") or {}).items() if count or name == "cost"}
             self._streamed |= event["delta"] | {"usage": (self._streamed.get("usage") or {}) | usage}
         self.has_ended = kind == "message_stop"
         return kind != "ping"
@@ -259,7 +263,9 @@ class _Reader:
             raise BadReply("the reply is not a finished message (is base_url right?)")
         self._is_paused = reason == "pause_turn"
         self._blocks += body["content"]
-        self._counts.update(_token_counts(body.get("usage") or {}))
+        self._counts.update(_token_counts(usage := body.get("usage") or {}))
+        if (cost := reported_cost(usage)) is not None:
+            self._cost = (self._cost or 0) + cost
         message = self._message(cut_off=_FINISH_REASONS.get(reason) == "length")
         if reason == "refusal":
             explanation = (body.get("stop_details") or {}).get("explanation") or "The model declined to answer."
@@ -270,8 +276,8 @@ class _Reader:
             "id": body.get("id"),
             "model": body.get("model"),
             "choices": [choice | {"reasoning": thought} if thought.strip() else choice],
-            "usage": _usage(self._counts) if self._counts.total() else None,
-            "service_tier": (body.get("usage") or {}).get("service_tier"),
+            "usage": _usage(self._counts, self._cost) if self._counts.total() else None,
+            "service_tier": usage.get("service_tier"),
         }
 
     def _read_delta(self, index: int, delta: dict[str, Any]) -> None:
@@ -312,16 +318,18 @@ def _text_of(blocks: list[Block]) -> str:
 
 
 def _token_counts(usage: dict[str, Any]) -> dict[str, int]:
-    counts = usage | (usage.get("output_tokens_details") or {})
+    counts = usage | (usage.get("output_tokens_details") or {}) | (usage.get("cache_creation") or {})
     return {name: count for name, count in counts.items() if isinstance(count, int)}
 
 
-def _usage(counts: Counter[str]) -> dict[str, Any]:
+def _usage(counts: Counter[str], cost: float | None) -> dict[str, Any]:
     """Anthropic's `input_tokens` leaves out what was read from the cache or written to it, and OpenAI's does not."""
     read, written = counts["cache_read_input_tokens"], counts["cache_creation_input_tokens"]
+    lasting = {HOUR_LONG_WRITES: count} if (count := counts["ephemeral_1h_input_tokens"]) else {}
     return {
+        **({} if cost is None else {"cost": cost}),
         "prompt_tokens": counts["input_tokens"] + read + written,
         "completion_tokens": counts["output_tokens"],
-        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written} | lasting,
         "completion_tokens_details": {"reasoning_tokens": counts["thinking_tokens"]},
     }

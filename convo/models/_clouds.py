@@ -12,7 +12,7 @@ from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.runtime._errors import ConfigError
 from convo.runtime._imports import require
-from convo.runtime._secrets import redact
+from convo.runtime._secrets import redact, remember_secret
 
 _CLIENTS = {"bedrock": "AnthropicBedrock", "vertex": "AnthropicVertex"}
 _SIGNERS = {"bedrock": "boto3", "vertex": "google.auth"}
@@ -57,6 +57,9 @@ class CloudSender(NamedTuple):
         try:
             yield responses
         except anthropic.APIStatusError as error:
+            sent = error.request.headers  # the SDK may have found these tokens itself, and an error may quote them
+            remember_secret(sent.get("x-amz-security-token"))
+            remember_secret(sent.get("authorization", "").partition("Bearer ")[2])
             responses.append(error.response)
         except anthropic.APIConnectionError as error:
             kind = httpx2.ReadTimeout if isinstance(error, anthropic.APITimeoutError) else httpx2.ConnectError

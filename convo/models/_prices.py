@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 from convo.runtime._effects import token_details
 from convo.runtime._imports import import_large
 
+# Of the tokens written to a cache, those that are kept for an hour. genai-prices has the same name for them.
+HOUR_LONG_WRITES = "cache_write_1h_tokens"
+
 _PERIOD_SECONDS = 900  # some prices depend on the time of day
 
 
@@ -24,6 +27,7 @@ class _Rates(NamedTuple):
     output: float
     cache_read: float
     cache_write: float
+    hour_long: float  # on top of `cache_write`
 
 
 class _Tariff:
@@ -49,7 +53,8 @@ class _Tariff:
             return self._prices.calc_price(Usage(**{"input_tokens": prompt_tokens, **counts}))["total_price"]
 
         call, base = total(input_tokens=0), total()
-        extras = (total(**{name: 1}) - base for name in ("output_tokens", "cache_read_tokens", "cache_write_tokens"))
+        extras = [total(**{name: 1}) - base for name in ("output_tokens", "cache_read_tokens", "cache_write_tokens")]
+        extras.append(total(cache_write_tokens=1, **{HOUR_LONG_WRITES: 1}) - total(cache_write_tokens=1))
         return _Rates(float(call), float((base - call) / prompt_tokens), *map(float, extras))
 
 
@@ -73,6 +78,8 @@ def list_price(models: Iterable[str], base_url: str, usage: Any, service_tier: s
     read, written = _cache_counts(usage)
     rates = tariff.rates(prompt)
     cached = read * rates.cache_read + written * rates.cache_write
+    if written and _is_amount(lasting := usage["prompt_tokens_details"].get(HOUR_LONG_WRITES)):
+        cached += min(lasting, written) * rates.hour_long
     return round(rates.call + prompt * rates.input + output * rates.output + cached, 12)
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 import convo
 from cast import KEY, bot, proxy
-from scripted_wire import TOOLS, Wire, claude_says, completion, events_of
+from scripted_wire import TOOLS, Wire, claude_says, completion, events_of, refusal
 from vendor_rules import anthropic_sdk_types, problem_for
 
 THINKING = {"type": "thinking", "thinking": "Look it up.", "signature": "signed"}
@@ -277,3 +277,49 @@ def test_a_clouds_errors_are_understood_and_hold_no_key():
 def test_a_cloud_entry_that_lacks_something_says_what(settings, told):
     with pytest.raises(convo.ModelError, match=told):
         Claude().ask(**settings, api_key=None)
+
+
+@pytest.mark.parametrize("cloud", [AWS, GCP], ids=["bedrock", "vertex"])
+def test_thinking_goes_back_on_a_cloud_where_the_system_text_is_marked_for_caching(cloud):
+    claude = Claude(claude_says(THINKING, USE), claude_says(THINKING, USE | {"id": "toolu_2"}), claude_says("Done."))
+    helper = bot("b", llm_config=claude.entry(**cloud, api_key=None, tools=TOOLS))
+    proxy(function_map={"f": lambda n: n}).initiate_chat(helper, message="Go.", max_turns=3)
+    assert "cache_control" in claude.bodies[2]["system"][-1]
+    assert [turn["content"][0] for turn in claude.bodies[2]["messages"][1::2]] == [THINKING, THINKING]
+
+
+def test_a_token_that_a_cloud_found_by_itself_is_hidden_in_errors(monkeypatch):
+    token = "made-up-session-token-0123"
+    for name, value in {"ACCESS_KEY_ID": "AKIAOTHER", "SECRET_ACCESS_KEY": "y" * 20, "SESSION_TOKEN": token}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    claude = Claude(httpx2.Response(403, json={"message": f"Wrong signature for x-amz-security-token:{token}"}))
+    with pytest.raises(openai.PermissionDeniedError, match="Wrong signature") as caught:
+        claude.ask(api_type="bedrock", api_key=None, aws_region="ap-south-1")
+    assert claude.requests[0].headers["x-amz-security-token"] == token
+    assert token not in f"{caught.value} {caught.value.body}"
+
+
+@pytest.mark.parametrize(("stop", "sent"), [("\n", None), (["\n", "END"], ["END"])])
+def test_a_blank_stop_string_is_applied_to_the_reply(stop, sent):
+    claude = Claude(claude_says("One.\nTwo."))
+    assert claude.ask(stop=stop).choices[0].message.content == "One."
+    assert claude.bodies[0].get("stop_sequences") == sent
+
+
+def test_refused_stop_sequences_are_applied_to_the_reply():
+    claude = Claude(refusal("stop_sequences is not supported."), claude_says("One. END Two."))
+    assert claude.ask(stop=" END").choices[0].message.content == "One."
+
+
+@pytest.mark.parametrize("cost", [0.25, 0])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_cost_that_the_server_reports_is_the_cost(stream, cost):
+    usage, pieces = {"output_tokens": 3, "cost": cost}, list(stream_events({"type": "text", "text": "Hello."}))
+    pieces[-2]["usage"] = usage
+    assert Claude(events_of(*pieces) if stream else claude_says("Hello.", usage=usage)).ask(stream=stream).cost == cost
+
+
+def test_what_is_cached_for_an_hour_costs_more_to_write():
+    by_time = {"ephemeral_5m_input_tokens": 400, "ephemeral_1h_input_tokens": 600}
+    claude = Claude(claude_says("ok", usage={"cache_creation_input_tokens": 1000, "cache_creation": by_time}))
+    assert claude.ask().cost == pytest.approx((400 * 3.75 + 600 * 6) / 1e6)

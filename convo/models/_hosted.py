@@ -70,8 +70,8 @@ class HostedProvider:
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         """Send `messages`, streaming to `sink` if given. Ask again while a refusal shows how to ask instead."""
         dialect = amended(self._documented_dialect, learned_about(self._subject))
-        sink = watched = sink and _WatchedSink(sink)
-        request = self._build_request(dialect, messages, sink)
+        watched = _WatchedSink(sink) if sink else None
+        request = self._build_request(dialect, messages, watched)
         tried: list[tuple[Lesson, Failure]] = []
         refused = []
         while True:
@@ -85,7 +85,7 @@ class HostedProvider:
                 refused.append(request.body)
                 for lesson in lessons_in(failure, dialect, request.body):
                     changed = amended(dialect, lesson.changes)
-                    retry = self._build_request(changed, messages, sink)
+                    retry = self._build_request(changed, messages, watched)
                     if retry.body not in refused:
                         break
                 else:

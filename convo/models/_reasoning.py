@@ -28,7 +28,7 @@ _LATER_MARKS = re.compile(
     r"(?=[`<])(?:(?P<fence>(?<!\S )`{3,}|`{3,}+(?!\w{0,20}[ ,.]))"  # but not a fence that a sentence mentions
     r"|<(?P<argument>(?=parameter(?:=| name=)|arg_value>)|/(?=parameter>|arg_value>))"
     r"|^<(?P<name>think|thinking)>"
-    rf"|{_UNQUOTED}(?<![(\\])</think>)",
+    rf"|{_UNQUOTED}(?<![(\\])</think(?:ing)?>)",
     re.MULTILINE,
 )
 _END_OF_SENTENCE = re.compile(r"(?:\n|[.!?] ?)\Z")
@@ -58,7 +58,8 @@ def split_tags(text: str) -> Parted:
         end, position = closing.span() if closing else (len(text), len(text))
         thoughts.append(text[opening.end() : end])
     kept, rest, position = [], text[position:], 0
-    for start, thought, end in _later_reasoning(rest, may_be_open=not thoughts) if "</think" in rest else ():
+    has_tags = "<think" in rest or "</think" in rest
+    for start, thought, end in _later_reasoning(rest, may_be_open=not thoughts) if has_tags else ():
         kept.append(rest[position:start])
         thoughts.append(thought)
         position = end
@@ -158,7 +159,7 @@ def _later_reasoning(text: str, *, may_be_open: bool) -> Iterator[tuple[int, str
     """The start, text and end of each piece of reasoning that no tag at the start of the reply opens, in one pass."""
     position, in_code, in_argument = 0, False, False
     never_closed: set[str] = set()
-    first_opening = text.find("<think>")
+    first_opening = text.find("<think")
     is_json = _START_OF_JSON.match(text) is not None
     while mark := _LATER_MARKS.search(text, position):
         position, name = mark.end(), mark["name"]
@@ -176,8 +177,11 @@ def _later_reasoning(text: str, *, may_be_open: bool) -> Iterator[tuple[int, str
             following = _NOT_BLANK.search(text, closing.end())
             position, may_be_open = following.start() if following else len(text), False
             yield mark.start(), text[mark.end() : closing.start()], position
-        else:
+        elif _REST_OF_SENTENCE.match(text, position):
             never_closed.add(name)
+        else:  # the reply was cut off
+            yield mark.start(), text[position:], len(text)
+            return
 
 
 def _is_mention(tag: re.Match[str], is_json: bool) -> bool:

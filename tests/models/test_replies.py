@@ -193,7 +193,7 @@ def test_reasoning_ends_at_its_closing_tag_whatever_is_beside_that(opening, thou
 @pytest.mark.parametrize(
     "text",
     [
-        "A\n" + "<think>\n" * 30_000 + "</thinking>",
+        "A\n" + "<think> a\n" * 30_000 + "</thinking>",
         "A\n" + "<think>a</think>\n" * 60_000,
         "<think>a</think>" * 100_000,
         "```\n" + "a\n</think>\n" * 60_000,
@@ -209,8 +209,17 @@ def test_a_reply_that_repeats_a_tag_is_read_in_linear_time(text):
     assert time.process_time() - start < 2
 
 
-def test_reasoning_may_end_on_a_bracket():
-    assert split_tags("<think>Hard :(</think>Oslo.") == ("Hard :(", "Oslo.")
+@pytest.mark.parametrize(
+    ("text", "parted"),
+    [
+        ("<think>Hard :(</think>Oslo.", ("Hard :(", "Oslo.")),
+        ("Hm.\n</thinking>\nOslo.", ("Hm.", "Oslo.")),
+        ("Oslo.\n<think>\nOr TERMINATE", ("Or TERMINATE", "Oslo.\n")),
+        ("Note:\n<think> opens it.", ("", "Note:\n<think> opens it.")),
+    ],
+)
+def test_reasoning_with_an_unusual_end(text, parted):
+    assert split_tags(text) == parted
 
 
 def test_a_stream_of_blanks_is_read_in_linear_time():

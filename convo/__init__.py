@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from convo.groupchat._group import GroupChat
     from convo.groupchat._manager import GroupChatManager
     from convo.journal import durable, step
-    from convo.models._config_lists import config_list_from_json, default_config, filter_config
+    from convo.models._choice import default_config
+    from convo.models._config_lists import config_list_from_json, filter_config
     from convo.models._custom import ModelClient
     from convo.models._key_files import (
         config_list_from_dotenv,
@@ -128,7 +129,7 @@ if not TYPE_CHECKING:
             "GroupChat": "convo.groupchat._group",
             "GroupChatManager": "convo.groupchat._manager",
             "config_list_from_json": "convo.models._config_lists",
-            "default_config": "convo.models._config_lists",
+            "default_config": "convo.models._choice",
             "filter_config": "convo.models._config_lists",
             "ModelClient": "convo.models._custom",
             "config_list_from_dotenv": "convo.models._key_files",

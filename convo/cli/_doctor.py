@@ -48,7 +48,7 @@ def _report(name: str, check: Callable[[], Finding], indent: int = 2) -> bool:
 
 def _report_models(config: str | None, model: str | None, deep: bool) -> bool:
     from convo.cli._model_checks import DEEP_CHECKS, answers
-    from convo.models._config_lists import choose_model
+    from convo.models._choice import choose_model
 
     try:
         choice = choose_model(config, model)

@@ -54,7 +54,7 @@ def _cluster_options(command: Command) -> Command:
 def _teams_from(
     *, team_file: str | None, config: str | None, model: str | None, work_dir: Path | None, allow_unisolated: bool
 ) -> "Teams":
-    from convo.models._config_lists import choose_model
+    from convo.models._choice import choose_model
     from convo.service._teams import Teams
     from convo.teams._file import default_team, load_team
 

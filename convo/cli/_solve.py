@@ -22,7 +22,7 @@ from convo.journal import InDoubtError, JournalError, WaitingError, _manage
 from convo.journal._durable import open_run, running
 from convo.journal._run import DoubtPolicy, Run
 from convo.journal._store import FileStore
-from convo.models._config_lists import choose_model
+from convo.models._choice import choose_model
 from convo.runtime._chat import total_tokens
 from convo.runtime._drive import run_sync
 from convo.runtime._errors import ConfigError, ExecutorError

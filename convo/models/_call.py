@@ -21,7 +21,7 @@ from convo.runtime._drive import run_blocking
 from convo.runtime._effects import Completion, ModelCall
 from convo.runtime._errors import ConfigError, ModelError
 from convo.runtime._events import ReasoningDelta, TokenDelta, anyone_listening, emit
-from convo.runtime._gate import perform
+from convo.runtime._gate import perform, prompt_edition
 from convo.runtime._messages import MessageDict, copy_plain, has_calls
 from convo.runtime._secrets import redact
 
@@ -69,7 +69,8 @@ class Call:
                 provider = self._route_of(completion).provider
                 if refusal := _refusal_in(completion):
                     raise ModelError(f"{provider.label} refused to answer: {refusal} Reword the request.")
-                if (choice := first_choice(completion)).get("finish_reason") == "content_filter":
+                choice = first_choice(completion)
+                if choice.get("finish_reason") == "content_filter" and prompt_edition() >= 3:  # older runs asked again
                     reason = choice.get("native_finish_reason") or "it gave no reason"
                     raise ModelError(f"A content filter stopped {provider.label} ({reason}). Reword the request.")
                 entry = provider.entry

@@ -14,7 +14,7 @@ from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
 from convo.groupchat._manager import GroupChatManager
-from convo.models._config_lists import ModelChoice
+from convo.models._choice import ModelChoice
 from convo.runtime._chat import members_of
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError

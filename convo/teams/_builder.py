@@ -29,7 +29,7 @@ from convo.coding._config import (
 )
 from convo.groupchat._group import GroupChat
 from convo.groupchat._manager import GroupChatManager
-from convo.models._config_lists import ModelChoice, choose_model
+from convo.models._choice import ModelChoice, choose_model
 from convo.runtime._code_report import reports_success
 from convo.runtime._drive import call_method
 from convo.runtime._errors import ConfigError, ExecutorError

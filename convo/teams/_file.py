@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from convo.models._config_lists import ModelChoice
+from convo.models._choice import ModelChoice
 from convo.models._config_text import read_text
 from convo.runtime._drive import run_async, run_sync
 from convo.runtime._errors import ConfigError, MissingFileError

@@ -16,7 +16,8 @@ from pydantic import (
     field_validator,
 )
 
-from convo.models._config_lists import ModelChoice, config_list_from_json, filter_config
+from convo.models._choice import ModelChoice
+from convo.models._config_lists import config_list_from_json, filter_config
 from convo.models._config_text import expand_variables
 from convo.models._entry import Entry
 from convo.models._vendors import vendor_named

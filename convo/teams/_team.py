@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from convo.agents._chat import ChatResult
 from convo.agents._conversable import ConversableAgent
-from convo.models._config_lists import ModelChoice
+from convo.models._choice import ModelChoice
 from convo.runtime._budget import budget
 from convo.runtime._drive import call_method, run_async, run_blocking, run_sync
 from convo.runtime._errors import MisuseError

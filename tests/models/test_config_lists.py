@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import convo
 from cast import KEY, ROOT
-from convo.models._config_lists import choose_model
+from convo.models._choice import choose_model
 from convo.models._config_text import parse_json
 
 ENTRIES = [{"model": "gpt-4o", "api_key": KEY, "base_url": "http://h/v1#x", "tags": ["快", "a//b", "x,]"]}]

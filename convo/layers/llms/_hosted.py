@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from convo.layers.llms._base import BaseAPIModel, engine_settings
-from convo.models._config_lists import DEFAULT_HOSTED_MODEL
+from convo.models._choice import DEFAULT_HOSTED_MODEL
 from convo.runtime._errors import ModelError
 
 _VLLM_PORT = 8000

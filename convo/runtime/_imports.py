@@ -36,11 +36,16 @@ def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]
 @cache
 def import_large(module: str) -> ModuleType:
     """Import with the garbage collector paused, since it would search the new classes over and over for nothing."""
+    if module in sys.modules:
+        return importlib.import_module(module)  # which waits if another thread is still importing it
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         return importlib.import_module(module)
     finally:
+        if not gc.get_freeze_count():  # unless the program froze objects itself, move all to the oldest generation
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

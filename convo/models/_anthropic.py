@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from convo.models._dialects import Dialect
+from convo.models._entry import pop_tools, stop_strings
 from convo.models._faults import BadReply
 from convo.models._prices import HOUR_LONG_WRITES, reported_cost
 from convo.models._provider import ApiRequest, TextSink
 from convo.models._replies import json_or_none
+from convo.models._wire import SYSTEM_ROLES
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 
 Block = dict[str, Any]
@@ -60,7 +62,7 @@ def build_request(
         The request, for `post`.
     """
     body = _translate_options(options, dialect)
-    system = [messages[0]["content"]] if messages and messages[0]["role"] in ("system", "developer") else []
+    system = [messages[0]["content"]] if messages and messages[0]["role"] in SYSTEM_ROLES else []
     messages = messages[len(system) :]
     if options.get("response_format", {}).get("type") == "json_object":
         system.append(_ONLY_JSON)
@@ -78,8 +80,7 @@ def build_request(
 def _translate_options(options: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
     body = {key: value for key, value in options.items() if key not in _NO_EQUIVALENT}
     body |= body.pop("extra_body", {})
-    stop = body.pop("stop", ())
-    if stops := list(filter(str.strip, [stop] if isinstance(stop, str) else stop)):  # it refuses a blank one
+    if stops := list(filter(str.strip, stop_strings(body.pop("stop", None)))):  # it refuses a blank one
         body["stop_sequences"] = stops
     if user := body.pop("user", None):
         body["metadata"] = {"user_id": user}
@@ -106,13 +107,12 @@ def _translate_effort(body: dict[str, Any], effort: str, max_tokens: int, dialec
 
 
 def _translate_tools(body: dict[str, Any]) -> None:
-    tools = [*body.pop("tools", ()), *({"function": function} for function in body.pop("functions", ()))]
-    choice = body.pop("tool_choice", None) or body.pop("function_call", None)
+    tools, choice, forced = pop_tools(body)
     one_at_a_time = body.pop("parallel_tool_calls", None) is False
     if not tools:
         return
     body["tools"] = [_tool(tool["function"]) if "function" in tool else tool for tool in tools]
-    if isinstance(choice, dict) and (forced := choice.get("function", choice).get("name")):
+    if forced:
         choice = {"type": "tool", "name": forced}
     elif isinstance(choice, str):
         choice = {"type": _TOOL_CHOICES.get(choice, choice)}

@@ -1,7 +1,6 @@
 """What a server demands of a request, and how it words its refusals, as data.
 
-`_vendors` gives each vendor a dialect, and `_lessons` amends one when a server says what it refuses. The code that
-builds a request reads only the dialect, never the vendor's name.
+`_vendors` gives each vendor a dialect, and `_lessons` amends one when a server says what it refuses.
 """
 
 from collections.abc import Mapping

@@ -125,8 +125,7 @@ def _vendor_url(entry: Entry, vendor: vendors.Vendor, base_url: str | None, key:
         if not key or not (base_url or region):
             raise ConfigError(
                 "models other than Claude are reached at Bedrock's OpenAI-compatible endpoint, which takes no AWS "
-                "access keys; "
-                "set api_key to a Bedrock API key and give aws_region, or use a model_client_cls"
+                "access keys; set api_key to a Bedrock API key and give aws_region, or use a model_client_cls"
             )
         return base_url or f"https://bedrock-runtime.{region}.amazonaws.com/openai/v1"
     return base_url or vendor.base_url or ""

@@ -142,6 +142,22 @@ class Entry(BaseModel):
         return options | {key: value for key, value in extras if value not in (None, []) and key not in _NOT_SENT}
 
 
+def stop_strings(stop: Any) -> list[str]:
+    """The value of a `stop` setting, which may be one string, several or None, as a list."""
+    return [stop] if isinstance(stop, str) else list(stop or ())
+
+
+def pop_tools(options: dict[str, Any]) -> tuple[list[dict[str, Any]], Any, str | None]:
+    """Remove the tools from request `options`, in their older form too, for a protocol that has a form of its own.
+
+    Returns:
+        The tools, the choice among them as it was given, and the name of the tool that this choice forces, if any.
+    """
+    tools = [*options.pop("tools", ()), *({"function": function} for function in options.pop("functions", ()))]
+    choice = options.pop("tool_choice", None) or options.pop("function_call", None)
+    return tools, choice, choice.get("function", choice).get("name") if tools and isinstance(choice, dict) else None
+
+
 def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
     """Validate one entry, and register its secrets for redaction.
 

@@ -1,8 +1,8 @@
 """The provider for a model on a server: it picks the dialect and the protocol, and learns from refusals."""
 
 import re
-from collections.abc import Hashable
-from functools import cached_property
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
 from typing import Any
 
 from convo.models import _anthropic, _chat_completions, _responses
@@ -10,7 +10,7 @@ from convo.models import _vendors as vendors
 from convo.models._config_text import expand_variables
 from convo.models._dialects import Dialect
 from convo.models._endpoint import Endpoint, host_of, resolve, secrets_of
-from convo.models._entry import Entry
+from convo.models._entry import Entry, stop_strings
 from convo.models._faults import Failure
 from convo.models._lessons import Lesson, adopt, amended, learned_about, lessons_in
 from convo.models._prices import list_price
@@ -71,27 +71,22 @@ class HostedProvider:
         """Send `messages`, streaming to `sink` if given. Ask again while a refusal shows how to ask instead."""
         dialect = amended(self._documented_dialect, learned_about(self._subject))
         watched = _WatchedSink(sink) if sink else None
-        request = self._build_request(dialect, messages, watched)
+        build = partial(self._build_request, messages=messages, sink=watched)
+        request = build(dialect)
         tried: list[tuple[Lesson, Failure]] = []
-        refused = []
+        refused: list[dict[str, Any]] = []
         while True:
             try:
                 response = await self._post(request, dialect)
                 break
             except Exception as error:
-                if watched and watched.has_text:  # the server had accepted the request
-                    raise
                 failure = Failure(self.label, error, secrets_of(self.entry))
                 refused.append(request.body)
-                for lesson in lessons_in(failure, dialect, request.body):
-                    changed = amended(dialect, lesson.changes)
-                    retry = self._build_request(changed, messages, watched)
-                    if retry.body not in refused:
-                        break
-                else:
+                was_accepted = watched is not None and watched.has_text
+                if was_accepted or not (retry := _another_way(failure, dialect, refused, build)):
                     raise
+            lesson, dialect, request = retry
             tried.append((lesson, failure))
-            dialect, request = changed, retry
         for lesson, failure in tried:  # only now is it known that they were right
             adopt(self._subject, lesson, failure)
         return self._answer(response, dialect, messages, request)
@@ -123,7 +118,7 @@ class HostedProvider:
         return f"{self.entry.azure_deployment or self._model} at {place} for {endpoint.account}", place
 
     def _build_request(self, dialect: Dialect, messages: list[MessageDict], sink: TextSink | None) -> ApiRequest:
-        if dialect.api != "chat":
+        if dialect.names and dialect.api != "chat":  # only Chat Completions has the field
             dialect = dialect.but(names=False)
         options, messages = with_schema(self._options(dialect), messages, dialect)
         wire = to_wire(
@@ -186,7 +181,7 @@ class HostedProvider:
         stop = (self.entry.model_extra or {}).get("stop")
         if stop and "stop" not in request.body:
             sent = request.body.get("stop_sequences", ())
-            _cut_at(response, [each for each in ([stop] if isinstance(stop, str) else stop) if each not in sent])
+            _cut_at(response, [each for each in stop_strings(stop) if each not in sent])
         if self.entry.price is not None:
             return Answer(response)
         return Answer(response, self._listed_cost(response["model"], response["usage"], response.get("service_tier")))
@@ -207,6 +202,17 @@ class HostedProvider:
             return self._resolved()
         except ConfigError:
             return None
+
+
+def _another_way(
+    failure: Failure, dialect: Dialect, refused: list[dict[str, Any]], build: Callable[[Dialect], ApiRequest]
+) -> tuple[Lesson, Dialect, ApiRequest] | None:
+    """The first lesson in `failure` that gives a body which is not among the `refused`, the last of which failed."""
+    for lesson in lessons_in(failure, dialect, refused[-1]):
+        changed = amended(dialect, lesson.changes)
+        if (request := build(changed)).body not in refused:
+            return lesson, changed, request
+    return None
 
 
 class _WatchedSink:

@@ -302,10 +302,7 @@ async def _a_read_to_end(events: AsyncIterator[object]) -> None:
 
 
 def _parse_and_read(reader: Callable[[dict[str, Any]], Any], raw: str | bytes) -> Any:
-    try:
-        data = json.loads(raw)
-    except (ValueError, RecursionError):
-        data = None
+    data = json_or_none(raw, strict=True)
     if isinstance(data, list) and data:  # Gemini wraps an error in a list
         data = data[0]
     if not isinstance(data, dict):

@@ -6,7 +6,7 @@ from functools import partial
 
 from convo.models import _embedded
 from convo.models._dialects import Dialect
-from convo.models._entry import Entry
+from convo.models._entry import Entry, stop_strings
 from convo.models._provider import Answer, TextSink
 from convo.models._replies import normalise_response
 from convo.models._structured import schema_class, with_schema_in_prompt
@@ -42,7 +42,6 @@ class LocalProvider:
             warnings.warn("The embedded model cannot call tools. Configure a model that can.", stacklevel=1)
         if model_class := schema_class(options.get("response_format")):
             messages = with_schema_in_prompt(model_class, messages)
-        stop = options.get("stop", ())
         generate = partial(
             _embedded.generate,
             self.label,
@@ -51,7 +50,7 @@ class LocalProvider:
             temperature=options.get("temperature", 0),
             top_p=options.get("top_p"),
             seed=options.get("seed"),
-            stop=[stop] if isinstance(stop, str) else stop,
+            stop=stop_strings(options.get("stop")),
             on_text=sink.write if sink else None,
         )
         generation = await run_blocking(generate, cancellable=True)

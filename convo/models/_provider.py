@@ -57,7 +57,9 @@ class Provider(Protocol):
 class ReplyReader(Protocol):
     """Turns one API's reply, streamed or whole, into a Chat Completions response."""
 
-    has_ended: bool  # whether the stream's last event has been read
+    @property
+    def has_ended(self) -> bool:
+        """Whether the stream's last event has been read."""
 
     def read_event(self, event: dict[str, Any]) -> bool:
         """Take the next event of a stream. Return False if it only keeps the connection alive."""

@@ -53,7 +53,7 @@ def normalise_response(
     return {**response, "model": str(response.get("model") or model), "choices": choices, "usage": usage}
 
 
-def json_or_none(text: str, *, strict: bool = False) -> Any:
+def json_or_none(text: str | bytes, *, strict: bool = False) -> Any:
     """The value of the JSON in `text`, or None. Unless `strict`, strings may hold raw line breaks."""
     try:
         return json.loads(text, strict=strict)

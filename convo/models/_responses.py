@@ -6,6 +6,7 @@ from typing import Any
 
 from convo.models import _reasoning as reasoning
 from convo.models._dialects import Dialect
+from convo.models._entry import pop_tools
 from convo.models._faults import BadReply, error_in_reply
 from convo.models._provider import ApiRequest, TextSink
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
@@ -54,12 +55,10 @@ def _translate_options(options: dict[str, Any]) -> dict[str, Any]:
     for old, (group, new) in _NESTED_OPTIONS.items():
         if old in body:
             body[group] = {**body.get(group, {}), new: body.pop(old)}
-    tools = [*body.pop("tools", ()), *({"function": function} for function in body.pop("functions", ()))]
-    choice = body.pop("tool_choice", None) or body.pop("function_call", None)
+    tools, choice, forced = pop_tools(body)
     if tools:
         body["tools"] = [_flat_tool(tool) for tool in tools]
         if choice:
-            forced = isinstance(choice, dict) and choice.get("function", choice).get("name")
             body["tool_choice"] = {"type": "function", "name": forced} if forced else choice
     extra_body: dict[str, Any] = body.pop("extra_body", {})
     return body | extra_body
@@ -104,10 +103,13 @@ def _input_part(part: dict[str, Any]) -> dict[str, Any]:
 
 class _Reader:
     def __init__(self, sink: TextSink | None) -> None:
-        self.has_ended = False
         self._sink = sink
         self._final: dict[str, Any] | None = None
         self._phase: str | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._final is not None
 
     def read_event(self, event: dict[str, Any]) -> bool:
         kind = event.get("type")
@@ -117,7 +119,7 @@ class _Reader:
             is_answer = kind in _ANSWER_DELTAS and self._phase != "commentary"
             (self._sink.write if is_answer else self._sink.write_reasoning)(event["delta"])
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
-            self._final, self.has_ended = self.read_whole(event["response"]), True
+            self._final = self.read_whole(event["response"])
         return kind not in ("keepalive", "ping")
 
     def finish_stream(self, *, was_closed: bool) -> dict[str, Any]:

@@ -22,7 +22,7 @@ _BLANK_PLACEHOLDER = "(no reply)"
 _BEGIN = {"role": "user", "content": "Begin."}
 _CONTINUE = {"role": "user", "content": "Continue."}
 _RESULT_NOTED = {"role": "assistant", "content": "I have the result."}
-_SYSTEM_ROLES = ("system", "developer")
+SYSTEM_ROLES = ("system", "developer")
 _PLAIN_KEYS = frozenset({"role", "content", "name"})
 _PRIVATE_KEYS = ("tool_responses", "context", "override_role")
 _LONGEST_NAME = 64
@@ -196,8 +196,8 @@ def _fit_call_ids(wire: list[MessageDict], pattern: str) -> None:
 
 def _with_system_first(wire: list[MessageDict], *, keep: bool) -> list[MessageDict]:
     """Join the opening system messages into one, if that is to be kept, and make every other a user message."""
-    opening = next((at for at, each in enumerate(wire) if each["role"] not in _SYSTEM_ROLES), 1) if keep else 0
-    rest = [each | {"role": "user"} if each["role"] in _SYSTEM_ROLES else each for each in wire[opening:]]
+    opening = next((at for at, each in enumerate(wire) if each["role"] not in SYSTEM_ROLES), 1) if keep else 0
+    rest = [each | {"role": "user"} if each["role"] in SYSTEM_ROLES else each for each in wire[opening:]]
     if opening < 2:
         return wire[:opening] + rest
     return [{"role": "system", "content": "\n\n".join(map(_text, wire[:opening]))}, *rest]

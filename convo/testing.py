@@ -45,6 +45,8 @@ class ScriptedModel(SharedByCopies):
         price: The dollars for 1,000 tokens in, and for 1,000 out.
     """
 
+    _counts_exactly = True  # so a count of 0 is not replaced by an estimate
+
     def __init__(
         self,
         script: Iterable[ScriptedReply] | Callable[[dict[str, Any]], ScriptedReply],

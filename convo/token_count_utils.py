@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from convo.models._prices import context_window
-from convo.models._tokens import DEFAULT_MODEL, count_text, download_tokenizer
+from convo.models._tokens import DEFAULT_MODEL, USUAL_IMAGE_TOKENS, count_text, download_tokenizer
 from convo.runtime._messages import content_text
 
 __all__ = [
@@ -23,7 +23,6 @@ _Countable = str | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 # What OpenAI's chat format adds to the text.
 _PER_MESSAGE, _PER_NAME, _PER_REQUEST = 3, 1, 3
 _PER_FUNCTION_LIST, _PER_FUNCTION, _PER_PARAMETER_LIST, _PER_FIELD, _PER_CHOICE = 12, -2, 11, 2, 3
-_PER_IMAGE = 765  # a square of 1,024 pixels, in high detail
 
 # Retired models that programs still name, and for which the price list has another window or none.
 _OLD_WINDOWS = {
@@ -103,7 +102,7 @@ def _message_tokens(message: Mapping[str, Any], model: str) -> int:
 
 def _part_tokens(part: Any, model: str) -> int:
     is_image = isinstance(part, Mapping) and part.get("type") == "image_url"
-    return _PER_IMAGE if is_image else count_text(content_text([part]), model)
+    return USUAL_IMAGE_TOKENS if is_image else count_text(content_text([part]), model)
 
 
 def _function_tokens(function: Mapping[str, Any], model: str) -> int:

@@ -200,6 +200,9 @@ class Scope:
         self._run.write(record)
         return False
 
+    def note_spending(self) -> None:
+        pass
+
     def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
         if len(jobs) == 1:
             return jobs

@@ -23,8 +23,6 @@ _LOCAL_NAMES = (LOCAL_MODEL, _REPOSITORY, f"sentence-transformers/{LOCAL_MODEL}"
 _REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _MAX_TOKENS = 256  # as sentence-transformers runs this model
-_RETRIES = 2
-_TIMEOUT_SECONDS = 120
 
 
 def embedder_for(choice: EmbedderChoice) -> Embedder | None:
@@ -66,73 +64,44 @@ class LocalEmbedder(SharedByCopies):
 
 class EndpointEmbedder:
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        from convo.models._config_text import expand_variables
-        from convo.models._endpoint import resolve
+        from convo.knowledge._embedding_provider import EmbeddingProvider
         from convo.models._entry import parse_entry
+        from convo.models._fallback import Route
 
-        self._entry = parse_entry(settings, "embedding_model")
-        self._model: str = expand_variables(self._entry.azure_deployment or self._entry.model)
-        if not self._model:
-            raise ConfigError('embedding_model names no model. Add one, as in {"model": "text-embedding-3-small"}.')
-        self._endpoint = resolve(self._entry)
-        self.name = f"{self._model} at {self._endpoint.host}"
+        self._provider = EmbeddingProvider(parse_entry(settings, "embedding_model"))
+        self._route = Route(0, self._provider)
+        self.name = self._provider.label
 
     def __call__(self, texts: list[str]) -> list[list[float]]:
+        from convo.models._fallback import Request, complete_with_retries
+        from convo.models._faults import Failure
+        from convo.models._sizes import call_size
+
         vectors: list[list[float]] = []
 
         async def call() -> Completion:
-            found, tokens = self._request(texts)
-            vectors.extend(found)
-            cost = self._price(tokens) or 0
+            answer = await complete_with_retries(self._route, Request(messages, None, None))
+            if isinstance(answer, Failure):  # its error may hold a key, so it is not chained
+                raise ModelError(f"No embeddings came from {self.name}: {answer.cause}.")
+            vectors.extend(answer.response["vectors"])
+            tokens = answer.response["tokens"]
             usage = Usage(
-                model=self._model,
+                model=model,
                 prompt_tokens=tokens,
                 completion_tokens=0,
                 total_tokens=tokens,
-                cost=cost,
+                cost=answer.cost or 0,
                 cached=False,
             )
             charge(usage)
-            return Completion(response={"model": self._model, "choices": []}, provider=vendor, entry=0, usage=usage)
+            return Completion(response={"model": model, "choices": []}, provider=vendor, entry=0, usage=usage)
 
-        vendor, messages = self._endpoint.vendor.name, [{"role": "user", "content": text} for text in texts]
+        model, vendor = self._provider.model, self._provider.name
+        messages = [{"role": "user", "content": text} for text in texts]
+        size = partial(call_size, messages, [{"max_tokens": 1}])  # it writes no reply, and 0 would mean no limit
         # Not journalled: a durable run records the passages that were found, and so needs no vectors.
-        run_sync(within_budget(ModelCall(None, self._model, vendor, messages, dict, self._quote), call))
+        run_sync(within_budget(ModelCall(None, model, vendor, messages, dict, self._route.quote, size), call))
         return vectors
-
-    def _request(self, texts: list[str]) -> tuple[list[list[float]], int]:
-        from convo.models._config_text import require_variables
-        from convo.models._endpoint import secrets_of
-        from convo.models._faults import Failure
-        from convo.models._sdk import sync_client
-
-        entry = self._entry
-        client = sync_client(self._endpoint).with_options(
-            max_retries=_RETRIES if entry.max_retries is None else entry.max_retries,
-            timeout=entry.timeout or _TIMEOUT_SECONDS,
-            default_headers=require_variables(entry.headers),
-            default_query=require_variables(entry.query),
-        )
-        try:
-            reply = client.embeddings.create(model=self._model, input=texts, extra_body=entry.request_options())
-            rows = sorted(reply.data, key=lambda row: row.index or 0)
-            return [row.embedding for row in rows], getattr(reply.usage, "prompt_tokens", None) or 0
-        except Exception as error:  # the SDK does not check a reply's shape, so any kind may come
-            cause = Failure(self.name, error, secrets_of(entry)).cause
-        # Raised outside the handler, so that the SDK's error, which may hold a key, is not chained to it.
-        raise ModelError(f"No embeddings came from {self.name}: {cause}.")
-
-    def _price(self, tokens: int) -> float | None:
-        from convo.models._prices import list_price, own_price
-
-        price = self._entry.price
-        pricing = partial(own_price, price) if price else partial(list_price, [self._model], self._endpoint.base_url)
-        return pricing({"prompt_tokens": tokens, "total_tokens": tokens})
-
-    def _quote(self, prompt_tokens: int, completion_tokens: int) -> float:
-        if (price := self._price(prompt_tokens)) is None:
-            raise ConfigError(f'A budget in dollars needs the price of {self.name}. Add "price", per 1,000 tokens.')
-        return price
 
 
 @cache

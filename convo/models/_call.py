@@ -15,11 +15,12 @@ from convo.models._entry import Entry
 from convo.models._fallback import Request, Route, complete_with_fallback
 from convo.models._prices import own_price, reported_cost, warn_unpriced
 from convo.models._provider import Answer
+from convo.models._sizes import call_size
 from convo.models._structured import bare_json, schema_class, schema_problems
 from convo.runtime._chat import Ledger, Usage, charge, current_chat
 from convo.runtime._drive import run_blocking
 from convo.runtime._effects import Completion, ModelCall
-from convo.runtime._errors import ConfigError, ModelError
+from convo.runtime._errors import ModelError
 from convo.runtime._events import ReasoningDelta, TokenDelta, anyone_listening, emit
 from convo.runtime._gate import perform, prompt_edition
 from convo.runtime._messages import MessageDict, copy_plain, has_calls
@@ -95,6 +96,7 @@ class Call:
             request.messages,
             first.entry.request_options,
             self._highest_price,
+            lambda: call_size(request.messages, [route.provider.entry.request_options() for route in self._routes]),
         )
         completion = await perform(effect, lambda: self._complete_with_cache(request))
         self._ledger.add(completion["usage"])
@@ -120,18 +122,7 @@ class Call:
 
     def _highest_price(self, prompt_tokens: int, completion_tokens: int) -> float:
         """The most that a call of this size could cost at any entry, for a budget to check beforehand."""
-        usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
-        costs = []
-        for provider in (route.provider for route in self._routes):
-            price = provider.entry.price
-            cost = provider.list_price(prompt_tokens, completion_tokens) if price is None else own_price(price, usage)
-            if cost is None:
-                raise ConfigError(
-                    f"A budget in usd cannot be kept, as no price is known for {provider.label}. Add "
-                    '"price": [input, output], per 1,000 tokens, to its entry ([0, 0] if it is free), or limit tokens.'
-                )
-            costs.append(cost)
-        return max(costs)
+        return max(route.quote(prompt_tokens, completion_tokens) for route in self._routes)
 
     def _schema_problems(self, completion: Completion) -> str | None:
         schema = schema_class(self._route_of(completion).provider.entry.response_format)
@@ -214,7 +205,7 @@ def _priced_completion(route: Route, answer: Answer) -> Completion:
         prompt_tokens=counts["prompt_tokens"],
         completion_tokens=counts["completion_tokens"],
         total_tokens=counts["total_tokens"],
-        cost=cost or 0,
+        cost=cost if cost and cost > 0 else 0,  # a custom client's may be negative, or NaN
         cached=False,
     )
     return Completion(response=response, provider=route.provider.name, entry=route.index, usage=usage)

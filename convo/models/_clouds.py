@@ -62,7 +62,10 @@ class CloudSender(NamedTuple):
             remember_secret(sent.get("authorization", "").partition("Bearer ")[2])
             responses.append(error.response)
         except anthropic.APIConnectionError as error:
+            kind: type[httpx2.RequestError]
             kind = httpx2.ReadTimeout if isinstance(error, anthropic.APITimeoutError) else httpx2.ConnectError
+            if isinstance(error.__cause__, httpx2.RequestError):  # a budget needs to know if the server was reached
+                kind = type(error.__cause__)
             raise kind(str(error.__cause__ or error), request=error.request) from None
         except Exception as error:  # each cloud's library has errors of its own for missing credentials
             advice = _HOW_TO_SIGN_IN[self.endpoint.vendor.name]

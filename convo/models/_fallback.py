@@ -11,16 +11,18 @@ from typing import Any
 
 from convo.io._transcript import notice
 from convo.models._endpoint import secrets_of
-from convo.models._faults import Failure, FailureKind, no_answer_error
+from convo.models._faults import Failure, FailureKind, may_be_billed, no_answer_error
 from convo.models._fitting import shortened
+from convo.models._prices import own_price
 from convo.models._provider import Answer, Provider, TextSink
 from convo.models._reasoning import TagSplitter
 from convo.runtime._budget import check_time_to_retry
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import sleep
-from convo.runtime._errors import Halt
+from convo.runtime._errors import ConfigError, Halt
 from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit, is_watched
 from convo.runtime._messages import MessageDict, size_of
+from convo.runtime._reservation import budgeted_attempt
 
 DEFAULT_RETRIES = 2
 FIRST_WAIT_SECONDS = 0.5
@@ -98,6 +100,18 @@ class Route:
         self._health = self._health or health_of(self.provider.identity)
         return self._health
 
+    def quote(self, prompt_tokens: int, completion_tokens: int) -> float:
+        """What a call of this size would cost here, for a budget. Raises `ConfigError` if that is not known."""
+        provider = self.provider
+        if (price := provider.entry.price) is not None:
+            return own_price(price, {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens})
+        if (cost := provider.list_price(prompt_tokens, completion_tokens)) is None:
+            raise ConfigError(
+                f"A budget in usd cannot be kept, as no price is known for {provider.label}. Add "
+                '"price": [input, output], per 1,000 tokens, to its entry ([0, 0] if it is free), or limit tokens.'
+            )
+        return cost
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -129,7 +143,7 @@ async def complete_with_fallback(routes: Sequence[Route], request: Request) -> t
         if route.smallest_overflow is not None and size_of(request.messages) >= route.smallest_overflow:
             too_small.append(route)
             continue
-        outcome = await _complete_with_retries(route, request)
+        outcome = await complete_with_retries(route, request)
         if isinstance(outcome, Answer):
             return route, outcome
         if outcome.kind is FailureKind.FILTERED:  # another model is no way around a content filter
@@ -164,7 +178,8 @@ def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
     yield from resting
 
 
-async def _complete_with_retries(route: Route, request: Request) -> Answer | Failure:
+async def complete_with_retries(route: Route, request: Request) -> Answer | Failure:
+    """Ask one route, and again after each failure that may pass. Returns its answer, or its last failure."""
     provider, entry = route.provider, route.provider.entry
     retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
     sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
@@ -174,7 +189,8 @@ async def _complete_with_retries(route: Route, request: Request) -> Answer | Fai
         if entry.api_rate_limit:
             await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
-            answer = await _complete_once(provider, request.messages, sink)
+            async with budgeted_attempt(route.quote, may_be_billed):
+                answer = await _complete_once(provider, request.messages, sink)
         except (Halt, CancelledError):
             raise
         except Exception as error:
@@ -218,7 +234,7 @@ async def _complete_with_shortening(route: Route, request: Request, failure: Fai
     while True:
         messages = shortened(original, int(min(refused_size, route.smallest_overflow or refused_size) * _SHRINK_FACTOR))
         if size_of(messages) >= refused_size:
-            return failure or await _complete_with_retries(route, request)
+            return failure or await complete_with_retries(route, request)
         route.smallest_overflow = min(refused_size, route.smallest_overflow or refused_size)
         refused_size = size_of(messages)
         emit(ContextShortened(agent=request.agent, messages_before=len(original), messages_after=len(messages)))
@@ -228,7 +244,7 @@ async def _complete_with_shortening(route: Route, request: Request, failure: Fai
             request.agent,
             "yellow",
         )
-        outcome = await _complete_with_retries(route, replace(request, messages=messages))
+        outcome = await complete_with_retries(route, replace(request, messages=messages))
         if isinstance(outcome, Answer) or outcome.kind is not FailureKind.OVERFLOW:
             return outcome
         failure = outcome

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from convo.models._vendors import is_worded_as
-from convo.runtime._errors import ConvoError, ModelError
+from convo.runtime._errors import ConvoError, LimitError, ModelError
 from convo.runtime._secrets import redact
 
 # Where an error object keeps the server's own words. Other fields may quote the request or the model.
@@ -21,6 +21,12 @@ _WORDS_UNDER = (
     "metadata", "raw", "violations", "quotaId",
 )  # fmt: skip
 _PASSING_STATUSES = frozenset({408, 409, 429, *range(500, 600)}) - {501, 505}
+# By the names of their classes, since a custom client may use any HTTP library.
+_NEVER_SENT = re.compile(
+    r"Connect(Error|Timeout)|ConnectionRefused|PoolTimeout|ProxyError|UnsupportedProtocol"
+)
+_CUT_OFF = re.compile(r"Timeout|Connection|Cancelled|ReadError|RemoteProtocol|IncompleteRead|ChunkedEncoding")
+_MAX_CAUSES = 8
 _MAX_WORDS_LENGTH = 4000
 _MAX_CAUSE_LENGTH = 300
 
@@ -157,6 +163,19 @@ class Failure:
     def _header(self, name: str) -> str:
         headers = getattr(getattr(self.error, "response", None), "headers", None)
         return str(headers.get(name, "")).strip() if headers else ""
+
+
+def may_be_billed(error: BaseException) -> bool:
+    """Whether a server may have worked on the attempt that ended in `error`: it was reached, and did not refuse."""
+    if not isinstance(error, Exception):  # cancelled, or Ctrl-C
+        return True
+    chain: list[BaseException] = [error]
+    while (cause := chain[-1].__cause__) and len(chain) < _MAX_CAUSES:
+        chain.append(cause)
+    names = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
+    if _NEVER_SENT.search(names) or any(getattr(each, "status_code", None) in range(300, 600) for each in chain):
+        return False
+    return _is_sdk_error(error) or isinstance(error, BadReply | LimitError) or bool(_CUT_OFF.search(names))
 
 
 def no_answer_error(failures: Sequence[Failure]) -> Exception:

@@ -8,12 +8,11 @@ from typing import Any
 from convo.models import _reasoning as reasoning
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
+from convo.models._sizes import as_count, estimate_prompt, estimate_reply
 from convo.models._structured import schema_class
 from convo.models._text_calls import Offered, calls_in_text
 from convo.models._vendors import is_worded_as
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
-
-CHARACTERS_PER_TOKEN = 4
 
 # OpenAI's own fields. Any others in a reply are kept, to be sent back to the model that added them.
 _STANDARD_MESSAGE_KEYS = frozenset(
@@ -47,7 +46,7 @@ def normalise_response(
             _normalise_choice(choice, entry, author, len(request_messages)) | {"index": index}
             for index, choice in enumerate(response["choices"])
         ]
-        usage = _normalise_usage(response.get("usage") or _estimated_usage(request_messages, choices), bool(author))
+        usage = _normalise_usage(_with_counts(response.get("usage"), entry, request_messages, choices), bool(author))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise BadReply(f"the reply does not have the shape of a completion ({error!r})") from None
     return {**response, "model": str(response.get("model") or model), "choices": choices, "usage": usage}
@@ -173,9 +172,9 @@ def _normalise_arguments(arguments: Any, cut_off: bool) -> str:
 
 
 def _normalise_usage(usage: dict[str, Any], from_server: bool) -> dict[str, Any]:
-    prompt, completion = int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)
-    total = max(int(usage.get("total_tokens") or 0), prompt + completion)
-    usage = {**usage, "prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+    prompt, completion = usage["prompt_tokens"], usage["completion_tokens"]
+    total = max(as_count(usage.get("total_tokens")), prompt + completion)
+    usage = {**usage, "total_tokens": total}
     if from_server and prompt and (unlisted := total - prompt - completion):  # Gemini and xAI leave reasoning out
         usage["completion_tokens"] += unlisted
         _add_detail(usage, "completion_tokens_details", "reasoning_tokens", unlisted)
@@ -189,14 +188,19 @@ def _add_detail(usage: dict[str, Any], group: str, name: str, count: int) -> Non
     usage[group] = details | {name: details.get(name) or count}
 
 
-def _estimated_usage(request_messages: list[MessageDict], choices: list[dict[str, Any]]) -> dict[str, int]:
-    """Estimate token counts from the length of the text, for a server that reports none."""
-    prompt_length = sum(len(content_text(message.get("content"))) for message in request_messages)
-    reply_length = sum(
-        len(each["message"]["content"] or str(each["message"].get("tool_calls", ""))) + len(each.get("reasoning") or "")
-        for each in choices
-    )
-    return {
-        "prompt_tokens": prompt_length // CHARACTERS_PER_TOKEN,
-        "completion_tokens": reply_length // CHARACTERS_PER_TOKEN,
-    }
+def _with_counts(
+    reported: Any, entry: Entry, request_messages: list[MessageDict], choices: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """The usage, with each count that is not a number above 0 worked out from the total, or else estimated."""
+    usage = dict(reported) if isinstance(reported, dict) else {}
+    prompt, completion, total = (as_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total"))
+    if not (prompt and completion) and not getattr(entry.model_client, "_counts_exactly", False):
+        if not (prompt or completion or total):  # a cost of 0 beside no counts is as empty as they are
+            usage = {name: value for name, value in usage.items() if value}
+        if not prompt and completion and total > completion:
+            prompt = total - completion
+        elif not prompt:
+            estimate = estimate_prompt(request_messages, entry.request_options())
+            prompt = min(estimate, total) if total > completion else estimate
+        completion = completion or max(0, total - prompt) or estimate_reply(choices)
+    return usage | {"prompt_tokens": prompt, "completion_tokens": completion}

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from tiktoken import Encoding
 
 DEFAULT_MODEL = "gpt-3.5-turbo-0613"
+USUAL_IMAGE_TOKENS = 765  # a square of 1,024 pixels, in high detail
 
+_CHARACTERS_PER_TOKEN = 4
+_LONGEST_REMEMBERED_TEXT = 10_000
 _USUAL_ENCODING = "cl100k_base"
 _DATA_URL = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"
 _DATA_DIGESTS = {
@@ -40,6 +43,18 @@ def count_text(text: str, model: str = DEFAULT_MODEL) -> int:
     """The number of tokens in `text` for `model`. It is an estimate unless the tokenizer has been downloaded."""
     encoding = _encoding_at_hand(model)
     return len(encoding.encode_ordinary(text) if encoding else _ESTIMATED_TOKEN.findall(text))
+
+
+def estimate_text(text: str) -> int:
+    """The tokens in `text` for a model whose tokenizer is unknown. It is the same on every machine."""
+    return _remembered_estimate(text) if len(text) <= _LONGEST_REMEMBERED_TEXT else _estimate(text)
+
+
+def _estimate(text: str) -> int:
+    return max(len(_ESTIMATED_TOKEN.findall(text)), len(text) // _CHARACTERS_PER_TOKEN)
+
+
+_remembered_estimate = lru_cache(maxsize=1024)(_estimate)  # each request of a chat repeats the one before
 
 
 def first_tokens(text: str, count: int, model: str = DEFAULT_MODEL) -> str:

@@ -1,37 +1,51 @@
 """Limits on what a block of code may spend."""
 
+import os
 import secrets
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple, dataclass, replace
+from functools import reduce
 
 from convo.runtime._chat import Usage, current_chat
-from convo.runtime._drive import Ambient, blocks_a_loop, sleep
+from convo.runtime._drive import Ambient
 from convo.runtime._effects import ModelCall
-from convo.runtime._errors import BudgetExceeded, ConfigError
-from convo.runtime._messages import size_of
-
-# Until a model has counted some, few enough that a first call which could fit is not refused.
-_FIRST_TOKENS_PER_CHARACTER = 1 / 6
-_WAIT_SECONDS = 0.02
-_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+from convo.runtime._errors import BudgetExceeded, ConfigError, Halt
+from convo.runtime._forecast import Forecast
+from convo.runtime._forecast import Spending as Spending
 
 _active: Ambient[tuple["Budget", ...]] = Ambient("convo_budgets")
 _around_call: Ambient[tuple["Budget", ...]] = Ambient("convo_budgets_around_call")
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
-@dataclass(frozen=True, slots=True)
-class Spending:
-    usd: float = 0
-    tokens: float = 0
-    calls: float = 0
-    seconds: float = 0
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
 
-    def _plus(self, other: "Spending") -> "Spending":
-        return Spending(self.usd + other.usd, self.tokens + other.tokens, self.calls + other.calls, self.seconds)
+
+if hasattr(os, "register_at_fork"):  # a thread that held the lock does not exist in the child
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def accounts_locked() -> AbstractContextManager[object]:
+    """One lock for all budgets, since a call takes room in several at once."""
+    return _lock
+
+
+class ForkedBudgetError(Halt, RuntimeError):
+    """A forked process called a model under its parent's budget, which could not have counted the call."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Hold:
+    """The room that an attempt in flight takes up in one budget. Unless it `is_bounded`, later attempts wait for it."""
+
+    most: Spending
+    if_lost: Spending
+    is_bounded: bool
 
 
 class Budget:
@@ -49,19 +63,24 @@ class Budget:
         self._began = time.monotonic()
         self._ended: float | None = None
         self._settled = Spending()
-        self._in_flight: list[Spending] = []
-        self._last_call: tuple[int, Usage] | None = None
-        self._longest_reply = 0
-        self._needs_estimates = "tokens" in self._limits or "usd" in self._limits
+        self._in_flight: set[Hold] = set()
+        self._process = os.getpid()
+        self._counted = {name: limit for name, limit in self._limits.items() if name != "seconds"}
+        needs_forecast = "tokens" in self._limits or "usd" in self._limits
+        self._forecast = Forecast(limits_usd="usd" in self._limits) if needs_forecast else None
 
     @property
     def spent(self) -> Spending:
         return replace(self._settled, seconds=(self._ended or time.monotonic()) - self._began)
 
+    def _at_risk(self) -> Spending:
+        """What is spent, and what the attempts in flight would be charged if the process died now."""
+        with _lock:
+            return reduce(Spending._plus, (each.if_lost for each in self._in_flight), self.spent)
+
     def _charge(self, usage: Usage) -> None:
-        if not usage["cached"]:
-            with _lock:
-                self._settled = self._settled._plus(Spending(usage["cost"], usage["total_tokens"], 1))
+        with _lock:
+            self._settled = self._settled._plus(Spending._of(usage))
 
     def _restore(self, tag: str, earlier: Sequence[float]) -> None:
         """Count what this budget had reached in an earlier run of the program."""
@@ -80,72 +99,31 @@ class Budget:
         if "seconds" in self._limits and self.spent.seconds + ahead >= self._limits["seconds"]:
             raise self._refusal("seconds")
 
+    def _check_process(self) -> None:
+        if self._counted and self._process != os.getpid():
+            raise ForkedBudgetError(
+                "This process was forked inside a convo.budget block, and that budget cannot count its model calls. "
+                "Use threads or asyncio, which share a budget; or start the processes outside the block, "
+                "and open a budget in each."
+            )
+
     def _learn(self, call: ModelCall, usage: Usage) -> None:
-        if self._needs_estimates:
-            self._last_call = size_of(call.messages), usage
-            self._longest_reply = max(self._longest_reply, usage["total_tokens"] - usage["prompt_tokens"])
-
-    def _estimates(self, call: ModelCall) -> tuple[Spending, Spending]:
-        """What the call is likely to take, going by the last one; and the most that it is likely to."""
-        if not self._needs_estimates:
-            return Spending(calls=1), Spending(calls=1)
-        size, options = size_of(call.messages), call.options()
-        prompt, reply, last_cost = size * _FIRST_TOKENS_PER_CHARACTER, 0, 0.0
-        if self._last_call:
-            last_size, last = self._last_call
-            # What is added to a prompt is counted at a usual rate: the last rate includes fixed overheads.
-            prompt = max(prompt, last["prompt_tokens"] + (size - last_size) * _FIRST_TOKENS_PER_CHARACTER)
-            reply, last_cost = last["total_tokens"] - last["prompt_tokens"], last["cost"]
-        longest = next(filter(None, map(options.get, _REPLY_LIMITS)), self._longest_reply)
-
-        def with_reply(tokens: int) -> Spending:
-            usd = (call.quote(int(prompt), tokens) or last_cost) if "usd" in self._limits else 0
-            return Spending(usd, prompt + tokens, 1)
-
-        return with_reply(min(reply, longest)), with_reply(longest)
+        if self._forecast:
+            size = call.size()
+            with _lock:
+                self._forecast.learn(call.model, size, call.quote, usage)
 
     def _has_room(self, wanted: Spending, *, can_wait: bool) -> bool:
-        """False if that depends on calls which are still in flight. Raises if there is none to wait for."""
-        reserved = alone = self._settled._plus(wanted)
-        for each in self._in_flight:
-            reserved = reserved._plus(each)
-        counted = {name: limit for name, limit in self._limits.items() if name != "seconds"}
-        for name, limit in counted.items():
-            if getattr(alone if can_wait else reserved, name) > limit:
+        """False if that depends on attempts which are still in flight. Raises if there is none to wait for."""
+        alone = self._settled._plus(wanted)
+        fits = not can_wait or all(each.is_bounded for each in self._in_flight)
+        for name, limit in self._counted.items():
+            needed = getattr(alone, name)
+            is_over = needed + sum(getattr(each.most, name) for each in self._in_flight) > limit
+            if needed > limit or (is_over and not can_wait):
                 raise self._refusal(name)
-        if can_wait and self._in_flight and self._last_call is None and self._needs_estimates:
-            return False  # nothing to base a reservation on yet
-        return all(getattr(reserved, name) <= limit for name, limit in counted.items())
-
-
-class Reservation:
-    """Room for one model call in each of several budgets."""
-
-    def __init__(self, budgets: Sequence[Budget], call: ModelCall) -> None:
-        self._budgets = budgets
-        self._call = call
-        self._held: dict[Budget, Spending] = {}
-
-    async def take(self) -> None:
-        can_wait = not blocks_a_loop()
-        while True:
-            check_time(self._budgets)
-            estimates = {each: each._estimates(self._call) for each in self._budgets}
-            with _lock:
-                if all(each._has_room(likely, can_wait=can_wait) for each, (likely, _) in estimates.items()):
-                    for each, (_, most) in estimates.items():
-                        each._in_flight.append(most)
-                        self._held[each] = most
-                    return
-            await sleep(_WAIT_SECONDS)
-
-    def settle(self, usage: Usage | None) -> None:
-        for each, amount in self._held.items():
-            if usage is not None:
-                each._charge(usage)
-                each._learn(self._call, usage)
-            with _lock:
-                each._in_flight.remove(amount)
+            fits = fits and not is_over
+        return fits
 
 
 @contextmanager
@@ -154,7 +132,8 @@ def budget(
 ) -> Iterator[Budget]:
     """Limit everything inside a `with` block. A chat that runs out ends with `stop_reason == "budget"`.
 
-    A model call is refused if it is likely to pass a limit. Replies from a cache count for nothing.
+    A model call is refused if it is likely to pass a limit. With `max_tokens` set, spending passes `tokens` or `usd` by
+    at most one call. Replies from a cache count for nothing.
 
     Args:
         usd: The most that model calls may cost, in dollars.

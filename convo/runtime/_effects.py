@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypedDict, TypeVar
 from convo.runtime import _events as events
 from convo.runtime._chat import Usage
 from convo.runtime._drive import Ambient
+from convo.runtime._forecast import CallSize
 from convo.runtime._messages import MessageDict
 
 R = TypeVar("R")
@@ -82,6 +83,8 @@ class ModelCall(Effect[Completion]):
     options: Callable[[], Mapping[str, Any]]
     # The most that these prompt and completion tokens could cost. Raises if some entry has no price.
     quote: Callable[[int, int], float]
+    # Measures the request. Only a budget asks.
+    size: Callable[[], CallSize]
 
     def request(self) -> dict[str, Any]:
         return {"name": self.model, "options": self.options(), "messages": self.messages}
@@ -220,6 +223,9 @@ class Recorder(Protocol):
 
     def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
         """The jobs, each with a place of its own, whichever of them happens to start first."""
+
+    def note_spending(self) -> None:
+        """Note what the active budgets have at risk, since an attempt at a model call is about to be sent."""
 
 
 recorder: Ambient[Recorder] = Ambient("convo_recorder")

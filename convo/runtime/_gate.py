@@ -13,12 +13,13 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from convo.runtime._budget import Reservation, active_budgets, check_time, inside_call
+from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._drive import cancelled, gather
 from convo.runtime._effects import PROMPT_EDITION, Action, Completion, Effect, Job, ModelCall, Recorder, Step, recorder
 from convo.runtime._errors import Cancelled
 from convo.runtime._events import Event, MessageSent, anyone_listening, emit
 from convo.runtime._messages import Message
+from convo.runtime._reservation import Reservation
 
 R = TypeVar("R")
 
@@ -86,15 +87,12 @@ async def within_budget(effect: Effect[R], action: Action[R]) -> R:
         if not isinstance(effect, Step):
             check_time(budgets)
         return await _reported(effect, action)
-    reservation, usage = Reservation(budgets, effect), None
-    await reservation.take()
-    try:
-        with inside_call():
-            result = await _reported(cast("Effect[R]", effect), action)
-        usage = cast("Completion", result)["usage"]
+    journal = current_recorder()
+    reservation = Reservation(budgets, effect, journal.note_spending if journal else lambda: None)
+    async with reservation.during_call():
+        result = await _reported(cast("Effect[R]", effect), action)
+        reservation.usage = cast("Completion", result)["usage"]
         return result
-    finally:
-        reservation.settle(usage)
 
 
 async def _reported(effect: Effect[R], action: Action[R]) -> R:

@@ -18,14 +18,13 @@ from convo.layers._calls import acting_agent, stream_replies
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.models._custom import plain_message
 from convo.models._faults import BadReply
-from convo.models._replies import CHARACTERS_PER_TOKEN
 from convo.models._wrapper import OpenAIWrapper, ask
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._events import TokenDelta, emit, is_watched
 from convo.runtime._gate import side_by_side
-from convo.runtime._messages import MessageDict, content_text, has_calls, size_of
+from convo.runtime._messages import MessageDict, content_text, has_calls
 
 _ENGINE_NAMES = {"max_new_tokens": "max_tokens", "stop_words": "stop"}
 _LAGENT_NAMES = {ours: theirs for theirs, ours in _ENGINE_NAMES.items()}
@@ -343,6 +342,4 @@ class BackEndClient:
         if not isinstance(reply, str | dict):
             raise MisuseError(f"{type(model).__name__} must answer with text or a message dict, not {reply!r}")
         call.message |= plain_message(reply)
-        sizes = {"prompt_tokens": size_of(messages), "completion_tokens": size_of([call.message])}
-        call.usage = call.usage or {name: size // CHARACTERS_PER_TOKEN for name, size in sizes.items()}
         return call

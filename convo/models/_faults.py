@@ -22,9 +22,7 @@ _WORDS_UNDER = (
 )  # fmt: skip
 _PASSING_STATUSES = frozenset({408, 409, 429, *range(500, 600)}) - {501, 505}
 # By the names of their classes, since a custom client may use any HTTP library.
-_NEVER_SENT = re.compile(
-    r"Connect(Error|Timeout)|ConnectionRefused|PoolTimeout|ProxyError|UnsupportedProtocol"
-)
+_NEVER_SENT = re.compile(r"Connect(Error|Timeout)|ConnectionRefused|PoolTimeout|ProxyError|UnsupportedProtocol")
 _CUT_OFF = re.compile(r"Timeout|Connection|Cancelled|ReadError|RemoteProtocol|IncompleteRead|ChunkedEncoding")
 _MAX_CAUSES = 8
 _MAX_WORDS_LENGTH = 4000

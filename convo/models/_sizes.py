@@ -18,7 +18,8 @@ _CHOICE_COUNTS = frozenset({"n", "best_of", "candidate_count", "candidateCount",
 _IN_PROMPT = frozenset({"tools", "functions", "response_format", "system", "instructions", "documents"})
 _IMAGE_PARTS = ("image_url", "image", "input_image")
 
-_USUAL_PER_MESSAGE, _MOST_PER_MESSAGE = 3, 16
+_USUAL_BETWEEN_MESSAGES = 4
+_MOST_PER_MESSAGE = 16
 _MOST_TO_INTRODUCE_TOOLS = 1000  # the instructions that a server puts around tools or a schema
 _LEAST_PER_IMAGE, _GENEROUS_PER_IMAGE = 85, 5000
 _MOST_PER_IMAGE = 50_000  # gpt-4o-mini bills up to 48,169
@@ -65,7 +66,7 @@ class _Contents:
 def estimate_prompt(messages: Iterable[MessageDict], options: Mapping[str, Any]) -> int:
     """The usual number of tokens in a request, with the tools and schema in its `options`."""
     contents = _contents(messages, _prompt_settings(options))
-    return contents.estimate() + contents.messages * _USUAL_PER_MESSAGE
+    return contents.estimate() + max(0, contents.messages - 1) * _USUAL_BETWEEN_MESSAGES
 
 
 def estimate_reply(choices: Sequence[Mapping[str, Any]]) -> int:

@@ -30,7 +30,8 @@ class Reservation:
         self._budgets = budgets
         self._call = call
         # A retry is admitted inside the call, where the budgets are hidden.
-        self._on_admitted = partial(copy_context().run, on_admitted)
+        context = copy_context()
+        self._on_admitted = lambda: context.run(on_admitted)
         self._held: dict[Budget, Hold] = {}
         self._calls = 1  # 0 once the call has been counted
         self._failures = 0

@@ -321,5 +321,5 @@ def test_a_cost_that_the_server_reports_is_the_cost(stream, cost):
 
 def test_what_is_cached_for_an_hour_costs_more_to_write():
     by_time = {"ephemeral_5m_input_tokens": 400, "ephemeral_1h_input_tokens": 600}
-    claude = Claude(claude_says("ok", usage={"cache_creation_input_tokens": 1000, "cache_creation": by_time}))
-    assert claude.ask().cost == pytest.approx((400 * 3.75 + 600 * 6) / 1e6)
+    usage = {"cache_creation_input_tokens": 1000, "cache_creation": by_time, "output_tokens": 1}
+    assert Claude(claude_says("ok", usage=usage)).ask().cost == pytest.approx((400 * 3.75 + 600 * 6 + 15) / 1e6)

@@ -1,13 +1,26 @@
 import asyncio
+import multiprocessing
+import os
+import random
+import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx2
 import pytest
+from billing_server import BillingServer
 
 import convo
 from cast import assistant, bot, proxy, texts
-from convo.testing import tool_call
+from convo.journal._replay import Scope
+from convo.knowledge._embedders import EndpointEmbedder
+from convo.models import _fallback
+from convo.runtime._budget import active_budgets
+from convo.testing import ScriptedModel, tool_call
 from model_server import Fault
+from scripted_wire import Wire, completion, delta, events_of, refusal
 
 
 @pytest.fixture
@@ -151,3 +164,233 @@ def test_no_retry_is_waited_for_past_the_time_limit(drive, serve):
     user, helper = pair(server)
     with convo.budget(seconds=90):
         assert drive(user).initiate_chat(helper, message="Go.").stop_reason == "budget" and len(server.requests) == 1
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 4000}}
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr(_fallback, "FIRST_WAIT_SECONDS", 0)
+
+
+def question(content, *entries):
+    agent = bot("helper", system_message="", llm_config={"config_list": list(entries)})
+    return agent, [{"role": "user", "content": content}]
+
+
+def ask_together(questions, in_threads=False):
+    def ask(agent, messages):
+        with suppress(convo.BudgetExceeded, convo.ModelError):
+            agent.generate_reply(messages)
+
+    async def a_ask(agent, messages):
+        with suppress(convo.BudgetExceeded, convo.ModelError):
+            await agent.a_generate_reply(messages)
+
+    async def main():
+        await asyncio.gather(*(a_ask(*each) for each in questions))
+
+    if not in_threads:
+        return asyncio.run(main())
+    with ThreadPoolExecutor(len(questions)) as pool:
+        return list(pool.map(ask, *zip(*questions, strict=True)))
+
+
+def assert_passed_by_one_call_at_most(server, name, cap):
+    bills = [bill[name] for bill in server.bills]
+    assert sum(bills) <= cap + max(bills)
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [("word " * 2000, {}), ("预算" * 1000, {}), ("Hi.", {"n": 8, "max_tokens": 500}), ([IMAGE, IMAGE], {})],
+    ids=["long", "chinese", "choices", "images"],
+)
+def test_large_calls_after_a_small_one_pass_the_limit_by_one_at_most(content, settings):
+    with BillingServer() as server, convo.budget(tokens=12_000):
+        large = [question(content, server.entry(**{"max_tokens": 100} | settings)) for _ in range(12)]
+        ask_together([question("Hi.", server.entry(max_tokens=100)), *large])
+    assert_passed_by_one_call_at_most(server, "tokens", 12_000)
+    assert len(server.bills) > 2
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("BUDGET_SEEDS", 10))))
+def test_the_servers_own_bill_passes_the_limit_by_one_call_at_most(seed, no_backoff):
+    pick = random.Random(seed).choice
+    # Only for English can an estimate be expected to match this server's count.
+    words = pick([["word"], ["预算很紧"], ["word", "бюджет ", "予算", "🙂", "1234 "]])
+    fates = pick([["answer"], ["answer", "answer", "drop", "hang", "garbage", "refuse"]])
+    is_counted = words != ["word"] or pick([True, False])
+    name, cap = pick([("tokens", 15_000), ("usd", 25)])
+
+    def entry(rate):
+        limit = {pick(["max_tokens", "max_completion_tokens"]): pick([20, 400])}
+        tools = [{"type": "function", "function": {"name": "f", "description": "word" * pick([1, 900])}}]
+        settings = pick([limit, {"extra_body": limit}]) | pick([{}, {"tools": tools}]) | {"n": pick([1, 1, 8])}
+        return server.entry(rate, max_retries=pick([0, 2]), timeout=0.1 if "hang" in fates else 30, **settings)
+
+    def content():
+        text = pick(words) * pick([1, 200, 600])
+        return pick([text, text, [{"type": "text", "text": text}, IMAGE]]) if is_counted else text
+
+    def fate(body):
+        ending = pick(fates) if len(server.requests) > 1 else "answer"
+        return "no usage" if ending == "answer" and not is_counted else ending
+
+    with BillingServer(fate) as server, convo.budget(**{name: cap}):
+        first = question("Hi.", server.entry(max_tokens=1))
+        others = [question(content(), *map(entry, pick([[1], [1, 3]]))) for _ in range(16)]
+        in_threads = pick([True, False])
+        ask_together([first])
+        ask_together(others, in_threads)
+    assert_passed_by_one_call_at_most(server, name, cap)
+
+
+def test_far_from_the_limit_calls_run_side_by_side():
+    together = threading.Barrier(4, timeout=30)
+    model = ScriptedModel(lambda request: str(len(model.requests) > 1 and together.wait()), price=(1, 1))
+    with convo.budget(tokens=10**6, usd=10**4) as budget:
+        ask_together([question(["预算" * 500, IMAGE], model.config | {"max_tokens": 500}) for _ in range(5)])
+    assert budget.spent.calls == 5
+
+
+def test_a_small_call_after_a_large_one_is_not_refused():
+    with BillingServer() as server, convo.budget(tokens=4500) as budget:
+        for content in ("预算" * 1000, "Hi."):
+            ask_together([question(content, server.entry(max_tokens=10))])
+    assert budget.spent.calls == 2
+
+
+def test_a_client_that_tells_its_cost_afterwards_keeps_to_the_limit():
+    class Dear(ScriptedModel):
+        def cost(self, response):
+            return response.prompt_tokens / 100
+
+    entry = Dear(lambda request: "Yes.").config | {"price": None, "max_tokens": 1}
+    with convo.budget(usd=10) as budget:
+        ask_together([question("word " * size, entry) for size in [1] + [300] * 12])
+    assert 6 < budget.spent.usd <= 10 + 3
+
+
+@pytest.mark.parametrize("count", [0, None, -5])
+def test_a_server_that_reports_empty_counts_still_spends_the_budget(count):
+    usage = dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], count)
+    wire = Wire(*[completion(usage=usage)] * 9)
+    with convo.budget(tokens=1000), pytest.raises(convo.BudgetExceeded):
+        for _ in range(9):
+            wire.ask([{"role": "user", "content": "word " * 200}])
+    assert len(wire.requests) == 3
+
+
+def test_calls_that_the_program_gave_up_on_count(serve):
+    async def main():
+        for number in range(1, 6):
+            agent, messages = question("Hi.", server.config(max_tokens=500))
+            call = asyncio.ensure_future(agent.a_generate_reply(messages))
+            while len(server.requests) < number and not call.done():
+                await asyncio.sleep(0.002)
+            call.cancel()
+            await asyncio.gather(call, return_exceptions=True)
+
+    server = serve(lambda body: Fault(-1))
+    with convo.budget(calls=3, tokens=10**6) as budget:
+        asyncio.run(main())
+    assert len(server.requests) == budget.spent.calls == 3 and 1500 < budget.spent.tokens < 2000
+
+
+def test_a_call_that_is_cancelled_before_it_is_sent_costs_nothing(server):
+    async def main():
+        agent, messages = question("Hi.", server.config(api_rate_limit=0.001))
+        await agent.a_generate_reply(messages)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(agent.a_generate_reply(messages), 0.01)
+
+    with convo.budget(tokens=1000) as budget:
+        asyncio.run(main())
+    assert (budget.spent.calls, budget.spent.tokens) == (1, 110)
+
+
+def raising(error):
+    def reply(body):
+        raise error
+
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_charged"),
+    [
+        (raising(httpx2.ReadTimeout("slow")), True),
+        (raising(httpx2.RemoteProtocolError("dropped")), True),
+        (raising(KeyboardInterrupt()), True),
+        (events_of(delta(content="Half")), True),
+        ({"choices": []}, True),
+        (refusal("busy", 503), False),
+        (raising(httpx2.ConnectTimeout("unreachable")), False),
+    ],
+)
+def test_a_failed_attempt_is_charged_if_it_may_have_been_billed(reply, is_charged):
+    with convo.budget(usd=100) as budget, pytest.raises((convo.ModelError, KeyboardInterrupt)):
+        Wire(reply).ask(max_tokens=300, n=2, price=1)
+    assert (budget.spent.calls, budget.spent.tokens > 600, budget.spent.usd > 0.6) == (is_charged,) * 3
+    assert budget._at_risk().tokens == budget.spent.tokens
+
+
+def test_a_refused_connection_costs_nothing(drive):
+    with socket.socket() as ours, convo.budget(tokens=1000) as budget, pytest.raises(convo.ModelError):
+        ours.bind(("127.0.0.1", 0))  # held, and not listening
+        entry = {"model": "m", "base_url": f"http://127.0.0.1:{ours.getsockname()[1]}/v1", "max_retries": 0}
+        agent, messages = question("Hi.", entry)
+        drive(agent).generate_reply(messages)
+    assert (budget.spent.calls, budget.spent.tokens) == (0, 0)
+
+
+def test_retries_are_one_call_and_each_needs_room(drive, serve, no_backoff):
+    server = serve([Fault(0), Fault(0), "Yes.", *[Fault(0)] * 9])
+    agent, messages = question("Hi.", server.config(max_tokens=1000, max_retries=8))
+    with convo.budget(calls=1):
+        assert drive(agent).generate_reply(messages) == "Yes."
+    with convo.budget(tokens=2000) as budget, pytest.raises(convo.BudgetExceeded):
+        drive(agent).generate_reply(messages)
+    assert (len(server.requests), budget.spent.calls) == (5, 1)
+
+
+def test_the_retries_of_an_embedder_need_room_too(serve, no_backoff):
+    server = serve(lambda body: Fault(0))
+    with convo.budget(tokens=1000), pytest.raises(convo.BudgetExceeded):
+        EndpointEmbedder(server.config(max_retries=8))(["word " * 600])
+    assert len(server.requests) == 1
+
+
+def test_the_journal_hears_what_is_at_risk_before_each_attempt(serve, monkeypatch, no_backoff):
+    def note(scope):
+        noted.append((len(server.requests), *(each._at_risk().tokens // 1000 for each in active_budgets())))
+
+    server, noted = serve([Fault(0), "Yes."]), []
+    monkeypatch.setattr(Scope, "note_spending", note)
+    with convo.durable("job"), convo.budget(tokens=9000):
+        ask_together([question("Hi.", server.config(max_tokens=1000))])
+    assert noted == [(0, 1), (1, 2)]
+
+
+def chat_through_a_tool(calls):
+    def consult() -> str:
+        with convo.budget(calls=calls):
+            return proxy().initiate_chat(assistant(["TERMINATE"]), message="Go.").stop_reason
+
+    caller = assistant([tool_call("f"), "TERMINATE"])
+    return proxy(function_map={"f": consult}).initiate_chat(caller, message="Go.").chat_history[2]["content"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_is_refused_its_parents_budget_and_may_open_its_own():
+    def in_a_child():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            return pool.apply_async(chat_through_a_tool, [1]).get(60)
+
+    with convo.budget(calls=9), pytest.raises(RuntimeError, match="open a budget in each"):
+        in_a_child()
+    with convo.budget(seconds=600):
+        assert in_a_child() == "terminated"

@@ -50,7 +50,7 @@ class _Contents:
             self.texts.append(str(name))
 
     def _add_part(self, part: Any) -> None:
-        if not isinstance(part, Mapping):
+        if not isinstance(part, Mapping) or "type" not in part:
             self.texts.append(content_text(part))
         elif part.get("type") in _IMAGE_PARTS:
             self.images += 1

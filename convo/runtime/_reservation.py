@@ -31,7 +31,7 @@ class Reservation:
         self._call = call
         # A retry is admitted inside the call, where the budgets are hidden.
         context = copy_context()
-        self._on_admitted = lambda: context.run(on_admitted)
+        self._on_admitted: Callable[[], None] = lambda: context.run(on_admitted)
         self._held: dict[Budget, Hold] = {}
         self._calls = 1  # 0 once the call has been counted
         self._failures = 0

@@ -1,5 +1,6 @@
 """Agents that solve tasks by talking and running code. Each name is imported when it is first used."""
 
+import os as _os
 from typing import TYPE_CHECKING
 
 from convo.runtime._imports import lazy_exports
@@ -99,6 +100,11 @@ __all__ = [
 ]
 
 _explain_left_out_modules()
+
+if _os.environ.get("CONVO_RUN"):  # its run opens at the first step, and by then the program may have started jobs
+    from convo.runtime._job_starts import follow_job_starts as _follow_job_starts
+
+    _follow_job_starts()
 
 if not TYPE_CHECKING:
     __getattr__ = lazy_exports(

@@ -8,7 +8,9 @@ from convo.cli._terminal import one_line
 from convo.io._transcript import escape_control_chars
 from convo.journal import _manage
 from convo.journal._format import History, Node, Record
+from convo.journal._rules import is_in_doubt
 from convo.journal._store import Store
+from convo.journal._values import plain_form
 from convo.runtime._effects import token_details
 from convo.runtime._errors import ConvoError
 from convo.runtime._messages import PROVIDER_FIELDS, called_functions, content_text
@@ -35,30 +37,50 @@ def description(store: Store, name: str) -> Facts:
     history, entries = _manage.timeline(store, name)
     summary = _summary(store, name, history)
     is_running = summary["status"] == "running"
-    timeline = [_step_facts(each, is_running) if isinstance(each, Node) else _message_facts(each) for each in entries]
-    return summary | {"timeline": timeline}
+    timeline = [step_facts(each, is_running) if isinstance(each, Node) else _message_facts(each) for each in entries]
+    return summary | {"agents": _totals_by_agent(history), "timeline": timeline}
 
 
 def headline(run: Facts) -> str:
     steps = f"{run['steps']:,} step{'' if run['steps'] == 1 else 's'}"
-    return f"{run['status'].replace('_', ' ')}, {steps}, {_tokens_text(run)}, ${run['cost']:,.4f}"
+    return f"{run['status'].replace('_', ' ')}, {steps}, {tokens_text(run)}, ${run['cost']:,.4f}"
 
 
-def _token_facts(calls: list[Node]) -> Facts:
-    results = [step.end["result"] for step in calls]
+def spending_facts(steps: list[Node]) -> Facts:
+    results = [step.end["result"] for step in steps if step.kind == "model" and step.state == "finished"]
     details: list[Any] = [token_details(result["response"].get("usage") or {}) for result in results]
     totals = {name: sum(each[name] for each in details) for name in _TOKEN_DETAILS}
-    return {"tokens": sum(result["usage"]["total_tokens"] for result in results), **totals}
+    cost = sum(result["usage"]["cost"] for result in results if not result["usage"]["cached"])
+    return {"tokens": sum(result["usage"]["total_tokens"] for result in results), **totals, "cost": cost}
 
 
-def _tokens_text(facts: Facts) -> str:
+def _totals_by_agent(history: History) -> list[Facts]:
+    """A step's time leaves out the steps inside it, which count for their own agents, and the wait for a person."""
+    by_agent: dict[str | None, list[Node]] = {}
+    for step in history.steps:
+        by_agent.setdefault(step.start["agent"], []).append(step)
+    return [
+        {
+            "agent": agent,
+            "steps": len(steps),
+            **spending_facts(steps),
+            "seconds": round(sum(map(_own_seconds, steps)), 3),
+        }
+        for agent, steps in by_agent.items()
+    ]
+
+
+def _own_seconds(step: Node) -> float:
+    inside = sum(child.seconds for child in step.children if child.line > step.line)
+    return 0 if step.kind == "question" else max(step.seconds - inside, 0)
+
+
+def tokens_text(facts: Facts) -> str:
     details = ", ".join(f"{facts[name]:,} {words}" for name, words in _TOKEN_DETAILS.items() if facts[name])
     return f"{facts['tokens']:,} tokens" + (f" ({details})" if details else "")
 
 
 def _summary(store: Store, name: str, history: History) -> Facts:
-    calls = [step for step in history.steps if step.kind == "model" and step.state == "finished"]
-    usages = [step.end["result"]["usage"] for step in calls]
     status = _manage.status_of(store, name, history)
     opening = content_text(history.transcript[0]["message"].get("content")) if history.transcript else ""
     return {
@@ -66,8 +88,7 @@ def _summary(store: Store, name: str, history: History) -> Facts:
         "status": status,
         "started": _time(history.header["time"]) if history.header else None,
         "steps": len(history.steps),
-        **_token_facts(calls),
-        "cost": sum(usage["cost"] for usage in usages if not usage["cached"]),
+        **spending_facts(history.steps),
         "task": _manage.about(history).get("task", opening),
         "open_steps": [step.id for step in _manage.unanswered(history)] if status in ("waiting", "in_doubt") else [],
     }
@@ -78,17 +99,20 @@ def _message_facts(record: Record) -> Facts:
     return {"type": "message", "from": record["from"], "to": record["to"], "message": message}
 
 
-def _step_facts(step: Node, is_running: bool) -> Facts:
+def step_facts(step: Node, is_running: bool) -> Facts:
     request, state = step.start["request"], str(step.state)
     if state == "started":
-        state = "running" if is_running else "in_doubt" if step.is_in_doubt else "unfinished"
+        stopped = "in_doubt" if is_in_doubt(step) else "cancelled" if step.cancellation else "unfinished"
+        state = "running" if is_running and not step.cancellation else stopped
     return {
         "type": "step",
         "step": step.id,
         "kind": step.kind,
+        "agent": step.start["agent"],
         "title": step.title,
         "state": state,
         "started": _time(step.start["time"]),
+        "seconds": round(step.seconds, 3),
         "input": request.get("prompt") or request.get("code") or request.get("arguments") or None,
         "outcome": _outcome(step),
     }
@@ -102,14 +126,14 @@ def _outcome(step: Node) -> str:
     if step.kind == "model":
         usage = result["usage"]
         cost = "from the cache" if usage["cached"] else f"${usage['cost']:.4f}"
-        return f"{_tokens_text(_token_facts([step]))}, {cost}"
+        return f"{tokens_text(spending_facts([step]))}, {cost}"
     if step.kind == "code":
         return f"exit code {result['exit_code']}"
     if step.kind == "tool":
         return "succeeded" if result["succeeded"] else "gave an error"
     if step.kind == "question":
         return "nobody to ask" if result is None else f"answered {result!r}"
-    return f"gave {result!r}"
+    return f"gave {plain_form(result)!r}"
 
 
 def _time(seconds: float) -> str:
@@ -123,7 +147,10 @@ def printable(text: str, width: int | None = None) -> str:
 
 
 def table(runs: list[Facts]) -> str:
-    rows = [["NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "COST", "TASK"], *map(_table_row, runs)]
+    return _aligned([["NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "COST", "TASK"], *map(_table_row, runs)])
+
+
+def _aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -133,7 +160,17 @@ def transcript(run: Facts) -> str:
     parts = [f"{run['name']}: {headline(run)}"]
     for entry in run["timeline"]:
         parts.append(_step_text(entry, run) if entry["type"] == "step" else _message_text(entry))
+    if run["agents"]:
+        parts.append(_aligned([["AGENT", "STEPS", "TOKENS", "COST", "SECONDS"], *map(_agent_row, run["agents"])]))
     return "\n\n".join(parts)
+
+
+def _agent_row(totals: Facts) -> list[str]:
+    return [printable(totals["agent"] or "(the program)"), *_counts(totals), f"{totals['seconds']:,.2f}"]
+
+
+def _counts(totals: Facts) -> list[str]:
+    return [f"{totals['steps']:,}", f"{totals['tokens']:,}", f"${totals['cost']:,.4f}"]
 
 
 def _table_row(run: Facts) -> list[str]:
@@ -141,8 +178,7 @@ def _table_row(run: Facts) -> list[str]:
     if "problem" in run:
         return [name, run["status"], *"----", "(`convo runs show` says why)"]
     started = f"{datetime.fromisoformat(run['started']).astimezone():%Y-%m-%d %H:%M}" if run["started"] else "-"
-    counts = [f"{run['steps']:,}", f"{run['tokens']:,}", f"${run['cost']:,.4f}"]
-    return [name, run["status"], started, *counts, printable(run["task"], _TASK_WIDTH)]
+    return [name, run["status"], started, *_counts(run), printable(run["task"], _TASK_WIDTH)]
 
 
 def _step_text(step: Facts, run: Facts) -> str:
@@ -151,17 +187,19 @@ def _step_text(step: Facts, run: Facts) -> str:
     lines = [printable(f"[{step['step']}] {step['title']}: {': '.join(filter(None, words))}")]
     if step["step"] in run["open_steps"]:
         choices = "ANSWER" if step["state"] == "waiting" else "retry|skip"
-        lines += [_indented(str(step["input"]))] if step["input"] else []
+        lines += [indented(str(step["input"]))] if step["input"] else []
         lines.append(f"To answer: convo runs answer {shlex.quote(run['name'])} --step {step['step']} {choices}")
     return "\n".join(lines)
 
 
 def _message_text(entry: Facts) -> str:
-    message = entry["message"]
+    return printable(f"{entry['from']} (to {entry['to']}):") + f"\n{indented(message_body(entry['message']))}"
+
+
+def message_body(message: Facts) -> str:
     calls = [f"Calls {call.get('name')}({call.get('arguments')})" for call in called_functions(message)]
-    body = "\n".join(filter(None, [content_text(message.get("content")).rstrip(), *calls])) or "(empty)"
-    return printable(f"{entry['from']} (to {entry['to']}):") + f"\n{_indented(body)}"
+    return "\n".join(filter(None, [content_text(message.get("content")).rstrip(), *calls])) or "(empty)"
 
 
-def _indented(text: str) -> str:
+def indented(text: str) -> str:
     return "\n".join(f"{_INDENT}{line}".rstrip() for line in escape_control_chars(text).splitlines())

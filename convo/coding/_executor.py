@@ -25,8 +25,9 @@ from convo.coding._scripts import BlockRefusedError, Script, declared_filename, 
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
 from convo.coding.func_with_reqs import Alias, Import, ImportFromModule, _syntax_tree, to_stub
 from convo.coding.markdown_code_extractor import MarkdownCodeExtractor
-from convo.runtime._drive import Ambient, cancelled
+from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError, ExecutorError
+from convo.runtime._jobs import Ambient
 
 UserFunction = Callable[..., Any]
 

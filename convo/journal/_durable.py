@@ -3,6 +3,7 @@
 import atexit
 import itertools
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -13,10 +14,15 @@ from typing import Any, get_args
 from convo.journal._format import ROOT
 from convo.journal._replay import Scope
 from convo.journal._run import DoubtPolicy, Run
-from convo.journal._store import FileStore, Store
+from convo.journal._store import FileStore, ReadOnlyLog, Store
 from convo.runtime._effects import recorder
 from convo.runtime._errors import ConfigError
-from convo.runtime._secrets import remember_keys_in_environment, remember_named_secrets
+from convo.runtime._job_starts import follow_job_starts
+from convo.runtime._jobs import job_of
+from convo.runtime._secrets import possible_secrets, redact, remember_keys_in_environment, remember_secret
+
+# Options whose values are struck out wherever they appear. Any other that ends in "key" is only kept off the record.
+_SECRET_OPTION = re.compile(r"((api|access|secret|private)[-_]?key|token|secret|password)$", re.IGNORECASE)
 
 _of_process: dict[str, Scope] = {}
 _opening = threading.Lock()
@@ -33,8 +39,8 @@ def durable(name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool
         name: The run's name. A new name starts a run, and an existing one resumes it.
         in_doubt: What to do about code or a tool that a crash left unfinished: "stop" with an error, "retry" it or
             "skip" it. By default CONVO_IN_DOUBT, or else "stop".
-        replay_only: Treat anything that is not in the journal as an error, and write nothing. This makes a finished
-            run a regression test.
+        replay_only: Treat anything that is not in the journal as an error, and write nothing. This needs no lock,
+            and makes a finished run a regression test.
 
     Raises:
         RunBusyError: The run is already open.
@@ -57,14 +63,20 @@ def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | N
     if policy not in get_args(DoubtPolicy):
         raise ConfigError(f"in_doubt (or CONVO_IN_DOUBT) is 'stop', 'retry' or 'skip', not {policy!r}.")
     store = store or FileStore()
-    if options.get("replay_only") and store.read(name) is None:
-        raise ConfigError(f"There is no run {name!r} to replay. Record it first, or set CONVO_HOME to where it is.")
     remember_keys_in_environment()
-    words = [part for word in sys.orig_argv for part in word.split("=", 1)]  # the command line is stored
-    remember_named_secrets((option, value) for option, value in itertools.pairwise(words) if option.startswith("-"))
-    log = store.open(name)
+    for option, value in _options():
+        if _SECRET_OPTION.search(option):
+            remember_secret(value)
+    follow_job_starts()
+    if not options.get("replay_only"):
+        log = store.open(name)
+    elif (records := store.read(name)) is not None:
+        log = ReadOnlyLog(records, name)
+    else:
+        raise ConfigError(f"There is no run {name!r} to replay. Record it first, or set CONVO_HOME to where it is.")
     try:
-        return Run(name, log, in_doubt=policy, **{"about": _about_program(), **options})
+        options = {"about": _about_program(), "hidden_options": possible_secrets(_options()), **options}
+        return Run(name, log, in_doubt=policy, **options)
     except BaseException:
         log.close()
         raise
@@ -74,7 +86,7 @@ def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | N
 def running(run: Run) -> Iterator[Run]:
     """Record and replay the block's effects in `run`, and close the run afterwards."""
     try:
-        with recorder.using(Scope(run, run.history.nodes[ROOT]), reach_threads=True):
+        with recorder.using(Scope(run, run.history.nodes[ROOT]), reach_threads=True, inherited=not run.is_version_1):
             yield run
     except BaseException as error:
         run.close(None if isinstance(error, SystemExit) and not error.code else error)
@@ -86,14 +98,20 @@ def run_of_process(name: str) -> Scope:
     """The run that CONVO_RUN names, which lasts until the process ends."""
     with _opening:
         if name not in _of_process:
-            run = open_run(name, about=_about_program(from_environment=True))
-            _of_process[name] = Scope(run, run.history.nodes[ROOT])
+            run = open_run(name, about=_about_program(from_environment=True), is_whole_process=True)
+            _of_process[name] = Scope(run, run.history.nodes[ROOT], job=job_of(threading.main_thread()))
             atexit.register(lambda: run.close(run.halt or getattr(sys, "last_value", None)))
         return _of_process[name]
+
+
+def _options() -> list[tuple[str, str]]:
+    """The options on this process's command line, each with the word that follows it."""
+    words = [part for word in sys.orig_argv for part in word.split("=", 1)]
+    return [(option, value) for option, value in itertools.pairwise(words) if option.startswith("-")]
 
 
 def _about_program(*, from_environment: bool = False) -> dict[str, Any]:
     """How to run this program again, if it is a plain script. A notebook, a server or a test runner is not."""
     is_script = sys.argv[0].endswith(".py") and sys.argv[0] in sys.orig_argv
-    command = [sys.executable, *sys.orig_argv[1:]]
+    command = [redact(word, possible_secrets(_options())) for word in (sys.executable, *sys.orig_argv[1:])]
     return {"command": command, "folder": str(Path.cwd()), "from_environment": from_environment} if is_script else {}

@@ -5,6 +5,7 @@ what this one writes: see docs/durable-runs.md for the records.
 """
 
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,9 +13,9 @@ from typing import Any, Literal
 
 from convo.runtime._effects import PROMPT_EDITION
 from convo.runtime._errors import JournalError
-from convo.runtime._secrets import redact
+from convo.runtime._secrets import redact, redact_reversibly
 
-VERSION = 1
+VERSION = 2
 
 Record = dict[str, Any]
 
@@ -22,10 +23,12 @@ _CHECKSUM = b',"crc":"%08x"}\n'
 _CHECKSUM_LENGTH = len(_CHECKSUM % 0)
 
 State = Literal["started", "finished", "failed", "waiting", "retry", "skip"]
-Slot = tuple[str, int]  # a lane, and a position in it
 
 CHAT = "chat"
 ROOT = 0
+MAIN_LANE = "0"
+
+_BRANCH_IN_VERSION_1 = re.compile(r"\.(\d+)\.(\d+)")
 
 
 class Codec:
@@ -35,7 +38,11 @@ class Codec:
         self._checksum = 0
 
     def encode(self, record: Record) -> bytes:
-        body = redact(json.dumps(record, separators=(",", ":"), default=str))[:-1].encode()
+        text = json.dumps(record, separators=(",", ":"), default=str)
+        if (masked := redact(text)) != text and "result" in record and "keys" not in record:
+            masked, fingerprints = redact_reversibly(text)
+            masked = f'{masked[:-1]},"keys":{json.dumps(fingerprints)}}}'
+        body = masked[:-1].encode()
         self._checksum = zlib.crc32(body, self._checksum)
         return body + _CHECKSUM % self._checksum
 
@@ -47,10 +54,10 @@ class Codec:
                 record = json.loads(line)
             except ValueError:
                 record = None
-            if number == 1 and isinstance(record, dict) and record.get("version", VERSION) != VERSION:
+            if number == 1 and isinstance(record, dict) and record.get("version", 1) not in range(1, VERSION + 1):
                 raise JournalError(
                     f"{source} has format version {record['version']}, from a newer convo; "
-                    f"this one reads version {VERSION}. Upgrade convo."
+                    f"this one reads up to version {VERSION}. Upgrade convo."
                 )
             self._checksum = zlib.crc32(line[:-_CHECKSUM_LENGTH], self._checksum)
             if record is None or not line.endswith(_CHECKSUM % self._checksum):
@@ -65,15 +72,25 @@ class Codec:
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A chat or a step. Steps have ids from 1 up, which are the numbers that users see; chats from -1 down."""
+    """A chat or a step. Steps have ids from 1 up, which are the numbers that users see; chats from -1 down.
+
+    Lines are counted without the "run" records, which a fork replaces.
+    """
 
     id: int
     start: Record
+    lane: str = MAIN_LANE  # the job that asked for it
+    line: int = 0  # of its latest start
     state: State = "started"
     end: Record = field(default_factory=dict)
+    cancellation: Record | None = None  # if the program gave up on it, which may have been just after it finished
+    end_line: int = 0
     children: list["Node"] = field(default_factory=list)
     messages: int = 0
-    claimed: bool = False
+    last_message_line: int = 0
+    # What `_rules` makes of it.
+    stands: bool = False
+    is_aftermath: bool = False
 
     @property
     def kind(self) -> str:
@@ -81,12 +98,21 @@ class Node:
         return kind
 
     @property
-    def slot(self) -> Slot:
-        return self.start["lane"], self.start["position"]
+    def since(self) -> dict[str, int]:
+        """For each lane above its own: the line that the program had come to when it started the next job down."""
+        return dict(zip(lanes_above(self.lane), self.start.get("since", ()), strict=False))
 
     @property
-    def is_in_doubt(self) -> bool:
-        return self.state == "started" and self.kind != CHAT and not self.start["idempotent"]
+    def seconds(self) -> float:
+        last = self.end or self.cancellation or self.start
+        seconds: float = max(last["time"] - self.start["time"], 0)
+        return seconds
+
+    @property
+    def may_have_taken_effect(self) -> bool:
+        """Whether it began, never ended, and is not safe to repeat."""
+        began = self.cancellation is None or self.cancellation["began"]
+        return self.state == "started" and self.kind != CHAT and not self.start["idempotent"] and began
 
     @property
     def title(self) -> str:
@@ -101,16 +127,33 @@ class Node:
             yield from child.steps_within()
 
 
+def lanes_above(lane: str) -> list[str]:
+    """The lanes of the job that started this one, of the job that started that, and so on."""
+    return [lane[:end] for end, character in enumerate(lane) if character == "/"]
+
+
+def branch_lane(lane: str, fork: int, branch: int) -> str:
+    """The lane of one of several calls that the engine runs side by side."""
+    return f"{lane}/calls#{fork}/#{branch}"
+
+
 class History:
     """A journal's records, read into a tree of chats and steps."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self.header: Record = {}
+        self.version = VERSION
         self.prompt_edition = PROMPT_EDITION
+        self.edited = 0  # in a fork, the last step whose model call is kept although its request has changed
         self.ending: Record | None = None
+        self.lines = 0
+        self.finished_line = 0  # where the program last came to its end
         self.nodes = {ROOT: Node(ROOT, {"kind": CHAT})}
         self.transcript: list[Record] = []
-        self.budgets: dict[str, list[float]] = {}  # by tag, the most that each had spent
+        self.prompts: dict[str, Record] = {}
+        self.budgets: dict[str, list[float]] = {}  # by tag, what each had spent
+        self.taken_back: list[tuple[Node, int, int]] = []  # a setback to be tried again, its line, and the line now
+        self._forks: dict[tuple[int, str], list[str]] = {}
         for record in records:
             self._read(record)
 
@@ -119,23 +162,60 @@ class History:
         return [node for node in self.nodes.values() if node.id > 0]
 
     def header_with(self, about: Record) -> Record:
-        return {"type": "run", "version": VERSION, "prompts": self.prompt_edition, "about": about}
+        header = {"type": "run", "version": self.version, "prompts": self.prompt_edition, "about": about}
+        return header | {"edited": self.edited} if self.edited else header
 
     def _read(self, record: Record) -> None:
-        kind: Any = record["type"]
+        kind = record["type"]
         self.ending = record if kind == "ended" else None
         self.budgets.update(record.get("budgets", ()))
         if kind == "run":
-            self.header, self.prompt_edition = record, record.get("prompts", 1)
+            self.header, self.version = record, record["version"]
+            self.prompt_edition, self.edited = record.get("prompts", 1), record.get("edited", 0)
+            return
+        self.lines += 1
+        if kind == "started":
+            self._read_start(record)
         elif kind == "message":
-            self.nodes[record["parent"]].messages += 1
+            parent = self.nodes[record["parent"]]
+            parent.messages, parent.last_message_line = parent.messages + 1, self.lines
             self.transcript.append(record)
-        elif kind == "started" and record["id"] not in self.nodes:
+        elif kind == "prompt":
+            self.prompts.setdefault(record["digest"], record)
+        elif kind == "ended":
+            self._read_ending(record)
+        elif kind != "spent":
+            self._read_change(self.nodes[record["id"]], record)
+
+    def _read_start(self, record: Record) -> None:
+        if (node := self.nodes.get(record["id"])) is None:
             node = self.nodes[record["id"]] = Node(record["id"], record)
             self.nodes[record["parent"]].children.append(node)
-        elif kind == "started":  # another try
-            node = self.nodes[record["id"]]
-            node.start, node.state, node.end = record, "started", {}
-        elif kind != "ended":
-            node = self.nodes[record["id"]]
+        node.start, node.line, node.state, node.end, node.cancellation = record, self.lines, "started", {}, None
+        node.lane = self._lane_in_version_1(record) if "position" in record else record["lane"]
+
+    def _lane_in_version_1(self, record: Record) -> str:
+        """That version named a branch after the position in its lane at which it set out, as in "0.3.1"."""
+        lane: str = record["lane"].partition(".")[0]
+        for position, branch in _BRANCH_IN_VERSION_1.findall(record["lane"]):
+            forks = self._forks.setdefault((record["parent"], lane), [])
+            if position not in forks:
+                forks.append(position)
+            lane = branch_lane(lane, forks.index(position), int(branch))
+        return lane
+
+    def _read_ending(self, record: Record) -> None:
+        if record["error"] is None and not record.get("exit_unknown"):
+            self.finished_line = self.lines
+        for node in filter(None, map(self.nodes.get, record.get("causes", ()))):  # a fork may lack some
+            self.taken_back.append((node, node.end_line, self.lines))
+
+    def _read_change(self, node: Node, record: Record) -> None:
+        kind: Any = record["type"]
+        if kind == "retry" and (node.state == "failed" or node.cancellation):
+            self.taken_back.append((node, node.end_line, self.lines))
+        node.cancellation, node.end_line = record if kind == "cancelled" else None, self.lines
+        if kind == "resumed" and node.state == "failed":
+            node.state, node.end = "started", {}
+        elif kind not in ("cancelled", "resumed"):
             node.state, node.end = kind, record

@@ -1,9 +1,11 @@
 """Looking at stored runs, and changing them: answer, fork, delete."""
 
 import time
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from convo.journal._format import CHAT, ROOT, History, Node, Record
+from convo.journal._rules import is_in_doubt, judged_history
 from convo.journal._store import Store, check_name
 from convo.runtime._errors import ConfigError
 
@@ -11,7 +13,7 @@ Status = Literal["running", "waiting", "in_doubt", "finished", "stopped", "faile
 
 
 def history_of(store: Store, name: str) -> History:
-    return History(_records(store, name))
+    return judged_history(_records(store, name))
 
 
 def status_of(store: Store, name: str, history: History) -> Status:
@@ -29,7 +31,7 @@ def status_of(store: Store, name: str, history: History) -> Status:
 def timeline(store: Store, name: str) -> tuple[History, list[Node | Record]]:
     """A run's history, and its steps and messages in the order in which they began."""
     records = _records(store, name)
-    history = History(records)
+    history = judged_history(records)
     unlisted = {step.id: step for step in history.steps}
     entries = (each if each["type"] == "message" else unlisted.pop(each.get("id", ROOT), None) for each in records)
     return history, [entry for entry in entries if entry is not None]
@@ -42,35 +44,41 @@ def about(history: History) -> dict[str, Any]:
 
 def unanswered(history: History) -> list[Node]:
     """The steps that are waiting or in doubt, except those inside a tool that has since finished or been skipped."""
-    settled = {each for step in history.steps if step.state in ("finished", "skip") for each in step.steps_within()}
-    return [step for step in history.steps if (step.state == "waiting" or step.is_in_doubt) and step not in settled]
+    settled = _inside_settled_steps(history)
+    return [step for step in history.steps if (step.state == "waiting" or is_in_doubt(step)) and step not in settled]
 
 
 def answer(store: Store, name: str, text: str, step: int | None = None) -> Node:
-    """Record the answer to a question, or "retry" or "skip" for a step in doubt. Returns that step."""
+    """Record the answer to a question, "retry" or "skip" for a step in doubt, or "retry" for one that failed."""
     _records(store, name)
     log = store.open(name)
     try:
-        node = _step_to_answer(History(log.records), name, step)
-        if node.state == "waiting":
-            record: Record = {"type": "finished", "id": node.id, "result": text}
+        history = judged_history(log.records)
+        setback = _setback(history, step) if text == "retry" else None
+        node = setback or _step_to_answer(history, name, step)
+        if setback:
+            records: list[Record] = [{"type": "retry", "id": each.id} for each in _with_failed_chats(history, node)]
+        elif node.state == "waiting":
+            records = [{"type": "finished", "id": node.id, "result": text}]
         elif text in ("retry", "skip"):
-            record = {"type": text, "id": node.id}
+            records = [{"type": text, "id": node.id}]
         else:
             raise ConfigError(f"Step {node.id} ({node.title}) is in doubt. Answer retry or skip, not {text!r}.")
-        log.append(record | {"time": round(time.time(), 3)})
+        for record in records:
+            log.append(record | {"time": round(time.time(), 3)})
         log.sync()
     finally:
         log.close()
     return node
 
 
-def fork(store: Store, name: str, last_step: int, new_name: str) -> None:
-    """Make a new run that holds steps 1 to `last_step` of this one."""
+def fork(store: Store, name: str, last_step: int, new_name: str, *, edited: bool = False) -> None:
+    """Make a new run that holds steps 1 to `last_step` of this one. If `edited`, their model calls may change."""
     records = _records(store, name)
-    history = History(records)
+    history = judged_history(records)
     if not 0 <= last_step <= len(history.steps):
         raise ConfigError(f"The run {name!r} has {len(history.steps)} steps. Choose from 0 to that, not {last_step}.")
+    history.edited = last_step if edited else min(history.edited, last_step)
     log = store.open(check_name(new_name))
     try:
         if log.records:
@@ -94,9 +102,35 @@ def _records_up_to(records: list[Record], history: History, last_step: int) -> l
     # A tool that holds later steps is unfinished in the fork, and is entered again.
     kept = history.steps[:last_step]
     entered = {step.id for step in kept if any(each.id > last_step for each in step.steps_within())}
-    later = [record for record in records[cut:] if 0 < record.get("id", 0) <= last_step and record["id"] not in entered]
+    ids = {step.id for step in kept} - entered
+    last = max((index for index, record in enumerate(records) if record.get("id") in ids), default=0)
+    # A kept step may have been tried again later: what it was sent, and why it was, come too.
+    later = [
+        each
+        for each in records[cut : last + 1]
+        if each.get("id") in ids or each["type"] == "prompt" or "causes" in each
+    ]
     retries = [{"type": "retry", "id": step, "time": records[cut - 1]["time"]} for step in sorted(entered)]
-    return [record for record in (*records[:cut], *later, *retries) if record["type"] not in ("run", "ended")]
+    return [record for record in (*records[:cut], *later, *retries) if record["type"] != "run"]
+
+
+def _inside_settled_steps(history: History) -> set[Node]:
+    return {each for step in history.steps if step.state in ("finished", "skip") for each in step.steps_within()}
+
+
+def _setback(history: History, step: int | None) -> Node | None:
+    """The step with this number, if it failed or was cancelled and the program can come to it again."""
+    node = history.nodes.get(step) if step is not None and step > 0 else None
+    if node is None or node in _inside_settled_steps(history):
+        return None
+    return node if node.state == "failed" or (node.cancellation and node.state == "started") else None
+
+
+def _with_failed_chats(history: History, node: Node) -> Iterator[Node]:
+    """The step, and the chats and steps around it that its setback ended."""
+    while node.state == "failed" or node.cancellation:
+        yield node
+        node = history.nodes[node.start["parent"]]
 
 
 def _step_to_answer(history: History, name: str, step: int | None) -> Node:
@@ -105,7 +139,10 @@ def _step_to_answer(history: History, name: str, step: int | None) -> Node:
     if len(chosen) == 1:
         return chosen[0]
     if not candidates:
-        raise ConfigError(f"The run {name!r} has no question waiting and no step in doubt.")
+        raise ConfigError(
+            f"The run {name!r} has no question waiting and no step in doubt. "
+            "To try a step that failed again, give its number with --step, and answer retry."
+        )
     listed = "; ".join(f"{node.id} ({node.title})" for node in candidates)
     raise ConfigError(f"Say which step of {name!r} this answers. These are open: {listed}.")
 

@@ -1,197 +1,94 @@
-"""Answers each request of the program from the journal, or else performs and records it.
-
-Within a chat, a tool or the run itself, each task or thread is a lane, and a record's slot is its lane and its position
-there. A program that does one thing at a time meets every record in its slot. Concurrent work may land in other lanes
-than last time, so a request whose digest identifies it may also take a record with that digest from another slot.
-"""
+"""Answers each request of the program from the journal, or else performs and records it, as `_rules` decides."""
 
 import itertools
+import json
+import logging
 import shlex
-import threading
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from asyncio import CancelledError
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+from convo.journal import _order
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
-from convo.journal._failures import describe_failure, recorded_failure
-from convo.journal._format import CHAT, Node, Record, Slot
-from convo.journal._requests import difference
-from convo.journal._run import Run
+from convo.journal._failures import describe_failure, is_refusal_of_these_budgets, recorded_failure
+from convo.journal._format import CHAT, ROOT, Node, Record
+from convo.journal._identity import leaves_nothing_of_the_receiver
+from convo.journal._matching import Ambiguous, Drift, Lane, Match, Matcher
+from convo.journal._requests import LastCalls, Request
+from convo.journal._rules import Verdict, note_origin, verdict_on, verdict_without_result
+from convo.journal._run import Run, places
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
-from convo.runtime._drive import current_worker, sleep
-from convo.runtime._effects import Action, Effect, Job, ModelCall, Question, Step, recorder
-from convo.runtime._errors import BudgetExceeded, Halt
+from convo.runtime._drive import is_sync
+from convo.runtime._effects import Action, Branch, Effect, ModelCall, Question, Step, recorder
+from convo.runtime._errors import BudgetExceeded, Halt, JournalError
+from convo.runtime._jobs import Job, current_job, working_on
 from convo.runtime._messages import copy_plain
-
-# How long to wait for a record's own lane to claim it, before another lane may.
-_GRACE_SECONDS = 0.01
-_WAITS_BEFORE_DRIFT = 100
+from convo.runtime._secrets import restore
 
 R = TypeVar("R")
 
 _SAFE_TO_REPEAT = ("model", "question")  # asking again changes nothing in the world
 _DETAIL_CHARACTERS = 200
-
-
-@dataclass(slots=True)
-class _Lane:
-    name: str
-    position: int = 0
-
-    def next_slot(self) -> Slot:
-        self.position += 1
-        return self.name, self.position
-
-
-class _Matcher:
-    """Finds the record of a request among the children of one node."""
-
-    def __init__(self, recorded: list[Node], *, is_root: bool) -> None:
-        self._is_root = is_root
-        self._lock = threading.Lock()
-        self._lanes: WeakKeyDictionary[Any, _Lane] = WeakKeyDictionary()
-        self._lane_numbers = itertools.count()
-        self._by_slot: defaultdict[Slot, list[Node]] = defaultdict(list)
-        self._by_digest: defaultdict[str, list[Node]] = defaultdict(list)
-        self._last_position: dict[str, int] = {}
-        for node in recorded:
-            self._by_slot[node.slot].append(node)
-            self._by_digest[node.start["digest"]].append(node)
-            self._last_position[node.slot[0]] = max(node.slot[1], self._last_position.get(node.slot[0], 0))
-        self._recorded_lanes = sum("." not in lane for lane in self._last_position)
-        # The slot that branches set out from holds no record, but their lanes are named after it.
-        forks = (lane.rsplit(".", 2) for lane in self._last_position if "." in lane)
-        self._forks = {(lane, int(position)) for lane, position, _ in forks}
-        for lane, position in self._forks:
-            self._last_position[lane] = max(position, self._last_position.get(lane, 0))
-
-    def next_slot(self) -> Slot:
-        with self._lock:
-            return self._lane().next_slot()
-
-    def ahead(self) -> list[Node] | None:
-        """The records in the next slot, which is not taken. None if the lane had not come this far."""
-        with self._lock:
-            lane = self._lane()
-            if self._last_position.get(lane.name, 0) <= lane.position:
-                return None
-            return self._by_slot.get((lane.name, lane.position + 1), [])
-
-    def enter_lane(self, name: str) -> None:
-        with self._lock:
-            self._lanes[current_worker()] = _Lane(name)
-
-    def went_on_after(self, node: Node) -> bool:
-        return self._last_position[node.slot[0]] > node.slot[1]
-
-    async def claim(self, slot: Slot, digest: str, *, distinctive: bool) -> Node | None:
-        """The record of this request; failing that, the different one in its slot; failing that, None."""
-        if node := self._take(self._by_slot.get(slot, ()), digest):
-            return node
-        # A branch's lane ("0.1.2") and a sole lane are the same in every run, so only the others look elsewhere.
-        if "." not in slot[0] and (self._recorded_lanes > 1 or slot[0] != "0"):
-            alike = self._by_digest.get(digest, ()) if distinctive else ()
-            if any(not node.claimed for node in alike):
-                await sleep(_GRACE_SECONDS)
-                if node := self._take(alike, digest):
-                    return node
-            for _ in range(_WAITS_BEFORE_DRIFT):
-                if all(node.claimed for node in self._by_slot.get(slot, ())):
-                    return None
-                await sleep(_GRACE_SECONDS)
-        return self._take(self._by_slot.get(slot, ()), None)
-
-    def claim_beyond(self, slot: Slot, digest: str, may_pass: Callable[[Node], bool]) -> Node | None:
-        """The record of this request further along the lane, which then goes on from there."""
-        for later in self._slots_beyond(slot, may_pass):
-            if node := self._take(self._by_slot.get(later, ()), digest):
-                self._move_to(later)
-                return node
-        return None
-
-    def fork_from(self, slot: Slot, may_pass: Callable[[Node], bool]) -> Slot:
-        """The slot that branches set out from: this one, unless the recorded ones are further along the lane."""
-        found = next((later for later in self._slots_beyond(slot, may_pass) if later in self._forks), slot)
-        self._move_to(found)
-        return found
-
-    def _slots_beyond(self, slot: Slot, may_pass: Callable[[Node], bool]) -> Iterator[Slot]:
-        while (nodes := self._by_slot.get(slot)) and all(map(may_pass, nodes)):
-            yield (slot := (slot[0], slot[1] + 1))
-
-    def _move_to(self, slot: Slot) -> None:
-        with self._lock:
-            self._lane().position = slot[1]
-
-    def _lane(self) -> _Lane:
-        worker = current_worker()
-        if worker not in self._lanes:
-            # One `asyncio.run` after another is still one thing at a time, so those go on in their thread's lane.
-            owner = threading.current_thread() if self._is_root and _is_the_only_task(worker) else worker
-            if owner not in self._lanes:
-                self._lanes[owner] = _Lane(str(next(self._lane_numbers)))
-            self._lanes[worker] = self._lanes[owner]
-        return self._lanes[worker]
-
-    def _take(self, nodes: Iterable[Node], digest: str | None) -> Node | None:
-        with self._lock:
-            for node in nodes:
-                if not node.claimed and digest in (None, node.start["digest"]):
-                    node.claimed = True
-                    return node
-        return None
-
-
-def _is_the_only_task(worker: object) -> bool:
-    if isinstance(worker, threading.Thread):
-        return False
-    import asyncio
-
-    return len(asyncio.all_tasks()) == 1
+_NO_RESULT: Any = object()
 
 
 class Scope:
     """Records and replays what happens directly inside one run, chat or tool."""
 
-    def __init__(
-        self, run: Run, node: Node, around: tuple[Node, ...] = (), *, failure_was_caught: bool = False
-    ) -> None:
+    def __init__(self, run: Run, node: Node, around: tuple[Node, ...] = (), job: Job | None = None) -> None:
         self.prompt_edition = run.history.prompt_edition
+        self.place = run.place if node.id == ROOT else next(places)
         self._run = run
         self._node = node
         self._path = (*around, node)
-        self._failure_was_caught = failure_was_caught
-        self._matcher = _Matcher(node.children, is_root=not around)
+        self._job = job or current_job()
         self._messages = itertools.count(1)
+        self._budgets: dict[str, int] = {}
+
+    @property
+    def _matcher(self) -> Matcher:
+        """Made on first use, since most steps have nothing inside. Two threads may get here at once."""
+        if (matcher := vars(self).get("matcher")) is None:
+            matcher = vars(self).setdefault("matcher", Matcher(self._run, self._node, self.place, self._job))
+        return cast("Matcher", matcher)
+
+    @cached_property
+    def _last_calls(self) -> LastCalls:
+        return WeakKeyDictionary()
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R:
-        async with self._run.deferring_stop(self._path):
+        try:
             return await self._perform(effect, action)
+        except JournalError:
+            await self._run.let_others_finish(self._path)
+            raise
 
     @asynccontextmanager
     async def chat(self, sender: Any, recipient: Any, opening: Any) -> AsyncIterator[bool]:
-        async with self._run.deferring_stop(self._path):
-            node = await self._chat_node(sender, recipient, opening)
-            caught = node.state == "failed" and self._went_on_after(node)
+        run = self._run
+        try:
+            lane = self._lane()
+            node = await self._chat_node(lane, run.fingerprints.of_chat(sender, recipient, opening))
+            scope = Scope(run, node, self._path)
             try:
-                with recorder.using(Scope(self._run, node, self._path, failure_was_caught=caught)):
+                with recorder.using(scope, inherited=not run.is_version_1):
                     yield node.state == "finished"
-            except Exception as error:
-                if not isinstance(error, Halt) and node.state != "failed":
-                    self._run.end(node, "failed", **describe_failure(error))
+            except (Exception, CancelledError) as error:
+                self._note_setback(node, error, is_recorded=node.stands or node.state == "finished")
                 raise
-            if left := next((each for each in node.children if not each.claimed and _has_results(each)), None):
+            if left := scope._matcher.left_out():
                 self._stop_for_drift(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
-            if node.state != "finished" and noted_stop() not in (
-                "budget",
-                "no_human",
-            ):  # such a chat may go on in the next run
-                self._run.end(node, "finished")
+            if node.state == "finished":
+                await self._be_overtaken_again(lane, node)
+            elif noted_stop() not in ("budget", "no_human"):  # such a chat may go on in the next run
+                run.note("finished", node)
+        except JournalError:
+            await run.let_others_finish(self._path)
+            raise
 
     def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
         if next(self._messages) <= self._node.messages:
@@ -200,156 +97,279 @@ class Scope:
         self._run.write(record)
         return False
 
+    def branches(self, branches: Sequence[Branch[R]]) -> Sequence[Branch[R]]:
+        if len(branches) == 1:
+            return branches
+
+        async def in_lane(lane: Lane, branch: Branch[R]) -> R:
+            with working_on(Job()):
+                self._matcher.enter(lane)
+                return await branch()
+
+        return [partial(in_lane, *pair) for pair in zip(self._matcher.fork(len(branches)), branches, strict=True)]
+
     def note_spending(self) -> None:
-        pass
+        self._run.note("spent")
 
-    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
-        if len(jobs) == 1:
-            return jobs
-        lane, position = self._matcher.fork_from(self._next_slot(), _has_no_result)
+    def budget_tag(self) -> str:
+        lane = self._matcher.lane().name
+        self._budgets[lane] = self._budgets.get(lane, 0) + 1
+        return f"{self._node.id}:{lane}:{self._budgets[lane]}"
 
-        async def in_lane(number: int, job: Job[R]) -> R:
-            self._matcher.enter_lane(f"{lane}.{position}.{number}")
-            return await job()
+    def covers_this_process(self) -> bool:
+        if not self._run.is_inherited:
+            return True
+        if any(node.kind != CHAT for node in self._path):
+            return False
+        raise JournalError(
+            f"This process was forked inside the run {self._run.name!r}, and cannot share its journal. Open a run of "
+            "its own in it, with convo.durable(name); or use threads; or make the whole pool one convo.step."
+        )
 
-        return [partial(in_lane, number, job) for number, job in enumerate(jobs)]
+    def _lane(self) -> Lane:
+        if self._run.halt is not None:
+            raise self._run.halt
+        return self._matcher.lane()
 
     async def _perform(self, effect: Effect[R], action: Action[R]) -> R:
-        run, request = self._run, effect.request()
-        digest, outline = run.fingerprints.of(effect.agent, request)
-        if isinstance(effect, Question) and effect.optional and self._was_skipped_before(digest):
+        run, lane = self._run, self._lane()
+        request = run.fingerprints.of(effect, self._last_calls)
+        if isinstance(effect, Question) and effect.optional and self._was_skipped_before(lane, request):
             return cast("R", None)
-        # Two calls with no arguments have the same digest but may return different values, so match them by position.
-        distinctive = not isinstance(effect, Step) or bool(effect.arguments)
-        slot, earlier = await self._claim(digest, distinctive=distinctive)
-        if earlier is not None:
-            known_budgets = run.restore_budgets(earlier)
-            if earlier.start["digest"] != digest:
-                self._check_replaceable(earlier, effect.kind, request)
-            elif (replay := self._replay(earlier, effect, known_budgets)) is not None:
-                result: R = replay[0]
-                return result
+        record, replaces = await self._match(lane, request)
+        known_budgets = run.restore_budgets(record)
+        if record is not None and (result := await self._replay(lane, record, effect, known_budgets)) is not _NO_RESULT:
+            return cast("R", result)
+        await self._before_new_work(lane, request, is_new=record is None)
         if run.replay_only:
-            run.stop(DriftError(f"The run {run.name!r} has no result for this {effect.kind} step: {request['name']}."))
-        start = self._start_record(effect.kind, effect.agent, slot, digest, outline)
-        start["idempotent"] = effect.idempotent or effect.kind in _SAFE_TO_REPEAT
+            name = request.whole["name"]
+            run.stop(DriftError(f"The run {run.name!r} has no result for this {effect.kind} step: {name}."))
         if not isinstance(effect, Step):
             check_time(active_budgets())  # before it is on record as started
-        node = run.start(start, earlier if earlier and earlier.kind != CHAT else None)
+        idempotent = effect.idempotent or effect.kind in _SAFE_TO_REPEAT
+        node = run.start(self._start_record(lane, request) | {"idempotent": idempotent}, record or replaces)
+        is_in_doubt = record is None and isinstance(effect, Step) and effect.may_have_begun and not idempotent
+        if is_in_doubt and self._resolve_doubt(node) is Verdict.SKIP:
+            return cast("R", self._skip(node, effect))
         run.under_way.add(node)
         try:
-            return await self._act(node, effect, action)
+            return await self._act(node, effect, action, request, needs_sync=not idempotent)
         finally:
             run.under_way.discard(node)
 
-    async def _chat_node(self, sender: Any, recipient: Any, opening: Any) -> Node:
+    async def _chat_node(self, lane: Lane, request: Request) -> Node:
         run = self._run
-        parties = [(each.name, getattr(each, "system_message", None)) for each in (sender, recipient)]
-        digest, _ = run.fingerprints.of(None, {"parties": parties, "opening": opening})
-        outline = {"name": recipient.name}
-        # A changed chat still takes its old slot, so that the drift error can name the step in it that differs.
-        slot, node = await self._claim(digest, distinctive=True)
-        if node is not None and node.kind != CHAT:
-            self._check_replaceable(node, CHAT, outline)
-            node = None
-        if node is None:
-            return run.start(self._start_record(CHAT, sender, slot, digest, outline), None)
+        node, replaces = await self._match(lane, request)
         run.restore_budgets(node)
+        if node is None:
+            await self._before_new_work(lane, request, is_new=True)
+            return run.start(self._start_record(lane, request), replaces)
+        if (node.state == "failed" or node.cancellation) and not node.stands:
+            run.note("resumed", node)
         return node
 
-    async def _claim(self, digest: str, *, distinctive: bool) -> tuple[Slot, Node | None]:
-        slot = self._next_slot()
-        node = await self._matcher.claim(slot, digest, distinctive=distinctive)
-        # The program may have dropped a step that left no result. Look past it, so that later steps do not run twice.
-        differs = node is not None and node.start["digest"] != digest
-        if differs and (later := self._matcher.claim_beyond(slot, digest, _has_no_result)):
-            return later.slot, later
-        return slot, node
+    async def _match(self, lane: Lane, request: Request) -> Match:
+        try:
+            return await self._matcher.match(lane, request)
+        except Drift as drift:
+            node = drift.args[0]
+            self._stop_for_drift(node, self._run.fingerprints.difference(node, request))
+        except Ambiguous as ambiguous:
+            self._stop_for_drift(
+                ambiguous.args[0],
+                "jobs that run side by side make equal requests, and have not come to them as they did before, so "
+                "convo cannot tell whose result this is",
+                remedy="Run it again, or tell the requests apart",
+            )
 
-    def _was_skipped_before(self, digest: str) -> bool:
+    def _start_record(self, lane: Lane, request: Request) -> Record:
+        return {**request.fields, "parent": self._node.id, "lane": lane.name} | (
+            {"since": lane.since} if lane.since else {}
+        )
+
+    def _was_skipped_before(self, lane: Lane, request: Request) -> bool:
         """Whether the recorded run passed this point without asking this optional question."""
-        if (ahead := self._matcher.ahead()) is not None:
-            return all(node.start["digest"] != digest for node in ahead)
+        if (upcoming := self._matcher.upcoming(lane)) is not None:
+            return bool(upcoming.start["digest"] != request.fields["digest"])
         return self._run.replay_only or self._node.state == "finished"
 
-    def _next_slot(self) -> Slot:
-        if self._run.halt is not None:
-            raise self._run.halt
-        return self._matcher.next_slot()
-
-    def _went_on_after(self, node: Node) -> bool:
-        """Whether what the program did next is on record, here or outside a chat that this step's failure ended."""
-        return self._failure_was_caught or self._run.replay_only or self._matcher.went_on_after(node)
-
-    def _start_record(self, kind: str, agent: Any, slot: Slot, digest: str, outline: Record) -> Record:
-        place = {"parent": self._node.id, "lane": slot[0], "position": slot[1]}
-        return {"kind": kind, **place, "agent": getattr(agent, "name", None), "digest": digest, "request": outline}
-
-    def _replay(self, node: Node, effect: Effect[Any], known_budgets: int) -> tuple[Any] | None:
-        """The recorded result, or None if the effect is to be done now."""
+    async def _replay(self, lane: Lane, node: Node, effect: Effect[Any], known_budgets: int) -> Any:
+        """The recorded result, or `_NO_RESULT` if the effect is to be done now."""
         run = self._run
-        went_on = self._went_on_after(node)
-        if node.state == "finished" and (went_on or not _is_unanswered_question(node)):
-            # A tool that is not run again does not repeat its own chats, so their cost is counted here.
-            for each in (node, *node.steps_within()):
-                each.claimed = True
-                if each.kind == "model" and each.state == "finished":
-                    for budget in active_budgets()[known_budgets:]:
-                        budget._charge(each.end["result"]["usage"])
-                    if each is not node and node.kind != "model":
-                        charge(each.end["result"]["usage"])
-            if isinstance(effect, ModelCall):
-                for budget in active_budgets():
-                    budget._learn(effect, node.end["result"]["usage"])
-            return (copy_plain(node.end["result"]),)
-        if node.state == "failed" and went_on:  # the program caught the error, and what it did next is on record
-            raise recorded_failure(node.end)
-        decision = run.in_doubt if node.is_in_doubt and not effect.idempotent else node.state
-        if decision == "stop":
-            self._stop_in_doubt(node)
-        if decision == "skip":
-            run.end(node, "finished", result=effect.skipped())
-            return (effect.skipped(),)
-        return None
+        verdict = verdict_on(node, replay_only=run.replay_only)
+        if verdict is Verdict.CANCELLATION:
+            await self._be_cancelled_again(node)
+            verdict = Verdict.RESULT if node.state == "finished" else verdict_without_result(node)
+        if verdict is Verdict.DOUBT:
+            verdict = Verdict.PERFORM if effect.idempotent else self._resolve_doubt(node)
+        if verdict is Verdict.PERFORM and is_refusal_of_these_budgets(node.end):
+            verdict = Verdict.FAILURE
+        if verdict is Verdict.PERFORM:
+            return _NO_RESULT
+        if verdict is Verdict.SKIP:
+            return self._skip(node, effect)
+        await self._take_turn(lane, node)
+        if verdict is Verdict.FAILURE:
+            note_origin(error := recorded_failure(node.end), run.name, node)
+            run.replayed_setbacks.append(node.id)
+            raise error
+        if node.cancellation:
+            run.note("resumed", node)
+        _count_usage(node, effect, known_budgets)
+        return self._result_of(node, effect)
 
-    async def _act(self, node: Node, effect: Effect[R], action: Action[R]) -> R:
-        run = self._run
-        if effect.kind not in _SAFE_TO_REPEAT and not effect.idempotent:
-            await run.sync()
+    async def _take_turn(self, lane: Lane, node: Node) -> None:
         try:
-            with recorder.using(Scope(run, node, self._path)):
+            await self._run.order.turn_to_end(node)
+            await self._be_overtaken_again(lane, node)
+        except CancelledError as error:
+            self._note_setback(node, error)
+            raise
+        finally:
+            self._run.reach(node.end_line)
+
+    async def _be_cancelled_again(self, node: Node) -> None:
+        """Wait for the timeout that cut this short, but not much longer than the run had taken by then."""
+        assert node.cancellation is not None
+        run = self._run
+        try:
+            await self._wait_for_timeout(node, lambda: run.halt, node.cancellation["after"] + _order.PATIENCE_SECONDS)
+        except CancelledError as error:
+            note_origin(error, run.name, node)
+            run.replayed_setbacks.append(node.id)
+            raise
+        finally:
+            run.reach(node.end_line)
+        if run.halt is not None:
+            raise run.halt
+
+    async def _be_overtaken_again(self, lane: Lane, last: Node | None) -> None:
+        """Hold a job that the program went on without, until it has done so again.
+
+        Args:
+            lane: The job's lane.
+            last: The record that it is about to get, or None if it is about to do something new.
+        """
+        if last is not None and not is_sync():  # a task that timed out was cancelled, and that is on record
+            return
+        if (node := self._matcher.overtaker(lane, last.end_line if last else float("inf"))) and lane.first:
+            seconds = node.start["time"] - lane.first.start["time"] + self._run.order.patience
+            await self._wait_for_timeout(lane.first, lambda: self._matcher.is_taken(node) or self._run.halt, seconds)
+
+    async def _wait_for_timeout(self, node: Node, has_come: Callable[[], object], seconds: float) -> None:
+        quietly = min(seconds, _order.PATIENCE_SECONDS)
+        if not await _order.wait_until(has_come, quietly) and seconds > quietly:
+            logging.getLogger("convo").warning(
+                "The program did not wait for the %s when it was recorded. Waiting up to %.0f s for it to go on again.",
+                *(node.title if node.kind != CHAT else "chat", seconds - quietly),
+            )
+            await _order.wait_until(has_come, seconds - quietly)
+
+    async def _before_new_work(self, lane: Lane, request: Request, *, is_new: bool) -> None:
+        run = self._run
+        if self._node.cancellation and (self._node.stands or run.replay_only):  # it was cut short between two steps
+            await self._be_cancelled_again(self._node)
+        await self._be_overtaken_again(lane, None)
+        if lane.first and lane.since and run.history.finished_line == run.history.lines and self._node.id == ROOT:
+            await run.order.other_jobs_to(lambda: run.halt)  # the program may have ended without waiting for this job
+        await run.order.replay_to_settle()
+        if run.halt is not None:
+            raise run.halt
+        name = request.whole["name"]
+        for kind in request.identity.opaque if request.identity else ():
+            run.warn(
+                f"convo cannot tell one {kind} from another, so it knows the step {name!r} only by its other "
+                "arguments and its order. If there are several, give the step a key= that says which it is."
+            )
+        if is_new and self._matcher.has_a_twin(lane, request):
+            run.warn(
+                f"Jobs that run side by side make equal requests ({name!r}), which convo can tell apart only by the "
+                "order in which the jobs were started. If that may vary, or they take their work from a queue, give "
+                "each step a key=, or each chat a keyword of your own such as sample=3."
+            )
+
+    def _result_of(self, node: Node, effect: Effect[Any]) -> Any:
+        if "keys" not in node.end:
+            return copy_plain(node.end["result"])
+        text, is_whole = restore(json.dumps(node.end["result"]), node.end["keys"])
+        if not is_whole and isinstance(effect, Step) and effect.call is not None:
+            self._stop_for_drift(
+                node, "its result holds a key, which is not stored, and which this process lacks", remedy="Set that key"
+            )
+        return json.loads(text)
+
+    def _skip(self, node: Node, effect: Effect[R]) -> R | None:
+        self._run.note("finished", node, result=effect.skipped())
+        return effect.skipped()
+
+    async def _act(self, node: Node, effect: Effect[R], action: Action[R], request: Request, *, needs_sync: bool) -> R:
+        run, began = self._run, False
+        try:
+            if needs_sync:
+                await run.sync()
+            began = True
+            with recorder.using(Scope(run, node, self._path), inherited=not run.is_version_1):
                 result = await action()
-        except Exception as error:
-            if not isinstance(error, Halt) or (isinstance(error, BudgetExceeded) and effect.kind in _SAFE_TO_REPEAT):
-                run.end(node, "failed", **describe_failure(error))
+        except (Exception, CancelledError) as error:
+            self._note_setback(node, error, began=began, **self._changes(effect, request))
             raise
         if result is None and isinstance(effect, Question) and (effect.waits or run.always_waits):
-            run.end(node, "waiting")
-            await run.sync()
-            command = f"convo runs answer {shlex.quote(run.name)} --step {node.id}"
-            problem = (
-                f"The run {run.name!r} is waiting for a person. {effect.prompt.strip()} Answer with: {command} ANSWER"
+            await self._stop_to_wait(node, effect)
+        changes = self._changes(effect, request)
+        try:
+            await run.finish(node, result=result, **changes)
+        except CancelledError as error:  # it is finished, but the program never learns so
+            self._note_setback(node, error)
+            raise
+        if changes and leaves_nothing_of_the_receiver(request.fields["facts"], changes["changed"]):
+            run.warn(
+                f"The step {request.whole['name']!r} changes all that convo knows its receiver by. If there are "
+                "several such objects, give the step a key= that says which it is."
             )
-            run.stop(WaitingError(problem, run.name, node.id))
-        run.end(node, "finished", result=result)
-        await run.sync()
         return result
 
-    def _check_replaceable(self, node: Node, kind: str, request: Record) -> None:
-        """Stop for drift, unless the record has no result and is not in doubt: a new request may replace that."""
-        if not _has_no_result(node):
-            same_kind = node.kind == kind
-            asked = f"the program now asks for a {kind} ({request['name']}) instead"
-            self._stop_for_drift(node, difference(node.start["request"], request) if same_kind else asked)
+    def _changes(self, effect: Effect[Any], request: Request) -> Record:
+        changed = self._run.fingerprints.changed_by(effect, request)
+        return {"changed": changed} if changed else {}
 
-    def _stop_for_drift(self, node: Node, how: str) -> NoReturn:
-        step, name = node if node.kind != CHAT else next(node.steps_within()), shlex.quote(self._run.name)
+    def _note_setback(
+        self, node: Node, error: BaseException, *, is_recorded: bool = False, began: bool = True, **fields: Any
+    ) -> None:
+        """A `Halt` is none: it stops the run, and says nothing about the step that it passes through."""
+        is_refusal = isinstance(error, BudgetExceeded) and node.kind in _SAFE_TO_REPEAT
+        if (isinstance(error, Halt) and not is_refusal) or self._run.is_inherited:
+            return
+        note_origin(error, self._run.name, node)
+        if is_recorded:
+            return
+        if isinstance(error, Exception):
+            self._run.note("failed", node, **describe_failure(error), **fields)
+        else:
+            self._run.note_cancellation(node, began=began)
+
+    async def _stop_to_wait(self, node: Node, question: Question) -> NoReturn:
+        run = self._run
+        run.note("waiting", node)
+        await run.sync()
+        command = f"convo runs answer {shlex.quote(run.name)} --step {node.id}"
+        problem = f"The run {run.name!r} is waiting for a person. {question.prompt.strip()}"
+        run.stop(WaitingError(f"{problem} Answer with: {command} ANSWER", run.name, node.id))
+
+    def _stop_for_drift(self, node: Node, how: str, remedy: str = "Undo the change") -> NoReturn:
+        step, name = next(node.steps_within(), node) if node.kind == CHAT else node, shlex.quote(self._run.name)
+        fork = f"convo runs fork {name} --at {max(step.id - 1, 0)} NEW_NAME"
+        edited = " (or, to keep this call's answer too, a later step with --edited)" if step.kind == "model" else ""
         self._run.stop(
             DriftError(
-                f"The program has changed at step {step.id} of the run {name} ({step.title}): {how}. Undo the change, "
-                f"use a new name, or keep the earlier steps with: convo runs fork {name} --at {step.id - 1} NEW_NAME"
+                f"The program has changed at step {step.id} of the run {name} ({step.title}): {how}. {remedy}, "
+                f"use a new name, or keep the earlier steps with: {fork}{edited}"
             )
         )
+
+    def _resolve_doubt(self, node: Node) -> Verdict:
+        if self._run.in_doubt == "stop":
+            self._stop_in_doubt(node)
+        return Verdict.SKIP if self._run.in_doubt == "skip" else Verdict.PERFORM
 
     def _stop_in_doubt(self, node: Node) -> NoReturn:
         name, request = shlex.quote(self._run.name), node.start["request"]
@@ -363,14 +383,14 @@ class Scope:
         self._run.stop(InDoubtError(problem, self._run.name, node.id))
 
 
-def _is_unanswered_question(node: Node) -> bool:
-    return node.kind == "question" and node.end.get("result") is None
-
-
-def _has_no_result(node: Node) -> bool:
-    return not _has_results(node) and not node.is_in_doubt
-
-
-def _has_results(node: Node) -> bool:
-    steps = node.steps_within() if node.kind == CHAT else (node, *node.steps_within())
-    return any(each.is_in_doubt or (each.state == "finished" and not _is_unanswered_question(each)) for each in steps)
+def _count_usage(node: Node, effect: Effect[Any], known_budgets: int) -> None:
+    """Count a replayed call in the budgets that are new. A tool is not entered again, so its calls count here."""
+    for each in (node, *node.steps_within()):
+        if each.kind == "model" and each.state == "finished":
+            for budget in active_budgets()[known_budgets:]:
+                budget._charge(each.end["result"]["usage"])
+            if node.kind != "model":
+                charge(each.end["result"]["usage"])
+    if isinstance(effect, ModelCall):
+        for budget in active_budgets():
+            budget._learn(effect, node.end["result"]["usage"])

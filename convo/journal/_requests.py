@@ -8,68 +8,214 @@ import hashlib
 import json
 import operator
 import os
+import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from convo.journal._format import CHAT, History, Node, Record
+from convo.journal._identity import ChangingFacts, Facts, Identity, Surroundings, changes, identify, readable
+from convo.journal._prompts import pieces_of
+from convo.runtime._effects import Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import redact
 
 _MOST_NEW_MESSAGES = 6
 _STORED_CHARACTERS = 300
 _SHOWN_CHARACTERS = 80
+_DEEPEST_OUTLINE = 8
+
+Key = tuple[str, str | None, frozenset[tuple[str, str]]]
+
+
+class Request(NamedTuple):
+    """What the program asks for.
+
+    Attributes:
+        fields: What its `started` record says of it: kind, agent, digest, outline and any facts.
+        whole: The effect's own description of it.
+        identity: For a `convo.step`.
+        is_bare: Whether it is a step with nothing but its function to be known by.
+    """
+
+    fields: Record
+    whole: Mapping[str, Any]
+    identity: Identity | None = None
+    is_bare: bool = False
 
 
 @dataclass(slots=True)
-class _Seen:
+class LastCall:
+    """A model call, with which the next one of that agent is compared."""
+
+    digest: str | None = None
     messages: list[MessageDict] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)  # the digest of each message
     digests: list[bytes] = field(default_factory=lambda: [b""])  # of the first 0, 1, 2... messages
+
+    def copy(self) -> "LastCall":
+        return LastCall(self.digest, self.messages.copy(), self.parts.copy(), self.digests.copy())
+
+
+LastCalls = WeakKeyDictionary[Any, LastCall]
 
 
 class Fingerprints:
-    def __init__(self) -> None:
-        self._seen: WeakKeyDictionary[Any, _Seen] = WeakKeyDictionary()
+    """Fingerprints for one run, in the way of the version that it began with.
 
-    def of(self, agent: Any, request: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The digest of a request, and its outline."""
-        messages = request.get("messages")
-        if messages is None:
-            outline = json.loads(canonical(request))
-            return _digest(canonical(outline)).hex(), outline
+    Args:
+        history: What the run has recorded so far.
+        surroundings: The variables that were there before the run.
+        hidden_options: Command-line values that version 1 struck out before it took a fingerprint.
+    """
+
+    def __init__(self, history: History, surroundings: Surroundings, hidden_options: Sequence[str]) -> None:
+        self.changing = ChangingFacts(history.steps)
+        self._is_version_1 = history.version == 1
+        self._surroundings = surroundings
+        self._hidden = hidden_options if self._is_version_1 else ()
+        self._lock = threading.Lock()
+        self._last_calls: LastCalls = WeakKeyDictionary()
+        self._stored = {*history.prompts, *(part for each in history.prompts.values() for part in each["parts"])}
+        self._unwritten: list[Record] = []
+
+    def key(self, fields: Record) -> Key:
+        """Equal for the same request. `fields` are a request's, or a `started` record."""
+        facts = self.changing.lasting(fields["facts"]) if "facts" in fields else {}
+        return fields["digest"], None if self._is_version_1 else fields["agent"], frozenset(facts.items())
+
+    def of_chat(self, sender: Any, recipient: Any, opening: Any) -> Request:
+        parties = [(each.name, getattr(each, "system_message", None)) for each in (sender, recipient)]
+        digest, _ = self._of_plain({"parties": parties, "opening": opening})
+        outline = {"name": recipient.name}
+        return Request(_fields(CHAT, sender, digest, outline), outline)
+
+    def of(self, effect: Effect[Any], last_calls: LastCalls) -> Request:
+        """`last_calls` are those in the present chat, as an agent may be in several at once."""
+        whole = effect.request()
+        if "messages" in whole:
+            with self._lock:
+                digest, outline = self._of_model_call(self._last_call(effect.agent, last_calls), whole)
+        else:
+            digest, outline = self._of_plain(whole)
+        fields = _fields(effect.kind, effect.agent, digest, outline)
+        if not isinstance(effect, Step):
+            return Request(fields, whole)
+        if effect.call is None or self._is_version_1:
+            return Request(fields, whole, is_bare=not effect.arguments)
+        identity = self._identify(effect)
+        fields |= {"digest": identity.digest} | ({"facts": identity.facts} if identity.facts else {})
+        return Request(fields, whole, identity, identity.is_bare)
+
+    def changed_by(self, effect: Effect[Any], request: Request) -> dict[str, str | None]:
+        """The facts that differ now that the step has run."""
+        if not isinstance(effect, Step) or request.identity is None or not request.identity.facts:
+            return {}
+        changed = changes(request.identity.facts, self._identify(effect).facts)
+        self.changing.learn(changed.items())
+        return changed
+
+    def take_prompts(self) -> list[Record]:
+        """The `prompt` records that are not yet written. They wait, so that a replay writes nothing."""
+        with self._lock:
+            records, self._unwritten = self._unwritten, []
+        return records
+
+    def difference(self, node: Node, request: Request) -> str:
+        """How `request` differs from the one that `node` recorded."""
+        if node.kind != request.fields["kind"]:
+            return f"the program now asks for a {request.fields['kind']} ({request.whole['name']}) instead"
+        recorded, now = node.start["request"], request.fields["request"]
+        if messages := request.whole.get("messages"):
+            numbers = (int(label.split()[1]) - 1 for label in recorded if label.startswith("message "))
+            now = _outline(request.whole, [number for number in numbers if number < len(messages)])
+        for label in dict.fromkeys([*recorded, *now]):
+            if recorded.get(label) != now.get(label):
+                return _contrast(label, recorded.get(label), now.get(label))
+        if node.start["agent"] != request.fields["agent"]:
+            return _contrast("agent", node.start["agent"], request.fields["agent"])
+        if messages:
+            return "an earlier message in its history has changed"
+        return self._difference_in_facts(node.start.get("facts", {}), request.fields.get("facts", {}))
+
+    def _difference_in_facts(self, recorded: Facts, now: Facts) -> str:
+        if not (differing := changes(self.changing.lasting(recorded), self.changing.lasting(now))):
+            return "its function, its key or something inside an argument is not the same"
+        return f"{readable(min(differing))} is not the same (where that is of no account, give a step a key=)"
+
+    def _identify(self, step: Step) -> Identity:
+        assert step.call is not None
+        return identify(step.call, step.name, step.key, self._surroundings)
+
+    def _of_plain(self, request: Mapping[str, Any]) -> tuple[str, Record]:
+        outline = json.loads(canonical(request, self._hidden))
+        return _digest(canonical(outline)).hex(), outline
+
+    def _last_call(self, agent: Any, in_this_chat: LastCalls) -> LastCall:
         owner = self if agent is None else agent
-        seen = self._seen.pop(owner, None) or _Seen()  # taken out, as two threads may share an agent
-        same = _common_start(messages, seen.messages)
-        del seen.messages[same:], seen.digests[same + 1 :]
-        for message in messages[same:]:
-            seen.messages.append(copy_plain(message))
-            seen.digests.append(_digest(canonical(message), seen.digests[-1]))
-        digest = _digest(canonical([request["name"], request["options"]]), seen.digests[-1])
-        self._seen[owner] = seen
+        if owner not in in_this_chat:
+            earlier = self._last_calls.get(owner) or self._last_calls.get(self)
+            in_this_chat[owner] = earlier.copy() if earlier else LastCall()
+        last = self._last_calls[owner] = self._last_calls[self] = in_this_chat[owner]
+        return last
+
+    def _of_model_call(self, last: LastCall, request: Mapping[str, Any]) -> tuple[str, Record]:
+        messages, base = request["messages"], last.digest
+        same = _common_start(messages, last.messages)
+        texts = [canonical(message, self._hidden) for message in messages[same:]]
+        dropped, added = last.parts[same:], [_digest(text).hex() for text in texts]
+        last.messages[same:], last.parts[same:] = copy_plain(messages[same:]), added
+        del last.digests[same + 1 :]
+        for text in texts:
+            last.digests.append(_digest(text, last.digests[-1]))
+        settings = canonical([request["name"], request["options"]], self._hidden)
+        last.digest = digest = _digest(settings, last.digests[-1]).hex()
+        if digest not in self._stored:
+            record = {"type": "prompt", "digest": digest, "base": base, "messages": pieces_of(same, added, dropped)}
+            parts = dict(zip(added, last.messages[same:], strict=True))
+            self._keep_prompt(record, parts, _digest(settings).hex(), {"model": request["name"], **request["options"]})
         new = range(same, len(messages))
-        kept = sorted({*new[:2], *new[-_MOST_NEW_MESSAGES:]})
-        return digest.hex(), _outline(request, kept)
+        return digest, _outline(request, sorted({*new[:2], *new[-_MOST_NEW_MESSAGES:]}))
+
+    def _keep_prompt(self, record: Record, messages: dict[str, Any], settings_digest: str, settings: Record) -> None:
+        parts = messages | {settings_digest: settings}
+        new = {digest: part for digest, part in parts.items() if digest not in self._stored}
+        self._stored.update(new, [record["digest"]])
+        as_json = json.loads(json.dumps(new, default=_describe, skipkeys=True))
+        self._unwritten.append(record | {"settings": settings_digest, "parts": as_json})
 
 
-def canonical(value: Any) -> str:
-    """JSON with sorted keys. Secrets are masked first, since they are masked in a replayed message too."""
-    return redact(json.dumps(value, sort_keys=True, default=_describe))
+def canonical(value: Any, hidden: Sequence[str] = ()) -> str:
+    """JSON with sorted keys. Secrets are masked first, so that a key can be changed between runs."""
+    try:
+        text = json.dumps(value, sort_keys=True, default=_describe)
+    except (TypeError, ValueError):
+        text = json.dumps(_with_text_keys(value, _DEEPEST_OUTLINE), sort_keys=True, default=_describe)
+    return redact(text, hidden)
 
 
-def difference(recorded: Mapping[str, Any], request: Mapping[str, Any]) -> str:
-    if "messages" in request:
-        numbers = (int(label.split()[1]) - 1 for label in recorded if label.startswith("message "))
-        now = _outline(request, [number for number in numbers if number < len(request["messages"])])
-    else:
-        now = json.loads(canonical(request))
-    for label in dict.fromkeys([*recorded, *now]):
-        if recorded.get(label) != now.get(label):
-            before, after = str(recorded.get(label)), str(now.get(label))
-            start = max(len(os.path.commonprefix([before, after])) - _SHOWN_CHARACTERS // 2, 0)  # noqa: RUF071 - text, not paths
-            return f"its {label} was {_window(before, start)}, and is now {_window(after, start)}"
-    return "an earlier message in its history has changed"
+def _with_text_keys(value: Any, depth: int) -> Any:
+    """For what JSON refuses: a dict with dates or mixed types as its keys, a list inside itself, a huge number."""
+    if isinstance(value, dict | list | tuple) and not depth:
+        return "..."
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_text_keys(item, depth - 1) for item in value]
+    return hex(value) if isinstance(value, int) and value.bit_length() > 64 else value
+
+
+def _fields(kind: str, agent: Any, digest: str, outline: Record) -> Record:
+    return {"kind": kind, "agent": getattr(agent, "name", None), "digest": digest, "request": outline}
+
+
+def _contrast(label: str, recorded: Any, now: Any) -> str:
+    before, after = str(recorded), str(now)
+    start = max(len(os.path.commonprefix([before, after])) - _SHOWN_CHARACTERS // 2, 0)  # noqa: RUF071 - text, not paths
+    return f"its {label} was {_window(before, start)}, and is now {_window(after, start)}"
 
 
 def _common_start(now: list[MessageDict], before: list[MessageDict]) -> int:

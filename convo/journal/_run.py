@@ -1,26 +1,48 @@
 """A durable run that is open: its log, what earlier runs recorded, and its settings."""
 
 import itertools
+import logging
+import os
+import shlex
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+import warnings
+from bisect import bisect
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple
+from operator import itemgetter
 from typing import Any, Literal, NoReturn
+from weakref import WeakKeyDictionary
 
-from convo.journal._format import History, Node, Record
+from convo.journal._format import CHAT, Node, Record
+from convo.journal._identity import surroundings_of_caller
+from convo.journal._order import MOMENT_SECONDS, Order, wait_until
 from convo.journal._requests import Fingerprints
+from convo.journal._rules import causes_of, judged_history
 from convo.journal._store import Log
-from convo.runtime._budget import active_budgets
-from convo.runtime._drive import blocks_a_loop, run_blocking, sleep
+from convo.runtime._budget import Budget, active_budgets
+from convo.runtime._drive import blocks_a_loop, run_blocking, wait_for_signal
 from convo.runtime._errors import JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
 
-_CHECK_SECONDS = 0.02
+places = itertools.count(1)
 
 
 class Run:
+    """One attempt at a run, from the opening of its log to its closing.
+
+    Args:
+        name: The run's name.
+        log: Its records, and where new ones go.
+        in_doubt: What to do about a step that a crash left unfinished.
+        replay_only: Whether anything that is not recorded is an error.
+        always_waits: Whether every question waits for its answer, as approvals do.
+        is_whole_process: Whether it is the run of CONVO_RUN, which cannot see with what code the program exits.
+        about: What goes in the first line.
+        hidden_options: Values on the command line that may be secret.
+    """
+
     def __init__(
         self,
         name: str,
@@ -29,51 +51,91 @@ class Run:
         in_doubt: DoubtPolicy = "stop",
         replay_only: bool = False,
         always_waits: bool = False,
+        is_whole_process: bool = False,
         about: dict[str, Any] | None = None,
+        hidden_options: Sequence[str] = (),
     ) -> None:
-        """`always_waits` makes every question wait for its answer, as approvals do. `about` goes in the first line."""
         self.name = name
         self.in_doubt = in_doubt
         self.replay_only = replay_only
         self.always_waits = always_waits
-        self.history = History(log.records)
-        self.fingerprints = Fingerprints()
+        self.place = 0 if is_whole_process else next(places)
+        self.history = judged_history(log.records)
+        self.is_version_1 = self.history.version == 1
+        self.fingerprints = Fingerprints(self.history, surroundings_of_caller(), hidden_options)
+        self.order = Order(self.history)
         self.halt: JournalError | None = None
         self.under_way: set[Node] = set()
+        self.replayed_setbacks: list[int] = []
         self._log = log
+        self._process = os.getpid()
         self._lock = threading.Lock()
+        self._opened = time.monotonic()
+        self.lines = self.history.lines
+        self._reached = [(0.0, 0)]  # when this attempt had come to which line, replayed or new
         self._broken: JournalError | None = None
-        self._changed = False
+        self._warned: set[str] = set()
+        self._budget_tags: WeakKeyDictionary[Budget, str] = WeakKeyDictionary()
         self._step_ids = itertools.count(max(self.history.nodes) + 1)
         self._chat_ids = itertools.count(min(self.history.nodes) - 1, -1)
         if not log.records:
             self.write(self.history.header_with(about or {}))
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the run."""
+        return os.getpid() != self._process
+
+    def reach(self, line: int) -> None:
+        """Note that the program has been told what this line says."""
+        self.order.pass_line(line)
+        if line > self._reached[-1][1]:
+            self._reached.append((time.perf_counter(), line))
+
+    def line_at(self, moment: float) -> int:
+        """How far the program had come at this reading of `time.perf_counter`."""
+        return self._reached[bisect(self._reached, moment, key=itemgetter(0)) - 1][1]
+
     def stop(self, error: JournalError) -> NoReturn:
         """Stop for good. Should the program catch the error and go on, its next step raises it again."""
         self.halt = error
-        raise error
+        raise error from None
 
-    @asynccontextmanager
-    async def deferring_stop(self, path: Iterable[Node]) -> AsyncIterator[None]:
-        """Delay a `JournalError` until concurrent steps finish. Raising it now would leave them in doubt."""
-        try:
-            yield
-        except JournalError:
-            self.under_way.difference_update(path)  # the enclosing steps cannot finish before this one
-            while self.under_way and not self._broken and not blocks_a_loop():
-                await sleep(_CHECK_SECONDS)
-            raise
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            warnings.warn(text, stacklevel=1)
+
+    async def let_others_finish(self, path: Iterable[Node]) -> None:
+        """Before a `JournalError` is raised, which would leave concurrent steps in doubt."""
+        self.under_way.difference_update(path)  # the enclosing steps cannot finish before this one
+        await wait_until(lambda: not self.under_way or self._broken, float("inf"))
 
     def start(self, record: Record, earlier: Node | None) -> Node:
         with self._lock:  # so that steps are numbered in the order of their lines
-            ids = self._chat_ids if record["kind"] == "chat" else self._step_ids
-            node = earlier or Node(next(ids), record, claimed=True)
-            self._append({"type": "started", "id": node.id, **record, **_budget_totals()})
+            for prompt in self.fingerprints.take_prompts() if record["kind"] == "model" else ():
+                self._append(prompt)
+            node = earlier or Node(next(self._chat_ids if record["kind"] == CHAT else self._step_ids), record)
+            self._append({"type": "started", "id": node.id, **record, **self._budget_totals()})
         return node
 
-    def end(self, node: Node, state: str, **fields: Any) -> None:
-        self.write({"type": state, "id": node.id, **fields, **_budget_totals()})
+    def note(self, kind: str, node: Node | None = None, **fields: Any) -> None:
+        """Write a record, with what the budgets have spent."""
+        with self._lock:
+            self._append({"type": kind, **({"id": node.id} if node else {}), **fields, **self._budget_totals()})
+
+    def note_cancellation(self, node: Node, *, began: bool = True) -> None:
+        if self._broken is None:
+            self.note("cancelled", node, began=began, after=round(time.monotonic() - self._opened, 3))
+
+    async def finish(self, node: Node, **fields: Any) -> None:
+        """Make a result safe. Results are given in the order of their lines, whichever sync returns first."""
+        with self.order.new_result() as earlier:
+            self.note("finished", node, **fields)
+            self.under_way.discard(node)
+            await self.sync()
+            if earlier is not None and not earlier.done() and not blocks_a_loop():
+                await wait_for_signal(earlier, MOMENT_SECONDS)
 
     def write(self, record: Record) -> None:
         with self._lock:
@@ -86,30 +148,68 @@ class Run:
             self._broken = error
             self.stop(error)
 
-    def restore_budgets(self, node: Node) -> int:
-        """Bring the active budgets up to where they were when the journal ended. Returns how many it knew."""
-        marks = (node.end or node.start).get("budgets", {})
-        for budget, tag in zip(active_budgets(), marks, strict=False):
-            if budget._tag != tag:
-                budget._restore(tag, self.history.budgets[tag])
-        return len(marks)
+    def restore_budgets(self, node: Node | None) -> int:
+        """Bring the active budgets up to where they were when the journal ended.
+
+        Args:
+            node: The record that the program has asked for under them, or None for a new request.
+
+        Returns:
+            How many of them that record knew.
+        """
+        recorded = list((node.end or node.start).get("budgets", ())) if node else []
+        for budget, tag in itertools.zip_longest(active_budgets(), recorded):
+            if budget is not None and budget not in self._budget_tags:
+                self._adopt(budget, tag)
+        return len(recorded)
 
     def close(self, error: BaseException | None) -> None:
-        ending = {"type": "ended", "error": None if error is None else type(error).__name__}
-        earlier = self.history.ending
+        if self.is_inherited:  # the log is the parent's
+            return
         try:
-            # A pure replay leaves the journal as it found it, even if the program has drifted.
-            if (
-                not self._broken
-                and not self.replay_only
-                and (self._changed or (error is None and (not earlier or earlier["error"])))
-            ):
-                self.write(ending)
-                self._log.sync()
+            if not self._broken and not self.replay_only:
+                self._write_ending(error)
         finally:
             with self._lock:
                 self.halt = self._broken = JournalError(f"The run {self.name!r} has ended. Finish all work inside it.")
                 self._log.close()
+
+    def _write_ending(self, error: BaseException | None) -> None:
+        ending: Record = {"type": "ended", "error": None if error is None else type(error).__name__}
+        if causes := causes_of(error, self.name):
+            ending["causes"] = causes
+        elif error is None and self.place == 0:
+            ending["exit_unknown"] = True
+        elif error is None:
+            for node in self.under_way.copy():  # a thread that the program has given up on
+                self.note_cancellation(node)
+        elif self.replayed_setbacks and not isinstance(error, JournalError | KeyboardInterrupt):
+            logging.getLogger("convo").warning(
+                "The run %s replayed the failure of step %s, since the program had gone on after it. "
+                "If that is what ended the run, try it again with: convo runs answer %s --step N retry",
+                *(self.name, ", ".join(map(str, self.replayed_setbacks)), shlex.quote(self.name)),
+            )
+        earlier = self.history.ending
+        # A pure replay leaves the journal as it found it, even if the program has drifted.
+        if self.lines > self.history.lines or causes or (error is None and (not earlier or earlier["error"])):
+            self.write(ending)
+            self._log.sync()
+
+    def _adopt(self, budget: Budget, recorded_tag: str | None) -> None:
+        with self._lock:
+            if budget in self._budget_tags:
+                return
+            tag, taken = recorded_tag or budget._tag, set(self._budget_tags.values())
+            if recorded_tag is None and tag in taken:  # its job has taken over work from another
+                tag = f"{tag}+{self.lines}"
+            if tag in self.history.budgets:
+                budget._restore(self.history.budgets[tag])
+            self._budget_tags[budget] = tag
+
+    def _budget_totals(self) -> Record:
+        tags = self._budget_tags
+        totals = {tags[each]: astuple(each._at_risk()) for each in active_budgets() if each in tags}
+        return {"budgets": totals} if totals else {}
 
     def _append(self, record: Record) -> None:
         if self._broken is not None:  # its last line may be torn, so nothing may follow
@@ -121,9 +221,6 @@ class Run:
         except JournalError as error:
             self.halt = self._broken = error
             raise
-        self._changed = True
-
-
-def _budget_totals() -> Record:
-    budgets = active_budgets()
-    return {"budgets": {budget._tag: astuple(budget.spent) for budget in budgets}} if budgets else {}
+        if record["type"] != "run":
+            self.lines += 1
+            self.reach(self.lines)

@@ -1,39 +1,29 @@
-"""`step`: a call of the program's own, recorded like any other effect. Its result is stored as JSON, never pickled."""
+"""`step`: a call of the program's own, recorded like any other effect."""
 
-import base64
-import datetime
-import decimal
 import inspect
-import pathlib
-import uuid
-from collections.abc import Callable
+import json
+import warnings
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from convo.journal._values import Unstorable, from_stored, to_stored
 from convo.runtime._drive import await_if_needed, run_async, run_sync
 from convo.runtime._effects import Step
 from convo.runtime._errors import Halt
 from convo.runtime._gate import current_recorder, perform
+from convo.runtime._secrets import redact
 
 T = TypeVar("T")
 
-_TYPE_KEY = "$type"
-
-# By name: the type, how to write it, and how to read it. A datetime is also a date, so it comes first.
-_CODECS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
-    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    "decimal": (decimal.Decimal, str, decimal.Decimal),
-    "uuid": (uuid.UUID, str, uuid.UUID),
-    "path": (pathlib.Path, str, pathlib.Path),
-    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
-    "tuple": (tuple, list, tuple),
-    "set": (set, list, set),
-    "dict": (dict, lambda mapping: [list(pair) for pair in mapping.items()], dict),
-}
+# The result of a sync function that returned something to await. Awaiting that is a second step.
+_AWAITABLE = "$awaitable"
 
 
-def step(function: Callable[..., T], /, *args: Any, name: str | None = None, idempotent: bool = False) -> T:
+def step(
+    function: Callable[..., T], /, *args: Any, name: str | None = None, idempotent: bool = False, key: Any = None
+) -> T:
     """Call a function once in a durable run, and give the same result whenever the run is resumed.
 
     Use it for a side effect or a changing value of your own. Outside a durable run it is a plain call.
@@ -43,13 +33,15 @@ def step(function: Callable[..., T], /, *args: Any, name: str | None = None, ide
         *args: Its arguments. For keywords, pass a `functools.partial`.
         name: The step's name in the journal. By default, the function's.
         idempotent: Whether it is safe to call again if a crash interrupts it. Otherwise such a step is in doubt.
+        key: A value that says which step this is, such as an order's number. The step is then known by its name, its
+            key and its arguments, and not by the object that `function` is bound to or the variables that it uses.
 
     Returns:
-        The function's result, to be awaited if the function is async.
+        The function's result, to be awaited if the function's own would be.
 
     Raises:
-        TypeError: The result cannot be stored. JSON values can, and so can bytes, tuples, sets, dates, datetimes,
-            decimals, UUIDs and paths.
+        TypeError: The result cannot be stored. JSON values can, and so can most of the standard library's values and
+            containers, enums, named tuples, dataclasses and pydantic models.
 
     Example:
         ```python
@@ -63,48 +55,69 @@ def step(function: Callable[..., T], /, *args: Any, name: str | None = None, ide
         return function(*args)
     call = partial(function, *args)  # which also flattens a partial
     label = name or getattr(call.func, "__name__", type(call.func).__name__)
-    effect = Step(None, label, [*call.args, *call.keywords.items()], idempotent=idempotent)
-    drive: Callable[..., Any] = run_async if inspect.iscoroutinefunction(call) else run_sync
-    result: T = drive(_step(effect, call))
-    return result
+    effect = Step(None, label, [*call.args, *call.keywords.items()], call, key, idempotent=idempotent)
+    if inspect.iscoroutinefunction(call):
+        result: Any = run_async(_awaited_step(effect, call))
+    else:
+        result = run_sync(_sync_step(effect, call))
+    typed: T = result
+    return typed
 
 
-async def _step(effect: Step, call: Callable[[], Any]) -> Any:
+async def _sync_step(effect: Step, call: "partial[Any]") -> Any:
+    result, made = _Result(effect.name), []
+
     async def act() -> Any:
-        value = await await_if_needed(call())
-        try:
-            return _encode_result(value)
-        except TypeError as error:  # it did run, so it must not count as a failure that is safe to try again
-            raise _UnstorableResult(str(error)) from None
+        if not inspect.isawaitable(value := call()):
+            return result.to_stored(value)
+        made.append(value)
+        # A lambda that only makes a coroutine has done nothing yet. Anything else may have.
+        return {"$type": _AWAITABLE, "began": not (inspect.iscoroutine(value) and _is_lambda(call.func))}
 
-    return _decode_result(await perform(effect, act))
+    stored = await perform(effect, act)
+    if not (isinstance(stored, dict) and stored.get("$type") == _AWAITABLE):
+        return result.from_stored(stored)
+    waiting = replace(effect, name=f"{effect.name}, awaited", may_have_begun=stored["began"] and not made)
+    return run_async(_awaited_step(waiting, made.pop if made else call))
+
+
+async def _awaited_step(effect: Step, call: Callable[[], Awaitable[Any]]) -> Any:
+    result = _Result(effect.name)
+
+    async def act() -> Any:
+        return result.to_stored(await await_if_needed(call()))
+
+    return result.from_stored(await perform(effect, act))
+
+
+def _is_lambda(function: object) -> bool:
+    return getattr(function, "__name__", None) == "<lambda>"
+
+
+class _Result:
+    """Stores one step's result. The first run gets it as it is read back, and so gets what a replay will."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._caveats: list[str] = []
+
+    def to_stored(self, value: Any) -> Any:
+        try:
+            stored = to_stored(value, self._caveats)
+        except Unstorable as error:  # it did run, so it must not count as a failure that is safe to try again
+            raise _UnstorableResult(
+                f"The step {self._name!r} has run, but its result cannot be stored, as it is or holds {error}. Return "
+                "plain values, dataclasses or pydantic models. The step is in doubt until you say to retry or skip it."
+            ) from None
+        if redact(text := json.dumps(stored)) != text:
+            self._caveats.append("it holds a key, which a resumed run must have too")
+        return stored
+
+    def from_stored(self, stored: Any) -> Any:
+        for caveat in dict.fromkeys(self._caveats):  # only now, in case warnings are errors
+            warnings.warn(f"The result of the step {self._name!r} cannot be stored as it is: {caveat}.", stacklevel=1)
+        return from_stored(stored)
 
 
 class _UnstorableResult(Halt, TypeError):
     pass
-
-
-def _encode_result(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list):
-        return [_encode_result(item) for item in value]
-    if isinstance(value, dict) and _TYPE_KEY not in value and all(isinstance(key, str) for key in value):
-        return {key: _encode_result(item) for key, item in value.items()}
-    for name, (kind, write, _) in _CODECS.items():
-        if isinstance(value, kind):
-            return {_TYPE_KEY: name, "value": _encode_result(write(value))}
-    raise TypeError(
-        f"A step's result is stored, and a {type(value).__name__} cannot be. "
-        f"Return JSON values, or any of: {', '.join(_CODECS)}."
-    )
-
-
-def _decode_result(stored: Any) -> Any:
-    if isinstance(stored, list):
-        return [_decode_result(item) for item in stored]
-    if not isinstance(stored, dict):
-        return stored
-    if _TYPE_KEY in stored:
-        return _CODECS[stored[_TYPE_KEY]][2](_decode_result(stored["value"]))
-    return {key: _decode_result(item) for key, item in stored.items()}

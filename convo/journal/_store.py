@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from convo.runtime._limits import convo_home
 from convo.runtime._secrets import keep_private
 
 _JOURNAL_FILE = "journal.jsonl"
+_LOCK_FILE = "lock"
 _LOCK_SECONDS = 0.2  # long enough to outlast someone who only looks whether the lock is held
 
 
@@ -67,8 +69,10 @@ class FileStore:
         self._runs = self.home / "runs"
         keep_private(self._runs)
 
-    def open(self, name: str) -> "FileLog":
+    def open(self, name: str) -> Log:
         folder = self._runs / check_name(name)
+        if not os.access(folder / _JOURNAL_FILE, os.W_OK) and (records := self.read(name)):
+            return ReadOnlyLog(records, str(folder / _JOURNAL_FILE))
         with _as_journal_error(folder):
             for each in (self.home, self._runs, folder):
                 each.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,11 +84,7 @@ class FileStore:
             return Codec().decode(_whole_lines(path), str(path)) if path.is_file() else None
 
     def is_open(self, name: str) -> bool:
-        try:
-            _acquire_lock(self._runs / check_name(name), wait=0).release()
-        except RunBusyError:
-            return True
-        return False
+        return _is_locked(self._runs / check_name(name))
 
     def names(self) -> list[str]:
         return sorted(path.parent.name for path in self._runs.glob(f"*/{_JOURNAL_FILE}"))
@@ -98,6 +98,27 @@ class FileStore:
             finally:
                 lock.release()
             shutil.rmtree(folder)
+
+
+class ReadOnlyLog:
+    """A run that can be replayed as far as it goes, and holds no lock."""
+
+    def __init__(self, records: list[Record], source: str) -> None:
+        self.records = records
+        self._source = source
+
+    def append(self, record: Record) -> None:
+        if record["type"] != "ended":  # which a replay can do without
+            raise JournalError(
+                f"{self._source} is read-only, so the run can be replayed but cannot go on. Nothing more has been "
+                "done. Fix its permissions, or copy it and point CONVO_HOME to the copy."
+            )
+
+    def sync(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
 
 class FileLog:
@@ -137,8 +158,26 @@ def _whole_lines(path: Path) -> list[bytes]:
     return lines[:-1] if torn else lines
 
 
+def _is_locked(folder: Path) -> bool:
+    """Looking needs no write access, except on Windows."""
+    if sys.platform == "win32":
+        try:
+            _acquire_lock(folder, wait=0).release()
+        except RunBusyError:
+            return True
+        return False
+    import fcntl
+
+    try:
+        with (folder / _LOCK_FILE).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def _acquire_lock(folder: Path, wait: float = _LOCK_SECONDS) -> filelock.BaseFileLock:
-    lock = filelock.FileLock(folder / "lock", mode=0o600, thread_local=False)
+    lock = filelock.FileLock(folder / _LOCK_FILE, mode=0o600, thread_local=False)
     try:
         lock.acquire(timeout=wait)
     except filelock.Timeout:

@@ -142,7 +142,8 @@ class RetrieveUserProxyAgent(UserProxyAgent):
             ConfigError: If there are no documents to search.
             MissingFileError: If nothing that `docs_path` names exists.
         """
-        self._results = [step(self._search, problem, n_results, search_string, name="retrieve", idempotent=True)]
+        query = problem, n_results, search_string
+        self._results = [step(self._search, *query, name="retrieve", idempotent=True, key=self.name)]
         return self._results[0]
 
     def generate_init_message(self, message: Reply = None, **kwargs: Any) -> Reply:

@@ -141,7 +141,7 @@ class Teachability(AgentCapability):
         """
         if not isinstance(text, str) or not text.strip():
             raise MisuseError(f"A fact is some text, not {text!r}.")
-        step(self.memo_store.add_input_output_pair, "", text, name="remember", idempotent=True)
+        step(self.memo_store.add_input_output_pair, "", text, name="remember", idempotent=True, key="memory")
         return make_fact(text)
 
     def forget(self, memory: Memory | str) -> None:
@@ -151,12 +151,12 @@ class Teachability(AgentCapability):
             MisuseError: If there is no such memory.
         """
         name = memory.id if isinstance(memory, Memory) else str(memory)
-        if not step(self.memo_store._forget, [name], name="forget", idempotent=True):
+        if not step(self.memo_store._forget, [name], name="forget", idempotent=True, key="memory"):
             raise MisuseError(f"Nothing is remembered under {name!r}. memories() lists what is.")
 
     def forget_all(self) -> None:
         """Erase every fact and function."""
-        step(self.memo_store.reset_db, name="forget_all", idempotent=True)
+        step(self.memo_store.reset_db, name="forget_all", idempotent=True, key="memory")
 
     def prepopulate_db(self) -> None:
         """Add two sample facts, for trying out recall."""

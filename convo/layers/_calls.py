@@ -11,7 +11,6 @@ from convo.agents._conversable import ConversableAgent
 from convo.layers._messages import text_of
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.runtime._chat import open_chat
-from convo.runtime._drive import Ambient
 from convo.runtime._events import (
     ChatStarted,
     Event,
@@ -22,6 +21,7 @@ from convo.runtime._events import (
     emit,
 )
 from convo.runtime._gate import announce, chat_scope
+from convo.runtime._jobs import Ambient
 from convo.runtime._messages import Message
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Limits on what a block of code may spend."""
 
 import os
-import secrets
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -10,11 +9,12 @@ from dataclasses import astuple, dataclass, replace
 from functools import reduce
 
 from convo.runtime._chat import Usage, current_chat
-from convo.runtime._drive import Ambient
-from convo.runtime._effects import ModelCall
+from convo.runtime._effects import ModelCall, recorder
 from convo.runtime._errors import BudgetExceeded, ConfigError, Halt
 from convo.runtime._forecast import Forecast
 from convo.runtime._forecast import Spending as Spending
+from convo.runtime._job_starts import follow_job_starts
+from convo.runtime._jobs import Ambient
 
 _active: Ambient[tuple["Budget", ...]] = Ambient("convo_budgets")
 _around_call: Ambient[tuple["Budget", ...]] = Ambient("convo_budgets_around_call")
@@ -58,7 +58,8 @@ class Budget:
         for name, limit in self._limits.items():
             if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
                 raise ConfigError(f"A budget's {name} must be a number, 0 or more, not {limit!r}.")
-        self._tag = secrets.token_hex(4)  # how a journal knows this budget again
+        # How a journal knows this budget again: by where it was opened.
+        self._tag = journal.budget_tag() if (journal := recorder.get()) else f"outside:{len(active_budgets())}"
         self._outer_chat = current_chat()
         self._began = time.monotonic()
         self._ended: float | None = None
@@ -82,10 +83,9 @@ class Budget:
         with _lock:
             self._settled = self._settled._plus(Spending._of(usage))
 
-    def _restore(self, tag: str, earlier: Sequence[float]) -> None:
+    def _restore(self, earlier: Sequence[float]) -> None:
         """Count what this budget had reached in an earlier run of the program."""
         with _lock:
-            self._tag = tag
             self._settled = Spending(*map(max, astuple(self._settled)[:3], earlier[:3]))
             self._began = min(self._began, time.monotonic() - earlier[3])
 
@@ -151,7 +151,8 @@ def budget(
         ```
     """
     made = Budget(usd=usd, tokens=tokens, calls=calls, seconds=seconds)
-    with _active.using((*active_budgets(), made), reach_threads=True):
+    follow_job_starts()
+    with _active.using((*active_budgets(), made), reach_threads=True, inherited=True):
         try:
             yield made
         finally:

@@ -9,14 +9,14 @@ asyncio is imported inside functions, so that a sync program does not pay for it
 
 import contextvars
 import inspect
-import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from convo.runtime._jobs import assign, current_job, current_worker
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -92,6 +92,30 @@ async def sleep(seconds: float) -> None:
         import asyncio
 
         await asyncio.sleep(seconds)
+
+
+async def wait_for_signal(signal: "Future[None]", seconds: float) -> bool:
+    """Wait until another task or thread sets `signal`. Returns False if the time ran out first."""
+    if _blocking.get():
+        from concurrent.futures import wait
+
+        wait([signal], seconds)
+    else:
+        import asyncio
+
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed since
+                loop.call_soon_threadsafe(woken.set)
+
+        signal.add_done_callback(wake)
+        timer = loop.call_later(seconds, woken.set)
+        try:
+            await woken.wait()
+        finally:
+            timer.cancel()
+    return signal.done()
 
 
 async def run_blocking(function: Callable[[], T], *, cancellable: bool = False) -> T:
@@ -180,8 +204,14 @@ def start_thread(function: Callable[[], T], signal: threading.Event | None = Non
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True).start()
+    thread = EngineThread(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True)
+    assign(thread, current_job())
+    thread.start()
     return future
+
+
+class EngineThread(threading.Thread):
+    """A thread that works on its starter's job."""
 
 
 def _run_job(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -202,42 +232,6 @@ def _await_blocking(awaitable: Awaitable[T]) -> T:
     return start_thread(lambda: asyncio.run(wait())).result()
 
 
-class Ambient(Generic[T]):
-    """A context variable that also reaches the threads which a script starts, since those inherit no context.
-
-    That holds only for a block in the main thread and outside any task. Anywhere else, as in a server, other threads
-    are about other business.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._variable: ContextVar[T | None] = ContextVar(name, default=None)
-        self._of_script: T | None = None
-
-    def get(self) -> T | None:
-        value = self._variable.get()
-        return self._of_script if value is None else value
-
-    @contextmanager
-    def using(self, value: T, *, reach_threads: bool = False) -> Iterator[None]:
-        token, before = self._variable.set(value), self._of_script
-        shared = reach_threads and current_worker() is threading.main_thread()
-        if shared:
-            self._of_script = value
-        try:
-            yield
-        finally:
-            if shared:
-                self._of_script = before
-            self._variable.reset(token)
-
-
 def blocks_a_loop() -> bool:
     """Whether this is a sync call on a loop's thread, which would wait for ever on anything that the loop must do."""
     return is_sync() and current_worker() is not threading.current_thread()
-
-
-def current_worker() -> object:
-    """The task that is running, or else the thread."""
-    asyncio = sys.modules.get("asyncio")
-    in_loop = asyncio is not None and getattr(asyncio, "_get_running_loop", lambda: None)() is not None
-    return (asyncio and in_loop and asyncio.current_task()) or threading.current_thread()

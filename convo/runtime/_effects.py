@@ -7,12 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar, Generic, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
 from convo.runtime._chat import Usage
-from convo.runtime._drive import Ambient
 from convo.runtime._forecast import CallSize
+from convo.runtime._jobs import Ambient
 from convo.runtime._messages import MessageDict
 
 R = TypeVar("R")
@@ -195,6 +196,11 @@ class Step(Effect[Any]):
 
     name: str
     arguments: Any = ()
+    # For `convo.step`: the call, by which the journal knows it again, and the key that stands in for its function.
+    call: "partial[Any] | None" = None
+    key: Any = None
+    # Whether an earlier run may have begun it, although the journal has no record of that.
+    may_have_begun: bool = False
 
     def request(self) -> dict[str, Any]:
         return {"name": self.name, "arguments": self.arguments}
@@ -205,13 +211,14 @@ class Step(Effect[Any]):
 PROMPT_EDITION = 3
 
 Action = Callable[[], Awaitable[R]]
-Job = Callable[[], Coroutine[Any, Any, R]]
+Branch = Callable[[], Coroutine[Any, Any, R]]
 
 
 class Recorder(Protocol):
     """The place in a durable run's journal that the current code has reached."""
 
     prompt_edition: int
+    place: int  # differs from that of every other recorder in this process
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R: ...
 
@@ -221,8 +228,14 @@ class Recorder(Protocol):
     def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
         """Note a message for the transcript. Returns whether an earlier run did so already."""
 
-    def branches(self, jobs: Sequence[Job[R]]) -> Sequence[Job[R]]:
-        """The jobs, each with a place of its own, whichever of them happens to start first."""
+    def branches(self, branches: Sequence[Branch[R]]) -> Sequence[Branch[R]]:
+        """The branches, each with a place of its own, whichever of them happens to start first."""
+
+    def covers_this_process(self) -> bool:
+        """False in a child that a step forked, whose work is part of that step. Raises in any other forked child."""
+
+    def budget_tag(self) -> str:
+        """A name for the budget that is being opened, which it gets again when the program is run again."""
 
     def note_spending(self) -> None:
         """Note what the active budgets have at risk, since an attempt at a model call is about to be sent."""

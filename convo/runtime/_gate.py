@@ -15,7 +15,17 @@ from typing import Any, TypeVar, cast
 
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._drive import cancelled, gather
-from convo.runtime._effects import PROMPT_EDITION, Action, Completion, Effect, Job, ModelCall, Recorder, Step, recorder
+from convo.runtime._effects import (
+    PROMPT_EDITION,
+    Action,
+    Branch,
+    Completion,
+    Effect,
+    ModelCall,
+    Recorder,
+    Step,
+    recorder,
+)
 from convo.runtime._errors import Cancelled
 from convo.runtime._events import Event, MessageSent, anyone_listening, emit
 from convo.runtime._messages import Message
@@ -30,8 +40,8 @@ def current_recorder() -> Recorder | None:
     if (found := recorder.get()) is None and (name := os.environ.get("CONVO_RUN")):
         from convo.journal._durable import run_of_process
 
-        return run_of_process(name)
-    return found
+        found = run_of_process(name)
+    return found if found is None or found.covers_this_process() else None
 
 
 def prompt_edition() -> int:
@@ -62,9 +72,9 @@ async def recorded_result(name: str, action: Action[Any]) -> Any:
     return await (action() if journal is None else journal.perform(Step(None, name, idempotent=True), action))
 
 
-async def side_by_side(jobs: Sequence[Job[R]]) -> list[R]:
+async def side_by_side(branches: Sequence[Branch[R]]) -> list[R]:
     journal = current_recorder()
-    return await gather(jobs if journal is None else journal.branches(jobs))
+    return await gather(branches if journal is None else journal.branches(branches))
 
 
 def chat_scope(sender: Any, recipient: Any, opening: Any) -> AbstractAsyncContextManager[bool]:

@@ -1,7 +1,9 @@
 """The keys that this process has seen, to strike from what it shows or stores, and the files to hide from code."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 MASK = "[key hidden]"
@@ -19,10 +21,20 @@ def remember_secret(value: object) -> None:
 
 
 def remember_named_secrets(settings: Iterable[tuple[str, object]]) -> None:
-    """Remember the values of those settings or options whose names say that they are secret."""
-    for name, value in settings:
-        if name.lower().endswith(("key", "token", "secret", "password")):
-            remember_secret(value)
+    """Remember the values of those settings of a model whose names say that they are secret."""
+    for value in possible_secrets(settings):
+        remember_secret(value)
+
+
+def possible_secrets(settings: Iterable[tuple[str, object]]) -> list[str]:
+    """The values that may be secret, going by their names. `--s3-key` shows that some are not."""
+    return [
+        value
+        for name, value in settings
+        if name.lower().endswith(("key", "token", "secret", "password"))
+        and isinstance(value, str)
+        and len(value) >= _SHORTEST_KEY
+    ]
 
 
 def remember_keys_in_environment() -> None:
@@ -36,6 +48,28 @@ def redact(text: str, also: Iterable[str] = ()) -> str:
     for secret in sorted((*_known, *also), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def redact_reversibly(text: str) -> tuple[str, list[str | None]]:
+    """`redact(text)`, and for each mask in it a fingerprint of the secret, or None if it was a mask already."""
+    pattern = re.compile("|".join(map(re.escape, [*sorted(_known, key=len, reverse=True), MASK])))
+    return pattern.sub(MASK, text), [None if each == MASK else _fingerprint(each) for each in pattern.findall(text)]
+
+
+def restore(text: str, fingerprints: Sequence[str | None]) -> tuple[str, bool]:
+    """Undo `redact_reversibly` for the secrets that this process has seen. Also returns whether it has seen all."""
+    secrets: dict[str | None, str] = {None: MASK, **{_fingerprint(each): each for each in _known.copy()}}
+    first, *pieces = text.split(MASK)
+    restored = (secrets.get(each, MASK) + piece for each, piece in zip(fingerprints, pieces, strict=True))
+    return first + "".join(restored), secrets.keys() >= set(fingerprints)
+
+
+@cache
+def _fingerprint(secret: str) -> str:
+    """Short and slow to compute, so that it is of little use for guessing a password."""
+    import hashlib
+
+    return hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"convo", 20_000, dklen=4).hex()
 
 
 def keep_private(path: Path) -> None:

@@ -343,7 +343,7 @@ def test_a_journal_cut_at_any_byte_resumes(fraction):
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
-        (lambda lines: [lines[0].replace(b'"version":1', b'"version":2'), *lines[1:]], "newer convo"),
+        (lambda lines: [lines[0].replace(b'"version":2', b'"version":3'), *lines[1:]], "newer convo"),
         (lambda lines: [line.replace(b"Paid", b"Said") for line in lines], "damaged at line"),
         (lambda lines: lines[:2] + lines[3:], "damaged at line 3"),
         (lambda lines: [b"\xff\x00 not a journal"], "damaged at line 1"),

@@ -1,7 +1,9 @@
 """What a release stored must open in every later one. Add a sample for each new format, and never change an old one."""
 
+import asyncio
 import datetime
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import convo
 from cast import bot, command, proxy, runner, texts
 from convo.knowledge import TeachableAgent
-from convo.testing import ScriptedModel
+from convo.testing import ScriptedModel, tool_call
 
 SAMPLES = Path(__file__).with_name("fixtures")
 
@@ -121,6 +123,71 @@ def test_a_learned_function_gives_its_stored_result(sample, keyboard):
         alone, approved = teaching_program()
     assert (alone.summary, approved.summary, approved.human_input) == ("Hello, Ann! ", "Hello, Ann! ", ["", "exit"])
     assert not asked and not list(Path().rglob("greeted"))
+
+
+class Till:
+    def __init__(self, owner):
+        self.owner, self.total = owner, 0
+
+    def take(self, amount, details):
+        self.total += amount
+        return note(f"{self.owner} {amount}"), datetime.datetime(2026, 1, amount, tzinfo=datetime.UTC)
+
+
+def note(text):
+    with Path("effects").open("a") as file:
+        print(text, file=file)
+    return text
+
+
+REPORT = "reports/2026/first-quarter.csv"  # also on the command line, where the first release took it for a secret
+
+
+def busy_program():
+    """Steps, chats and parallel tools, in tasks and in a pool."""
+
+    def reply(request):
+        task = request["messages"][1]["content"]
+        if len(request["messages"]) > 2:
+            return note(f"{task} is done")
+        return note(f"{task} is planned") and [tool_call("look", item=f"{task} {number}") for number in (1, 2)]
+
+    def chat(task):
+        user = proxy(function_map={"look": lambda item: note(item)}, parallel_tools=True)
+        helper = bot("helper", system_message="Be brief.", llm_config=ScriptedModel(reply).llm_config)
+        return user, {"recipient": helper, "message": task, "max_turns": 2, "silent": True}
+
+    def in_a_thread(task):
+        user, options = chat(task)
+        return user.initiate_chat(**options).summary, convo.step(lambda: note(f"{task} is filed"), name=task)
+
+    async def in_tasks():
+        results = await asyncio.gather(*(user.a_initiate_chat(**options) for user, options in map(chat, "cd")))
+        return [result.summary for result in results]
+
+    till = Till("ann")
+    taken = [convo.step(till.take, amount, {"file": REPORT, "tags": {"a"}}) for amount in (5, 6)]
+    with ThreadPoolExecutor(1) as pool:
+        return taken, list(pool.map(in_a_thread, "ab")), asyncio.run(in_tasks())
+
+
+@each_sample("busy-*.jsonl")
+def test_a_concurrent_run_resumes_from_any_point_and_repeats_nothing_that_it_finished(sample, monkeypatch):
+    monkeypatch.setattr("sys.orig_argv", ["python", "job.py", "--s3-key", REPORT])
+    monkeypatch.setattr("convo.journal._store.sync_to_disk", lambda descriptor: None)
+    Path("effects").touch()
+    expected, lines = busy_program(), sample.read_bytes().splitlines(keepends=True)
+    effects = Path("effects").read_text().splitlines()
+    install(sample)
+    for cut in (number for number, line in enumerate(lines, 1) if b'"type":"finished"' in line):
+        finished = b"".join(line for line in lines[:cut] if b'"type":"finished"' in line)
+        Path(".convo/runs/sample/journal.jsonl").write_bytes(b"".join(lines[:cut]))
+        Path("effects").write_text("")
+        for options in ({"in_doubt": "retry"}, {"replay_only": True}):
+            with convo.durable("sample", **options):
+                assert busy_program() == expected
+        done = Path("effects").read_text().splitlines()
+        assert len(done) == len(set(done)) == len(effects) - finished.count(b'"result"')
 
 
 def small_model_program(script=()):

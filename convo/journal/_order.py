@@ -1,0 +1,125 @@
+"""Gives results to side-by-side jobs in the order in which the journal has them.
+
+A program may depend on which job ends first, as when it collects answers in a list. A replay would otherwise end them
+all at once. The order is kept as far as it can be, but never at the price of a timeout that did not happen the first
+time: no result is held back for much longer than its step took.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+from convo.journal._format import CHAT, ROOT, History, Node
+from convo.journal._rules import Verdict, has_results, verdict_on
+from convo.runtime._drive import blocks_a_loop, sleep, wait_for_signal
+
+# How long a resumed run waits, in all, for jobs that are slower to come than they were.
+PATIENCE_SECONDS = 3.0
+# How long a job that is not held up needs to get from one step to the next.
+MOMENT_SECONDS = 0.05
+_POLL_SECONDS = 0.002
+_EXTRA_MOMENTS = 4
+
+
+async def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    """Whether the condition came true in time. A sync call inside a task cannot wait, as it would stop the others."""
+    waited, pause = 0.0, _POLL_SECONDS
+    while not condition():
+        if waited >= seconds or blocks_a_loop():
+            return False
+        await sleep(pause)
+        waited, pause = waited + pause, min(pause * 1.5, MOMENT_SECONDS)
+    return True
+
+
+class Order:
+    """The starts and ends that a replay will come to, and how far it is."""
+
+    def __init__(self, history: History) -> None:
+        is_concurrent = any(len({each.lane for each in node.children}) > 1 for node in history.nodes.values())
+        self._ahead = deque(sorted(_lines_to_replay(history.nodes[ROOT])) if is_concurrent else ())
+        self._unpassed = set(self._ahead)
+        self._waiting: dict[int, Future[None]] = {}  # by line
+        self._moves = 0  # how often the replay has moved on
+        self._moves_at_stall = -1
+        self._lock = threading.Lock()
+        self._last_result: Future[None] | None = None
+        self.patience = PATIENCE_SECONDS
+
+    def pass_line(self, line: int) -> None:
+        if line in self._unpassed:
+            with self._lock:
+                if self._ahead and line < self._ahead[0]:  # a job that was passed over has come
+                    self._ahead = deque(sorted(self._unpassed))
+                self._unpassed.discard(line)
+                self._move_on()
+
+    async def turn_to_end(self, node: Node) -> None:
+        """Wait until all that came before the end of this step has been replayed."""
+        line = node.end_line
+        if line not in self._unpassed or self.patience <= 0 or blocks_a_loop():
+            return
+        with self._lock:
+            if self._ahead[0] == line:
+                return
+            turn = self._waiting[line] = Future()
+        try:
+            for seconds in (min(node.seconds + MOMENT_SECONDS, self.patience), *[MOMENT_SECONDS] * _EXTRA_MOMENTS):
+                moves = self._moves
+                if await wait_for_signal(turn, seconds):
+                    return
+                with self._lock:
+                    if moves == self._moves:
+                        self.patience -= seconds
+                        self._pass_over_absent_jobs()
+        finally:
+            with self._lock:
+                self._waiting.pop(line, None)
+
+    async def replay_to_settle(self) -> None:
+        """Wait while the replay is under way, so that new results come after the recorded ones."""
+        while self._ahead and (moves := self._moves) != self._moves_at_stall and not blocks_a_loop():
+            if not await wait_until(lambda: self._moves != moves, MOMENT_SECONDS):
+                self._moves_at_stall = moves
+
+    async def other_jobs_to(self, condition: Callable[[], object]) -> None:
+        """Wait for other jobs to make the condition true, while patience lasts."""
+        began = time.monotonic()
+        if not await wait_until(condition, max(self.patience, MOMENT_SECONDS)):
+            self.patience -= time.monotonic() - began
+
+    @contextmanager
+    def new_result(self) -> Iterator[Future[None] | None]:
+        """Around the writing and syncing of a result. Yields the signal that the result before it has been given."""
+        mine: Future[None] = Future()
+        earlier, self._last_result = self._last_result, mine
+        try:
+            yield earlier
+        finally:
+            mine.set_result(None)
+
+    def _move_on(self) -> None:
+        self._moves += 1
+        while self._ahead and self._ahead[0] not in self._unpassed:
+            self._ahead.popleft()
+        if self._ahead and (turn := self._waiting.pop(self._ahead[0], None)):
+            turn.set_result(None)
+
+    def _pass_over_absent_jobs(self) -> None:
+        """They may be waiting for those that are here, as at a semaphore."""
+        self._ahead.rotate(-next((index for index, line in enumerate(self._ahead) if line in self._waiting), 0))
+        self._move_on()
+
+
+def _lines_to_replay(parent: Node) -> Iterator[int]:
+    for node in parent.children:
+        if node.is_aftermath:
+            continue
+        if node.kind != CHAT and verdict_on(node) in (Verdict.RESULT, Verdict.FAILURE, Verdict.CANCELLATION):
+            yield from (node.line, node.end_line)
+        elif has_results(node) or node.stands:
+            yield node.line
+            yield from _lines_to_replay(node)

@@ -1,0 +1,167 @@
+"""The rules of a durable run. docs/durable-runs.md opens with them.
+
+1. No finished effect happens again.
+2. A recorded result goes only to the same request: the same function, receiver and arguments, by value.
+3. A replayed value equals the first one, type included.
+4. A run that ended in an error can go on once the cause is gone. A finished run replays as it ran, failures and
+   timeouts included.
+5. Where convo cannot tell two requests apart or cannot store a value faithfully, it says so at the first run, and
+   never picks one.
+6. A forked child is refused, unless it opens a run of its own.
+7. Reading and replay need no lock and no write access.
+
+This file decides what becomes of each record (1 and 4), and does no I/O. `_requests` and `_identity` say which requests
+are the same and `_matching` finds their records (2 and 5). `_values` and `_failures` store what came back (3 and 5).
+`_run` keeps 6, and `_store` 7.
+
+A setback is a failure, a cancellation, or a question that found nobody. It *stands*, and is replayed, if the program
+has built on it. Otherwise, or if it is what ended the run, the step is tried again. What the program did in reply to
+such a fatal setback is its *aftermath*: that is never done twice, but need not be asked for again.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+
+from convo.journal._format import CHAT, ROOT, History, Node, Record, lanes_above
+from convo.runtime._errors import Halt
+
+_BUDGET_REFUSAL = "convo.runtime._errors:BudgetExceeded"
+_RECORDS = "_convo_records"  # an attribute of an error
+
+
+class Verdict(Enum):
+    """What a request gets, once its record is found."""
+
+    RESULT = auto()
+    FAILURE = auto()
+    CANCELLATION = auto()  # it waits until the program gives up on it again
+    DOUBT = auto()
+    SKIP = auto()
+    PERFORM = auto()
+
+
+def verdict_on(node: Node, *, replay_only: bool = False) -> Verdict:
+    stands = node.stands or replay_only
+    if node.cancellation and stands:
+        return Verdict.CANCELLATION
+    if node.state == "failed" and stands:
+        return Verdict.FAILURE
+    if node.state == "finished" and (stands or not _found_nobody(node)):
+        return Verdict.RESULT
+    return verdict_without_result(node)
+
+
+def verdict_without_result(node: Node) -> Verdict:
+    if node.state == "skip":
+        return Verdict.SKIP
+    return Verdict.DOUBT if node.may_have_taken_effect else Verdict.PERFORM
+
+
+def has_results(node: Node) -> bool:
+    """Whether it, or anything in it, has had an effect or may have."""
+    has_own = node.may_have_taken_effect or (node.state == "finished" and not _found_nobody(node))
+    return (has_own and node.kind != CHAT) or any(map(has_results, node.children))
+
+
+def is_binding(node: Node) -> bool:
+    """Whether the program has drifted if it asks for something new without first asking for this."""
+    return not node.is_aftermath and has_results(node)
+
+
+def is_in_doubt(node: Node) -> bool:
+    return verdict_on(node) is Verdict.DOUBT
+
+
+def judged_history(records: Iterable[Record]) -> History:
+    """The history in `records`, with `stands` and `is_aftermath` set on its nodes."""
+    history = History(records)
+    fatal = set()
+    for node, setback_line, line in history.taken_back:
+        fatal.add((node, setback_line))
+        for later in history.nodes[node.start["parent"]].children:
+            if setback_line < later.line < line and comes_after(later, node.lane, setback_line):
+                later.is_aftermath = True
+    for parent in history.nodes.values():  # each comes before its children
+        if setbacks := list(filter(_is_setback, parent.children)):
+            followers = _Followers(parent)
+            for node in setbacks:
+                is_built_on = followers.follow(node) or _is_settled(node, parent, history)
+                node.stands = is_built_on and (node, node.end_line) not in fatal
+    return history
+
+
+def _is_setback(node: Node) -> bool:
+    return node.state == "failed" or node.cancellation is not None or _found_nobody(node)
+
+
+def _found_nobody(node: Node) -> bool:
+    return node.kind == "question" and node.state == "finished" and node.end["result"] is None
+
+
+def _is_settled(node: Node, parent: Node, history: History) -> bool:
+    """Whether the chat, tool or run around a setback came to its end all the same."""
+    if parent.id != ROOT:
+        return parent.state == "finished" or parent.stands
+    may_go_on = _found_nobody(node) or _BUDGET_REFUSAL in node.end.get("error", ())
+    return history.finished_line > node.end_line and not may_go_on
+
+
+def comes_after(node: Node, lane: str, line: int) -> bool:
+    """Whether `node`'s job could know of what happened in `lane` at `line`. Jobs that ran beside it could not."""
+    knowing = [lane, *lanes_above(lane)]
+    return node.lane in knowing or any(since >= line for starter, since in node.since.items() if starter in knowing)
+
+
+class _Followers:
+    """Answers `comes_after` for all the results within one parent at once, since a pool may have many setbacks."""
+
+    def __init__(self, parent: Node) -> None:
+        nodes = sorted(filter(has_results, parent.children), key=lambda node: node.line)
+        binding = [node for node in nodes if not node.is_aftermath]
+        self._last = {node.lane: node.line for node in nodes}
+        self._last_binding = {node.lane: node.line for node in binding}
+        self._latest_job = dict(sorted(pair for node in binding for pair in node.since.items()))
+        self._last_message = parent.last_message_line
+
+    def follow(self, setback: Node) -> bool:
+        above = lanes_above(setback.lane)
+        lines = [
+            self._last.get(setback.lane, 0),
+            self._last_message,
+            *(self._last_binding.get(lane, 0) for lane in above),
+        ]
+        latest_job = max(self._latest_job.get(lane, 0) for lane in (setback.lane, *above))
+        return max(lines) > setback.end_line or latest_job >= setback.end_line
+
+
+def note_origin(error: BaseException, run: str, node: Node) -> None:
+    """Note on `error` that it has left this step or chat."""
+    path = vars(error).setdefault(_RECORDS, {}).setdefault(run, [])
+    if path and path[-1][1] != node.id:  # the same error object, raised anew
+        path.clear()
+    path.append((node.id, node.start["parent"]))
+
+
+def causes_of(error: BaseException | None, run: str) -> list[int]:
+    """The steps and chats whose setback is `error`, or was being handled when `error` was raised."""
+    return sorted(set(_causes(error, run, set())))
+
+
+def _causes(error: BaseException | None, run: str, seen: set[int]) -> Iterator[int]:
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    own = [node_id for node_id, _ in vars(error).get(_RECORDS, {}).get(run, ())]
+    yield from own
+    # A step's failure has its own cause. So has an interruption, whatever the program was handling at the time.
+    if any(node_id > 0 for node_id in own):
+        return
+    earlier = error.__cause__ or error.__context__
+    if isinstance(error, KeyboardInterrupt | Halt) and isinstance(earlier, Exception):
+        return
+    for inner in (earlier, *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())):
+        yield from _causes(inner, run, seen)
+
+
+def is_note_of_origin(attribute: str) -> bool:
+    return attribute == _RECORDS

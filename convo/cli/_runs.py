@@ -5,12 +5,14 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from convo.cli._terminal import OPTIONS_KEY, plain_errors, resume_hint, tell
+from convo.runtime._secrets import MASK
 
 if TYPE_CHECKING:
     from convo.journal._store import FileStore
@@ -21,7 +23,7 @@ _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.group()
 @click.pass_context
 def runs(context: click.Context) -> None:
-    """Look at, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
+    """Look at, compare, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
     from convo.journal._store import FileStore
 
     context.obj = FileStore()
@@ -44,16 +46,38 @@ def list_runs(store: "FileStore", as_json: bool) -> None:
 
 @runs.command()
 @click.argument("name")
+@click.option("--step", metavar="N", type=int, help="Print this step whole: what was sent, and what came back.")
 @_as_json
 @click.pass_obj
-def show(store: "FileStore", name: str, as_json: bool) -> None:
-    """Print the conversation of the run NAME, with its numbered steps."""
+def show(store: "FileStore", name: str, step: int | None, as_json: bool) -> None:
+    """Print the conversation of the run NAME, with its numbered steps, and what each agent spent."""
     from convo.cli._run_views import description, transcript
-    from convo.io import IOConsole
+    from convo.cli._step_views import whole_step, whole_step_text
 
     with plain_errors():
-        run = description(store, name)
-        IOConsole().print(json.dumps(run, indent=2) if as_json else transcript(run))
+        if step is None:
+            _print(description(store, name), transcript, as_json=as_json)
+        else:
+            _print(whole_step(store, name, step), whole_step_text, as_json=as_json)
+
+
+@runs.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@_as_json
+@click.pass_obj
+def diff(store: "FileStore", first: str, second: str, as_json: bool) -> None:
+    """Show the first step at which the runs A and B part, and how."""
+    from convo.cli._step_views import comparison, comparison_text
+
+    with plain_errors():
+        _print(comparison(store, first, second), comparison_text, as_json=as_json)
+
+
+def _print(facts: dict[str, Any], as_text: Callable[[dict[str, Any]], str], *, as_json: bool) -> None:
+    from convo.io import IOConsole
+
+    IOConsole().print(json.dumps(facts, indent=2) if as_json else as_text(facts))
 
 
 @runs.command()
@@ -76,13 +100,14 @@ def export(store: "FileStore", name: str, output: str) -> None:
 @click.argument("name")
 @click.argument("new")
 @click.option("--at", "step", metavar="STEP", type=int, required=True, help="The last step to keep, as `show` has it.")
+@click.option("--edited", is_flag=True, help="Keep those steps' model replies although prompts or the model change.")
 @click.pass_obj
-def fork(store: "FileStore", name: str, new: str, step: int) -> None:
+def fork(store: "FileStore", name: str, new: str, step: int, edited: bool) -> None:
     """Make the run NEW from the first steps of the run NAME."""
     from convo.journal import _manage
 
     with plain_errors():
-        _manage.fork(store, name, step, new)
+        _manage.fork(store, name, step, new, edited=edited)
         tell(f"Made the run {new}. {resume_hint(new, _manage.about(_manage.history_of(store, new)))}")
 
 
@@ -107,7 +132,8 @@ def delete(store: "FileStore", name: str) -> None:
 def answer(store: "FileStore", name: str, text: str, step: int | None, no_continue: bool) -> None:
     """Answer the question that the run NAME is waiting on, and go on with the run.
 
-    TEXT is yes to approve a tool call, or else the reason not to. For a step in doubt it is retry or skip.
+    TEXT is yes to approve a tool call, or else the reason not to. For a step in doubt it is retry or skip. To try
+    a step that failed again, give its --step and retry.
     """
     from convo.cli._run_views import printable
     from convo.journal import _manage
@@ -128,6 +154,8 @@ def answer(store: "FileStore", name: str, text: str, step: int | None, no_contin
 
 def _can_run_again(about: dict[str, Any]) -> bool:
     """A script that names its own run would go on with the original, and not with a fork of it."""
+    if any(MASK in word for word in about.get("command", ())):  # it would be given the mask in place of the key
+        return False
     gets_this_run = "forked_from" not in about or about.get("from_environment", False)
     return bool("command" in about and gets_this_run and Path(about["folder"]).is_dir())
 

@@ -235,7 +235,7 @@ class GroupChat:
 
     def _finalize_speaker(self, last_speaker: Agent, final: bool, name: Any, agents: list[Agent] | None) -> Agent:
         """The one agent that a model's answer names. Failing that, the next in order."""
-        found = self._mentioned_agents(name, agents) if final else {}
+        found = _selection.named_in(self, name, agents or self.agents) if final else {}
         chosen = self.agent_by_name(next(iter(found))) if len(found) == 1 else None
         return chosen or self.next_agent(last_speaker, agents)
 
@@ -244,8 +244,7 @@ class GroupChat:
         return "\n".join(f"{agent.name}: {content_text(agent.description)}".strip() for agent in members)
 
     def _mentioned_agents(self, message_content: Any, agents: list[Agent] | None = None) -> dict[str, int]:
-        content = message_content["content"] if isinstance(message_content, dict) else message_content
-        return dict(_selection.mentions(content_text(content), [agent.name for agent in agents or self.agents]))
+        return dict(_selection.mentions(message_content, [agent.name for agent in agents or self.agents]))
 
     def _successors(self, speaker: Agent) -> list[Agent]:
         if self._graph is not None and speaker in self.agents:

@@ -230,12 +230,10 @@ class GroupChatManager(ConversableAgent, Group):
 
     async def __resume(self, saved: Saved, remover: Remover, silent: bool | None) -> tuple[Any, MessageDict]:
         group = self._groupchat
-        messages = self.messages_from_string(saved) if isinstance(saved, str) else copy_plain(saved)
-        *earlier, last = self._checked_for_resume(messages)
-        if remover and isinstance(last.get("content"), str):
-            last["content"] = remover(last["content"]) if callable(remover) else last["content"].replace(remover, "")
-        if self._stop_rules.matches(last):
-            logging.getLogger("convo").warning("The last message ends the chat. Pass remove_termination_string.")
+        messages: Any = self.messages_from_string(saved) if isinstance(saved, str) else copy_plain(saved)
+        self._valid_resume_messages(messages)
+        self._process_resume_termination(remover, messages)
+        *earlier, last = messages
         self.clear_history()
         self._prepare_chat(self, True, False, False)
         relay = Relay(self, group)
@@ -252,14 +250,22 @@ class GroupChatManager(ConversableAgent, Group):
             show_message(last, speaker.name, self.name)
         return speaker, last
 
-    def _checked_for_resume(self, messages: Any) -> list[MessageDict]:
+    # Programs call and override these two steps of `resume`, so they keep AutoGen's names and arguments.
+
+    def _valid_resume_messages(self, messages: Any) -> None:
         if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
             raise ValueError("resume needs a list of one or more messages, or its JSON.")
         known = {*self._groupchat.agent_names, self._groupchat.admin_name, self.name, None}
         for message in messages[1:] or messages:  # the first may come from outside the group
             if message.get("role") != "function" and message.get("name") not in known:
                 raise ValueError(f"A message is from {message['name']}, who is not in {self._groupchat.agent_names}.")
-        return messages
+
+    def _process_resume_termination(self, remove_termination_string: Remover, messages: list[MessageDict]) -> None:
+        remover, last = remove_termination_string, messages[-1]
+        if remover and isinstance(last.get("content"), str):
+            last["content"] = remover(last["content"]) if callable(remover) else last["content"].replace(remover, "")
+        if self._stop_rules.matches(last):
+            logging.getLogger("convo").warning("The last message ends the chat. Pass remove_termination_string.")
 
 
 async def _run_group(chair: ConversableAgent, messages: list[MessageDict], sender: Agent | None, group: Any) -> Verdict:

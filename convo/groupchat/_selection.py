@@ -12,7 +12,7 @@ from convo.agents._protocols import Agent
 from convo.io._transcript import notice, say
 from convo.models._reasoning import after_stored_reasoning
 from convo.models._wire import wire_name
-from convo.runtime._messages import MessageDict, as_prose, called_functions
+from convo.runtime._messages import MessageDict, as_prose, called_functions, content_text
 
 SELECTOR = (
     "You chair a conversation and decide who speaks next. These are the participants:\n"
@@ -72,7 +72,7 @@ async def ask_model(
         request.append({"role": role, "content": prompt})
     for _ in range(1 + (group.max_retries_for_selecting_speaker or 0)):
         answer = await plain_answer(selector, request, client=client)
-        found = group._mentioned_agents(answer, agents)
+        found = named_in(group, answer, agents)
         if group.select_speaker_auto_verbose:
             notice(f"The selector answered {answer!r}, which names {list(found) or 'nobody'}.", color="green")
         if len(found) == 1:
@@ -81,6 +81,15 @@ async def ask_model(
         exchange = [{"role": "assistant", "content": answer}, {"role": role, "content": again.format(agentlist=names)}]
         request = request + exchange
     return None
+
+
+def named_in(group: SelectorSettings, answer: Any, agents: list[Agent]) -> dict[str, int]:
+    """The agents that a selector's answer names. Case counts only if some name is there in its own case."""
+    if found := group._mentioned_agents(answer, agents):
+        return found
+    # Asked again with the names spelt properly, since an override may be there to rule some out.
+    names = mentions(answer, [agent.name for agent in agents], re.IGNORECASE)
+    return group._mentioned_agents(", ".join(names.elements()), agents) if names else {}
 
 
 def tool_runners(message: MessageDict, agents: list[Agent], last_speaker: Agent) -> list[Agent]:
@@ -107,8 +116,9 @@ def _runs_all(agent: Any, names: list[Any]) -> bool:
     return set(names) <= (getattr(agent, "function_map", None) or {}).keys()
 
 
-def mentions(answer: str, names: Sequence[str]) -> Counter[str]:
-    """How often each name occurs in a model's answer, however spelt. One inside a longer word does not count."""
+def mentions(said: Any, names: Sequence[str], flags: re.RegexFlag = re.NOFLAG) -> Counter[str]:
+    """How often each name occurs in a message or its content, however spaced. One inside a longer word does not."""
+    answer = content_text(said["content"] if isinstance(said, dict) else said)
     text = unicodedata.normalize("NFKC", after_stored_reasoning(answer))
     text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda found: chr(int(found[1], 16)), text).replace("\\", "")
     text = re.sub(r"(?<!\w)_+|_+(?!\w)", " ", text)  # Markdown's emphasis
@@ -116,10 +126,7 @@ def mentions(answer: str, names: Sequence[str]) -> Counter[str]:
         return Counter(exact[:1])
     longest_first = sorted(names, key=len, reverse=True)
     pattern = "|".join(f"({_pattern(name)})" for name in longest_first)
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        if found := Counter(longest_first[(each.lastindex or 1) - 1] for each in re.finditer(pattern, text, flags)):
-            return found
-    return Counter()
+    return Counter(longest_first[(each.lastindex or 1) - 1] for each in re.finditer(pattern, text, flags))
 
 
 def _pattern(name: str) -> str:

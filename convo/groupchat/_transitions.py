@@ -35,6 +35,8 @@ def check_graph_validity(allowed_speaker_transitions_dict: Any, agents: Sequence
     log = logging.getLogger("convo")
     if isolated := [agent.name for agent in agents if agent not in reached and not graph.get(agent)]:
         log.warning("These agents are isolated: no transition leads to them or from them: %s", isolated)
+    if outsiders := sorted(agent.name for agent in reached.difference(agents)):
+        log.warning("Transitions lead to %s, who cannot speak while they are not among the agents.", outsiders)
     if repeated := [agent.name for agent, successors in graph.items() if len(set(successors)) < len(successors)]:
         log.warning("These agents list duplicate successors: %s", repeated)
 
@@ -46,5 +48,5 @@ def check_shape(graph: Any, agents: Sequence[Agent]) -> None:
     for named in (*graph, *(successor for successors in graph.values() for successor in successors)):
         if not hasattr(named, "receive"):
             raise ValueError(f"Speaker transitions hold agents themselves, not values such as {named!r}.")
-        if named not in members:
+        if named in graph and named not in members:
             raise ValueError(f"The speaker transitions name {named.name}, who is not among the agents.")

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, field_validator
 
+from convo.agents._autogen_members import warn_of_unused_overrides
 from convo.agents._chat import CARRYOVER_HEADING
 from convo.agents._conversable import MODEL_REPLIES, ConversableAgent, HumanInputMode
 from convo.agents._model import LLMConfig, client_for
@@ -94,6 +95,7 @@ class Teachability(AgentCapability):
         embedding_model: EmbedderChoice = None,
         code_execution_config: Mapping[str, Any] | None = None,
     ) -> None:
+        warn_of_unused_overrides(type(self))
         if not isinstance(max_num_retrievals, int) or not isinstance(recall_threshold, int | float):
             raise ConfigError("max_num_retrievals must be a whole number, and recall_threshold a number.")
         if not isinstance(code_execution_config, Mapping | None):

@@ -14,7 +14,7 @@ import convo
 from cast import assistant, bot, fenced, proxy, runner, texts
 from convo.cache import Cache
 from convo.coding import LocalCommandLineCodeExecutor
-from convo.knowledge import Teachability
+from convo.knowledge import RetrieveUserProxyAgent, Teachability
 from convo.layers.agents import Agent as LayersAgent
 from convo.layers.memory import MemoryWithHistory
 from convo.testing import ScriptedModel, tool_call
@@ -167,6 +167,8 @@ def test_an_async_tool_is_a_coroutine_function_in_the_map_and_a_sync_one_is_not(
         (convo.ConversableAgent, "_reflection_with_llm", ["name"], "summary_method"),
         (convo.ConversableAgent, "_wrap_function", ["name"], "execute_function"),
         (convo.GroupChat, "_validate_speaker_name", [[bot("a"), bot("b")]], "_auto_select_speaker"),
+        (RetrieveUserProxyAgent, "_get_context", [], "retrieve_docs"),
+        (Teachability, "_consider_memo_storage", [], "remember"),
     ],
 )
 def test_an_override_that_is_never_called_gets_one_warning(base, method, arguments, advice):
@@ -176,6 +178,11 @@ def test_an_override_that_is_never_called_gets_one_warning(base, method, argumen
         base(*arguments), kind(*arguments), kind(*arguments)
     [warning] = map(str, (each.message for each in caught))
     assert f"Mine overrides AutoGen's {method}" in warning and advice in warning
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_that_only_another_class_reserves_gets_no_warning():
+    type("Mine", (convo.ConversableAgent,), {"_get_context": lambda self: None, "_analyze": lambda self: None})("name")
 
 
 def test_a_deep_copy_has_its_own_history_limits_and_tools(drive, serve):

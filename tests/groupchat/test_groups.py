@@ -261,3 +261,49 @@ def test_a_sign_off_that_leaves_a_member_unheard_is_warned_of(drive, recwarn, re
     manager = convo.GroupChatManager(convo.GroupChat(members, [], speaker_selection_method="round_robin"), **options)
     assert drive(members[0]).initiate_chat(manager, message="Write.").stop_reason == "terminated"
     assert any("before editor had spoken" in str(each.message) for each in recwarn) == is_warned
+
+
+def test_a_program_that_counts_mentions_tells_a_name_from_a_common_word():
+    group = convo.GroupChat([bot("User"), bot("Critic")])
+    assert group._mentioned_agents("the user wants a critic") == {}
+    assert group._mentioned_agents({"content": "Critic, the user is waiting"}) == {"Critic": 1}
+
+
+def test_an_override_of_mentions_also_judges_a_name_in_the_wrong_case(drive):
+    class NoCritic(convo.GroupChat):
+        def _mentioned_agents(self, message_content, agents=None):
+            found = super()._mentioned_agents(message_content, agents)
+            return {name: count for name, count in found.items() if name != "Critic"}
+
+    members = bots(["User", "Critic", "Writer"])
+    group = NoCritic(members, max_round=2)
+    manager = convo.GroupChatManager(group, llm_config=ScriptedModel(["critic", "writer"]).llm_config)
+    drive(members[0]).initiate_chat(manager, message="Go.")
+    assert names(group.messages) == ["User", "Writer"]
+
+
+def test_a_transition_may_lead_to_an_agent_who_joins_later(drive, caplog):
+    a, b, late = bots()
+    graph = {a: [late, b], b: [late, a]}
+    group = convo.GroupChat(
+        [a, b], max_round=3, allowed_or_disallowed_speaker_transitions=graph, speaker_transitions_type="allowed"
+    )
+    assert "['c']" in caplog.text
+    drive(a).initiate_chat(convo.GroupChatManager(group), message="Go.")
+    assert names(group.messages) == ["a", "b", "a"]
+    group.agents.append(late)
+    drive(a).initiate_chat(convo.GroupChatManager(group), message="Go.")
+    assert names(group.messages) == ["a", "b", "c"]
+
+
+def test_a_subclass_can_change_the_steps_of_resume(drive):
+    class Tolerant(convo.GroupChatManager):
+        def _valid_resume_messages(self, messages):
+            pass
+
+        def _process_resume_termination(self, remove_termination_string, messages):
+            super()._process_resume_termination(remove_termination_string="DONE", messages=messages)
+
+    saved = [{"content": "Go.", "name": "a"}, {"content": "Hi.", "name": "gone"}, {"content": "Ok.DONE", "name": "b"}]
+    speaker, last = drive(Tolerant(convo.GroupChat(bots()))).resume(saved)
+    assert (speaker.name, last["content"]) == ("b", "Ok.")

@@ -80,22 +80,22 @@ class RowLogger(BaseLogger):
             "function_calls", {"function_name": name, "args": args, "returns": returns, **_source_columns(source)}
         )
 
-    def log_new_agent(self, agent: Any, init_args: dict[str, Any]) -> None:
+    def log_new_agent(self, agent: Any, init_args: dict[str, Any] | None = None) -> None:
         wrapper = getattr(agent, "client", None)
         ids = {"agent_id": id(agent), "wrapper_id": "" if wrapper is None else id(wrapper)}
         self._write(
             "agents", ids | {"name": agent.name, "class": type(agent).__name__} | self._creation_columns(init_args)
         )
 
-    def log_new_wrapper(self, wrapper: Any, init_args: dict[str, Any]) -> None:
+    def log_new_wrapper(self, wrapper: Any, init_args: dict[str, Any] | None = None) -> None:
         self._write("oai_wrappers", {"wrapper_id": id(wrapper)} | self._creation_columns(init_args))
 
     def log_new_client(self, client: Any, wrapper: Any, init_args: dict[str, Any]) -> None:
         row = {"client_id": id(client), "wrapper_id": id(wrapper), "class": type(client).__name__}
         self._write("oai_clients", row | self._creation_columns(init_args))
 
-    def _creation_columns(self, init_args: dict[str, Any]) -> Row:
-        arguments = without_credentials(init_args)
+    def _creation_columns(self, init_args: dict[str, Any] | None) -> Row:
+        arguments = without_credentials(init_args or {})
         return {"session_id": self.session_id, "init_args": arguments, "timestamp": get_current_ts()}
 
 

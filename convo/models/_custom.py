@@ -12,6 +12,8 @@ from convo.models._wire import to_wire
 from convo.runtime._drive import await_if_needed, run_blocking
 from convo.runtime._messages import MessageDict
 
+NO_MESSAGE = "message_retrieval returned no message"
+
 
 class ModelClient(Protocol):
     """The protocol for a model of your own. `register_model_client` builds it as `cls(config_entry, **kwargs)`.
@@ -73,13 +75,17 @@ class ModelClient(Protocol):
 
 
 class CustomProvider:
-    """A `Provider` that answers for `entry` by calling `client`, a `ModelClient`."""
+    """A `Provider` that answers for `entry` by calling `client`, a `ModelClient`.
+
+    A response with no message in it is a failure, unless it `may_be_empty`.
+    """
 
     name = "custom"
 
-    def __init__(self, entry: Entry, client: Any) -> None:
+    def __init__(self, entry: Entry, client: Any, *, may_be_empty: bool = False) -> None:
         self.entry = entry
         self.client = client
+        self._may_be_empty = may_be_empty
         self._dialect = entry.adjusted(Dialect())
 
     @property
@@ -110,9 +116,9 @@ class CustomProvider:
         model = usage.get("model") or getattr(client_response, "model", None)
         counts = {key: usage.get(key) for key in ModelClient.RESPONSE_USAGE_KEYS[:3]}
         choices = [_choice(reply) for reply in self.client.message_retrieval(client_response)]
-        if not choices:
-            raise BadReply("message_retrieval returned no message")
-        response = {"model": model, "choices": choices, "usage": counts}
+        if not choices and (client_response is None or not self._may_be_empty):
+            raise BadReply(NO_MESSAGE)
+        response = {"model": model, "choices": choices or [_choice(None)], "usage": counts}
         response = normalise_response(response, entry, entry.model, messages)
         if sink and not entry.stream and (text := response["choices"][0]["message"]["content"]):
             sink.write(text)  # for event listeners; with `stream` set, the client prints its own text

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from convo.models import _vendors as vendors
 from convo.models._config_text import require_variables
-from convo.models._entry import CLOUD_SECRETS, Entry
+from convo.models._entry import CLOUD_SECRETS, Entry, is_placeholder
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_secret
@@ -77,6 +77,8 @@ def resolve(entry: Entry) -> Endpoint:
     Raises:
         ConfigError: If a key, an address or a `${NAME}` variable that it needs is missing.
     """
+    if is_placeholder(entry.base_url or ""):
+        raise ConfigError("base_url is not an address; it must start with http:// or https://")
     vendor = vendors.vendor_named(entry.api_type, has_url=entry.base_url is not None)
     base_url = require_variables(entry.base_url)
     if vendor is vendors.AZURE:

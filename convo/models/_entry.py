@@ -91,7 +91,7 @@ class Entry(BaseModel):
     @classmethod
     def _url_as_text(cls, url: Any) -> Any:
         text = str(url or "").strip()
-        if text and "${" not in text and not _WEB_ADDRESS.match(text):
+        if text and "${" not in text and not _WEB_ADDRESS.match(text) and not is_placeholder(text):
             raise ValueError("it must start with http:// or https://")
         return text or None
 
@@ -140,6 +140,11 @@ class Entry(BaseModel):
         options = {name: value for name in _REQUEST_FIELDS if (value := getattr(self, name)) not in (None, [])}
         extras = (self.model_extra or {}).items()
         return options | {key: value for key, value in extras if value not in (None, []) and key not in _NOT_SENT}
+
+
+def is_placeholder(url: str) -> bool:
+    """Whether `url` is words that were never replaced by an address, as in an unused entry of a sample config list."""
+    return "://" not in url and "${" not in url and (" " in url or url.startswith("<"))
 
 
 def stop_strings(stop: Any) -> list[str]:

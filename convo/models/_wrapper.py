@@ -8,10 +8,11 @@ from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
 from convo.models._call import Call, first_choice
 from convo.models._config_lists import NoMatches
-from convo.models._custom import CustomProvider, plain_message
+from convo.models._custom import NO_MESSAGE, CustomProvider, plain_message
 from convo.models._dialects import Dialect
 from convo.models._entry import Entry, parse_entry
 from convo.models._fallback import Route
+from convo.models._faults import BadReply
 from convo.models._hosted import HostedProvider
 from convo.models._provider import Provider
 from convo.models._reasoning import TAGGED_CONTENT, split_tags
@@ -227,6 +228,7 @@ class OpenAIWrapper:
             raise MisuseError('create needs messages, such as [{"role": "user", "content": "Hello"}].')
         messages = [each.model_dump() if hasattr(each, "model_dump") else as_dict(each) for each in messages]
         routes = self._routes_for(self._parse_entries(config, {})) if config else self._routes_with()
+        routes = [*routes[:-1], _as_last_resort(routes[-1])]
         while True:
             live = None if is_silent(agent) else LiveReply()
             call = self._prepare_call(routes, messages, agent=agent, cache=cache, live=live)
@@ -273,7 +275,9 @@ async def ask(
     offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
     wire = to_wire(messages, Dialect())
     response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
-    message = plain_message(client.extract_text_or_completion_object(response)[0])
+    if not (replies := client.extract_text_or_completion_object(response)):
+        raise BadReply(NO_MESSAGE)
+    message = plain_message(replies[0])
     is_normalised = hasattr(response, "config_id") and not hasattr(response, "message_retrieval_function")
     splits = all(entry.split_reasoning for entry in getattr(client, "_entries", ()))
     if splits and not is_normalised and isinstance(message.get("content"), str):
@@ -283,6 +287,14 @@ async def ask(
 
 class UnregisteredClient(ConfigError, RuntimeError):
     """An entry names a `model_client_cls` that has not been passed to `register_model_client`."""
+
+
+def _as_last_resort(route: Route) -> Route:
+    """`create` returns a custom client's own response, which may be of use even with no message in it."""
+    if not isinstance(provider := route.provider, CustomProvider):
+        return route
+    lenient = CustomProvider(provider.entry, provider.client, may_be_empty=True)
+    return Route(route.index, lenient, route.smallest_overflow, route.health)
 
 
 def _fill_templates(messages: list[MessageDict], entry: Entry) -> list[MessageDict]:

@@ -173,3 +173,18 @@ def test_the_embedded_model_stays_the_default_and_an_unused_key_is_pointed_out(m
     choice = choose_model()
     assert choice.llm_config["config_list"][0]["api_type"] == "local"
     assert "to use GEMINI_API_KEY, give --model google/" in choice.source
+
+
+@pytest.mark.parametrize("unfinished", [{"model": "m", "base_url": "<address>"}, {"model": "m", "base_url": "to do"}])
+def test_an_entry_with_a_placeholder_for_its_address_fails_alone(drive, serve, unfinished):
+    question = [{"role": "user", "content": "Hello?"}]
+    both = convo.ConversableAgent("a", llm_config={"config_list": [unfinished, serve(["Hi."]).config()]})
+    assert drive(both).generate_reply(question) == "Hi."
+    with pytest.raises(ValueError, match="base_url is not an address"):
+        drive(convo.ConversableAgent("a", llm_config=unfinished)).generate_reply(question)
+
+
+def test_an_entry_with_an_address_and_no_model_fails_only_when_it_is_asked(serve):
+    agent = convo.ConversableAgent("a", llm_config={"base_url": serve([]).config()["base_url"]})
+    with pytest.raises(ValueError, match="no model is named"):
+        agent.generate_reply([{"role": "user", "content": "Hello?"}])

@@ -1,5 +1,7 @@
 """What each kind of server is sent, and how its replies are read. The client is real; its transport is scripted."""
 
+from types import SimpleNamespace
+
 import httpx2
 import openai
 import pytest
@@ -226,3 +228,44 @@ def test_a_custom_client_must_be_registered_and_survives_new_tools():
     helper.register_model_client(Echo)
     helper.update_tool_signature(TOOLS[0], is_remove=False)
     assert helper.generate_reply([{"content": "Hi."}]) == "Hello."
+
+
+class Painter:
+    """A custom client whose response holds no message."""
+
+    def __init__(self, config):
+        pass
+
+    def create(self, params):
+        return SimpleNamespace(picture=b"png")
+
+    def message_retrieval(self, response):
+        return []
+
+    def cost(self, response):
+        return 0.25
+
+    @staticmethod
+    def get_usage(response):
+        return {}
+
+
+PAINTER = {"model": "paint", "model_client_cls": "Painter"}
+
+
+def test_create_returns_a_custom_response_with_no_message_unless_another_entry_can_answer(drive, serve):
+    alone = convo.OpenAIWrapper(**PAINTER)
+    with_spare = convo.OpenAIWrapper(config_list=[PAINTER, serve(["Words."]).config()])
+    for client in (alone, with_spare):
+        client.register_model_client(Painter)
+    assert drive(alone).create(prompt="An owl.").picture == b"png"
+    assert alone.total_usage_summary["total_cost"] == 0.25
+    assert drive(with_spare).create(prompt="An owl.").choices[0].message.content == "Words."
+
+
+@pytest.mark.parametrize("settings", [{}, {"filter_func": lambda context, response: True}])
+def test_an_agent_needs_a_message_from_a_custom_client(drive, settings):
+    agent = bot("a", llm_config=PAINTER | settings)
+    agent.register_model_client(Painter)
+    with pytest.raises(convo.ModelError, match="no message"):
+        drive(agent).generate_reply([{"role": "user", "content": "An owl."}])

@@ -15,6 +15,7 @@ import convo
 from cast import KEY, assistant, bot, command, proxy
 from convo import runtime_logging
 from convo.logger import BaseLogger
+from convo.logger.file_logger import FileLogger
 from convo.logger.logger_utils import to_dict
 from convo.observability import log_json
 from model_server import Fault, tool_call
@@ -188,3 +189,10 @@ def test_autogens_import_paths():
         "print(len(autogen.runtime_logging.start(config={'dbname': ':memory:'})))"
     )
     assert command("exec", "old.py").stdout == "36\n"
+
+
+def test_an_agent_can_be_logged_without_its_settings():
+    logger = FileLogger()
+    logger.log_new_agent(bot("a"))
+    row = json.loads(Path(logger.log_file).read_text())
+    assert (row["agent_name"], row["args"]) == ("a", {})

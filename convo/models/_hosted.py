@@ -194,7 +194,8 @@ class HostedProvider:
         return list_price((model, self._model), endpoint.base_url, usage, tier)
 
     def _resolved(self) -> Endpoint:
-        self._endpoint = self._endpoint or resolve(self.entry)
+        if self._endpoint is None:
+            self._endpoint = resolve(self.entry)
         return self._endpoint
 
     def _endpoint_or_none(self) -> Endpoint | None:

@@ -171,10 +171,17 @@ class _DirectSender(NamedTuple):
         if self.endpoint.http_client is not None:  # it may have headers of its own, and has a short default timeout
             timeout = httpx2.Timeout(DEFAULT_TIMEOUT_SECONDS) if timeout == httpx2.Timeout(5) else timeout
             return client.build_request("POST", url, headers=headers, content=self.content, timeout=timeout)
-        extensions = {"timeout": timeout.as_dict()}
-        return httpx2.Request(
-            "POST", url, headers=headers, cookies=client.cookies, content=self.content, extensions=extensions
+        # Given `content`, a request would work out all of its headers afresh, which is slow.
+        request = httpx2.Request(
+            "POST",
+            url,
+            headers=headers,
+            cookies=client.cookies,
+            stream=httpx2.ByteStream(self.content),
+            extensions={"timeout": timeout.as_dict()},
         )
+        request.headers["Content-Length"] = str(len(request.read()))
+        return request
 
 
 @lru_cache(maxsize=256)
@@ -195,7 +202,10 @@ def _url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, httpx2.
         }
     given = {name: value for name, value in (headers | account).items() if value}
     address, mark, query = endpoint.base_url.partition("?")
-    return httpx2.URL(address.removesuffix("/") + path + mark + query), httpx2.Headers(given)
+    url = httpx2.URL(address.removesuffix("/") + path + mark + query)
+    if endpoint.http_client is not None:  # it may have a `Host` of its own
+        return url, httpx2.Headers(given)
+    return url, httpx2.Request("GET", url, headers=given).headers  # with `Host`
 
 
 class _Download:

@@ -168,7 +168,7 @@ class ConversableAgent(LLMAgent):
         self._person = Person(self, human_input_mode)
         # As in AutoGen, the list has no place for code if the agent runs none.
         self._reply_order = Replies([*_FIRST_REPLIES, *_CODE_REPLY * self._code_runner.is_on, *MODEL_REPLIES])
-        self._reply_order.follow_patches(ConversableAgent)
+        self._reply_order.follow_patches(ConversableAgent, BUILT_IN_REPLIES)
 
     def __copy__(self) -> Self:
         """A shallow copy shares the original's lists and dicts, but assigning to it changes only the copy."""
@@ -620,7 +620,7 @@ class ConversableAgent(LLMAgent):
             hooks = [] if is_sync() else self.hook_lists["a_process_message_before_send"]
         else:
             hooks = self.__hooks("process_message_before_send")
-        return await self._through_send_hooks(hooks, message, recipient, silent)
+        return await self._through_send_hooks(hooks, message, recipient, silent) if hooks else message
 
     async def _through_send_hooks(self, hooks: list[Any], message: Any, recipient: Agent, silent: bool) -> Any:
         for hook in hooks:
@@ -789,7 +789,7 @@ class ConversableAgent(LLMAgent):
         Returns:
             The conversation as the reply functions are to see it.
         """
-        return run_sync(self._process_last(messages))
+        return run_sync(self._process_last(messages)) if self.hook_lists["process_last_received_message"] else messages
 
     async def a_process_last_received_message(self, messages: list[MessageDict]) -> list[MessageDict]:
         """The async form of `process_last_received_message`."""
@@ -804,7 +804,8 @@ class ConversableAgent(LLMAgent):
         Returns:
             The conversation as the reply functions are to see it.
         """
-        return run_sync(self._process_all(messages))
+        is_hooked = self.hook_lists["process_all_messages_before_reply"]
+        return run_sync(self._process_all(messages)) if is_hooked else messages
 
     async def a_process_all_messages_before_reply(self, messages: list[MessageDict]) -> list[MessageDict]:
         """The async form of `process_all_messages_before_reply`."""
@@ -847,18 +848,18 @@ class ConversableAgent(LLMAgent):
         processed: list[MessageDict] = await through_hooks(self.__hooks("process_all_messages_before_reply"), messages)
         return processed
 
-    def _overrides(self, *methods: str) -> bool:
-        """Whether a subclass or a patch stands in for any of these."""
-        return any(is_replaced(self, ConversableAgent, method) for method in methods)
+    def _overrides(self, method: str) -> bool:
+        """Whether a subclass or a patch stands in for this method."""
+        return is_replaced(self, ConversableAgent, method)
 
     def _changes_what_it_sends(self) -> bool:
         hooked = self.hook_lists["process_message_before_send"] or self.hook_lists["a_process_message_before_send"]
         methods = ("send", "a_send", "_process_message_before_send", "_a_process_message_before_send")
-        return bool(hooked) or self._overrides(*methods, *_STORING)
+        return bool(hooked) or any(map(self._overrides, (*methods, *_STORING)))
 
     def _changes_what_it_receives(self) -> bool:
         methods = ("receive", "a_receive", "_process_received_message", "_print_received_message")
-        return self._overrides(*methods, *_STORING)
+        return any(map(self._overrides, (*methods, *_STORING)))
 
     # The person
 

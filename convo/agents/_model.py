@@ -106,9 +106,8 @@ def client_for(llm_config: Mapping[str, Any]) -> "OpenAIWrapper":
     client = OpenAIWrapper(**llm_config)
     for number, entry in enumerate(client._entries, 1):
         # An entry with only an address fails when it is called, since programs make such agents and never ask them.
-        if not (
-            entry.model or entry.is_custom or entry.azure_deployment or entry.base_url or entry.api_type == "local"
-        ):
+        is_set_up = entry.model or entry.base_url or entry.azure_deployment
+        if not (is_set_up or entry.is_custom or entry.api_type == "local"):
             where = f"config_list entry {number}" if llm_config.get("config_list") else "llm_config"
             raise ConfigError(
                 f"{where} names no model. Add one, as in "

@@ -48,9 +48,8 @@ def _users_own_text(message: MessageDict, sender: Any, recipient: Agent) -> str:
 def _marks_its_models_words(agent: ConversableAgent) -> bool:
     """False if the program has changed how the agent speaks, since it may then pass on anyone's text."""
     has_own_replies = any(function not in BUILT_IN_REPLIES for function in agent._reply_order.functions())
-    return not (
-        has_own_replies or agent._overrides("generate_reply", "a_generate_reply") or agent._changes_what_it_sends()
-    )
+    overrides_replying = agent._overrides("generate_reply") or agent._overrides("a_generate_reply")
+    return not (has_own_replies or overrides_replying or agent._changes_what_it_sends())
 
 
 class MultimodalConversableAgent(ConversableAgent):

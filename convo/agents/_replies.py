@@ -7,8 +7,9 @@ import copy
 import inspect
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from convo.agents._protocols import Agent
 from convo.exception_utils import SenderRequired
@@ -25,12 +26,15 @@ ANYONE: list[Any] = [Agent, None]
 AFTER_THE_TERMINATION_CHECK = 2
 
 
-class _HowToCall(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _HowToCall:
+    function: Callable[..., Any]  # held, so that no other can take its id
     logic: Logic
     is_async: bool = False
 
 
-_built_in: dict[Callable[..., Any], _HowToCall] = {}
+# By id, since a program's callable need not be hashable.
+_built_in: dict[int, _HowToCall] = {}
 _sync_forms: dict[Callable[..., Any], Callable[..., Any]] = {}  # of the built-in async methods
 
 
@@ -42,10 +46,11 @@ def built_in(
     Returns the methods in their order. A pair takes two places, as in AutoGen, since programs count on that when they
     give a `position`.
     """
-    _built_in[sync_method] = _HowToCall(logic)
+    _built_in[id(sync_method)] = _HowToCall(sync_method, logic)
     if async_method is None:
         return [sync_method]
-    _built_in[async_method], _sync_forms[async_method] = _HowToCall(logic, is_async=True), sync_method
+    _built_in[id(async_method)] = _HowToCall(async_method, logic, is_async=True)
+    _sync_forms[async_method] = sync_method
     return [async_method, sync_method]
 
 
@@ -68,12 +73,23 @@ class EngineReply:
 class Replies:
     def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
         """`functions` are built-in reply methods."""
-        self.entries: list[Entry] = [dict(_built_in_entry(function), trigger=[*ANYONE]) for function in functions]
-        # By id, since a program's callable need not be hashable. Working out how to call one reads its signature.
-        self._known: dict[int, tuple[Callable[..., Any], _HowToCall]] = {}
+        self._entries = list(map(_built_in_entry, functions))
+        self._are_shared = True
+        self._known: dict[int, _HowToCall] = {}  # the other functions, since working that out reads a signature
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_known": {}}  # a copy has other functions
+        return {"_entries": self.entries, "_are_shared": False, "_known": {}}  # a copy has other functions
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The list, to be edited. New agents share their built-in entries until something asks for this."""
+        if self._are_shared:
+            self.entries = [entry | {"trigger": [*ANYONE]} for entry in self._entries]
+        return self._entries
+
+    @entries.setter
+    def entries(self, entries: list[Entry]) -> None:
+        self._entries, self._are_shared = entries, False
 
     def insert(self, position: int, function: Callable[..., Any], trigger: Trigger = ANYONE, **options: Any) -> None:
         """`options` are those of `register_reply`."""
@@ -87,20 +103,19 @@ class Replies:
                 self._how_to_call(new)
                 entry["reply_func"] = new
 
-    def follow_patches(self, owner: type) -> None:
-        """Use whatever a program or a tracing library has put on `owner` in place of its built-in reply methods."""
+    def follow_patches(self, owner: type, methods: Iterable[Callable[..., Any]]) -> None:
+        """Use whatever a program or a tracing library has put on `owner` in place of its built-in reply `methods`."""
         members = vars(owner)
-        for entry in self.entries:
-            method = entry["reply_func"]
-            if (current := members.get(getattr(method, "__name__", ""), method)) is not method and method in _built_in:
-                for each in self.entries:
-                    each.update({key: current for key in ("reply_func", "sync_form") if each[key] is method})
+        for method in methods:
+            if (current := members[method.__name__]) is not method:
+                for entry in self.entries:
+                    entry.update({key: current for key in ("reply_func", "sync_form") if entry[key] is method})
 
     def functions(self) -> list[Callable[..., Any]]:
-        return [entry["reply_func"] for entry in self.entries]
+        return [entry["reply_func"] for entry in self._entries]
 
     def needing_an_async_chat(self) -> list[Callable[..., Any]]:
-        demanding = (entry["reply_func"] for entry in self.entries if not entry.get("ignore_async_in_sync_chat"))
+        demanding = (entry["reply_func"] for entry in self._entries if not entry.get("ignore_async_in_sync_chat"))
         return [function for function in demanding if self._how_to_call(function).is_async]
 
     def reset_configs(self) -> None:
@@ -120,28 +135,28 @@ class Replies:
     ) -> Verdict:
         """An async chat passes over a built-in sync method only if its async form, or a stand-in, came before it."""
         in_sync_chat, covered = is_sync(), None
-        for entry in tuple(self.entries):
+        for entry in tuple(self._entries):
             function = entry["reply_func"]
             if function is covered:
                 covered = None
                 continue
-            logic, is_async = self._how_to_call(function)
-            if (is_async and in_sync_chat) or not (function in exclude or matches(entry["trigger"], sender)):
+            how = _built_in.get(id(function)) or self._how_to_call(function)
+            if (how.is_async and in_sync_chat) or not (function in exclude or matches(entry["trigger"], sender)):
                 continue
             covered = entry.get("sync_form") or covered
             if function not in exclude:
-                verdict = await logic(agent, messages, sender, entry.get("config"))
+                verdict = await how.logic(agent, messages, sender, entry.get("config"))
                 if verdict[0]:
                     return verdict
         return PASS
 
     def _how_to_call(self, function: Callable[..., Any]) -> _HowToCall:
-        known = self._known.get(id(function))
+        known = _built_in.get(id(function)) or self._known.get(id(function))
         if known is None:
-            if len(self._known) > 2 * len(self.entries):  # some programs register a new function for every reply
+            if len(self._known) > 2 * len(self._entries):  # some programs register a new function for every reply
                 self._known.clear()
-            known = self._known[id(function)] = function, _work_out_how_to_call(function)
-        return known[1]
+            known = self._known[id(function)] = _work_out_how_to_call(function)
+        return known
 
 
 def matches(trigger: Trigger, sender: Agent | None) -> bool:
@@ -208,15 +223,13 @@ def _check_trigger(trigger: object) -> None:
 
 def _work_out_how_to_call(function: Callable[..., Any]) -> _HowToCall:
     if isinstance(function, EngineReply):
-        return _HowToCall(function.logic)
-    if inspect.isfunction(function) and function in _built_in:
-        return _built_in[function]
+        return _HowToCall(function, function.logic)
     call = _with_four_arguments(function)
 
     async def logic(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         return _as_verdict(await await_if_needed(call(agent, messages, sender, config)), function)
 
-    return _HowToCall(logic, inspect.iscoroutinefunction(function))
+    return _HowToCall(function, logic, inspect.iscoroutinefunction(function))
 
 
 def _with_four_arguments(function: Callable[..., Any]) -> Callable[[Any, list[MessageDict], Agent | None, Any], Any]:

@@ -16,7 +16,7 @@ Schema = dict[str, Any]
 class Toolbox:
     def __init__(self, owner_name: str, function_map: Mapping[str, Callable[..., Any]] | None) -> None:
         self._owner_name = owner_name
-        self.function_map = {check_name(name): function for name, function in by_name(function_map or {})}
+        self.function_map = {check_name(name): each for name, each in by_name(function_map)} if function_map else {}
         self._tools: dict[str, Tool] = {}  # for the plain functions in the map
         self._offered: set[str] = set()
 

@@ -79,7 +79,7 @@ class GroupChatManager(ConversableAgent, Group):
             self._reply_order.insert(position, function)
             # A replacement for `run_chat` is given the group as its config. That is the group itself, not a copy.
             self._reply_order.entries[position].update(config=groupchat, reset_config=_keep_group)
-        self._reply_order.follow_patches(GroupChatManager)
+        self._reply_order.follow_patches(GroupChatManager, _RUN_CHAT)
 
     @property
     def groupchat(self) -> GroupChat:

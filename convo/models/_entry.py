@@ -216,7 +216,8 @@ def _other_problem(entry: Entry, where: str) -> str:
         if meant := _misspelling_of(key):
             return f"{where}: '{key}' is not a setting. Did you mean '{meant}'?"
     try:
-        vendor_named(entry.api_type, has_url=entry.base_url is not None)
+        if entry.api_type:
+            vendor_named(entry.api_type, has_url=entry.base_url is not None)
     except ConfigError as error:
         return f"{where}: {error}"
     return ""

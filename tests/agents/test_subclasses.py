@@ -469,3 +469,12 @@ def test_arguments_are_parsed_as_the_model_wrote_them(drive):
     user, call = proxy(function_map={"twice": lambda n: 2 * n}), tool_call("twice")
     call["tool_calls"][0]["function"]["arguments"] = '{"n": 1\n2}'
     assert "line 2 column 1" in drive(user).generate_reply([call])["content"]
+
+
+def test_editing_one_agents_reply_list_leaves_other_agents_alone(drive):
+    edited, other = bot("edited"), bot("other", is_termination_msg=lambda message: True)
+    for entry in edited._reply_func_list:
+        entry["trigger"].clear()
+        entry["config"] = "mine"
+    assert drive(other).generate_reply([{"role": "user", "content": "Bye."}]) is None
+    assert all(entry["trigger"] and entry["config"] is None for entry in bot("new")._reply_func_list)

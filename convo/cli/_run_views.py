@@ -10,7 +10,7 @@ from convo.journal import _manage
 from convo.journal._format import History, Node, Record
 from convo.journal._rules import is_in_doubt
 from convo.journal._store import Store
-from convo.journal._values import plain_form
+from convo.journal._values import for_showing
 from convo.runtime._effects import token_details
 from convo.runtime._errors import ConvoError
 from convo.runtime._messages import PROVIDER_FIELDS, called_functions, content_text
@@ -42,8 +42,15 @@ def description(store: Store, name: str) -> Facts:
 
 
 def headline(run: Facts) -> str:
-    steps = f"{run['steps']:,} step{'' if run['steps'] == 1 else 's'}"
-    return f"{run['status'].replace('_', ' ')}, {steps}, {tokens_text(run)}, ${run['cost']:,.4f}"
+    return f"{run['status'].replace('_', ' ')}, {totals_text(run)}"
+
+
+def totals_text(totals: Facts) -> str:
+    return f"{steps_text(totals['steps'])}, {tokens_text(totals)}, ${totals['cost']:,.4f}"
+
+
+def steps_text(count: int) -> str:
+    return f"{count:,} step{'' if count == 1 else 's'}"
 
 
 def spending_facts(steps: list[Node]) -> Facts:
@@ -133,7 +140,7 @@ def _outcome(step: Node) -> str:
         return "succeeded" if result["succeeded"] else "gave an error"
     if step.kind == "question":
         return "nobody to ask" if result is None else f"answered {result!r}"
-    return f"gave {plain_form(result)!r}"
+    return f"gave {for_showing(result)!r}"
 
 
 def _time(seconds: float) -> str:
@@ -193,12 +200,10 @@ def _step_text(step: Facts, run: Facts) -> str:
 
 
 def _message_text(entry: Facts) -> str:
-    return printable(f"{entry['from']} (to {entry['to']}):") + f"\n{indented(message_body(entry['message']))}"
-
-
-def message_body(message: Facts) -> str:
+    message = entry["message"]
     calls = [f"Calls {call.get('name')}({call.get('arguments')})" for call in called_functions(message)]
-    return "\n".join(filter(None, [content_text(message.get("content")).rstrip(), *calls])) or "(empty)"
+    body = "\n".join(filter(None, [content_text(message.get("content")).rstrip(), *calls])) or "(empty)"
+    return printable(f"{entry['from']} (to {entry['to']}):") + f"\n{indented(body)}"
 
 
 def indented(text: str) -> str:

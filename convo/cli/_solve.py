@@ -54,8 +54,14 @@ class Job:
     earlier: dict[str, Any] | None = None  # the `about` of the run that this goes on with
 
     def about(self, message: str) -> dict[str, Any]:
-        facts = {"task": self.task, "message": message, "folder": str(Path.cwd())}
-        return facts | (self.earlier or {}) | {OPTIONS_KEY: self.options}
+        facts = {"task": self.task, "message": message, OPTIONS_KEY: self.options}
+        return {"folder": str(Path.cwd())} | (self.earlier or {}) | facts
+
+    def message(self, work_dir: Any) -> str:
+        """Code may have changed the files since, so a resumed run sends the notes on them that it sent before."""
+        if self.earlier and self.earlier["task"] == self.task:
+            return str(self.earlier["message"])
+        return with_file_notes(self.task, work_dir)
 
 
 def plan(
@@ -70,10 +76,12 @@ def plan(
         if task is None:
             raise click.UsageError("Give a TASK, or go on with an earlier one with --resume NAME.")
         return Job(task, given, store, name)
-    earlier = _manage.about(_manage.history_of(store, name))
+    history = _manage.history_of(store, name)
+    earlier = _manage.about(history)
     if OPTIONS_KEY not in earlier:
         raise ConfigError(f"The run {name!r} is not one of `convo run`. {resume_hint(name, earlier)}")
-    if task is not None and not _is_stored_as(task, earlier["task"]):
+    is_new_task = task is not None and not _is_stored_as(task, earlier["task"])
+    if is_new_task and not history.edited:
         raise ConfigError(
             f"The run {name!r} has another task. Choose a new name for this one. {resume_hint(name, earlier)}"
         )
@@ -83,7 +91,7 @@ def plan(
         os.chdir(folder)
     replaced = _MODEL_OPTIONS if given.keys() & _MODEL_OPTIONS else ()  # either one takes the place of both
     kept = {option: value for option, value in earlier[OPTIONS_KEY].items() if option not in replaced}
-    return Job(earlier["task"], kept | given, store, name, earlier)
+    return Job(task if task and is_new_task else earlier["task"], kept | given, store, name, earlier)
 
 
 def _fresh_name(task: str, store: FileStore) -> str:
@@ -115,8 +123,7 @@ def solve(job: Job, *, as_json: bool) -> None:
     described = load_team(job.options["team"]) if "team" in job.options else default_team()
     with _conversation_on_stderr() if as_json else nullcontext(), _build_team(described, job.options) as team:
         _check_executors(team, resuming=job.earlier is not None)
-        # Code may have changed the files since, so a resumed run sends the notes that it sent before.
-        message = job.earlier["message"] if job.earlier else with_file_notes(job.task, team.work_dir)
+        message = job.message(team.work_dir)
         for path in () if job.earlier else files_outside(job.task, team.work_dir):
             tell(f"Code runs in {team.work_dir}, and may not find {path}. Copy it there, or use --work-dir.")
         about = job.about(message)

@@ -2,19 +2,32 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterator
 from itertools import groupby, zip_longest
 from typing import Any
 
-from convo.cli._run_views import Facts, indented, message_body, printable, spending_facts, step_facts, tokens_text
+from convo.cli._run_views import (
+    Facts,
+    indented,
+    printable,
+    spending_facts,
+    step_facts,
+    steps_text,
+    tokens_text,
+    totals_text,
+)
 from convo.journal import _manage
 from convo.journal._format import CHAT, MAIN_LANE, ROOT, History, Node
 from convo.journal._prompts import Prompts
 from convo.journal._store import Store
 from convo.runtime._errors import ConfigError
+from convo.runtime._messages import PROVIDER_FIELDS, content_text
 
 _TOOL_SETTINGS = ("tools", "functions")
 _CONTEXT_LINES = 2
+_LONG_DATA = re.compile(r"[A-Za-z0-9+/=]{200,}")
+_MADE_UP_BY_SERVERS = ("id", "tool_call_id", PROVIDER_FIELDS)
 
 
 def whole_step(store: Store, name: str, number: int) -> Facts:
@@ -34,8 +47,15 @@ def whole_step_text(step: Facts) -> str:
             "from the cache" if usage["cached"] else f"${usage['cost']:,.4f}",
         ]
     heading = printable(f"[{step['step']}] {step['title']}: {', '.join(figures)}")
-    answered_by = [printable(f"Answered by {step['usage']['model']} ({step['provider']}).")] if "usage" in step else []
-    return "\n\n".join([heading, *_sections(_sent(step)), *answered_by, *_sections(_came_back(step))])
+    return "\n\n".join([heading, *_sections(_sent(step)), *_answered_by(step), *_sections(_came_back(step))])
+
+
+def _answered_by(step: Facts) -> list[str]:
+    if "usage" not in step:
+        return []
+    text = f"Answered by {step['usage']['model']} ({step['provider']})."
+    fallback = f" That is entry {step['entry']} of the config list; the settings above are those of the first."
+    return [printable(text + (fallback if step["entry"] > 1 else ""))]
 
 
 def comparison(store: Store, first: str, second: str) -> Facts:
@@ -54,7 +74,7 @@ def comparison(store: Store, first: str, second: str) -> Facts:
 
 def comparison_text(facts: Facts) -> str:
     names, same = [printable(name) for name in facts["runs"]], facts["same_steps"]
-    alike = f"{same:,} step{'' if same == 1 else 's'}"
+    alike = steps_text(same)
     if facts["differs_in"] is None:
         parts = [f"{names[0]} and {names[1]} do not part: they have the same {alike}."]
     else:
@@ -66,10 +86,7 @@ def comparison_text(facts: Facts) -> str:
         parts = ["\n".join([f"After {alike} alike, the runs part {how[facts['differs_in']]}.", *places])]
     if facts["diff"]:
         parts.append(indented("\n".join([f"--- {names[0]}", f"+++ {names[1]}", *facts["diff"]])))
-    totals = (
-        f"{name}: {each['steps']:,} in all, {tokens_text(each)}, ${each['cost']:,.4f}"
-        for name, each in zip(names, facts["totals"], strict=True)
-    )
+    totals = (f"{name}: {totals_text(each)}" for name, each in zip(names, facts["totals"], strict=True))
     return "\n\n".join([*parts, "\n".join(totals)])
 
 
@@ -92,6 +109,7 @@ def _whole(step: Node, prompts: Prompts, *, is_running: bool = False) -> Facts:
         facts["excerpts"] = step.start["request"]
     if result:
         facts |= {"replies": result["response"]["choices"], "provider": result["provider"], "usage": result["usage"]}
+        facts["entry"] = result["entry"] + 1
     return facts | spending_facts([step])
 
 
@@ -104,16 +122,35 @@ def _sent(step: Facts) -> Iterator[tuple[str, str]]:
         yield "Settings", _fields(step["settings"])
         for tool in step["tools"]:
             yield "Tool", _as_text(tool.get("function", tool))
-        for number, message in enumerate(step["messages"], 1):
-            speaker = f" ({message['name']})" if message.get("name") else ""
-            yield f"Message {number}, {message.get('role')}{speaker}", message_body(message)
+        messages = (each for message in step["messages"] for each in message.get("tool_responses") or [message])
+        for number, message in enumerate(messages, 1):
+            about = ", ".join(filter(None, map(message.get, ("role", "name", "tool_call_id"))))
+            yield f"Message {number} ({about})", _body(message)
+
+
+def _body(message: Facts) -> str:
+    """With a line for each picture, sound or file, and the id of each call."""
+    content = message.get("content")
+    lines = [_part_text(part) for part in content] if isinstance(content, list) else [content_text(content).rstrip()]
+    calls = [(call.get("function") or {}, call.get("id")) for call in message.get("tool_calls") or ()]
+    calls += [(message["function_call"], None)] if message.get("function_call") else []
+    lines += [
+        f"Calls {call.get('name')}({call.get('arguments')})" + (f" as {id_}" if id_ else "") for call, id_ in calls
+    ]
+    return "\n".join(filter(None, lines)) or "(empty)"
+
+
+def _part_text(part: Any) -> str:
+    if not isinstance(part, dict) or part.get("type") == "text":
+        return content_text([part])
+    return _LONG_DATA.sub(lambda data: f"...({len(data[0]):,} characters)", json.dumps(part, ensure_ascii=False))
 
 
 def _came_back(step: Facts) -> Iterator[tuple[str, str]]:
     for choice in step.get("replies", ()):
         if reasoning := choice.get("reasoning"):
             yield "Reasoning", reasoning
-        yield f"Reply ({choice.get('finish_reason') or 'stop'})", message_body(choice["message"])
+        yield f"Reply ({choice.get('finish_reason') or 'stop'})", _body(choice["message"])
     if "result" in step:
         yield "Result", step["outcome"] if step["kind"] in ("step", "question") else _fields(step["result"])
     if "error" in step:
@@ -139,33 +176,67 @@ def _steps_job_by_job(parent: Node) -> Iterator[Node]:
     """Steps in order, except that a stretch of side-by-side jobs is listed one job after another."""
     in_order = sorted(parent.children, key=lambda node: node.line)
     for _, stretch in groupby(in_order, key=lambda node: node.lane == MAIN_LANE):
-        for node in sorted(stretch, key=lambda node: node.lane):
+        for node in sorted(stretch, key=_lane_in_order):
             if node.kind != CHAT:
                 yield node
             yield from _steps_job_by_job(node)
+
+
+def _lane_in_order(node: Node) -> list[Any]:
+    return [int(piece) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", node.lane)]
 
 
 def _difference(pair: tuple[Node | None, ...], prompts: list[Prompts]) -> Facts | None:
     first, second = pair
     if first is None or second is None:
         return {"differs_in": "length", "steps": [each and step_facts(each, False) for each in pair]}
-    is_same_request = first.start["digest"] == second.start["digest"]
-    if is_same_request and _outcome_of(first) == _outcome_of(second):
-        return None
-    steps = [_whole(first, prompts[0]), _whole(second, prompts[1])]
-    # Digests also hold the ids of tool calls, which servers make up. So the text decides.
-    for what, sections in (("request", _sent), ("result", _came_back)):
-        before, after = ("\n".join(_sections(sections(step))).splitlines() for step in steps)
-        has_other_facts = what == "request" and first.kind == "step" and not _is_same_step(first, second)
-        if before != after or has_other_facts:
-            lines = list(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""))[2:]
-            return {"differs_in": what, "steps": [step_facts(each, False) for each in (first, second)], "diff": lines}
-    return None
+    nodes = first, second
+    if _fingerprint(first) != _fingerprint(second):
+        requests = [_request_of(node, stored) for node, stored in zip(nodes, prompts, strict=True)]
+        if requests[0] != requests[1]:
+            return _parting("request", nodes, prompts, requests)
+    outcomes = [_outcome_of(node) for node in nodes]
+    return None if outcomes[0] == outcomes[1] else _parting("result", nodes, prompts, outcomes)
 
 
-def _outcome_of(step: Node) -> Any:
-    return step.state, step.end.get("result"), step.end.get("message"), step.start.get("facts")
+def _parting(what: str, nodes: tuple[Node, Node], prompts: list[Prompts], data: list[Any]) -> Facts:
+    """The lines that differ: of the text that `show` prints, or of the `data` if that text hides the difference."""
+    steps = [_without_ids(_whole(node, stored)) for node, stored in zip(nodes, prompts, strict=True)]
+    before, after = ("\n".join(_sections((_sent if what == "request" else _came_back)(step))) for step in steps)
+    if before == after:
+        before, after = map(_as_text, data)
+    lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=_CONTEXT_LINES, lineterm=""))[2:]
+    return {"differs_in": what, "steps": [step_facts(node, False) for node in nodes], "diff": lines}
 
 
-def _is_same_step(first: Node, second: Node) -> bool:
-    return all(first.start.get(name) == second.start.get(name) for name in ("digest", "facts"))
+def _fingerprint(step: Node) -> Facts:
+    return {name: step.start.get(name) for name in ("agent", "digest", "facts")}
+
+
+def _request_of(step: Node, prompts: Prompts) -> Any:
+    """A model call's digest also holds the ids of earlier tool calls, which are no real difference."""
+    prompt = prompts.of(step.start["digest"]) if step.kind == "model" else None
+    if prompt is None:
+        return _fingerprint(step)
+    return {"agent": step.start["agent"], "messages": list(map(_message_without_ids, prompt[0])), "settings": prompt[1]}
+
+
+def _outcome_of(step: Node) -> Facts:
+    result = step.end.get("result")
+    if result and step.kind == "model":
+        result = [_message_without_ids(choice["message"]) for choice in result["response"]["choices"]]
+    return {"state": step.state, "result": result, "error": step.end.get("message")}
+
+
+def _without_ids(step: Facts) -> Facts:
+    changed = {"messages": list(map(_message_without_ids, step["messages"]))} if "messages" in step else {}
+    replies = [choice | {"message": _message_without_ids(choice["message"])} for choice in step.get("replies", ())]
+    return step | changed | {"replies": replies}
+
+
+def _message_without_ids(message: Facts) -> Facts:
+    kept = {name: value for name, value in message.items() if name not in _MADE_UP_BY_SERVERS}
+    inner = {
+        name: list(map(_message_without_ids, kept[name])) for name in ("tool_calls", "tool_responses") if kept.get(name)
+    }
+    return kept | inner

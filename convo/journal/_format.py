@@ -80,7 +80,9 @@ class Node:
     id: int
     start: Record
     lane: str = MAIN_LANE  # the job that asked for it
+    first_line: int = 0
     line: int = 0  # of its latest start
+    admitted: float = 0  # when a budget let it be sent
     state: State = "started"
     end: Record = field(default_factory=dict)
     cancellation: Record | None = None  # if the program gave up on it, which may have been just after it finished
@@ -104,8 +106,9 @@ class Node:
 
     @property
     def seconds(self) -> float:
+        """How long it took, less any wait for a budget."""
         last = self.end or self.cancellation or self.start
-        seconds: float = max(last["time"] - self.start["time"], 0)
+        seconds: float = max(last["time"] - max(self.start["time"], self.admitted), 0)
         return seconds
 
     @property
@@ -184,12 +187,15 @@ class History:
             self.prompts.setdefault(record["digest"], record)
         elif kind == "ended":
             self._read_ending(record)
-        elif kind != "spent":
+        elif kind == "spent":
+            node = self.nodes[record["id"]]
+            node.admitted = node.admitted if node.admitted >= node.start["time"] else record["time"]
+        else:
             self._read_change(self.nodes[record["id"]], record)
 
     def _read_start(self, record: Record) -> None:
         if (node := self.nodes.get(record["id"])) is None:
-            node = self.nodes[record["id"]] = Node(record["id"], record)
+            node = self.nodes[record["id"]] = Node(record["id"], record, first_line=self.lines)
             self.nodes[record["parent"]].children.append(node)
         node.start, node.line, node.state, node.end, node.cancellation = record, self.lines, "started", {}, None
         node.lane = self._lane_in_version_1(record) if "position" in record else record["lane"]

@@ -6,11 +6,14 @@ lane's own job has had the chance to ask for it.
 """
 
 import itertools
+import math
 import threading
 import time
+from bisect import bisect
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -26,11 +29,12 @@ from convo.runtime._jobs import Job, current_job, current_worker
 class Lane:
     name: str
     since: list[int]  # the line that the program had come to when it started each job above it, and then its own
-    first: Node | None = None
+    records: list[Node] = field(default_factory=list)
     binding: deque[Node] = field(default_factory=deque)
     reached: int = -1  # the index of the latest record that it has taken
     forks: int = 0
     has_strayed: bool = False  # from what it asked before
+    is_on_new_ground: bool = False  # past its records, and with nothing left to wait for
     lost: dict[Key, Node] = field(default_factory=dict)  # records that another job took before this one could ask
 
 
@@ -54,6 +58,7 @@ class Matcher:
         """`job` is the one that entered `parent`, and the jobs that it starts there have this `place`."""
         self._run, self._place, self._job = run, place, job
         self._lock = threading.RLock()
+        self._as_first_begun = parent.children
         self._nodes = sorted(parent.children, key=lambda node: node.line)
         self._indexes = {node: index for index, node in enumerate(self._nodes)}
         self._taken: set[Node] = set()
@@ -63,7 +68,8 @@ class Matcher:
         self._strangers = itertools.count(0 if run.is_version_1 else 1)
         self._first_new: dict[Key, tuple[str, int]] = {}
         for node in self._nodes:
-            lane = self._recorded.setdefault(node.lane, Lane(node.lane, list(node.since.values()), node))
+            lane = self._recorded.setdefault(node.lane, Lane(node.lane, list(node.since.values())))
+            lane.records.append(node)
             self._by_key[run.fingerprints.key(node.start)].setdefault(node.lane, deque()).append(node)
             if is_binding(node):
                 lane.binding.append(node)
@@ -116,13 +122,16 @@ class Matcher:
 
     def overtaker(self, lane: Lane, before_line: float) -> Node | None:
         """A step that the program began without waiting for this lane, as after a timeout, and has yet to ask for."""
-        if lane.first is None or lane.name == MAIN_LANE or self._expected(lane):
+        if not lane.records or lane.name == MAIN_LANE or lane.is_on_new_ground or self._expected(lane):
             return None
-        for index in range(lane.reached + 1, len(self._nodes)):
-            if (node := self._nodes[index]).line >= before_line:
-                break
-            if node not in self._taken and comes_after(node, lane.name, lane.first.line) and is_binding(node):
+        began = min(node.first_line for node in lane.records)
+        nodes = self._as_first_begun
+        for index in range(bisect(nodes, began, key=attrgetter("first_line")), len(nodes)):
+            if (node := nodes[index]).first_line >= before_line:
+                return None
+            if node not in self._taken and comes_after(node, lane.name, began) and is_binding(node):
                 return node
+        lane.is_on_new_ground = before_line == math.inf
         return None
 
     def has_a_twin(self, lane: Lane, request: Request) -> bool:
@@ -141,10 +150,7 @@ class Matcher:
                 return self._take(lane, own)
             if key in lane.lost and not lane.has_strayed:
                 raise Ambiguous(lane.lost[key])
-            upcoming = self.upcoming(lane)
-            lane.has_strayed |= expected is not None or bool(
-                upcoming and upcoming.stands and upcoming.lane == lane.name
-            )
+            lane.has_strayed |= any(node not in self._taken for node in lane.records[-1:]) or expected is not None
             # Where jobs run side by side, the order in which their starter deals with them may differ.
             return self._take(lane, own) if own is not None and self._is_concurrent() else None
 
@@ -158,24 +164,33 @@ class Matcher:
                 found = (self._first_free(nodes) for name, nodes in lanes.items() if name != lane.name)
                 return [node for node in found if node and (is_one_of_a_kind or _will_be_replayed(node))]
 
-        if not offers():
-            return None
-        if not self._run.is_version_1:
-            await self._run.order.other_jobs_to(lambda: not any(map(self._may_yet_ask, offers())))
-        elif not request.is_bare:  # that version's lanes were numbered as jobs came, so they prove little
-            await _order.wait_until(lambda: not offers(), _order.MOMENT_SECONDS / 5)
-        with self._lock:
-            if self._run.is_version_1:
-                return next((self._take(lane, node) for node in offers() if not request.is_bare), None)
-            free = [node for node in offers() if is_one_of_a_kind or not self._may_yet_ask(node)]
-            if not free:
+        def owners_have_spoken() -> bool:
+            return not any(map(self._may_yet_ask, offers()))
+
+        if self._run.is_version_1:  # its lanes were numbered as jobs came, so they prove little
+            if request.is_bare:
                 return None
-            if not _are_interchangeable(free):
-                raise Ambiguous(free[0])
-            if self._may_yet_ask(free[0]):
-                self._recorded[free[0].lane].lost[key] = free[0]
-            lane.has_strayed = True
-            return self._take(lane, free[0])
+            await _order.wait_until(lambda: not offers(), _order.MOMENT_SECONDS / 5)
+            with self._lock:
+                return next((self._take(lane, node) for node in offers()), None)
+        if any(map(_will_be_replayed, offers())):
+            await self._run.order.wait_for_others(owners_have_spoken)
+        else:
+            await _order.wait_until(owners_have_spoken, _order.MOMENT_SECONDS)
+        with self._lock:
+            return self._take_offer(lane, key, offers(), is_one_of_a_kind=is_one_of_a_kind)
+
+    def _take_offer(self, lane: Lane, key: Key, offers: list[Node], *, is_one_of_a_kind: bool) -> Node | None:
+        free = [node for node in offers if not self._may_yet_ask(node)]
+        if not free and is_one_of_a_kind and offers and (has_results(offers[0]) or offers[0].stands):
+            free = offers  # rather than do it twice; but should its own job still ask for it, the run stops
+            self._recorded[free[0].lane].lost[key] = free[0]
+        if not free:
+            return None
+        if not _are_interchangeable(free):
+            raise Ambiguous(free[0])
+        lane.has_strayed = True
+        return self._take(lane, free[0])
 
     def _take_edited(self, lane: Lane, request: Request) -> Node | None:
         """In a fork that was made for a changed program, a kept model call or chat is known by its place alone."""
@@ -195,6 +210,8 @@ class Matcher:
 
     def _take(self, lane: Lane, node: Node) -> Node:
         self._taken.add(node)
+        if lane.since and lane.reached < 0:
+            self._run.order.welcome_job()
         if node.lane == lane.name:
             lane.reached = max(lane.reached, self._indexes[node])
         self._run.order.pass_line(node.line)
@@ -210,10 +227,9 @@ class Matcher:
         return self._first_free(lane.binding)
 
     def _may_yet_ask(self, node: Node) -> bool:
-        """Whether this record is worth keeping for the job that made it."""
         start, *names = node.lane.split("/")
         has_ended = start == MAIN_LANE and self._job.is_over(self._place, names)
-        return _will_be_replayed(node) and not (has_ended or self._recorded[node.lane].has_strayed)
+        return not (has_ended or self._recorded[node.lane].has_strayed)
 
     def _is_concurrent(self) -> bool:
         if self._job.has_started_any(self._place):

@@ -45,6 +45,7 @@ class Order:
         self._waiting: dict[int, Future[None]] = {}  # by line
         self._moves = 0  # how often the replay has moved on
         self._moves_at_stall = -1
+        self._has_passed_over = False
         self._lock = threading.Lock()
         self._last_result: Future[None] | None = None
         self.patience = PATIENCE_SECONDS
@@ -52,9 +53,14 @@ class Order:
     def pass_line(self, line: int) -> None:
         if line in self._unpassed:
             with self._lock:
-                if self._ahead and line < self._ahead[0]:  # a job that was passed over has come
-                    self._ahead = deque(sorted(self._unpassed))
                 self._unpassed.discard(line)
+                self._move_on()
+
+    def welcome_job(self) -> None:
+        """A job has come, and those that were passed over may be close behind. They get their places back."""
+        if self._has_passed_over:
+            with self._lock:
+                self._ahead, self._has_passed_over = deque(sorted(self._unpassed)), False
                 self._move_on()
 
     async def turn_to_end(self, node: Node) -> None:
@@ -85,7 +91,7 @@ class Order:
             if not await wait_until(lambda: self._moves != moves, MOMENT_SECONDS):
                 self._moves_at_stall = moves
 
-    async def other_jobs_to(self, condition: Callable[[], object]) -> None:
+    async def wait_for_others(self, condition: Callable[[], object]) -> None:
         """Wait for other jobs to make the condition true, while patience lasts."""
         began = time.monotonic()
         if not await wait_until(condition, max(self.patience, MOMENT_SECONDS)):
@@ -111,6 +117,7 @@ class Order:
     def _pass_over_absent_jobs(self) -> None:
         """They may be waiting for those that are here, as at a semaphore."""
         self._ahead.rotate(-next((index for index, line in enumerate(self._ahead) if line in self._waiting), 0))
+        self._has_passed_over = True
         self._move_on()
 
 

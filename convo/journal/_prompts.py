@@ -1,18 +1,86 @@
 """Stores what each model call was sent, in space that grows with the conversation and not with its square.
 
-A `prompt` record holds only the messages that the journal lacks. It lists the rest as ranges of an earlier prompt.
+A `prompt` record holds only the messages that the journal lacks, and lists the rest as ranges of an earlier prompt. A
+long message that is much like the one before it in that place holds only the text that differs.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import json
+import threading
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from convo.journal._format import History, Record
+from convo.runtime._messages import MessageDict
+from convo.runtime._secrets import redact
 
 Piece = str | list[int]  # the digest of a message, or a range of the earlier prompt's messages
 
+_LIKE = "$like"  # in a message: the digest of another, and how many characters to take from its start and its end
+_SHORTEST_SHARED_TEXT = 200
 
-def pieces_of(same: int, added: Sequence[str], dropped: Sequence[str]) -> list[Piece]:
-    """A prompt that has the first `same` messages of an earlier one, and then `added` in place of `dropped`."""
+
+@dataclass(slots=True)
+class LastCall:
+    """A model call, with which the next one of that agent is compared."""
+
+    digest: str = ""
+    messages: list[MessageDict] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)  # the digest of each message
+    digests: list[bytes] = field(default_factory=lambda: [b""])  # of the first 0, 1, 2... messages
+
+    def copy(self) -> "LastCall":
+        return LastCall(self.digest, self.messages.copy(), self.parts.copy(), self.digests.copy())
+
+
+class Earlier(NamedTuple):
+    """The prompt before a call: how many of its first messages are the `same`, and what came after those."""
+
+    digest: str
+    same: int
+    parts: Sequence[str] = ()
+    messages: Sequence[MessageDict] = ()
+
+
+class PromptWriter:
+    def __init__(self, history: History) -> None:
+        self._stored = {*history.prompts, *(part for each in history.prompts.values() for part in each["parts"])}
+        self._by_messages: dict[bytes, str] = {}
+        self._unwritten: list[Record] = []
+        self._lock = threading.Lock()
+
+    def add(self, call: LastCall, earlier: Earlier, settings_digest: str, settings: Callable[[], Record]) -> None:
+        if call.digest not in self._stored:
+            earlier = self._continued_by(call, earlier.same) or earlier
+            parts = {} if settings_digest in self._stored else {settings_digest: settings()}
+            added = call.parts[earlier.same :]
+            for index, digest in enumerate(added):
+                if digest not in self._stored:
+                    parts[digest] = _abridged(call.messages[earlier.same + index], earlier, index)
+            self._stored.update(parts, [call.digest])
+            record = {"type": "prompt", "digest": call.digest, "base": earlier.digest or None}
+            record |= {"messages": _pieces(added, earlier), "settings": settings_digest, "parts": parts}
+            with self._lock:
+                self._unwritten.append(record)
+        self._by_messages[call.digests[-1]] = call.digest
+
+    def take_unwritten(self) -> list[Record]:
+        """Records wait here until a call is really made, so that a replay writes nothing."""
+        with self._lock:
+            records, self._unwritten = self._unwritten, []
+        return records
+
+    def _continued_by(self, call: LastCall, same: int) -> Earlier | None:
+        """A prompt that has more in common with this one than the last has, as when an agent takes turns with two."""
+        for length in range(len(call.parts), same, -1):
+            if digest := self._by_messages.get(call.digests[length]):
+                return Earlier(digest, length)
+        return None
+
+
+def _pieces(added: Sequence[str], earlier: Earlier) -> list[Piece]:
+    same, dropped = earlier.same, earlier.parts
     first_place = {digest: index for index, digest in reversed(list(enumerate(dropped)))}
     pieces: list[Any] = [[0, same]] if same else []
     following = len(dropped)  # the index in `dropped` that would extend the last range
@@ -29,14 +97,30 @@ def pieces_of(same: int, added: Sequence[str], dropped: Sequence[str]) -> list[P
     return pieces
 
 
+def _abridged(message: MessageDict, earlier: Earlier, index: int) -> MessageDict:
+    stored: MessageDict = json.loads(redact(json.dumps(message, default=str, skipkeys=True)))
+    text, other = stored.get("content"), earlier.messages[index].get("content") if index < len(earlier.parts) else None
+    if not (isinstance(text, str) and isinstance(other, str)):
+        return stored
+    other = redact(other)
+    start = _shared_length(text, other)
+    end = _shared_length(text[start:][::-1], other[start:][::-1])
+    if start + end < _SHORTEST_SHARED_TEXT:
+        return stored
+    return stored | {"content": text[start : len(text) - end], _LIKE: [earlier.parts[index], start, end]}
+
+
+def _shared_length(first: str, second: str) -> int:
+    lengths = range(1, min(len(first), len(second)) + 1)
+    return bisect(lengths, False, key=lambda length: first[:length] != second[:length])
+
+
 class Prompts:
     """Reads the prompts of a stored run."""
 
     def __init__(self, history: History) -> None:
         self._records = history.prompts
-        self._parts: Mapping[str, Any] = {
-            digest: part for record in history.prompts.values() for digest, part in record["parts"].items()
-        }
+        self._parts = {digest: part for record in history.prompts.values() for digest, part in record["parts"].items()}
 
     def of(self, digest: str) -> tuple[list[Record], Record] | None:
         """The messages and settings of the request with this digest. None if the release that ran it stored none."""
@@ -50,4 +134,15 @@ class Prompts:
             earlier, messages = messages, []
             for piece in link["messages"]:
                 messages += [piece] if isinstance(piece, str) else earlier[piece[0] : piece[1]]
-        return [self._parts[each] for each in messages], self._parts[record["settings"]]
+        return list(map(self._message, messages)), self._parts[record["settings"]]
+
+    def _message(self, digest: str) -> Record:
+        chain = [self._parts[digest]]
+        while _LIKE in chain[-1]:
+            chain.append(self._parts[chain[-1][_LIKE][0]])
+        message: Record = chain.pop()
+        for part in reversed(chain):
+            (_, start, end), other = part[_LIKE], message["content"]
+            message = part | {"content": other[:start] + part["content"] + other[len(other) - end :]}
+            del message[_LIKE]
+        return message

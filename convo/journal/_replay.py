@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import math
 import shlex
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -109,7 +110,7 @@ class Scope:
         return [partial(in_lane, *pair) for pair in zip(self._matcher.fork(len(branches)), branches, strict=True)]
 
     def note_spending(self) -> None:
-        self._run.note("spent")
+        self._run.note("spent", self._node)
 
     def budget_tag(self) -> str:
         lane = self._matcher.lane().name
@@ -222,8 +223,8 @@ class Scope:
         try:
             await self._run.order.turn_to_end(node)
             await self._be_overtaken_again(lane, node)
-        except CancelledError as error:
-            self._note_setback(node, error)
+        except CancelledError:
+            self._run.withheld.append(node)
             raise
         finally:
             self._run.reach(node.end_line)
@@ -252,9 +253,12 @@ class Scope:
         """
         if last is not None and not is_sync():  # a task that timed out was cancelled, and that is on record
             return
-        if (node := self._matcher.overtaker(lane, last.end_line if last else float("inf"))) and lane.first:
-            seconds = node.start["time"] - lane.first.start["time"] + self._run.order.patience
-            await self._wait_for_timeout(lane.first, lambda: self._matcher.is_taken(node) or self._run.halt, seconds)
+        if node := self._matcher.overtaker(lane, last.end_line if last else math.inf):
+            steps = (step for each in lane.records for step in (each.steps_within() if each.kind == CHAT else [each]))
+            seconds = sum(step.seconds for step in steps) + max(self._run.order.patience, 0)
+            await self._wait_for_timeout(
+                lane.records[-1], lambda: self._matcher.is_taken(node) or self._run.halt, seconds
+            )
 
     async def _wait_for_timeout(self, node: Node, has_come: Callable[[], object], seconds: float) -> None:
         quietly = min(seconds, _order.PATIENCE_SECONDS)
@@ -270,8 +274,8 @@ class Scope:
         if self._node.cancellation and (self._node.stands or run.replay_only):  # it was cut short between two steps
             await self._be_cancelled_again(self._node)
         await self._be_overtaken_again(lane, None)
-        if lane.first and lane.since and run.history.finished_line == run.history.lines and self._node.id == ROOT:
-            await run.order.other_jobs_to(lambda: run.halt)  # the program may have ended without waiting for this job
+        if lane.records and lane.since and run.history.finished_line == run.history.lines and self._node.id == ROOT:
+            await run.order.wait_for_others(lambda: run.halt)  # the program may have ended without waiting for this job
         await run.order.replay_to_settle()
         if run.halt is not None:
             raise run.halt
@@ -358,7 +362,8 @@ class Scope:
     def _stop_for_drift(self, node: Node, how: str, remedy: str = "Undo the change") -> NoReturn:
         step, name = next(node.steps_within(), node) if node.kind == CHAT else node, shlex.quote(self._run.name)
         fork = f"convo runs fork {name} --at {max(step.id - 1, 0)} NEW_NAME"
-        edited = " (or, to keep this call's answer too, a later step with --edited)" if step.kind == "model" else ""
+        can_be_edited = step.kind == "model" and step.id > self._run.history.edited
+        edited = " (or, to keep this call's answer too, a later step with --edited)" if can_be_edited else ""
         self._run.stop(
             DriftError(
                 f"The program has changed at step {step.id} of the run {name} ({step.title}): {how}. {remedy}, "

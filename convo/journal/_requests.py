@@ -11,17 +11,17 @@ import os
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import compress, count
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, History, Node, Record
 from convo.journal._identity import ChangingFacts, Facts, Identity, Surroundings, changes, identify, readable
-from convo.journal._prompts import pieces_of
+from convo.journal._prompts import Earlier, LastCall, PromptWriter
 from convo.runtime._effects import Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
-from convo.runtime._secrets import redact
+from convo.runtime._secrets import possible_secrets, redact
 
 _MOST_NEW_MESSAGES = 6
 _STORED_CHARACTERS = 300
@@ -47,19 +47,6 @@ class Request(NamedTuple):
     is_bare: bool = False
 
 
-@dataclass(slots=True)
-class LastCall:
-    """A model call, with which the next one of that agent is compared."""
-
-    digest: str | None = None
-    messages: list[MessageDict] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)  # the digest of each message
-    digests: list[bytes] = field(default_factory=lambda: [b""])  # of the first 0, 1, 2... messages
-
-    def copy(self) -> "LastCall":
-        return LastCall(self.digest, self.messages.copy(), self.parts.copy(), self.digests.copy())
-
-
 LastCalls = WeakKeyDictionary[Any, LastCall]
 
 
@@ -79,8 +66,7 @@ class Fingerprints:
         self._hidden = hidden_options if self._is_version_1 else ()
         self._lock = threading.Lock()
         self._last_calls: LastCalls = WeakKeyDictionary()
-        self._stored = {*history.prompts, *(part for each in history.prompts.values() for part in each["parts"])}
-        self._unwritten: list[Record] = []
+        self.prompts = PromptWriter(history)
 
     def key(self, fields: Record) -> Key:
         """Equal for the same request. `fields` are a request's, or a `started` record."""
@@ -118,16 +104,12 @@ class Fingerprints:
         self.changing.learn(changed.items())
         return changed
 
-    def take_prompts(self) -> list[Record]:
-        """The `prompt` records that are not yet written. They wait, so that a replay writes nothing."""
-        with self._lock:
-            records, self._unwritten = self._unwritten, []
-        return records
-
     def difference(self, node: Node, request: Request) -> str:
         """How `request` differs from the one that `node` recorded."""
         if node.kind != request.fields["kind"]:
             return f"the program now asks for a {request.fields['kind']} ({request.whole['name']}) instead"
+        if node.start["agent"] != request.fields["agent"] and not self._is_version_1:
+            return _contrast("agent", node.start["agent"], request.fields["agent"])
         recorded, now = node.start["request"], request.fields["request"]
         if messages := request.whole.get("messages"):
             numbers = (int(label.split()[1]) - 1 for label in recorded if label.startswith("message "))
@@ -135,8 +117,6 @@ class Fingerprints:
         for label in dict.fromkeys([*recorded, *now]):
             if recorded.get(label) != now.get(label):
                 return _contrast(label, recorded.get(label), now.get(label))
-        if node.start["agent"] != request.fields["agent"]:
-            return _contrast("agent", node.start["agent"], request.fields["agent"])
         if messages:
             return "an earlier message in its history has changed"
         return self._difference_in_facts(node.start.get("facts", {}), request.fields.get("facts", {}))
@@ -163,29 +143,36 @@ class Fingerprints:
         return last
 
     def _of_model_call(self, last: LastCall, request: Mapping[str, Any]) -> tuple[str, Record]:
-        messages, base = request["messages"], last.digest
+        messages = request["messages"]
         same = _common_start(messages, last.messages)
-        texts = [canonical(message, self._hidden) for message in messages[same:]]
-        dropped, added = last.parts[same:], [_digest(text).hex() for text in texts]
-        last.messages[same:], last.parts[same:] = copy_plain(messages[same:]), added
-        del last.digests[same + 1 :]
-        for text in texts:
+        earlier = Earlier(last.digest, same, last.parts[same:], last.messages[same:])
+        del last.messages[same:], last.parts[same:], last.digests[same + 1 :]
+        for message in messages[same:]:
+            text = canonical(message, self._hidden)
+            last.messages.append(copy_plain(message))
+            last.parts.append(_digest(text).hex())
             last.digests.append(_digest(text, last.digests[-1]))
         settings = canonical([request["name"], request["options"]], self._hidden)
-        last.digest = digest = _digest(settings, last.digests[-1]).hex()
-        if digest not in self._stored:
-            record = {"type": "prompt", "digest": digest, "base": base, "messages": pieces_of(same, added, dropped)}
-            parts = dict(zip(added, last.messages[same:], strict=True))
-            self._keep_prompt(record, parts, _digest(settings).hex(), {"model": request["name"], **request["options"]})
+        last.digest = _digest(settings, last.digests[-1]).hex()
+        self.prompts.add(last, earlier, _digest(settings).hex(), partial(_settings_of, request))
         new = range(same, len(messages))
-        return digest, _outline(request, sorted({*new[:2], *new[-_MOST_NEW_MESSAGES:]}))
+        return last.digest, _outline(request, sorted({*new[:2], *new[-_MOST_NEW_MESSAGES:]}))
 
-    def _keep_prompt(self, record: Record, messages: dict[str, Any], settings_digest: str, settings: Record) -> None:
-        parts = messages | {settings_digest: settings}
-        new = {digest: part for digest, part in parts.items() if digest not in self._stored}
-        self._stored.update(new, [record["digest"]])
-        as_json = json.loads(json.dumps(new, default=_describe, skipkeys=True))
-        self._unwritten.append(record | {"settings": settings_digest, "parts": as_json})
+
+def _settings_of(request: Mapping[str, Any]) -> Record:
+    text = json.dumps({"model": request["name"], **request["options"]}, default=_describe, skipkeys=True)
+    settings: Record = json.loads(redact(text, _secrets_in(request["options"])))
+    return settings
+
+
+def _secrets_in(options: Any) -> list[str]:
+    """Such as the key of a search service, deep in `extra_body`."""
+    if isinstance(options, list):
+        return [secret for item in options for secret in _secrets_in(item)]
+    if not isinstance(options, dict):
+        return []
+    inner = [value for name, value in options.items() if name not in ("tools", "functions")]
+    return [*possible_secrets((str(name), value) for name, value in options.items()), *_secrets_in(inner)]
 
 
 def canonical(value: Any, hidden: Sequence[str] = ()) -> str:
@@ -227,7 +214,8 @@ def _common_start(now: list[MessageDict], before: list[MessageDict]) -> int:
 def _outline(request: Mapping[str, Any], numbers: list[int]) -> dict[str, Any]:
     messages = request["messages"]
     outline = {"name": request["name"]}
-    outline |= {name: _excerpt(canonical(value), value) for name, value in request["options"].items()}
+    hidden = _secrets_in(request["options"])
+    outline |= {name: _excerpt(canonical(value, hidden), value) for name, value in request["options"].items()}
     for number in numbers:
         message = messages[number]
         text = content_text(message.get("content")) or canonical(message)

@@ -67,6 +67,8 @@ class Run:
         self.halt: JournalError | None = None
         self.under_way: set[Node] = set()
         self.replayed_setbacks: list[int] = []
+        # Replayed steps that were cancelled before they gave their outcome. That matters only if the run goes on.
+        self.withheld: list[Node] = []
         self._log = log
         self._process = os.getpid()
         self._lock = threading.Lock()
@@ -112,8 +114,11 @@ class Run:
         await wait_until(lambda: not self.under_way or self._broken, float("inf"))
 
     def start(self, record: Record, earlier: Node | None) -> Node:
+        withheld, self.withheld = self.withheld, []
+        for node in withheld:
+            self.note_cancellation(node)
         with self._lock:  # so that steps are numbered in the order of their lines
-            for prompt in self.fingerprints.take_prompts() if record["kind"] == "model" else ():
+            for prompt in self.fingerprints.prompts.take_unwritten() if record["kind"] == "model" else ():
                 self._append(prompt)
             node = earlier or Node(next(self._chat_ids if record["kind"] == CHAT else self._step_ids), record)
             self._append({"type": "started", "id": node.id, **record, **self._budget_totals()})

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from convo.journal._values import Unstorable, from_stored, to_stored
+from convo.journal._values import AWAITABLE, Unstorable, from_stored, to_stored
 from convo.runtime._drive import await_if_needed, run_async, run_sync
 from convo.runtime._effects import Step
 from convo.runtime._errors import Halt
@@ -16,9 +16,6 @@ from convo.runtime._gate import current_recorder, perform
 from convo.runtime._secrets import redact
 
 T = TypeVar("T")
-
-# The result of a sync function that returned something to await. Awaiting that is a second step.
-_AWAITABLE = "$awaitable"
 
 
 def step(
@@ -72,10 +69,10 @@ async def _sync_step(effect: Step, call: "partial[Any]") -> Any:
             return result.to_stored(value)
         made.append(value)
         # A lambda that only makes a coroutine has done nothing yet. Anything else may have.
-        return {"$type": _AWAITABLE, "began": not (inspect.iscoroutine(value) and _is_lambda(call.func))}
+        return {"$type": AWAITABLE, "began": not (inspect.iscoroutine(value) and _is_lambda(call.func))}
 
     stored = await perform(effect, act)
-    if not (isinstance(stored, dict) and stored.get("$type") == _AWAITABLE):
+    if not (isinstance(stored, dict) and stored.get("$type") == AWAITABLE):
         return result.from_stored(stored)
     waiting = replace(effect, name=f"{effect.name}, awaited", may_have_begun=stored["began"] and not made)
     return run_async(_awaited_step(waiting, made.pop if made else call))

@@ -18,6 +18,7 @@ from convo.runtime._errors import JournalError
 from convo.runtime._secrets import redact
 
 _TYPE_KEY = "$type"
+AWAITABLE = "$awaitable"  # the type of what a sync function returned to be awaited. Awaiting it is a second step.
 _LARGEST_JSON_INT = 10**1000  # Python refuses to write much longer ones in decimal
 
 
@@ -120,26 +121,27 @@ def to_stored(value: Any, simplified: list[str] | None = None) -> Any:
 
 def from_stored(stored: Any) -> Any:
     """Raises `JournalError` if the value's class is not loaded, or has changed too much."""
+    return _read(stored, _read_instance)
+
+
+def for_showing(stored: Any) -> Any:
+    """As `from_stored`, but with no need of the program's classes: an instance is given as text."""
+    if isinstance(stored, dict) and stored.get(_TYPE_KEY) == AWAITABLE:
+        return "something to await"
+    return _read(stored, lambda form, name, parts: f"{name.partition(':')[2]}({parts!r})")
+
+
+def _read(stored: Any, read_instance: Callable[[str, str, Any], Any]) -> Any:
     if isinstance(stored, list):
-        return [from_stored(item) for item in stored]
+        return [_read(item, read_instance) for item in stored]
     if not isinstance(stored, dict):
         return stored
     if _TYPE_KEY not in stored:
-        return {key: from_stored(item) for key, item in stored.items()}
+        return {key: _read(item, read_instance) for key, item in stored.items()}
+    value = _read(stored["value"], read_instance)
     if "class" in stored:
-        return _read_instance(stored[_TYPE_KEY], stored["class"], from_stored(stored["value"]))
-    return _CODECS[stored[_TYPE_KEY]][2](from_stored(stored["value"]))
-
-
-def plain_form(stored: Any) -> Any:
-    """A stored value without its types, for showing."""
-    if isinstance(stored, list):
-        return [plain_form(item) for item in stored]
-    if not isinstance(stored, dict):
-        return stored
-    if _TYPE_KEY in stored:
-        return plain_form(stored.get("value", "something to await"))
-    return {key: plain_form(item) for key, item in stored.items()}
+        return read_instance(stored[_TYPE_KEY], stored["class"], value)
+    return _CODECS[stored[_TYPE_KEY]][2](value)
 
 
 def class_name(kind: type) -> str:

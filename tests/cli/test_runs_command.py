@@ -106,6 +106,17 @@ def test_a_failed_run_says_how_to_resume_and_takes_another_config(configure, ser
     assert "Answer: Hello." in command("run", "--resume", "my job").stdout
 
 
+def test_an_edited_fork_takes_another_task_and_model_and_pays_only_for_what_follows(configure, serve):
+    configure([COUNT, "It is 42. TERMINATE"])
+    command("run", "--yes", "--name", "job", "--work-dir", ".", "Multiply.").check_returncode()
+    command("runs", "fork", "job", "--at", 2, "--edited", "variant").check_returncode()
+    other = serve(["Forty-two. TERMINATE"])
+    Path("other.json").write_text(json.dumps([other.config("gpt-4o-mini")]))
+    assert "Answer: Forty-two." in command("run", "--resume", "variant", "--config", "other.json", "In words.").stdout
+    assert "Answer: Forty-two." in command("run", "--resume", "variant").stdout and Path("runs.txt").read_text() == "x"
+    assert [request["messages"][1]["content"] for request in other.requests] == ["In words."]
+
+
 def test_an_option_that_does_not_suit_the_run_is_not_kept(configure, serve):
     configure(["Hello. TERMINATE"])
     command("run", "--yes", "--name", "job", "Hi.")

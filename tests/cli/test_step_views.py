@@ -73,7 +73,7 @@ def test_other_steps_failures_and_numbers_that_are_not_there():
     with pytest.raises(ConnectionError), convo.durable("down"):
         convo.step(divmod, 7, 2)
         assistant([ConnectionError("No route.")]).generate_reply([{"content": "Hello?"}])
-    assert "gave [3, 1]" in runs("show", "down", "--step", 1)
+    assert "gave (3, 1)" in runs("show", "down", "--step", 1)
     assert "Hello?" in (text := runs("show", "down", "--step", 2)) and "ConnectionError: No route." in text
     assert "has no step 9. Choose from 1 to 3." in runs("show", "job", "--step", 9, exit_code=1)
 
@@ -138,3 +138,40 @@ def test_fork_takes_edited():
     runs("fork", "a", "--at", 3, "--edited", "b")
     record("b", system_message="Be brief.", last=ConnectionError())
     assert runs("diff", "a", "b", "--json")["differs_in"] is None
+
+
+def describe(name, url):
+    picture = {"type": "image_url", "image_url": {"url": url, "detail": "low"}}
+    with convo.durable(name):
+        assistant(["A pet."]).generate_reply(
+            [{"role": "user", "content": [{"type": "text", "text": "What?"}, picture]}]
+        )
+
+
+def test_pictures_are_named_and_count_as_a_difference():
+    for name in ("cat", "dog"):
+        describe(name, f"data:image/png;base64,{name * 100}")
+    assert '"detail": "low"' in (text := runs("show", "cat", "--step", 1)) and "(300 characters)" in text
+    assert runs("diff", "cat", "dog", "--json")["differs_in"] == "request" and "dogdog" in runs("diff", "cat", "dog")
+
+
+class Customer:
+    def __init__(self, name):
+        self.name = name
+
+    def bill(self):
+        return 10
+
+
+def test_steps_that_look_alike_are_told_apart():
+    for name in ("ann", "bob"):
+        with convo.durable(name):
+            convo.step(Customer(name).bill)
+    assert "receiver>Customer.name" in runs("diff", "ann", "bob")
+
+
+def test_a_reply_from_a_later_entry_says_so():
+    entries = [ScriptedModel([ConnectionError()]).config, ScriptedModel(["Hi."], model="spare").config]
+    with convo.durable("job"):
+        bot("b", llm_config={"config_list": entries}).generate_reply([{"content": "Hi."}])
+    assert "Answered by spare (custom). That is entry 2" in runs("show", "job", "--step", 1)

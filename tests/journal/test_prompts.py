@@ -51,6 +51,19 @@ def one_helper_for_two(model, turns):
     asyncio.run(main())
 
 
+def two_histories_in_turn(model, turns):
+    (_, helper), histories = pair(model, turns), [[{"role": "user", "content": task}] for task in ("One.", "Two.")]
+    for history in histories * turns:
+        history.append({"role": "user", "content": helper.generate_reply(history)})
+
+
+def history_as_one_message(model, turns):
+    def join(messages):
+        return [{"role": "user", "content": "".join(f"{each['content']:-^60}" for each in messages) + "Go on."}]
+
+    plain(model, turns, lambda helper: helper.register_hook("process_all_messages_before_reply", join))
+
+
 def continued(model, turns):
     user, helper = pair(model, turns)
     for _ in range(turns):
@@ -66,7 +79,17 @@ def group(model, turns):
 
 
 @pytest.mark.parametrize(
-    "program", [plain, changing_system_message, sliding_window, one_helper_for_two, continued, group]
+    "program",
+    [
+        plain,
+        changing_system_message,
+        sliding_window,
+        one_helper_for_two,
+        two_histories_in_turn,
+        history_as_one_message,
+        continued,
+        group,
+    ],
 )
 def test_every_prompt_is_kept_and_the_journal_grows_linearly(program):
     def size(turns):
@@ -79,7 +102,7 @@ def test_every_prompt_is_kept_and_the_journal_grows_linearly(program):
         assert sorted(map(contents, kept)) == sorted(contents(request["messages"]) for request in model.requests)
         return Path(f".convo/runs/turns{turns}/journal.jsonl").stat().st_size
 
-    assert size(80) < 8.8 * size(10) * (79 / 72 if program is group else 1)
+    assert size(80) < 4.4 * size(20)
 
 
 def contents(messages):
@@ -135,3 +158,10 @@ def test_in_an_edited_fork_each_job_keeps_its_own_replies():
     _manage.fork(FileStore(), "job", 3, "edited", edited=True)
     with convo.durable("edited"):
         assert asyncio.run(main("Be brief.", [])) == list("abc")
+
+
+def test_a_key_deep_in_the_settings_is_not_stored():
+    search = {"data_sources": [{"authentication": {"key": "made-up-search-key-123456"}}]}
+    with convo.durable("job"):
+        bot("b", llm_config=ScriptedModel(["Hi."]).config | {"extra_body": search}).generate_reply([{"content": "Hi."}])
+    assert "data_sources" in (stored := Path(".convo/runs/job/journal.jsonl").read_text()) and "made-up" not in stored

@@ -113,19 +113,23 @@ def test_concurrent_sessions_resume_from_the_journal(sessions):
 
         agent = shop.agent()
         with convo.durable("shop"):
-            return asyncio.run(main())
+            outcomes.append(asyncio.run(main()))
+            if isinstance(outcomes[-1][3], Exception):
+                raise outcomes[-1][3]
 
     def dying(request):
         last = request["messages"][-1]["content"]
         return RuntimeError("down") if last.startswith("Observation") and "item 3" in last else shop.reply(request)
 
-    shop = Shop()
+    shop, outcomes = Shop(), []
     shop.model = ScriptedModel(dying)
-    first = run([0, 1, 2, 3])
-    assert isinstance(first.pop(3), RuntimeError)
+    with pytest.raises(RuntimeError):
+        run([0, 1, 2, 3])
 
     shop.model = ScriptedModel(shop.reply)
-    second = run([2, 3, 0, 1])
+    run([2, 3, 0, 1])
+    first, second = outcomes
+    assert isinstance(first.pop(3), RuntimeError)
     assert "item 3" in second.pop(3)[-1]["content"]
     assert second == first
     assert (sorted(shop.orders), len(shop.model.requests)) == ([f"item {n}" for n in range(4)], 1)

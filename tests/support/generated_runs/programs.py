@@ -61,8 +61,9 @@ class Step:
         return self.call(world)
 
     async def a_run(self, world):
-        await asyncio.sleep(world.pause())
         name = self.name
+        if self.form != "lambda":  # which begins as a sync step, and so cannot wait to be cancelled as it was before
+            await asyncio.sleep(world.pause())
         if self.form == "async":
             return world.sees(name, await convo.step(a_pay, name))
         if self.form == "lambda":

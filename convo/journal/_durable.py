@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -21,15 +21,18 @@ from convo.runtime._job_starts import follow_job_starts
 from convo.runtime._jobs import job_of
 from convo.runtime._secrets import possible_secrets, redact, remember_keys_in_environment, remember_secret
 
-# Options whose values are struck out wherever they appear. Any other that ends in "key" is only kept off the record.
+# An option that merely ends in "key", such as --s3-key, may name a file. Such a value is only kept out of the command.
 _SECRET_OPTION = re.compile(r"((api|access|secret|private)[-_]?key|token|secret|password)$", re.IGNORECASE)
+_FILE_NAME = re.compile(r"[/\\ ]|\.\w{1,7}$")
 
 _of_process: dict[str, Scope] = {}
 _opening = threading.Lock()
 
 
 @contextmanager
-def durable(name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool = False) -> Iterator[None]:
+def durable(
+    name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool = False, ignore: Iterable[str] = ()
+) -> Iterator[None]:
     """Journal what happens inside the block, so that running the program again carries on where it stopped.
 
     Model calls, code, tools, answers from a person and `step` calls are recorded under CONVO_HOME. In a rerun, each
@@ -41,6 +44,8 @@ def durable(name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool
             "skip" it. By default CONVO_IN_DOUBT, or else "stop".
         replay_only: Treat anything that is not in the journal as an error, and write nothing. This needs no lock,
             and makes a finished run a regression test.
+        ignore: Attributes, such as "App.started", and variables that differ from run to run, and do not make a `step`
+            another step. Those in CONVO_IGNORE, separated by commas, are added.
 
     Raises:
         RunBusyError: The run is already open.
@@ -54,18 +59,29 @@ def durable(name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool
             user.initiate_chat(assistant, message="Write the report.", max_turns=1)
         ```
     """
-    with running(open_run(name, in_doubt=in_doubt, replay_only=replay_only)):
+    with running(
+        open_run(
+            name, in_doubt=in_doubt, replay_only=replay_only, ignore=[ignore] if isinstance(ignore, str) else ignore
+        )
+    ):
         yield
 
 
-def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | None = None, **options: Any) -> Run:
+def open_run(
+    name: str,
+    store: Store | None = None,
+    *,
+    in_doubt: DoubtPolicy | None = None,
+    ignore: Iterable[str] = (),
+    **options: Any,
+) -> Run:
     policy: Any = in_doubt or os.environ.get("CONVO_IN_DOUBT") or "stop"
     if policy not in get_args(DoubtPolicy):
         raise ConfigError(f"in_doubt (or CONVO_IN_DOUBT) is 'stop', 'retry' or 'skip', not {policy!r}.")
     store = store or FileStore()
     remember_keys_in_environment()
     for option, value in _options():
-        if _SECRET_OPTION.search(option):
+        if possible_secrets([(option, value)]) and (_SECRET_OPTION.search(option) or not _FILE_NAME.search(value)):
             remember_secret(value)
     follow_job_starts()
     if not options.get("replay_only"):
@@ -76,7 +92,8 @@ def open_run(name: str, store: Store | None = None, *, in_doubt: DoubtPolicy | N
         raise ConfigError(f"There is no run {name!r} to replay. Record it first, or set CONVO_HOME to where it is.")
     try:
         options = {"about": _about_program(), "hidden_options": possible_secrets(_options()), **options}
-        return Run(name, log, in_doubt=policy, **options)
+        ignored = [each.strip() for each in (*ignore, *os.environ.get("CONVO_IGNORE", "").split(","))]
+        return Run(name, log, in_doubt=policy, ignore=ignored, **options)
     except BaseException:
         log.close()
         raise
@@ -89,7 +106,7 @@ def running(run: Run) -> Iterator[Run]:
         with recorder.using(Scope(run, run.history.nodes[ROOT]), reach_threads=True, inherited=not run.is_version_1):
             yield run
     except BaseException as error:
-        run.close(None if isinstance(error, SystemExit) and not error.code else error)
+        run.close(_unless_success(error))
         raise
     run.close(run.halt)
 
@@ -100,8 +117,29 @@ def run_of_process(name: str) -> Scope:
         if name not in _of_process:
             run = open_run(name, about=_about_program(from_environment=True), is_whole_process=True)
             _of_process[name] = Scope(run, run.history.nodes[ROOT], job=job_of(threading.main_thread()))
-            atexit.register(lambda: run.close(run.halt or getattr(sys, "last_value", None)))
+            last_exit = _watch_exits()
+            atexit.register(lambda: run.close(run.halt or getattr(sys, "last_value", None) or last_exit()))
         return _of_process[name]
+
+
+def _unless_success(error: BaseException | None) -> BaseException | None:
+    return None if isinstance(error, SystemExit) and not error.code else error
+
+
+def _watch_exits() -> Callable[[], BaseException | None]:
+    """Python does not tell an exit handler how the program ended. Returns what gives the error of `sys.exit`."""
+    exits: list[BaseException | None] = [None]
+    original = sys.exit
+
+    def exit_and_note(*code: Any) -> Any:
+        try:
+            original(*code)
+        except SystemExit as error:
+            exits[0] = error if threading.current_thread() is threading.main_thread() else exits[0]
+            raise
+
+    sys.exit = exit_and_note
+    return lambda: _unless_success(exits[0])
 
 
 def _options() -> list[tuple[str, str]]:

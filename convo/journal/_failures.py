@@ -33,17 +33,14 @@ def describe_failure(error: Exception) -> Record:
             with suppress(Unstorable):
                 stored[name] = to_stored(value)
     failure: Record = {"error": list(dict.fromkeys(kinds)), "message": str(error), "attributes": stored}
+    if isinstance(error, ExceptionGroup):
+        failure |= {"message": error.message, "members": list(map(describe_failure, error.exceptions))}
     if isinstance(error, BudgetExceeded) and error.budget in (budgets := active_budgets()):
-        failure |= {"limits": _limits(), "refused_by": budgets.index(error.budget)}
+        failure |= {"limits": present_limits(), "refused_by": budgets.index(error.budget)}
     return failure
 
 
-def is_refusal_of_these_budgets(record: Record) -> bool:
-    """Whether the budgets that refused a call are no larger now. What they have spent can only have grown."""
-    return bool(record.get("limits") == _limits())
-
-
-def _limits() -> list[dict[str, float]]:
+def present_limits() -> list[dict[str, float]]:
     return [budget._limits for budget in active_budgets()]
 
 
@@ -51,6 +48,8 @@ def recorded_failure(record: Record) -> Exception:
     """An error with the same message, which the same `except` clauses catch. A record cannot choose an import."""
     if any(name.startswith("openai:") for name in record["error"]):
         import openai  # noqa: F401
+    if "members" in record:
+        return ExceptionGroup(record["message"], list(map(recorded_failure, record["members"])))
     found = [kind for name in record["error"] for kind in loaded_classes(_MOVED.get(name, name), Exception)]
     kinds = list(dict.fromkeys(found)) or [RuntimeError]
     error = _of_its_own_class(kinds, record) or _of_a_stand_in_class(kinds, record)
@@ -73,7 +72,7 @@ def _of_a_stand_in_class(kinds: list[type], record: Record) -> Exception:
     members = {"__str__": lambda _: record["message"], "__module__": kinds[0].__module__}
     try:
         return _with_attributes(type(kinds[0].__name__, tuple(bases), members), record)
-    except TypeError:  # such as an exception group, which cannot be empty
+    except TypeError:  # the classes no longer fit together
         return RuntimeError(record["message"])
 
 

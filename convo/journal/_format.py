@@ -140,6 +140,10 @@ def branch_lane(lane: str, fork: int, branch: int) -> str:
     return f"{lane}/calls#{fork}/#{branch}"
 
 
+def is_in_a_branch(lane: str) -> bool:
+    return "/calls#" in lane
+
+
 class History:
     """A journal's records, read into a tree of chats and steps."""
 
@@ -155,7 +159,9 @@ class History:
         self.transcript: list[Record] = []
         self.prompts: dict[str, Record] = {}
         self.budgets: dict[str, list[float]] = {}  # by tag, what each had spent
+        self.began_as: dict[str, str] = {}  # see `Identities.changed_in_place`
         self.taken_back: list[tuple[Node, int, int]] = []  # a setback to be tried again, its line, and the line now
+        self._failed_since_an_effect: list[Node] = []
         self._forks: dict[tuple[int, str], list[str]] = {}
         for record in records:
             self._read(record)
@@ -213,14 +219,25 @@ class History:
     def _read_ending(self, record: Record) -> None:
         if record["error"] is None and not record.get("exit_unknown"):
             self.finished_line = self.lines
-        for node in filter(None, map(self.nodes.get, record.get("causes", ()))):  # a fork may lack some
-            self.taken_back.append((node, node.end_line, self.lines))
+        self.began_as |= record.get("began_as", {})
+        causes = list(filter(None, map(self.nodes.get, record.get("causes", ()))))  # a fork may lack some
+        if record.get("untraced"):  # any of these may be the cause, and to try them again can double no effect
+            causes = [
+                node for node in self._failed_since_an_effect if self.nodes[node.start["parent"]].state != "finished"
+            ]
+        self.taken_back += [(node, node.end_line, self.lines) for node in causes]
+        if record["error"] is None:
+            self._failed_since_an_effect.clear()
 
     def _read_change(self, node: Node, record: Record) -> None:
         kind: Any = record["type"]
         if kind == "retry" and (node.state == "failed" or node.cancellation):
             self.taken_back.append((node, node.end_line, self.lines))
         node.cancellation, node.end_line = record if kind == "cancelled" else None, self.lines
+        if kind == "failed":
+            self._failed_since_an_effect.append(node)
+        elif kind in ("finished", "cancelled") and node.kind not in ("model", CHAT):
+            self._failed_since_an_effect.clear()
         if kind == "resumed" and node.state == "failed":
             node.state, node.end = "started", {}
         elif kind not in ("cancelled", "resumed"):

@@ -1,71 +1,215 @@
 """What makes a `convo.step` the same step: its function, its receiver and its arguments, by value.
 
 A step may change the objects that it is given, and a replayed step does not. So an object is not hashed whole. Each of
-its attributes is a *fact*, the journal notes which facts a step changed, and those may differ in a later run.
+its attributes is a *fact*, and two kinds of change are allowed for:
+
+- The journal notes which facts a step changed. Those may have any value that they are known to have had.
+- A list, a dict or any other value that can change in place counts as it was when the run first met it.
 """
 
-import copyreg
-import dataclasses
-import enum
-import hashlib
 import sys
+import threading
 import types
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from convo.journal._format import Node
-from convo.journal._values import Unstorable, is_model, to_stored
-from convo.runtime._secrets import redact
+from convo.journal._by_value import (
+    SCALARS,
+    Reader,
+    globals_in,
+    hashed,
+    is_compared_by_value,
+    is_lambda,
+    name_of,
+    receiver_of,
+)
+from convo.journal._format import History
+from convo.runtime._effects import Step, StepCall
 
 # By path, a hash of the value. "receiver>Order.customer>Customer.name" is a path, and "Customer.name" its attribute.
 Facts = dict[str, str]
-Surroundings = frozenset[tuple[str, int]]
 
 _RECEIVER = "receiver"
-_DEEPEST_OBJECT = 6
-_MOST_KEYS = 50  # a larger dict is one fact
-_SCALARS = (str, int, float, bytes, bool, type(None))
-_NAMED = (type, types.FunctionType, types.ModuleType, types.MethodDescriptorType, types.WrapperDescriptorType)
-_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+_DEEPEST_FACT = 3  # an object further in is one fact
+_SHARED_STATE = (bool, list, dict, set)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Identity:
+class Identity(NamedTuple):
     """A step, as the journal knows it.
 
     Attributes:
         digest: Of the function and the arguments that are values.
         facts: About the receiver, the other arguments, and the variables that the function uses.
-        opaque: The classes of those among them about which nothing can be known.
+        opaque: By id, the class of each object among them about which nothing can be known.
         is_bare: Whether there is nothing but the function to know it by.
     """
 
     digest: str
     facts: Facts
-    opaque: list[str]
+    opaque: dict[int, str]
     is_bare: bool
 
 
-def surroundings_of_caller() -> Surroundings:
-    """The variables of the functions that are running. To a function defined in one, they are as good as globals."""
+class _FirstSight(NamedTuple):
+    value: Any
+    path: str
+    fact: str
+    opaque: dict[int, str]
+    package: str
+
+
+def surroundings_of_caller() -> frozenset[tuple[str, int]]:
+    """The flags and containers of the running functions. To a function defined in one, they are as good as globals."""
     frames: list[types.FrameType] = [sys._getframe(1)]
     while frames[-1].f_back is not None:
         frames.append(frames[-1].f_back)
-    in_functions = (frame for frame in frames if frame.f_code.co_cellvars)
-    return frozenset((name, id(value)) for frame in in_functions for name, value in frame.f_locals.items())
+    variables = (pair for frame in frames if frame.f_code.co_cellvars for pair in frame.f_locals.items())
+    return frozenset((name, id(value)) for name, value in variables if isinstance(value, _SHARED_STATE))
 
 
-def identify(call: "partial[Any]", name: str, key: Any, surroundings: Surroundings) -> Identity:
-    """A `key` other than None stands in for the function, its receiver and its variables."""
-    reader = _Reader(surroundings)
-    function = reader.function(call.func) if key is None else reader.value(key)
-    given = [*enumerate(call.args, 1), *sorted(call.keywords.items())]
-    arguments = [f"{label}={reader.argument(f'argument {label}', value)}" for label, value in given]
-    digest = _hash(repr([name, function, arguments]), 16)
-    return Identity(digest, reader.facts, reader.opaque, is_bare=not (given or reader.facts or key is not None))
+class Identities:
+    """Identifies the steps of one run.
+
+    Args:
+        history: What the run has recorded so far.
+        surroundings: From `surroundings_of_caller`, when the run was opened.
+        ignored: Attributes and variables that do not count.
+    """
+
+    def __init__(self, history: History, surroundings: Collection[tuple[str, int]], ignored: Collection[str]) -> None:
+        self._surroundings = surroundings
+        self._ignored = ignored
+        self._began_as = history.began_as
+        self._first_sights: dict[int, _FirstSight] = {}
+        self._repeats: Counter[Hashable] = Counter()
+        self._opaque: dict[Hashable, dict[int, str]] = {}  # those of the first step with each key
+        self._sweep_at = 0
+        self._lock = threading.Lock()
+        changed = [pair for step in history.steps for pair in step.end.get("changed", {}).items()]
+        self._known_values: dict[str, set[str | None]] = {attribute_of(path): set() for path, _ in changed}
+        self._learn([*changed, *(pair for step in history.steps for pair in step.start.get("facts", {}).items())])
+
+    def of(self, step: Step, call: StepCall) -> Identity:
+        reader, facts = self._reader(call.package), Facts()
+        function: Any = call.partial.func
+        while not isinstance(function, types.FunctionType) and "__wrapped__" in getattr(function, "__dict__", ()):
+            function = function.__wrapped__
+        known_by: dict[str, Any] = {}
+        if call.key is None and (receiver := receiver_of(function)) is not None:
+            known_by[_RECEIVER] = receiver
+        elif call.key is None and isinstance(function, types.FunctionType):
+            known_by |= {f"variable>{name}": value for name, value in self._variables_of(function).items()}
+        given = {
+            f"argument {label}": value
+            for label, value in [*enumerate(call.partial.args, 1), *call.partial.keywords.items()]
+        }
+        values = {path: value for path, value in given.items() if is_compared_by_value(value)}
+        for path, value in (known_by | given).items():
+            if path not in values:
+                self._note(facts, reader, call.package, path, value)
+        # A name or a key that the program gives stands in for the function's own.
+        goes_by_its_own = call.key is None and (is_lambda(function) or not call.is_named)
+        words = reader.words([step.name, name_of(function) * goes_by_its_own, call.key, sorted(given), values])
+        return Identity(hashed(words, 16), facts, reader.opaque, is_bare=not (given or facts or call.key is not None))
+
+    def changed_by(self, step: Step, call: StepCall, before: Facts) -> dict[str, str | None]:
+        """The facts that differ now that the step has run."""
+        changed = changes(before, self.of(step, call).facts)
+        self._learn(changed.items())
+        return changed
+
+    def doubts_about(self, name: str, identity: Identity, key: Hashable) -> Iterator[str]:
+        """Warnings for a step that is about to run, if it may be mistaken for another. `key` is what it is known by."""
+        if not (identity.facts or identity.opaque):
+            return
+        repeats, earlier = self._repeats[key], self._opaque.setdefault(key, identity.opaque)
+        self._repeats[key] += 1
+        for kind in (kind for each, kind in identity.opaque.items() if each not in earlier or not identity.facts):
+            yield (
+                f"convo cannot tell one {kind} from another, so it knows the step {name!r} only by the rest of the "
+                "call and by its order. If there are several, give the step a key= that says which it is."
+            )
+        if repeats.bit_count() == 1:  # now and then, since the values may be large
+            used = (each for each in self._first_sights.copy().values() if identity.facts.get(each.path) == each.fact)
+            for sight in (each for each in used if self._fact_now(each) != each.fact):
+                yield (
+                    f"convo knows the step {name!r} by {attribute_of(sight.path)} as it first was, but that has "
+                    "changed in place since. If it says what the step does, pass it as an argument, or give a key=."
+                )
+
+    def lasting(self, facts: Facts) -> Facts:
+        """The facts that must be as they were."""
+        return {
+            path: value
+            for path, value in facts.items()
+            if value not in self._known_values.get(attribute_of(path), ())
+            and not any(part in self._ignored for part in path.split(">"))
+        }
+
+    def changed_in_place(self) -> dict[str, str]:
+        """How each value that has changed in place began, by what it is now. A rerun may meet it as it is now."""
+        now = ((each, self._fact_now(each)) for each in self._first_sights.copy().values())
+        return {f"{attribute_of(each.path)}={fact}": each.fact for each, fact in now if fact != each.fact}
+
+    def _fact_now(self, sight: _FirstSight) -> str:
+        return hashed(self._reader(sight.package).words(sight.value))
+
+    def _learn(self, facts: Iterable[tuple[str, str | None]]) -> None:
+        for path, value in facts:
+            self._known_values.get(attribute_of(path), set()).add(value)
+
+    def _reader(self, package: str) -> Reader:
+        return Reader(package, self._variables_of)
+
+    def _variables_of(self, function: types.FunctionType) -> dict[str, Any]:
+        """A lambda is a call written in place, so all that it uses counts. A function's globals do not."""
+        code = function.__code__
+        if not (is_lambda(function) or "<locals>" in code.co_qualname):
+            return {}
+        names, defaults = code.co_varnames[: code.co_argcount], function.__defaults__ or ()
+        variables = dict(zip(reversed(names), reversed(defaults), strict=False)) | (function.__kwdefaults__ or {})
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not yet set
+                variables[name] = cell.cell_contents
+        if is_lambda(function):
+            return {
+                name: function.__globals__[name] for name in globals_in(code) if name in function.__globals__
+            } | variables
+        return {name: value for name, value in variables.items() if (name, id(value)) not in self._surroundings}
+
+    def _note(
+        self, facts: Facts, reader: Reader, package: str, path: str, value: Any, around: tuple[int, ...] = ()
+    ) -> None:
+        if type(value) in SCALARS:
+            facts[path] = hashed(reader.words(value))
+        elif len(around) >= _DEEPEST_FACT or (attributes := reader.attributes(value)) is None:
+            sight = self._first_sight(package, path, value)
+            facts[path] = sight.fact
+            reader.opaque |= sight.opaque
+        elif id(value) not in around:
+            for name, item in attributes.items():
+                self._note(facts, reader, package, f"{path}>{type(value).__name__}.{name}", item, (*around, id(value)))
+
+    def _first_sight(self, package: str, path: str, value: Any) -> _FirstSight:
+        if (sight := self._first_sights.get(id(value))) is not None:
+            return sight
+        reader = self._reader(package)
+        fact = hashed(reader.words(value))
+        sight = _FirstSight(
+            value, path, self._began_as.get(f"{attribute_of(path)}={fact}", fact), reader.opaque, package
+        )
+        if callable(value):  # a function's variables are read each time, as a loop may have set them anew
+            return sight
+        with self._lock:
+            if len(self._first_sights) >= self._sweep_at:
+                # Lists and dicts take no weak reference. A count of two is this dict's and the call's.
+                self._first_sights = {
+                    key: each for key, each in self._first_sights.items() if sys.getrefcount(each.value) > 2
+                }
+                self._sweep_at = 2 * len(self._first_sights) + 2
+            return self._first_sights.setdefault(id(value), sight)
 
 
 def changes(before: Facts, after: Facts) -> dict[str, str | None]:
@@ -77,249 +221,5 @@ def leaves_nothing_of_the_receiver(before: Facts, changed: Iterable[str]) -> boo
     return bool(about) and about <= set(changed)
 
 
-class ChangingFacts:
-    """The attributes that a run's steps have changed, and the values that they are known to have had."""
-
-    def __init__(self, steps: list[Node]) -> None:
-        changed = [pair for step in steps for pair in step.end.get("changed", {}).items()]
-        self._values: dict[str, set[str | None]] = {_attribute(path): set() for path, _ in changed}
-        self.learn([*changed, *(pair for step in steps for pair in step.start.get("facts", {}).items())])
-
-    def learn(self, facts: Iterable[tuple[str, str | None]]) -> None:
-        for path, value in facts:
-            self._values.get(_attribute(path), set()).add(value)
-
-    def lasting(self, facts: Facts) -> Facts:
-        """The facts that must be as they were."""
-        return {path: value for path, value in facts.items() if value not in self._values.get(_attribute(path), ())}
-
-
-def readable(path: str) -> str:
-    holder, attribute = path.partition(">")[0], _attribute(path)
-    return f"its {holder}" if attribute == path else f"{attribute} in its {holder}"
-
-
-def _attribute(path: str) -> str:
+def attribute_of(path: str) -> str:
     return path.rpartition(">")[2]
-
-
-def _hash(text: str, size: int = 8) -> str:
-    return hashlib.blake2b(redact(text).encode(errors="backslashreplace"), digest_size=size).hexdigest()
-
-
-class _Reader:
-    """Puts values into words that are equal for equal values, in any process."""
-
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.facts: Facts = {}
-        self.opaque: list[str] = []
-        self._surroundings = surroundings
-        self._inside: list[int] = []
-        self._depth = 0  # of objects inside objects
-        self._by_state = 0  # more than 0 inside a value such as a DataFrame, all of whose parts count
-
-    def function(self, function: Any) -> str:
-        if (receiver := _receiver_of(function)) is not None:
-            self._note(_RECEIVER, receiver, is_given=True)
-        elif isinstance(function, types.FunctionType):
-            for name, value in self._variables_of(function):
-                self._note(f"variable {name}", value)
-        return _name_of(function) + _text_of_lambda(function)
-
-    def argument(self, path: str, value: Any) -> str:
-        if _is_a_value(value):
-            return self.value(value)
-        self._note(path, value, is_given=True)
-        return type(value).__qualname__
-
-    def value(self, value: Any) -> str:
-        if type(value) in _SCALARS:
-            return hex(value) if type(value) is int else repr(value)
-        if id(value) in self._inside:
-            return "itself"
-        self._inside.append(id(value))
-        try:
-            return f"{type(value).__qualname__}({self._contents(value)})"
-        finally:
-            self._inside.pop()
-
-    def _variables_of(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-        """A lambda is a call written in place, so all that it uses counts. A function's globals do not."""
-        code, is_lambda = function.__code__, function.__name__ == "<lambda>"
-        variables = dict(
-            zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
-        )
-        variables |= function.__kwdefaults__ or {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # not yet set
-                variables[name] = cell.cell_contents
-        if is_lambda:
-            used = (name for each in _code_within(code) for name in each.co_names if name in function.__globals__)
-            yield from ({name: function.__globals__[name] for name in used} | variables).items()
-        elif "<locals>" in function.__qualname__ or not _is_from_a_library(function):
-            yield from (pair for pair in variables.items() if (pair[0], id(pair[1])) not in self._surroundings)
-
-    def _note(self, path: str, value: Any, *, is_given: bool = False) -> None:
-        if id(value) in self._inside:
-            return
-        if type(value) is dict and len(value) <= _MOST_KEYS and all(type(key) is str for key in value):
-            parts = {f"{path}[{_hash(key, 4)}]": item for key, item in value.items()}  # a key may be private too
-            self._note_parts(value, parts)
-        elif (attributes := self._attributes(value)) is not None:
-            owner = type(value).__name__
-            self._depth += 1
-            self._note_parts(value, {f"{path}>{owner}.{name}": item for name, item in attributes.items()})
-            self._depth -= 1
-            if is_given and not attributes and _is_from_a_library(type(value)):
-                self.opaque.append(f"{type(value).__module__}.{type(value).__qualname__}")
-        else:
-            self.facts[path] = _hash(self.value(value))
-
-    def _note_parts(self, whole: Any, parts: dict[str, Any]) -> None:
-        self._inside.append(id(whole))
-        for path, item in parts.items():
-            self._note(path, item)
-        self._inside.pop()
-
-    def _contents(self, value: Any) -> str:
-        if (attributes := self._attributes(value)) is not None:
-            self._depth += 1
-            text = self._items(attributes)
-            self._depth -= 1
-            return text
-        if isinstance(value, Mapping):
-            return self._items(value)
-        if isinstance(value, set | frozenset):
-            return ",".join(sorted(map(self.value, value.copy())))
-        if isinstance(value, list | tuple | deque):
-            return ",".join(map(self.value, tuple(value)))
-        if isinstance(value, partial):
-            return self.value([value.func, value.args, value.keywords])
-        if isinstance(value, (*_NAMED, *_METHODS)):
-            return self._callable(value)
-        return self._simple(value)
-
-    def _items(self, mapping: Mapping[Any, Any]) -> str:
-        return ",".join(sorted(f"{self.value(key)}:{self.value(item)}" for key, item in list(mapping.items())))
-
-    def _callable(self, function: Any) -> str:
-        is_inner = isinstance(function, types.FunctionType) and function.__qualname__.count("<")
-        held = dict(self._variables_of(function)) if is_inner else _receiver_of(function)
-        return f"{_name_of(function)}{_text_of_lambda(function)} {self.value(held)}"
-
-    def _simple(self, value: Any) -> str:
-        if isinstance(value, BaseException | enum.Enum):  # a replayed error has the same words, but not all else
-            return str(value)
-        with suppress(Unstorable):
-            return repr(to_stored(value))
-        self._by_state += 1
-        try:
-            state = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))(value)
-            return self.value([list(part) if isinstance(part, Iterator) else part for part in state[1:]])
-        except TypeError:  # which is how Python refuses to copy something
-            return _plain_repr(value)
-        finally:
-            self._by_state -= 1
-
-    def _attributes(self, value: Any) -> dict[str, Any] | None:
-        """What an object is known by. None for a value that has no attributes to speak of, such as a list or a date."""
-        if is_model(value):
-            return dict(value)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return {
-                field.name: getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare
-            }
-        if isinstance(
-            value, (*_SCALARS, *_NAMED, *_METHODS, partial, list, tuple, dict, set, BaseException, enum.Enum)
-        ):
-            return None
-        kind = type(value)
-        if not _is_from_a_library(kind) or isinstance(value, types.SimpleNamespace):
-            return _state_of(value) if self._depth < _DEEPEST_OBJECT else {}
-        if self._by_state or _is_a_value(value):
-            return None
-        # The insides of a library's connection or client are machinery, and differ from run to run.
-        facts = {"name": name} if isinstance(name := _name_attribute(value), str) else {}
-        if self._depth == 0 and (text := _plain_repr(value)):
-            facts["repr"] = text
-        if self._depth == 0 and kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
-            facts |= {name: item for name, item in _state_of(value).items() if not name.startswith("_")}
-        return facts
-
-
-def _is_a_value(value: Any) -> bool:
-    """Whether Python compares it by value, or it is known by its name."""
-    return any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1]) or isinstance(
-        value, (*_SCALARS, *_NAMED, partial, BaseException, enum.Enum)
-    )
-
-
-def _is_from_a_library(kind: Any) -> bool:
-    module = str(kind.__module__)
-    package, file = module.partition(".")[0], str(getattr(sys.modules.get(module), "__file__", ""))
-    return (
-        package == "convo" or package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
-    )
-
-
-def _state_of(value: Any) -> dict[str, Any]:
-    """Its `__dict__` and its slots."""
-    try:
-        state: Any = object.__getstate__(value)
-    except TypeError:
-        state = getattr(value, "__dict__", None)
-    return {
-        name: item
-        for part in (state if isinstance(state, tuple) else [state])
-        for name, item in (part or {}).copy().items()
-    }
-
-
-def _name_attribute(value: Any) -> Any:
-    with suppress(Exception):  # a property may do anything
-        return value.name
-    return None
-
-
-def _plain_repr(value: Any) -> str:
-    return "" if " 0x" in (text := repr(value)) else text
-
-
-def _receiver_of(function: Any) -> Any:
-    """The object that a method is bound to, or a callable object itself. None for a plain function."""
-    if isinstance(function, _NAMED):
-        return None
-    if not isinstance(function, _METHODS):
-        return None if hasattr(function, "__wrapped__") else function  # such as what lru_cache returns
-    receiver = function.__self__
-    if isinstance(receiver, type | types.ModuleType):
-        return None
-    # Such as random.random, which is the method of a hidden generator.
-    modules = (sys.modules.get(kind.__module__) for kind in type(receiver).__mro__)
-    return None if any(getattr(module, function.__name__, None) is function for module in modules) else receiver
-
-
-def _name_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None) if isinstance(function, _METHODS) else None
-    if owner is not None and not isinstance(owner, types.ModuleType):
-        return f"{(owner if isinstance(owner, type) else type(owner)).__qualname__}.{function.__name__}"
-    named = function if hasattr(function, "__name__") else type(function)
-    return f"{getattr(named, '__module__', '')}:{getattr(named, '__qualname__', named.__name__)}"
-
-
-def _text_of_lambda(function: Any) -> str:
-    """The names and constants in a lambda, which has no name. Its bytecode would differ with Python's version."""
-    if not isinstance(function, types.FunctionType) or function.__name__ != "<lambda>":
-        return ""
-    codes = list(_code_within(function.__code__))
-    constants = [
-        each for code in codes for each in code.co_consts if type(each) in (str, bytes, int, float, bool, tuple)
-    ]
-    return repr([[code.co_names for code in codes], constants])
-
-
-def _code_within(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _code_within(constant)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from convo.journal import _order
-from convo.journal._format import CHAT, MAIN_LANE, Node, branch_lane, lanes_above
+from convo.journal._format import CHAT, MAIN_LANE, Node, branch_lane, is_in_a_branch, lanes_above
 from convo.journal._requests import Key, Request
 from convo.journal._rules import comes_after, has_results, is_binding
 from convo.journal._run import Run
@@ -63,6 +63,7 @@ class Matcher:
         self._indexes = {node: index for index, node in enumerate(self._nodes)}
         self._taken: set[Node] = set()
         self._by_key: defaultdict[Key, dict[str, deque[Node]]] = defaultdict(dict)
+        self._with_facts: defaultdict[str, deque[Node]] = defaultdict(deque)  # by digest
         self._recorded: dict[str, Lane] = {}
         self._lanes: WeakKeyDictionary[object, Lane] = WeakKeyDictionary()
         self._strangers = itertools.count(0 if run.is_version_1 else 1)
@@ -71,6 +72,8 @@ class Matcher:
             lane = self._recorded.setdefault(node.lane, Lane(node.lane, list(node.since.values())))
             lane.records.append(node)
             self._by_key[run.fingerprints.key(node.start)].setdefault(node.lane, deque()).append(node)
+            if "facts" in node.start and has_results(node):
+                self._with_facts[node.start["digest"]].append(node)
             if is_binding(node):
                 lane.binding.append(node)
 
@@ -100,6 +103,8 @@ class Matcher:
             return Match(node)
         if self._is_concurrent():  # other jobs may yet ask for what this one did
             await _order.wait_until(lambda: self._expected(lane) is None, _order.PATIENCE_SECONDS)
+        if self._expected(lane) is None:
+            await self._rule_out_changed_objects(request)
         with self._lock:
             kind, expected = request.fields["kind"], self._expected(lane)
             if expected is None:
@@ -141,7 +146,7 @@ class Matcher:
         key = self._run.fingerprints.key(request.fields)
         other, line = self._first_new.setdefault(key, (lane.name, self._run.lines))
         are_related = other == lane.name or other in lanes_above(lane.name) or lane.name in lanes_above(other)
-        return not are_related and max(lane.since, default=0) <= line and "/calls#" not in lane.name
+        return not are_related and max(lane.since, default=0) <= line and not is_in_a_branch(lane.name)
 
     def _take_own(self, lane: Lane, key: Key) -> Node | None:
         with self._lock:
@@ -192,15 +197,41 @@ class Matcher:
         lane.has_strayed = True
         return self._take(lane, free[0])
 
-    def _take_edited(self, lane: Lane, request: Request) -> Node | None:
-        """In a fork that was made for a changed program, a kept model call or chat is known by its place alone."""
+    async def _rule_out_changed_objects(self, request: Request) -> None:
+        """A step that differs from a record only in its objects is new if another job asks for that record."""
+        alike = self._with_facts.get(request.fields["digest"])
+        if self._first_free(alike) is None:
+            return
+        await self._run.order.wait_for_others(lambda: self._first_free(alike) is None)
         with self._lock:
-            node, fields = self._expected(lane), request.fields
-            if node is None or node.kind != fields["kind"] or node.kind not in ("model", CHAT):
-                return None
-            first_step = node if node.kind != CHAT else next(node.steps_within())
-            is_kept = first_step.id <= self._run.history.edited and node.start["agent"] == fields["agent"]
-            return self._take(lane, node) if is_kept else None
+            for node in alike or ():
+                if node not in self._taken and (node.is_aftermath or not self._may_yet_ask(node)):
+                    raise Drift(node)
+
+    def _take_edited(self, lane: Lane, request: Request) -> Node | None:
+        """In a fork for a changed program, a kept call or chat is known by its topic, or else by its place."""
+        fields = request.fields
+
+        def is_kept(node: Node) -> bool:
+            first_step = next(node.steps_within(), node) if node.kind == CHAT else node
+            is_alike = (node.kind, node.start["agent"]) == (fields["kind"], fields["agent"])
+            return is_alike and node not in self._taken and 0 < first_step.id <= self._run.history.edited
+
+        if "topic" not in fields or not self._run.history.edited:
+            return None
+        with self._lock:
+            in_place = [node for node in [self._expected(lane)] if node and is_kept(node)]
+            if not self._is_concurrent():
+                return next((self._take(lane, node) for node in in_place), None)
+            on_topic = (node for node in (*in_place, *self._nodes) if node.start.get("topic") == fields["topic"])
+            if node := next(filter(is_kept, on_topic), None):
+                return self._take(lane, node)
+            if in_place:
+                self._run.warn(
+                    "The tasks of jobs that run side by side have changed, so each job gets the kept replies of the "
+                    "one that was started in its place. That is wrong if the jobs now get other work than before."
+                )
+            return next((self._take(lane, node) for node in in_place), None)
 
     def _take_fruitless(self, lane: Lane, *, is_chat: bool) -> Node | None:
         node = self.upcoming(lane)
@@ -234,7 +265,7 @@ class Matcher:
     def _is_concurrent(self) -> bool:
         if self._job.has_started_any(self._place):
             return True
-        return any(name != MAIN_LANE and "/calls#" not in name for name in self._recorded)
+        return any(name != MAIN_LANE and not is_in_a_branch(name) for name in self._recorded)
 
     def _lane_of(self, job: Job) -> Lane:
         if job not in self._lanes:

@@ -59,7 +59,7 @@ class PromptWriter:
                 if digest not in self._stored:
                     parts[digest] = _abridged(call.messages[earlier.same + index], earlier, index)
             self._stored.update(parts, [call.digest])
-            record = {"type": "prompt", "digest": call.digest, "base": earlier.digest or None}
+            record: Record = {"type": "prompt", "digest": call.digest, "base": earlier.digest or None}
             record |= {"messages": _pieces(added, earlier), "settings": settings_digest, "parts": parts}
             with self._lock:
                 self._unwritten.append(record)

@@ -5,21 +5,22 @@ import json
 import logging
 import math
 import shlex
+import threading
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from convo.journal import _order
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
-from convo.journal._failures import describe_failure, is_refusal_of_these_budgets, recorded_failure
+from convo.journal._failures import describe_failure, present_limits, recorded_failure
 from convo.journal._format import CHAT, ROOT, Node, Record
 from convo.journal._identity import leaves_nothing_of_the_receiver
 from convo.journal._matching import Ambiguous, Drift, Lane, Match, Matcher
 from convo.journal._requests import LastCalls, Request
-from convo.journal._rules import Verdict, note_origin, verdict_on, verdict_without_result
+from convo.journal._rules import Verdict, note_origin, verdict_on, verdict_without_setback
 from convo.journal._run import Run, places
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
@@ -36,6 +37,8 @@ _SAFE_TO_REPEAT = ("model", "question")  # asking again changes nothing in the w
 _DETAIL_CHARACTERS = 200
 _NO_RESULT: Any = object()
 
+_making_a_matcher = threading.Lock()
+
 
 class Scope:
     """Records and replays what happens directly inside one run, chat or tool."""
@@ -49,17 +52,16 @@ class Scope:
         self._job = job or current_job()
         self._messages = itertools.count(1)
         self._budgets: dict[str, int] = {}
+        self._last_calls: LastCalls = WeakKeyDictionary()
+        self._made_matcher: Matcher | None = None
 
     @property
     def _matcher(self) -> Matcher:
-        """Made on first use, since most steps have nothing inside. Two threads may get here at once."""
-        if (matcher := vars(self).get("matcher")) is None:
-            matcher = vars(self).setdefault("matcher", Matcher(self._run, self._node, self.place, self._job))
-        return cast("Matcher", matcher)
-
-    @cached_property
-    def _last_calls(self) -> LastCalls:
-        return WeakKeyDictionary()
+        """Made on first use, since most steps have nothing inside."""
+        if self._made_matcher is None:
+            with _making_a_matcher:
+                self._made_matcher = self._made_matcher or Matcher(self._run, self._node, self.place, self._job)
+        return self._made_matcher
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R:
         try:
@@ -197,14 +199,12 @@ class Scope:
     async def _replay(self, lane: Lane, node: Node, effect: Effect[Any], known_budgets: int) -> Any:
         """The recorded result, or `_NO_RESULT` if the effect is to be done now."""
         run = self._run
-        verdict = verdict_on(node, replay_only=run.replay_only)
+        verdict = verdict_on(node, replay_only=run.replay_only, idempotent=effect.idempotent, limits=present_limits())
         if verdict is Verdict.CANCELLATION:
             await self._be_cancelled_again(node)
-            verdict = Verdict.RESULT if node.state == "finished" else verdict_without_result(node)
+            verdict = verdict_without_setback(node, idempotent=effect.idempotent)
         if verdict is Verdict.DOUBT:
-            verdict = Verdict.PERFORM if effect.idempotent else self._resolve_doubt(node)
-        if verdict is Verdict.PERFORM and is_refusal_of_these_budgets(node.end):
-            verdict = Verdict.FAILURE
+            verdict = self._resolve_doubt(node)
         if verdict is Verdict.PERFORM:
             return _NO_RESULT
         if verdict is Verdict.SKIP:
@@ -280,11 +280,9 @@ class Scope:
         if run.halt is not None:
             raise run.halt
         name = request.whole["name"]
-        for kind in request.identity.opaque if request.identity else ():
-            run.warn(
-                f"convo cannot tell one {kind} from another, so it knows the step {name!r} only by its other "
-                "arguments and its order. If there are several, give the step a key= that says which it is."
-            )
+        if request.identity is not None:
+            for doubt in run.identities.doubts_about(name, request.identity, run.fingerprints.key(request.fields)):
+                run.warn(doubt)
         if is_new and self._matcher.has_a_twin(lane, request):
             run.warn(
                 f"Jobs that run side by side make equal requests ({name!r}), which convo can tell apart only by the "
@@ -333,7 +331,9 @@ class Scope:
         return result
 
     def _changes(self, effect: Effect[Any], request: Request) -> Record:
-        changed = self._run.fingerprints.changed_by(effect, request)
+        if not (isinstance(effect, Step) and effect.call and "facts" in request.fields):
+            return {}
+        changed = self._run.identities.changed_by(effect, effect.call, request.fields["facts"])
         return {"changed": changed} if changed else {}
 
     def _note_setback(

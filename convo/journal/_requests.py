@@ -8,6 +8,7 @@ import hashlib
 import json
 import operator
 import os
+import shlex
 import threading
 import zlib
 from collections.abc import Mapping, Sequence
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, History, Node, Record
-from convo.journal._identity import ChangingFacts, Facts, Identity, Surroundings, changes, identify, readable
+from convo.journal._identity import Facts, Identities, Identity, attribute_of, changes
 from convo.journal._prompts import Earlier, LastCall, PromptWriter
 from convo.runtime._effects import Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
@@ -27,6 +28,7 @@ _MOST_NEW_MESSAGES = 6
 _STORED_CHARACTERS = 300
 _SHOWN_CHARACTERS = 80
 _DEEPEST_OUTLINE = 8
+_TOPIC_DIGITS = 12
 
 Key = tuple[str, str | None, frozenset[tuple[str, str]]]
 
@@ -35,7 +37,8 @@ class Request(NamedTuple):
     """What the program asks for.
 
     Attributes:
-        fields: What its `started` record says of it: kind, agent, digest, outline and any facts.
+        fields: What its `started` record says of it: kind, agent, digest, outline and any facts. Its topic
+            stands for a chat's opening or a call's last message, and outlasts a change to the other prompts.
         whole: The effect's own description of it.
         identity: For a `convo.step`.
         is_bare: Whether it is a step with nothing but its function to be known by.
@@ -55,14 +58,13 @@ class Fingerprints:
 
     Args:
         history: What the run has recorded so far.
-        surroundings: The variables that were there before the run.
+        identities: Of its `convo.step` calls.
         hidden_options: Command-line values that version 1 struck out before it took a fingerprint.
     """
 
-    def __init__(self, history: History, surroundings: Surroundings, hidden_options: Sequence[str]) -> None:
-        self.changing = ChangingFacts(history.steps)
+    def __init__(self, history: History, identities: Identities, hidden_options: Sequence[str]) -> None:
+        self._identities = identities
         self._is_version_1 = history.version == 1
-        self._surroundings = surroundings
         self._hidden = hidden_options if self._is_version_1 else ()
         self._lock = threading.Lock()
         self._last_calls: LastCalls = WeakKeyDictionary()
@@ -70,39 +72,32 @@ class Fingerprints:
 
     def key(self, fields: Record) -> Key:
         """Equal for the same request. `fields` are a request's, or a `started` record."""
-        facts = self.changing.lasting(fields["facts"]) if "facts" in fields else {}
+        facts = self._identities.lasting(fields["facts"]) if "facts" in fields else {}
         return fields["digest"], None if self._is_version_1 else fields["agent"], frozenset(facts.items())
 
     def of_chat(self, sender: Any, recipient: Any, opening: Any) -> Request:
         parties = [(each.name, getattr(each, "system_message", None)) for each in (sender, recipient)]
         digest, _ = self._of_plain({"parties": parties, "opening": opening})
         outline = {"name": recipient.name}
-        return Request(_fields(CHAT, sender, digest, outline), outline)
+        topic = _digest(canonical(opening)).hex()[:_TOPIC_DIGITS]
+        return Request(_fields(CHAT, sender, digest, outline) | {"topic": topic}, outline)
 
     def of(self, effect: Effect[Any], last_calls: LastCalls) -> Request:
         """`last_calls` are those in the present chat, as an agent may be in several at once."""
         whole = effect.request()
         if "messages" in whole:
             with self._lock:
-                digest, outline = self._of_model_call(self._last_call(effect.agent, last_calls), whole)
-        else:
-            digest, outline = self._of_plain(whole)
-        fields = _fields(effect.kind, effect.agent, digest, outline)
+                last = self._last_call(effect.agent, last_calls)
+                fields = _fields(effect.kind, effect.agent, *self._of_model_call(last, whole))
+                return Request(fields | {"topic": "".join(last.parts[-1:])[:_TOPIC_DIGITS]}, whole)
+        fields = _fields(effect.kind, effect.agent, *self._of_plain(whole))
         if not isinstance(effect, Step):
             return Request(fields, whole)
         if effect.call is None or self._is_version_1:
             return Request(fields, whole, is_bare=not effect.arguments)
-        identity = self._identify(effect)
+        identity = self._identities.of(effect, effect.call)
         fields |= {"digest": identity.digest} | ({"facts": identity.facts} if identity.facts else {})
         return Request(fields, whole, identity, identity.is_bare)
-
-    def changed_by(self, effect: Effect[Any], request: Request) -> dict[str, str | None]:
-        """The facts that differ now that the step has run."""
-        if not isinstance(effect, Step) or request.identity is None or not request.identity.facts:
-            return {}
-        changed = changes(request.identity.facts, self._identify(effect).facts)
-        self.changing.learn(changed.items())
-        return changed
 
     def difference(self, node: Node, request: Request) -> str:
         """How `request` differs from the one that `node` recorded."""
@@ -122,13 +117,13 @@ class Fingerprints:
         return self._difference_in_facts(node.start.get("facts", {}), request.fields.get("facts", {}))
 
     def _difference_in_facts(self, recorded: Facts, now: Facts) -> str:
-        if not (differing := changes(self.changing.lasting(recorded), self.changing.lasting(now))):
+        if not (differing := changes(self._identities.lasting(recorded), self._identities.lasting(now))):
             return "its function, its key or something inside an argument is not the same"
-        return f"{readable(min(differing))} is not the same (where that is of no account, give a step a key=)"
-
-    def _identify(self, step: Step) -> Identity:
-        assert step.call is not None
-        return identify(step.call, step.name, step.key, self._surroundings)
+        attribute = attribute_of(path := min(differing))
+        return (
+            f"{path.replace('>', ' > ')} is not the same. If that is of no account, and this is the same step, "
+            f"say so with durable(..., ignore=[{attribute!r}]) or CONVO_IGNORE={shlex.quote(attribute)}"
+        )
 
     def _of_plain(self, request: Mapping[str, Any]) -> tuple[str, Record]:
         outline = json.loads(canonical(request, self._hidden))
@@ -245,7 +240,10 @@ def _describe(value: Any) -> Any:
         return schema()
     if isinstance(value, set | frozenset):
         return sorted(map(canonical, value))
-    text = repr(value)
+    try:
+        text = repr(value)
+    except RecursionError:
+        return type(value).__qualname__
     if " at 0x" not in text:
         return text
     return getattr(value, "__qualname__", None) or [type(value).__qualname__, scalars(getattr(value, "__dict__", {}))]

@@ -40,21 +40,24 @@ class Verdict(Enum):
     PERFORM = auto()
 
 
-def verdict_on(node: Node, *, replay_only: bool = False) -> Verdict:
+def verdict_on(node: Node, *, replay_only: bool = False, idempotent: bool = False, limits: object = ()) -> Verdict:
+    """The other arguments are about the present request: `limits` are those of the budgets around it."""
     stands = node.stands or replay_only
     if node.cancellation and stands:
         return Verdict.CANCELLATION
-    if node.state == "failed" and stands:
+    if node.state == "failed" and (stands or node.end.get("limits") == limits):  # a budget's spending only grows
         return Verdict.FAILURE
-    if node.state == "finished" and (stands or not _found_nobody(node)):
+    if node.state == "finished" and stands:
         return Verdict.RESULT
-    return verdict_without_result(node)
+    return verdict_without_setback(node, idempotent=idempotent)
 
 
-def verdict_without_result(node: Node) -> Verdict:
+def verdict_without_setback(node: Node, *, idempotent: bool) -> Verdict:
+    if node.state == "finished" and not _found_nobody(node):
+        return Verdict.RESULT
     if node.state == "skip":
         return Verdict.SKIP
-    return Verdict.DOUBT if node.may_have_taken_effect else Verdict.PERFORM
+    return Verdict.DOUBT if node.may_have_taken_effect and not idempotent else Verdict.PERFORM
 
 
 def has_results(node: Node) -> bool:

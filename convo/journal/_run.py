@@ -15,14 +15,14 @@ from typing import Any, Literal, NoReturn
 from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, Node, Record
-from convo.journal._identity import surroundings_of_caller
+from convo.journal._identity import Identities, surroundings_of_caller
 from convo.journal._order import MOMENT_SECONDS, Order, wait_until
 from convo.journal._requests import Fingerprints
 from convo.journal._rules import causes_of, judged_history
 from convo.journal._store import Log
 from convo.runtime._budget import Budget, active_budgets
 from convo.runtime._drive import blocks_a_loop, run_blocking, wait_for_signal
-from convo.runtime._errors import JournalError
+from convo.runtime._errors import Halt, JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
 
@@ -38,9 +38,10 @@ class Run:
         in_doubt: What to do about a step that a crash left unfinished.
         replay_only: Whether anything that is not recorded is an error.
         always_waits: Whether every question waits for its answer, as approvals do.
-        is_whole_process: Whether it is the run of CONVO_RUN, which cannot see with what code the program exits.
+        is_whole_process: Whether it is the run of CONVO_RUN, which does not see a `raise SystemExit`.
         about: What goes in the first line.
         hidden_options: Values on the command line that may be secret.
+        ignore: Attributes and variables that do not count in telling steps apart.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Run:
         is_whole_process: bool = False,
         about: dict[str, Any] | None = None,
         hidden_options: Sequence[str] = (),
+        ignore: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.in_doubt = in_doubt
@@ -62,7 +64,10 @@ class Run:
         self.place = 0 if is_whole_process else next(places)
         self.history = judged_history(log.records)
         self.is_version_1 = self.history.version == 1
-        self.fingerprints = Fingerprints(self.history, surroundings_of_caller(), hidden_options)
+        # The run of a whole process opens inside its first step, whose variables are not from before the run.
+        self.identities = Identities(self.history, () if is_whole_process else surroundings_of_caller(), ignore)
+        self.fingerprints = Fingerprints(self.history, self.identities, hidden_options)
+        self._is_whole_process = is_whole_process
         self.order = Order(self.history)
         self.halt: JournalError | None = None
         self.under_way: set[Node] = set()
@@ -183,22 +188,28 @@ class Run:
         ending: Record = {"type": "ended", "error": None if error is None else type(error).__name__}
         if causes := causes_of(error, self.name):
             ending["causes"] = causes
-        elif error is None and self.place == 0:
+        elif isinstance(error, Exception | SystemExit) and not isinstance(error, Halt):
+            ending["untraced"] = True
+            self._suggest_a_retry()
+        elif error is None and self._is_whole_process:
             ending["exit_unknown"] = True
         elif error is None:
             for node in self.under_way.copy():  # a thread that the program has given up on
                 self.note_cancellation(node)
-        elif self.replayed_setbacks and not isinstance(error, JournalError | KeyboardInterrupt):
+        earlier = self.history.ending
+        # A pure replay leaves the journal as it found it, even if the program has drifted.
+        has_news = causes or (self.replayed_setbacks and "untraced" in ending) or self.lines > self.history.lines
+        if has_news or (error is None and (not earlier or earlier["error"])):
+            self.write(ending | ({"began_as": began} if (began := self.identities.changed_in_place()) else {}))
+            self._log.sync()
+
+    def _suggest_a_retry(self) -> None:
+        if self.replayed_setbacks:
             logging.getLogger("convo").warning(
                 "The run %s replayed the failure of step %s, since the program had gone on after it. "
                 "If that is what ended the run, try it again with: convo runs answer %s --step N retry",
                 *(self.name, ", ".join(map(str, self.replayed_setbacks)), shlex.quote(self.name)),
             )
-        earlier = self.history.ending
-        # A pure replay leaves the journal as it found it, even if the program has drifted.
-        if self.lines > self.history.lines or causes or (error is None and (not earlier or earlier["error"])):
-            self.write(ending)
-            self._log.sync()
 
     def _adopt(self, budget: Budget, recorded_tag: str | None) -> None:
         with self._lock:

@@ -2,15 +2,17 @@
 
 import inspect
 import json
+import sys
 import warnings
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from convo.journal._by_value import is_lambda
 from convo.journal._values import AWAITABLE, Unstorable, from_stored, to_stored
 from convo.runtime._drive import await_if_needed, run_async, run_sync
-from convo.runtime._effects import Step
+from convo.runtime._effects import Step, StepCall
 from convo.runtime._errors import Halt
 from convo.runtime._gate import current_recorder, perform
 from convo.runtime._secrets import redact
@@ -28,7 +30,7 @@ def step(
     Args:
         function: What to call, sync or async.
         *args: Its arguments. For keywords, pass a `functools.partial`.
-        name: The step's name in the journal. By default, the function's.
+        name: The step's name in the journal, which stands in for the function's own.
         idempotent: Whether it is safe to call again if a crash interrupts it. Otherwise such a step is in doubt.
         key: A value that says which step this is, such as an order's number. The step is then known by its name, its
             key and its arguments, and not by the object that `function` is bound to or the variables that it uses.
@@ -52,7 +54,9 @@ def step(
         return function(*args)
     call = partial(function, *args)  # which also flattens a partial
     label = name or getattr(call.func, "__name__", type(call.func).__name__)
-    effect = Step(None, label, [*call.args, *call.keywords.items()], call, key, idempotent=idempotent)
+    package = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
+    details = StepCall(call, key, bool(name), package)
+    effect = Step(None, label, [*call.args, *call.keywords.items()], details, idempotent=idempotent)
     if inspect.iscoroutinefunction(call):
         result: Any = run_async(_awaited_step(effect, call))
     else:
@@ -69,7 +73,7 @@ async def _sync_step(effect: Step, call: "partial[Any]") -> Any:
             return result.to_stored(value)
         made.append(value)
         # A lambda that only makes a coroutine has done nothing yet. Anything else may have.
-        return {"$type": AWAITABLE, "began": not (inspect.iscoroutine(value) and _is_lambda(call.func))}
+        return {"$type": AWAITABLE, "began": not (inspect.iscoroutine(value) and is_lambda(call.func))}
 
     stored = await perform(effect, act)
     if not (isinstance(stored, dict) and stored.get("$type") == AWAITABLE):
@@ -85,10 +89,6 @@ async def _awaited_step(effect: Step, call: Callable[[], Awaitable[Any]]) -> Any
         return result.to_stored(await await_if_needed(call()))
 
     return result.from_stored(await perform(effect, act))
-
-
-def _is_lambda(function: object) -> bool:
-    return getattr(function, "__name__", None) == "<lambda>"
 
 
 class _Result:

@@ -182,7 +182,8 @@ def _write(value: Any, simplified: list[str] | None) -> Any:
         if simplified is None or (plain := _simplest_form(value)) is None:
             raise
         stored = _write(plain, simplified)
-        simplified.append(f"a {kind.__name__} is given as a plain {type(plain).__name__}")
+        simpler = "datetime with a fixed offset" if type(plain) is kind else type(plain).__name__
+        simplified.append(f"a {kind.__name__} is given as a plain {simpler}")
         return stored
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, Generic, Protocol, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
 from convo.runtime._chat import Usage
@@ -188,6 +188,15 @@ class Question(Effect[str | None]):
         return events.QuestionAnswered(answer=result, **common)
 
 
+class StepCall(NamedTuple):
+    """What `convo.step` was given, by which the journal knows the step again."""
+
+    partial: "partial[Any]"
+    key: Any
+    is_named: bool
+    package: str  # that made the call
+
+
 @dataclass(slots=True)
 class Step(Effect[Any]):
     """A side effect or a changing value of the program's own. Only the journal takes an interest."""
@@ -196,9 +205,7 @@ class Step(Effect[Any]):
 
     name: str
     arguments: Any = ()
-    # For `convo.step`: the call, by which the journal knows it again, and the key that stands in for its function.
-    call: "partial[Any] | None" = None
-    key: Any = None
+    call: StepCall | None = None
     # Whether an earlier run may have begun it, although the journal has no record of that.
     may_have_begun: bool = False
 

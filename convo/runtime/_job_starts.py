@@ -7,7 +7,7 @@ budget the wrappers only pass the call on.
 import os
 import threading
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import ContextVar
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -15,13 +15,13 @@ from convo.runtime._drive import EngineThread
 from convo.runtime._effects import recorder
 from convo.runtime._jobs import Job, assign, current_job, heir, working_on
 
+_wrapping = threading.Lock()
+_is_submitting = ContextVar("convo_is_submitting", default=False)
+
 
 def follow_job_starts() -> None:
     with _wrapping:
         _wrap_once()
-
-
-_wrapping = threading.Lock()
 
 
 @cache
@@ -56,7 +56,8 @@ def _create_task(original: Callable[..., Any], loop: Any, /, coro: Any, **option
 
 
 def _start_thread(original: Callable[..., None], thread: Any, /) -> None:
-    if not isinstance(thread, EngineThread) and thread.ident is None:
+    # A thread that a pool starts will also work for others.
+    if not isinstance(thread, EngineThread) and thread.ident is None and not _is_submitting.get():
         run = thread.run
         if (followed := _followed(run, getattr(thread, "_target", None) or run)) is not run:
 
@@ -71,8 +72,11 @@ def _start_thread(original: Callable[..., None], thread: Any, /) -> None:
 def _submit(original: Callable[..., Any], pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (followed := _followed(function, function)) is function:
         return original(pool, function, *args, **kwargs)
-    # In no context, since a thread that the pool starts now will also work for others.
-    return Context().run(original, pool, followed, *args, **kwargs)
+    token = _is_submitting.set(True)
+    try:
+        return original(pool, followed, *args, **kwargs)
+    finally:
+        _is_submitting.reset(token)
 
 
 def _followed(function: Callable[..., Any], target: Any) -> Callable[..., Any]:
@@ -85,6 +89,7 @@ def _followed(function: Callable[..., Any], target: Any) -> Callable[..., Any]:
 
 
 def _work_on(job: Job, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _is_submitting.set(False)  # in case another library has copied the submitter's context
     with working_on(job):
         return function(*args, **kwargs)
 

@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
+_DEEPEST = 6  # beyond this a job counts as its starter's sibling, or one that starts its successor would chain for ever
 _JOB = "_convo_job"  # an attribute of the task or thread that works on it
 
 
@@ -35,12 +36,15 @@ class Job:
         self.starter = starter
         self.place = place
         self.name = name
+        self._depth: int = starter._depth + 1 if starter and starter.place == place else 0
         self.began = time.perf_counter()
         self.has_ended = False
         self._started: dict[int, Counter[str]] = {}
         self._children: WeakValueDictionary[tuple[int, str], Job] = WeakValueDictionary()
 
     def start(self, place: int, function: str) -> "Job":
+        if self._depth >= _DEEPEST and self.starter and self.place == place:
+            return self.starter.start(place, function)
         started = self._started.setdefault(place, Counter())
         child = Job(self, place, f"{function}#{started[function]}")
         started[function] += 1

@@ -1,5 +1,6 @@
 """The keys that this process has seen, to strike from what it shows or stores, and the files to hide from code."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -16,8 +17,8 @@ _private_paths: set[Path] = set()
 
 
 def remember_secret(value: object) -> None:
-    if isinstance(value, str) and len(value) >= _SHORTEST_KEY:
-        _known.add(value)
+    if isinstance(value, str) and len(value) >= _SHORTEST_KEY and value not in _known:
+        _known.update([value, json.dumps(value)[1:-1]])  # a journal is struck out as JSON
 
 
 def remember_named_secrets(settings: Iterable[tuple[str, object]]) -> None:

@@ -20,7 +20,7 @@ def test_generated_programs_keep_the_rules(batch):
 FAULTS = {
     "a method's receiver does not count": (
         _identity,
-        "_receiver_of",
+        "receiver_of",
         lambda function: None,
         "another request's result",
     ),

@@ -158,6 +158,23 @@ def test_jobs_that_begin_before_the_run_of_the_process_opens_are_told_apart():
     assert first == second
 
 
+def test_a_task_that_starts_its_successor_keeps_a_short_name():
+    async def main():
+        async def page(number):
+            convo.step(str, number)
+            tasks.extend([asyncio.create_task(page(number + 1))] if number < 40 else [])
+
+        tasks = [asyncio.create_task(page(0))]
+        for task in tasks:
+            await task
+
+    for _ in range(2):
+        with convo.durable("job"):
+            asyncio.run(main())
+    steps = _manage.history_of(FileStore(), "job").steps
+    assert len(steps) == 41 and max(step.lane.count("/") for step in steps) < 10
+
+
 def in_children(work):
     with multiprocessing.get_context("fork").Pool(2) as pool:
         return pool.map(work, "ab")

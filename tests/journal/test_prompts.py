@@ -146,10 +146,10 @@ def test_an_edited_fork_pays_only_for_later_steps(change):
 
 
 def test_in_an_edited_fork_each_job_keeps_its_own_replies():
-    async def main(manner, script):
+    async def main(manner, script, tasks="abc"):
         chats = (
             proxy().a_initiate_chat(assistant(script, system_message=manner), message=task, max_turns=1)
-            for task in "abc"
+            for task in tasks
         )
         return [result.summary for result in await asyncio.gather(*chats)]
 
@@ -157,7 +157,9 @@ def test_in_an_edited_fork_each_job_keeps_its_own_replies():
         assert asyncio.run(main("Be kind.", lambda request: request["messages"][-1]["content"])) == list("abc")
     _manage.fork(FileStore(), "job", 3, "edited", edited=True)
     with convo.durable("edited"):
-        assert asyncio.run(main("Be brief.", [])) == list("abc")
+        assert asyncio.run(main("Be brief.", [], "cab")) == list("cab")
+    with pytest.warns(UserWarning, match="started in its place"), convo.durable("edited"):
+        assert asyncio.run(main("Be brief.", [], "ABC")) == list("abc")
 
 
 def test_a_key_deep_in_the_settings_is_not_stored():

@@ -1,10 +1,13 @@
 """Which failures and timeouts are replayed, and which are tried again."""
 
 import asyncio
+import os
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -136,23 +139,60 @@ def test_a_finished_run_replays_its_last_failure(world):
     assert world.done == []
 
 
-def test_where_the_cause_cannot_be_traced_the_run_says_how_to_try_a_step_again(world, caplog):
-    def program():
-        answers = []
-        with convo.durable("job"):
-            for question in QUESTIONS:
-                with suppress(ConnectionError):
-                    answers.append(world.ask(question))
-            if len(answers) < len(QUESTIONS):
-                raise RuntimeError("Some failed.")
-        return answers
+def count_failures(world, after_each=lambda question: None):
+    answers = []
+    with convo.durable("job"):
+        for question in QUESTIONS:
+            with suppress(ConnectionError):
+                answers.append(world.ask(question))
+            after_each(question)
+        if len(answers) < len(QUESTIONS):
+            raise RuntimeError("Some failed.")
+    return answers
+
+
+def test_where_the_cause_cannot_be_traced_failures_that_only_model_calls_followed_are_tried_again(world):
+    world.down = {"q1", "q2"}
+    with pytest.raises(RuntimeError):
+        count_failures(world)
+    world.down = set()
+    assert count_failures(world) == count_failures(world) and world.done == ["q0", "q3", "q1", "q2"]
+
+
+def test_where_an_effect_followed_the_run_says_how_to_try_the_step_again(world, caplog):
+    def log(question):
+        convo.step(str, question)
 
     for world.down in ({"q1"}, set()):
         with pytest.raises(RuntimeError):
-            program()
-    assert "failure of step 2" in caplog.text and "convo runs answer job --step N retry" in caplog.text
-    _manage.answer(FileStore(), "job", "retry", 2)
-    assert len(program()) == 4 and world.done == ["q0", "q2", "q3", "q1"]
+            count_failures(world, log)
+    assert "failure of step 3" in caplog.text and "convo runs answer job --step N retry" in caplog.text
+    _manage.answer(FileStore(), "job", "retry", 3)
+    assert len(count_failures(world, log)) == 4 and world.done == ["q0", "q2", "q3", "q1"]
+
+
+@pytest.mark.slow
+def test_the_run_of_a_process_that_exits_with_an_error_goes_on():
+    Path("job.py").write_text(
+        "import os, sys, convo\n"
+        "def pay(who):\n"
+        "    def charge():\n"
+        "        return who + os.environ['BANK']\n"
+        "    return convo.step(charge)\n"
+        "try:\n"
+        "    print(pay('ann'), pay('bob'))\n"
+        "except KeyError:\n"
+        "    convo.step(print, 'told')\n"
+        "    sys.exit(1)\n"
+    )
+    for bank, said in (({}, "told\n"), ({"BANK": "1"}, "ann1 bob1\n"), ({"BANK": "2"}, "ann1 bob1\n")):
+        environment = os.environ | {"CONVO_RUN": "job"} | bank
+        assert (
+            subprocess.run(
+                [sys.executable, "job.py"], env=environment, capture_output=True, text=True, check=False
+            ).stdout
+            == said
+        )
 
 
 async def hang():
@@ -180,6 +220,7 @@ def test_a_timeout_in_a_finished_run_happens_again(world, limited, falls_back):
     assert world.done == ["fallback"] * falls_back and _manage.unanswered(history) == []
 
 
+@pytest.mark.filterwarnings("ignore:convo cannot tell")
 def test_a_step_whose_timeout_ended_the_run_or_is_gone_is_in_doubt(monkeypatch):
     monkeypatch.setattr(_order, "PATIENCE_SECONDS", 0)
     begun = asyncio.Event()

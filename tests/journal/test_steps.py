@@ -19,6 +19,7 @@ import zoneinfo
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx2
 import numpy as np
 import pandas as pd
 import pydantic
@@ -27,6 +28,7 @@ import pytest
 import convo
 from cast import KEY
 from convo.journal import DriftError, InDoubtError, JournalError
+from convo.journal._by_value import Reader
 
 JOURNAL = Path(".convo/runs/job/journal.jsonl")
 
@@ -77,6 +79,32 @@ class Quiet:
     name: str = dataclasses.field(repr=False)
 
 
+class QuietAndMore(Quiet):
+    def __init__(self, more):
+        self.name, self.more = "same", more
+
+
+class Private(pydantic.BaseModel):
+    _name: str
+
+    def named(self, name):
+        self._name = name
+        return self
+
+
+class Tagged(list):
+    def __init__(self, name):
+        self.name = name
+
+
+class Decorator:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self):
+        return self.__wrapped__()
+
+
 class Login(pydantic.BaseModel):
     password: pydantic.SecretStr
 
@@ -101,6 +129,13 @@ WAYS_TO_NAME_SOMEONE = {
     "argument": lambda name: convo.step(Customer.bill, Customer(name)),
     "field with no repr": lambda name: convo.step(lambda quiet: note(quiet.name), Quiet(name)),
     "secret field": lambda name: convo.step(lambda it: note(it.password.get_secret_value()), Login(password=name)),
+    "attribute beside the fields": lambda name: convo.step(lambda it: note(it.more), QuietAndMore(name)),
+    "private field": lambda name: convo.step(lambda it: note(it._name), Private().named(name)),
+    "attribute of a list": lambda name: convo.step(lambda it: note(it.name), Tagged(name)),
+    "decorator": lambda name: convo.step(Decorator(Customer(name).bill)),
+    "client": lambda name: convo.step(
+        lambda it: note(it.base_url.host), httpx2.Client(base_url=f"http://{name}", verify=False)
+    ),
     "lambda": lambda name: convo.step(lambda: note(name)),
     "lambda's default": lambda name: convo.step(lambda name=name: note(name)),
     "lambda's global": lambda name: convo.step(eval("lambda: note(name)", {"name": name, "note": note})),
@@ -131,7 +166,10 @@ def test_drift_names_the_attribute_and_the_journal_holds_no_value_of_it():
     with convo.durable("job"):
         convo.step(Customer("ann").bill)
         convo.step(bool, Login(password="hunter2"))
-    with pytest.raises(DriftError, match=r"Customer\._name in its receiver is not the same"), convo.durable("job"):
+    with (
+        pytest.raises(DriftError, match=r"receiver > Customer\._name is not the same.*CONVO_IGNORE"),
+        convo.durable("job"),
+    ):
         convo.step(Customer("bob").bill)
     assert "hunter2" not in JOURNAL.read_text()
 
@@ -189,13 +227,106 @@ def test_functions_of_the_standard_library_and_objects_that_contain_themselves()
     assert program() == program()
 
 
+class Tally:
+    def __init__(self):
+        self.count = 0
+
+    def add(self):
+        self.count += 1
+
+
+class App:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+    def work(self, item):
+        self.log.append(item)
+        return note(item)
+
+
+def test_lists_and_dicts_that_fill_up_as_the_program_goes_are_no_drift():
+    def program(app, items):
+        with convo.durable("job"):
+            for item in items:
+                app.log.append("about to")
+                app.results[item] = convo.step(app.work, item)
+
+    app = App(log=[], results={})
+    program(app, "ab")
+    program(app, "abc")  # as a notebook does, with the object as it was left
+    program(App(log=[], results={}), "abcd")
+    assert effects() == list("abcd")
+
+
+def test_an_attribute_that_differs_from_run_to_run_can_be_ignored_after_the_fact(monkeypatch):
+    def program(started, **options):
+        with convo.durable("job", **options):
+            return convo.step(App(log=[], started=started).work, "a")
+
+    program(1)
+    with pytest.raises(DriftError, match=r"ignore=\['App.started'\]"):
+        program(2)
+    assert program(2, ignore=["App.started"]) == "a"
+    monkeypatch.setenv("CONVO_IGNORE", "App.other, App.started")
+    assert program(3) == "a" and effects() == ["a"]
+
+
+def test_a_handler_whose_receiver_has_changed_is_not_done_again():
+    def program(started):
+        with convo.durable("job"):
+            try:
+                convo.step(divmod, 1, 0)
+            except ZeroDivisionError:
+                convo.step(App(log=[], started=started).work, "refund")
+                raise
+
+    for started, error in ((1, ZeroDivisionError), (2, DriftError)):
+        with pytest.raises(error):
+            program(started)
+    assert effects() == ["refund"]
+
+
+def test_large_tangled_and_long_objects_are_read_once(monkeypatch):
+    users = [App(log=[], number=number) for number in range(30)]
+    for user in users:
+        user.friends, user.best = users, users[0]
+    chain = functools.reduce(lambda rest, number: Quiet(rest), range(2000), None)
+    rows, reads, words = [{"n": number} for number in range(500)], [], Reader.words
+    monkeypatch.setattr(Reader, "words", lambda reader, value: reads.append(1) or words(reader, value))
+    with convo.durable("job"), warnings.catch_warnings(action="ignore"):
+        convo.step(users[1].work, "a")
+        convo.step(bool, chain)
+        assert [convo.step(lambda: rows[index]["n"]) for index in range(500)] == list(range(500))  # noqa: B023
+    assert len(reads) < 50_000
+
+
+def test_steps_that_only_hidden_things_tell_apart_are_pointed_out():
+    connections, batch = [sqlite3.connect(":memory:") for _ in range(2)], []
+    with convo.durable("job"):
+        convo.step(App(log=[], connection=connections[0]).work, "a")
+        with pytest.warns(UserWarning, match=r"cannot tell one sqlite3\.Connection from another"):
+            convo.step(App(log=[], connection=connections[1]).work, "a")
+        with pytest.warns(UserWarning, match="by batch as it first was"):
+            for batch[:] in ("a", "b"):
+                convo.step(lambda: len(batch))
+    for connection in connections:
+        connection.close()
+
+
+def test_a_name_outlasts_the_functions_own_and_an_attribute_is_no_global():
+    for function, start in ((str.upper, 1), (str.lower, 2)):
+        with convo.durable("job"):
+            assert convo.step(function, "a", name="case") == "A"
+            convo.step(eval("lambda: range(3).start", {"start": start}))
+
+
 def test_a_receiver_that_cannot_be_told_from_another_is_pointed_out_at_once():
     connection = sqlite3.connect(":memory:")
     with convo.durable("job"):
         with pytest.warns(UserWarning, match=r"cannot tell one sqlite3\.Connection from another.*key="):
             convo.step(connection.commit)
         with pytest.warns(UserWarning, match="changes all that convo knows its receiver by"):
-            convo.step([].append, 1)
+            convo.step(Tally().add)
         convo.step(connection.commit, key="orders")
     connection.close()
 
@@ -325,6 +456,28 @@ def test_a_replayed_error_has_its_class_its_arguments_and_its_attributes(kind):
 
     first, stored = program(), JOURNAL.read_bytes()
     assert program() == first and JOURNAL.read_bytes() == stored
+
+
+def fail_twice():
+    raise ExceptionGroup("Both failed.", [KeyError("a"), Refused(404, retry=False)])
+
+
+def test_a_replayed_group_of_errors_has_its_members():
+    for _ in range(2):
+        with convo.durable("job"), pytest.raises(ExceptionGroup, match="Both failed") as caught:
+            convo.step(fail_twice)
+        assert [type(each) for each in caught.value.exceptions] == [KeyError, Refused]
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("--stripe-key", "sk_made_up_0123456789"), ("--password", 'made-up "é" pass/word')]
+)
+def test_a_secret_on_the_command_line_is_not_stored(monkeypatch, option, value):
+    monkeypatch.setattr("sys.orig_argv", ["python", "job.py", option, value])
+    for _ in range(2):
+        with convo.durable("job"), warnings.catch_warnings(action="ignore"):
+            assert convo.step(str, value) == value
+    assert "made" not in JOURNAL.read_text()
 
 
 async def download(name):

@@ -51,6 +51,17 @@ class Customer:
         return pay(self.name)
 
 
+class Bank:
+    """One object for all of a program's jobs, which both its steps and the program change."""
+
+    def __init__(self):
+        self.log, self.results = [], {}
+
+    def pay(self, name):
+        self.log.append(name)
+        return pay(name)
+
+
 @dataclass
 class Step:
     name: str
@@ -79,6 +90,14 @@ class Step:
             return world.sees(name, convo.step(Customer(name).bill, 10))
         if self.form == "lambda":
             return world.sees(name, convo.step(lambda: pay(name)))
+        if self.form == "shared":
+            return world.bank.results.setdefault(name, world.sees(name, convo.step(world.bank.pay, name)))
+        if self.form == "closure":
+
+            def pay_this():
+                return pay(name)
+
+            return world.sees(name, convo.step(pay_this))
         return world.sees(name, convo.step(partial(pay, details={datetime.date(2026, 1, 1): {1, "a"}}), name))
 
 
@@ -152,6 +171,8 @@ class Try:
     def handled(self, outage, value):
         if self.then == "raise":
             raise outage
+        if self.then == "another":
+            raise Outage(*outage.args)
         if self.then == "wrap":
             raise Outage(*outage.args) from outage
         return ["caught", value]
@@ -327,7 +348,7 @@ class Program:
     may_hang: list = field(default_factory=list)
 
     def run(self, world):
-        Outside.world = world
+        Outside.world, world.bank = world, Bank()
         with convo.budget(tokens=self.tokens) if self.tokens else nullcontext():
             return self.body.run(world)
 
@@ -361,7 +382,9 @@ class Generator:
             return Sequence(children())
         if kind == "try":
             return Try(
-                self.node(depth - 1, inside), self.safe_step(), chance.choice(["go on", "go on", "raise", "wrap"])
+                self.node(depth - 1, inside),
+                self.safe_step(),
+                chance.choice(["go on", "go on", "go on", "raise", "wrap", "another"]),
             )
         if kind == "jobs":
             return Jobs(children(), chance.choice([None, 1, 2]), is_shuffled=False)
@@ -384,7 +407,9 @@ class Generator:
             leaf = Chat(name, tools, chance.choice(["", "word " * 30, "汉字" * 150]), chance.choice([1, 1, 8]), is_twin)
             effects = waiting = [] if is_twin else [f"{name}.{turn}" for turn in range(1 + bool(tools))]
         else:
-            forms = ["async", "lambda"] + ["method", "method", "partial"] * ("waiting" not in inside)
+            forms = ["async", "lambda"] + ["method", "method", "partial", "shared", "closure"] * (
+                "waiting" not in inside
+            )
             leaf = Step(name, chance.choice(forms + ["ticket"] * (not inside & {"moving", "waiting"})))
             effects, waiting = [name], [name] * (leaf.form in ("async", "lambda"))
             self.program.may_refuse |= leaf.form != "async" and inside >= {"async", "moving"}

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from convo.knowledge._store import Embedder
@@ -75,12 +75,11 @@ class EndpointEmbedder:
     def __call__(self, texts: list[str]) -> list[list[float]]:
         from convo.models._fallback import Request, complete_with_retries
         from convo.models._faults import Failure
-        from convo.models._sizes import call_size
 
         vectors: list[list[float]] = []
 
         async def call() -> Completion:
-            answer = await complete_with_retries(self._route, Request(messages, None, None))
+            answer = await complete_with_retries(self._route, request)
             if isinstance(answer, Failure):  # its error may hold a key, so it is not chained
                 raise ModelError(f"No embeddings came from {self.name}: {answer.cause}.")
             vectors.extend(answer.response["vectors"])
@@ -94,13 +93,15 @@ class EndpointEmbedder:
                 cached=False,
             )
             charge(usage)
-            return Completion(response={"model": model, "choices": []}, provider=vendor, entry=0, usage=usage)
+            response = {"model": model, "choices": [], "usage": {"estimated": answer.response["estimated"]}}
+            return Completion(response=response, provider=vendor, entry=0, usage=usage)
 
         model, vendor = self._provider.model, self._provider.name
         messages = [{"role": "user", "content": text} for text in texts]
-        size = partial(call_size, messages, [{"max_tokens": 1}])  # it writes no reply, and 0 would mean no limit
+        request = Request(messages, None, None, has_reply=False)
+        effect = ModelCall(None, model, vendor, messages, dict, lambda: [request.attempt_at(self._route)])
         # Not journalled: a durable run records the passages that were found, and so needs no vectors.
-        run_sync(within_budget(ModelCall(None, model, vendor, messages, dict, self._route.quote, size), call))
+        run_sync(within_budget(effect, call))
         return vectors
 
 

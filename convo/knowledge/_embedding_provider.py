@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 120
 
 
 class EmbeddingProvider:
-    """Embeds the content of each message. The response of its answer has `vectors` and `tokens`."""
+    """Embeds the content of each message. The response of its answer has `vectors`, `tokens` and `estimated`."""
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
@@ -48,5 +48,7 @@ class EmbeddingProvider:
             vectors = [row.embedding for row in sorted(reply.data, key=lambda row: row.index or 0)]
         except (AttributeError, LookupError, TypeError, ValueError) as error:  # the SDK does not check a reply's shape
             raise BadReply(f"the reply does not have the shape of embeddings ({error!r})") from None
-        tokens = as_count(getattr(reply.usage, "prompt_tokens", None)) or estimate_prompt(messages, {})
-        return Answer({"vectors": vectors, "tokens": tokens}, self.list_price(tokens, 0))
+        counted = as_count(getattr(reply.usage, "prompt_tokens", None))
+        tokens = counted or estimate_prompt(messages, {})
+        response = {"vectors": vectors, "tokens": tokens, "estimated": [] if counted else ["prompt_tokens"]}
+        return Answer(response, self.list_price(tokens, 0))

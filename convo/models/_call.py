@@ -15,7 +15,6 @@ from convo.models._entry import Entry
 from convo.models._fallback import Request, Route, complete_with_fallback
 from convo.models._prices import own_price, reported_cost, warn_unpriced
 from convo.models._provider import Answer
-from convo.models._sizes import call_size
 from convo.models._structured import bare_json, schema_class, schema_problems
 from convo.runtime._chat import Ledger, Usage, charge, current_chat
 from convo.runtime._drive import run_blocking
@@ -95,8 +94,7 @@ class Call:
             first.name,
             request.messages,
             first.entry.request_options,
-            self._highest_price,
-            lambda: call_size(request.messages, [route.provider.entry.request_options() for route in self._routes]),
+            lambda: [request.attempt_at(route) for route in self._routes],
         )
         completion = await perform(effect, lambda: self._complete_with_cache(request))
         self._ledger.add(completion["usage"])
@@ -119,10 +117,6 @@ class Call:
         if route.index in cache_slots and _is_an_answer(completion) and not self._schema_problems(completion):
             await _write_cache(*cache_slots[route.index], completion)
         return completion
-
-    def _highest_price(self, prompt_tokens: int, completion_tokens: int) -> float:
-        """The most that a call of this size could cost at any entry, for a budget to check beforehand."""
-        return max(route.quote(prompt_tokens, completion_tokens) for route in self._routes)
 
     def _schema_problems(self, completion: Completion) -> str | None:
         schema = schema_class(self._route_of(completion).provider.entry.response_format)
@@ -176,17 +170,19 @@ def _is_an_answer(completion: Completion) -> bool:
 
 
 def _warn_if_cut_short(completion: Completion, label: str) -> None:
+    if _is_an_answer(completion):
+        return
     choice, warn = first_choice(completion), logging.getLogger("convo").warning
     if choice.get("finish_reason") == "content_filter":
         reason = _refusal_in(completion) or choice.get("native_finish_reason")
         warn("A content filter cut short the reply of %s%s", label, f": {reason}" if reason else ".")
-    elif not _is_an_answer(completion) and choice.get("finish_reason") == "length":
+    elif choice.get("finish_reason") == "length":
         warn(
             "%s reached its token limit before it began to answer; reasoning counts towards that limit. "
             "Raise max_tokens, or lower reasoning_effort.",
             label,
         )
-    elif not _is_an_answer(completion) and choice.get("reasoning"):
+    elif choice.get("reasoning"):
         warn("%s gave only reasoning, and no answer.", label)
 
 

@@ -16,11 +16,13 @@ from convo.models._fitting import shortened
 from convo.models._prices import own_price
 from convo.models._provider import Answer, Provider, TextSink
 from convo.models._reasoning import TagSplitter
+from convo.models._sizes import call_size
 from convo.runtime._budget import check_time_to_retry
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import sleep
 from convo.runtime._errors import ConfigError, Halt
 from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit, is_watched
+from convo.runtime._forecast import Attempt, CallSize
 from convo.runtime._messages import MessageDict, size_of
 from convo.runtime._reservation import budgeted_attempt
 
@@ -120,6 +122,18 @@ class Request:
     messages: list[MessageDict]
     agent: Any
     sink: TextSink | None
+    has_reply: bool = True  # False for embeddings
+    _attempts: dict[int, Attempt] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def attempt_at(self, route: Route) -> Attempt:
+        """This request as a budget sees it at `route`. It is always the same object, and so is measured once."""
+        entry, messages, has_reply = route.provider.entry, self.messages, self.has_reply
+
+        def measure() -> CallSize:
+            # A limit of 0 would mean no limit.
+            return call_size(messages, entry.request_options() if has_reply else {"max_tokens": 1}, entry.model)
+
+        return self._attempts.setdefault(route.index, Attempt(entry.model, route.quote, measure))
 
 
 async def complete_with_fallback(routes: Sequence[Route], request: Request) -> tuple[Route, Answer]:
@@ -189,7 +203,7 @@ async def complete_with_retries(route: Route, request: Request) -> Answer | Fail
         if entry.api_rate_limit:
             await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
-            async with budgeted_attempt(route.quote, may_be_billed):
+            async with budgeted_attempt(request.attempt_at(route), may_be_billed):
                 answer = await _complete_once(provider, request.messages, sink)
         except (Halt, CancelledError):
             raise

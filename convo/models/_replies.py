@@ -191,12 +191,17 @@ def _add_detail(usage: dict[str, Any], group: str, name: str, count: int) -> Non
 def _with_counts(
     reported: Any, entry: Entry, request_messages: list[MessageDict], choices: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """The usage, with each count that is not a number above 0 worked out from the total, or else estimated."""
+    """The usage, with each count that is not a number above 0 worked out from the total, or else estimated.
+
+    Where no total bears the estimates out, their names are listed under `estimated`.
+    """
     usage = dict(reported) if isinstance(reported, dict) else {}
     prompt, completion, total = (as_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total"))
     if not (prompt and completion) and not getattr(entry.model_client, "_counts_exactly", False):
         if not (prompt or completion or total):  # a cost of 0 beside no counts is as empty as they are
             usage = {name: value for name, value in usage.items() if value}
+        if total <= prompt + completion:
+            usage["estimated"] = ["prompt_tokens"] * (not prompt) + ["completion_tokens"] * (not completion)
         if not prompt and completion and total > completion:
             prompt = total - completion
         elif not prompt:

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from convo.models._prices import context_window
 from convo.models._structured import schema_class
 from convo.models._tokens import USUAL_IMAGE_TOKENS, estimate_text
-from convo.runtime._forecast import CallSize
+from convo.runtime._forecast import DEAREST_IMAGE_TOKENS, ORDINARY_IMAGE_TOKENS, CallSize
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, called_functions, content_text
 
 _REPLY_LIMITS = frozenset({
@@ -21,8 +23,29 @@ _IMAGE_PARTS = ("image_url", "image", "input_image")
 _USUAL_BETWEEN_MESSAGES = 4
 _MOST_PER_MESSAGE = 16
 _MOST_TO_INTRODUCE_TOOLS = 1000  # the instructions that a server puts around tools or a schema
-_LEAST_PER_IMAGE, _GENEROUS_PER_IMAGE = 85, 5000
-_MOST_PER_IMAGE = 50_000  # gpt-4o-mini bills up to 48,169
+_LEAST_PER_IMAGE = 85
+_MOST_IN_LOW_DETAIL = 3000  # gpt-4o-mini bills 2,833
+_GENEROUS_PER_FILE = 5000
+_UNKNOWN_CONTEXT_WINDOW = 2_000_000
+
+
+class _MediaRates(NamedTuple):
+    """The most tokens that a model bills for an image (None if unknown), one in low detail, and all files and audio."""
+
+    image: int | None
+    low_detail: int
+    files: int
+
+
+_NO_MEDIA = _MediaRates(0, 0, 0)
+
+
+@lru_cache(maxsize=256)
+def _media_rates(model: str) -> _MediaRates:
+    window, name = context_window(model), model.lower()
+    image = DEAREST_IMAGE_TOKENS if "4o-mini" in name else ORDINARY_IMAGE_TOKENS if window else None
+    low_detail = _MOST_IN_LOW_DETAIL if "gpt-4o" in name else ORDINARY_IMAGE_TOKENS  # others may ignore the setting
+    return _MediaRates(image, low_detail, window or _UNKNOWN_CONTEXT_WINDOW)
 
 
 @dataclass(slots=True)
@@ -32,6 +55,7 @@ class _Contents:
     texts: list[str] = field(default_factory=list)
     messages: int = 0
     images: int = 0
+    low_detail: int = 0  # of those images
     other_media: int = 0
 
     def add_message(self, message: Mapping[str, Any]) -> None:
@@ -54,6 +78,8 @@ class _Contents:
             self.texts.append(content_text(part))
         elif part.get("type") in _IMAGE_PARTS:
             self.images += 1
+            image = part.get("image_url")
+            self.low_detail += (image if isinstance(image, Mapping) else part).get("detail") == "low"
         elif isinstance(text := part.get("text"), str):
             self.texts.append(text)
         else:
@@ -75,25 +101,31 @@ def estimate_reply(choices: Sequence[Mapping[str, Any]]) -> int:
     return _contents((each["message"] for each in choices), reasoning).estimate()
 
 
-def call_size(messages: Sequence[MessageDict], entry_options: Sequence[Mapping[str, Any]]) -> CallSize:
-    """The size of a call that sends `messages` to any entry of a config list, given each one's request options."""
-    settings = max(map(_prompt_settings, entry_options), key=_byte_count)
+def call_size(messages: Sequence[MessageDict], options: Mapping[str, Any], model: str) -> CallSize:
+    """The size of a request that sends `messages` to `model`, with an entry's request `options`."""
+    settings = _prompt_settings(options)
     contents = _contents(messages, settings)
     characters, size = sum(map(len, contents.texts)), _byte_count(contents.texts)
-    media = contents.images + contents.other_media
     # A poor tokenizer spells other scripts out byte by byte.
-    generous_text = min(size, contents.estimate(per_image=0) * 3 // 2 + size - characters)
+    other_scripts = size - sum(len(text.encode("ascii", "ignore")) for text in contents.texts)
+    generous_text = min(size, contents.estimate(per_image=0) * 3 // 2 + other_scripts)
     returned = _byte_count(_as_text(each[PROVIDER_FIELDS]) for each in messages if PROVIDER_FIELDS in each)
     framing = contents.messages * _MOST_PER_MESSAGE + (_MOST_TO_INTRODUCE_TOOLS if settings else 0)
-    replies = [(_largest(each, _REPLY_LIMITS), _largest(each, _CHOICE_COUNTS) or 1) for each in entry_options]
+    has_media = bool(contents.images or contents.other_media)
+    rates = _media_rates(model) if has_media else _NO_MEDIA  # the price list is slow to load
+    detailed = contents.images - contents.low_detail
+    unrated = detailed if rates.image is None else 0
+    rated_images = detailed * (rates.image or 0) + contents.low_detail * rates.low_detail
+    generous_media = rated_images + unrated * ORDINARY_IMAGE_TOKENS + contents.other_media * _GENEROUS_PER_FILE
+    choices = _largest(options, _CHOICE_COUNTS) or 1
     return CallSize(
         least=(characters + size) // 12 + contents.images * _LEAST_PER_IMAGE,
-        generous=generous_text + (returned + framing) // 2 + media * _GENEROUS_PER_IMAGE,
-        most=size + returned + framing + media * _MOST_PER_IMAGE,
-        has_media=media > 0,
-        is_bounded=not contents.other_media,
-        reply_limit=max(limit * choices for limit, choices in replies),
-        choices=max(choices for _, choices in replies),
+        generous=generous_text + (returned + framing) // 2 + generous_media,
+        most=size + returned + framing + rated_images + (rates.files if contents.other_media else 0),
+        unrated_images=unrated,
+        has_media=has_media,
+        reply_limit=_largest(options, _REPLY_LIMITS) * choices,
+        choices=choices,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
 from convo.runtime._chat import Usage
-from convo.runtime._forecast import CallSize
+from convo.runtime._forecast import Attempt
 from convo.runtime._jobs import Ambient
 from convo.runtime._messages import MessageDict
 
@@ -54,6 +54,12 @@ class Completion(TypedDict):
     usage: Usage
 
 
+def prompt_is_estimated(completion: Completion) -> bool:
+    """Whether the server gave no count of the prompt, nor a total to work it out from."""
+    estimated = (completion["response"].get("usage") or {}).get("estimated")
+    return isinstance(estimated, list) and "prompt_tokens" in estimated
+
+
 class TokenDetails(TypedDict):
     cached_tokens: int
     cache_write_tokens: int
@@ -82,10 +88,8 @@ class ModelCall(Effect[Completion]):
     provider: str
     messages: list[MessageDict]
     options: Callable[[], Mapping[str, Any]]
-    # The most that these prompt and completion tokens could cost. Raises if some entry has no price.
-    quote: Callable[[int, int], float]
-    # Measures the request. Only a budget asks.
-    size: Callable[[], CallSize]
+    # What it would send to each entry of its config list. Only a budget asks.
+    attempts: Callable[[], list[Attempt]]
 
     def request(self) -> dict[str, Any]:
         return {"name": self.model, "options": self.options(), "messages": self.messages}

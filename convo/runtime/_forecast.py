@@ -1,8 +1,9 @@
 """What an attempt at a model call may cost, judged from its size and from the replies so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from convo.runtime._chat import Usage
@@ -11,6 +12,10 @@ from convo.runtime._errors import ConfigError
 # The dollars for so many prompt and completion tokens. Raises `ConfigError` if no price is known.
 Quote = Callable[[int, int], float]
 
+ORDINARY_IMAGE_TOKENS = 5000  # above what most vendors bill for a large image
+DEAREST_IMAGE_TOKENS = 50_000  # gpt-4o-mini bills up to 48,169
+
+_LARGE_IMAGE_FACTOR = 6  # the largest image against the smallest, at gpt-4o-mini's rates
 _TEMPLATE_TOKENS = 100  # what a server's chat template may add to any prompt
 _UNKNOWN_REPLY_TOKENS = 256  # for a lost reply that had no limit, until one has been seen
 _CACHE_WRITE_FACTOR = 2  # the dearest write to a prompt cache, against plain input
@@ -33,25 +38,38 @@ class Spending:
 
 
 class CallSize(NamedTuple):
-    """A request in tokens, whichever entry of its config list answers.
+    """A request to one entry, in tokens.
 
     Attributes:
         least: The prompt, with an efficient tokenizer.
         generous: The prompt, with a poor one.
-        most: The prompt, with a token for every byte.
+        most: The prompt, with a token for every byte, and without its `unrated_images`.
+        unrated_images: The number of images for which the model's rate is not known beforehand.
         has_media: Whether the prompt has parts other than text.
-        is_bounded: False if `most` leaves out a part that could be of any size, such as audio.
-        reply_limit: The limit on all choices together, or 0 if no entry sets one.
+        reply_limit: The limit on all choices together, or 0 if the entry sets none.
         choices: The number of replies that it asks for.
     """
 
     least: int
     generous: int
     most: int
+    unrated_images: int
     has_media: bool
-    is_bounded: bool
     reply_limit: int
     choices: int
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A request to one entry of a config list. It is measured only if a budget needs its size."""
+
+    model: str
+    quote: Quote
+    measure: Callable[[], CallSize]
+
+    @cached_property
+    def size(self) -> CallSize:
+        return self.measure()
 
 
 class _SeenCost(NamedTuple):
@@ -71,47 +89,76 @@ class Forecast:
         # What servers have billed beyond a generous count, for prompts without media and with.
         self._overhead = {False: 0, True: 0}
         self._costs: dict[str, _SeenCost] = {}
+        self._image_rates: dict[str, int] = {}
 
-    def learn(self, model: str, size: CallSize, quote: Quote, usage: Usage) -> None:
-        prompt, reply, cost = usage["prompt_tokens"], _reply_tokens(usage), usage["cost"]
+    def learn(self, attempt: Attempt, usage: Usage) -> None:
+        size, prompt, reply, cost = attempt.size, usage["prompt_tokens"], _reply_tokens(usage), usage["cost"]
         self._last = size, usage
         self._longest_choice = max(self._longest_choice, -(-reply // size.choices))
         for has_media in {size.has_media, True}:
             self._overhead[has_media] = max(self._overhead[has_media], prompt - size.generous)
-        seen = self._costs.setdefault(model, _SeenCost())
-        if self._limits_usd and cost > _price_if_known(quote, prompt, reply):
-            self._costs[model] = _SeenCost(max(seen.per_token, cost / max(prompt + reply, 1)), max(seen.per_call, cost))
+        seen = self._costs.setdefault(attempt.model, _SeenCost())
+        if self._limits_usd and cost > _price_if_known(attempt.quote, prompt, reply):
+            per_token = cost / max(prompt + reply, 1)
+            self._costs[attempt.model] = _SeenCost(max(seen.per_token, per_token), max(seen.per_call, cost))
 
-    def likely(self, size: CallSize, quote: Quote) -> Spending:
+    def learn_image_rate(self, attempt: Attempt, usage: Usage) -> None:
+        """Only for a `usage` that this very entry counted, since it lowers a bound."""
+        if images := attempt.size.unrated_images:
+            rate = (usage["prompt_tokens"] - attempt.size.least) // images
+            self._image_rates[attempt.model] = max(self._image_rates.get(attempt.model, 0), rate)
+
+    def likely(self, candidates: Sequence[Attempt]) -> Spending:
         """A low estimate, so that a call which would fit is not refused."""
+        return _highest(map(self._likely, candidates))
+
+    def most(self, candidates: Sequence[Attempt]) -> Spending:
+        """The upper bound of whichever attempt is made, if `can_bound` it."""
+        return _highest(map(self._most, candidates))
+
+    def can_bound(self, candidates: Sequence[Attempt]) -> bool:
+        # A custom client quotes 0, and tells its cost only afterwards.
+        is_priced = not self._limits_usd or any(each.model in self._costs or each.quote(1, 1) for each in candidates)
+        return self._last is not None and is_priced
+
+    def if_lost(self, attempt: Attempt) -> Spending:
+        """What to charge for an attempt that may have been billed, although no usage came back."""
+        size = attempt.size
+        prompt, reply = self._with_overhead(size, size.generous), size.reply_limit or self._longest_reply(size)
+        usd = max(_price_if_known(attempt.quote, prompt, reply), self._seen_cost(attempt.model, prompt, reply))
+        return Spending(usd, prompt + reply)
+
+    def if_uncounted(self, attempt: Attempt, usage: Usage) -> Spending:
+        """What to charge for a reply whose prompt has only the usual estimate, which may be far below the bill."""
+        prompt, reply = max(attempt.size.generous, usage["prompt_tokens"]), _reply_tokens(usage)
+        return Spending(max(usage["cost"], _price_if_known(attempt.quote, prompt, reply)), prompt + reply)
+
+    def _likely(self, attempt: Attempt) -> Spending:
+        size = attempt.size
         prompt, reply, last_cost = size.least, 0, 0.0
         if self._last:
             last_size, last = self._last
             # A prompt that has grown takes what it took before. Of a smaller one, only the template is the same.
             excess = max(0, last["prompt_tokens"] - last_size.least)
-            prompt += excess if size.most >= last_size.most else min(excess, _TEMPLATE_TOKENS)
+            has_grown = size.most >= last_size.most and size.unrated_images >= last_size.unrated_images
+            prompt += excess if has_grown else min(excess, _TEMPLATE_TOKENS)
             reply, last_cost = _reply_tokens(last), last["cost"]
         reply = min(reply, size.reply_limit or reply)
-        return Spending((quote(prompt, reply) or last_cost) if self._limits_usd else 0, prompt + reply)
+        return Spending((attempt.quote(prompt, reply) or last_cost) if self._limits_usd else 0, prompt + reply)
 
-    def most(self, model: str, size: CallSize, quote: Quote) -> Spending:
-        """The upper bound of an attempt, if `can_bound` it."""
-        prompt, reply = self._with_overhead(size, size.most), self._longest_reply(size)
+    def _most(self, attempt: Attempt) -> Spending:
+        size = attempt.size
+        prompt = self._with_overhead(size, size.most + size.unrated_images * self._most_per_image(attempt.model))
+        reply = self._longest_reply(size)
         if not self._limits_usd:
             return Spending(0, prompt + reply)
-        usd = max(quote(prompt * _CACHE_WRITE_FACTOR, reply), self._seen_cost(model, prompt, reply))
+        usd = max(attempt.quote(prompt * _CACHE_WRITE_FACTOR, reply), self._seen_cost(attempt.model, prompt, reply))
         return Spending(usd, prompt + reply)
 
-    def can_bound(self, model: str, size: CallSize, quote: Quote) -> bool:
-        # A custom client quotes 0, and tells its cost only afterwards.
-        is_priced = not self._limits_usd or model in self._costs or quote(1, 1) > 0
-        return self._last is not None and size.is_bounded and is_priced
-
-    def if_lost(self, model: str, size: CallSize, quote: Quote) -> Spending:
-        """What to charge for an attempt that may have been billed, although no usage came back."""
-        prompt, reply = self._with_overhead(size, size.generous), size.reply_limit or self._longest_reply(size)
-        usd = max(_price_if_known(quote, prompt, reply), self._seen_cost(model, prompt, reply))
-        return Spending(usd, prompt + reply)
+    def _most_per_image(self, model: str) -> int:
+        if (seen := self._image_rates.get(model)) is None:
+            return DEAREST_IMAGE_TOKENS
+        return max(ORDINARY_IMAGE_TOKENS, seen, min(seen * _LARGE_IMAGE_FACTOR, DEAREST_IMAGE_TOKENS))
 
     def _with_overhead(self, size: CallSize, prompt: int) -> int:
         return prompt + _TEMPLATE_TOKENS + self._overhead[size.has_media]
@@ -122,6 +169,11 @@ class Forecast:
     def _seen_cost(self, model: str, prompt: int, reply: int) -> float:
         seen = self._costs.get(model, _SeenCost())
         return max(seen.per_call, seen.per_token * (prompt + reply * _OUTPUT_PRICE_FACTOR))
+
+
+def _highest(amounts: Iterable[Spending]) -> Spending:
+    usd, tokens = zip(*((each.usd, each.tokens) for each in amounts), strict=True)
+    return Spending(max(usd), max(tokens))
 
 
 def _reply_tokens(usage: Usage) -> int:

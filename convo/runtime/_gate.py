@@ -13,7 +13,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from convo.runtime._budget import active_budgets, check_time
+from convo.runtime._budget import active_accounts, active_budgets, check_time
 from convo.runtime._drive import cancelled, gather
 from convo.runtime._effects import (
     PROMPT_EDITION,
@@ -98,10 +98,10 @@ async def within_budget(effect: Effect[R], action: Action[R]) -> R:
             check_time(budgets)
         return await _reported(effect, action)
     journal = current_recorder()
-    reservation = Reservation(budgets, effect, journal.note_spending if journal else lambda: None)
+    reservation = Reservation(active_accounts(), effect, journal.note_spending if journal else lambda: None)
     async with reservation.during_call():
         result = await _reported(cast("Effect[R]", effect), action)
-        reservation.usage = cast("Completion", result)["usage"]
+        reservation.completion = cast("Completion", result)
         return result
 
 

@@ -6,17 +6,15 @@ An attempt that may have been billed, but brought no usage, is charged an estima
 """
 
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from dataclasses import replace
-from functools import cached_property, partial
 
-from convo.runtime._budget import Budget, Hold, accounts_locked, check_time, inside_call
-from convo.runtime._chat import Usage
+from convo.runtime._account import Account, Claim, accounts_locked
+from convo.runtime._budget import inside_call
 from convo.runtime._drive import blocks_a_loop, cancelled, sleep
-from convo.runtime._effects import ModelCall
+from convo.runtime._effects import Completion, ModelCall, prompt_is_estimated
 from convo.runtime._errors import Cancelled
-from convo.runtime._forecast import CallSize, Quote, Spending
+from convo.runtime._forecast import Attempt
 
 _WAIT_SECONDS = 0.02
 
@@ -24,123 +22,109 @@ _current: ContextVar["Reservation | None"] = ContextVar("convo_reservation", def
 
 
 class Reservation:
-    """Room for one model call in each of several budgets. `on_admitted` is called each time that room is taken."""
+    """Room for one model call in each of several accounts. `on_risk` is called whenever more may be at risk."""
 
-    def __init__(self, budgets: Sequence[Budget], call: ModelCall, on_admitted: Callable[[], None]) -> None:
-        self._budgets = budgets
-        self._call = call
+    def __init__(self, accounts: Sequence[Account], call: ModelCall, on_risk: Callable[[], None]) -> None:
+        self._accounts = accounts
+        candidates = call.attempts()
+        self._claim = Claim(candidates, candidates[0])
         # A retry is admitted inside the call, where the budgets are hidden.
         context = copy_context()
-        self._on_admitted: Callable[[], None] = lambda: context.run(on_admitted)
-        self._held: dict[Budget, Hold] = {}
-        self._calls = 1  # 0 once the call has been counted
+        self._on_risk: Callable[[], None] = lambda: context.run(on_risk)
+        self._is_held = False
         self._failures = 0
         self._was_answered = False
         self._is_over = False
-        self.usage: Usage | None = None
+        self.completion: Completion | None = None
 
     @asynccontextmanager
     async def during_call(self) -> AsyncIterator[None]:
-        """Around the call. Takes room first, and at the end charges `usage`, if that has been set."""
-        for each in self._budgets:
-            each._check_process()
+        """Around the call. Takes room first, and at the end charges for `completion`, if that has been set."""
+        for each in self._accounts:
+            each.check_process()
         token = _current.set(self)
         try:
-            await self._take()
+            await self._take(self._claim.attempt)
             with inside_call():
                 yield
         finally:
             self._settle()
             _current.reset(token)
 
-    async def _take(self) -> None:
-        """Wait for room for an attempt, unless it is held already. Raises `BudgetExceeded` if there can be none."""
+    @asynccontextmanager
+    async def during_attempt(
+        self, attempt: Attempt, may_be_billed: Callable[[BaseException], bool]
+    ) -> AsyncIterator[None]:
+        await self._take(attempt)
+        failures = self._failures
+        try:
+            try:
+                yield
+            finally:
+                self._claim.attempt = attempt  # a custom client may have made attempts of its own meanwhile
+        except BaseException as error:
+            # If one of those failed, it has been accounted for already.
+            if self._failures == failures and may_be_billed(error):
+                self._charge_lost()
+            self._failures += 1
+            raise
+        self._was_answered = True
+
+    async def _take(self, attempt: Attempt) -> None:
+        """Wait for room for `attempt`, unless it is held already. Raises `BudgetExceeded` if there can be none."""
+        if self._is_over or (self._is_held and attempt is self._claim.attempt):
+            return
+        self._claim.attempt = attempt
         can_wait = not blocks_a_loop()
-        while not (self._held or self._is_over):
-            check_time(self._budgets)
-            if self._try_to_take(can_wait):
-                self._on_admitted()
-                return
+        while not (self._is_held or self._try_to_take(can_wait)):
             await sleep(_WAIT_SECONDS)
             if cancelled():
                 raise Cancelled("This chat was cancelled.")
-
-    @cached_property
-    def _size(self) -> CallSize:
-        return self._call.size()
+        self._on_risk()
 
     def _try_to_take(self, can_wait: bool) -> bool:
-        # Outside the lock, since the first use of a size or a price is slow.
-        wanted = {each: self._likely(each) for each in self._budgets}
+        for each in self._accounts:
+            each.check_time()
+        wanted = {each: each.likely(self._claim) for each in self._accounts}
         with accounts_locked():
-            if not all(each._has_room(likely, can_wait=can_wait) for each, likely in wanted.items()):
+            if self._is_over:  # it was given up on while a thread of its own waited here
+                return True
+            if not all(each.has_room(likely, can_wait=can_wait) for each, likely in wanted.items()):
                 return False
-            self._held = self._held or {each: self._hold(each) for each in self._budgets}
-            for each, hold in self._held.items():
-                each._in_flight.add(hold)
+            for each in self._accounts:
+                each.hold(self._claim)
+            self._is_held = True
         return True
 
-    def _likely(self, budget: Budget) -> Spending:
-        amount = budget._forecast.likely(self._size, self._call.quote) if budget._forecast else Spending()
-        return replace(amount, calls=self._calls)
-
-    def _hold(self, budget: Budget) -> Hold:
-        if_lost = self._if_lost(budget, self._call.quote)
-        if budget._forecast is None:
-            return Hold(if_lost, if_lost, is_bounded=True)
-        call = self._call.model, self._size, self._call.quote
-        most = replace(budget._forecast.most(*call), calls=self._calls)
-        return Hold(most, if_lost, is_bounded=budget._forecast.can_bound(*call))
-
-    def _if_lost(self, budget: Budget, quote: Quote) -> Spending:
-        amount = budget._forecast.if_lost(self._call.model, self._size, quote) if budget._forecast else Spending()
-        return replace(amount, calls=self._calls)
-
-    def _charge_lost(self, quote: Quote) -> None:
+    def _charge_lost(self) -> None:
         with accounts_locked():
-            if self._held:
-                self._release(partial(self._if_lost, quote=quote))
-                self._calls = 0
+            if self._is_held:
+                for each in self._accounts:
+                    each.release_lost(self._claim)
+                self._is_held, self._claim.calls = False, 0
 
     def _settle(self) -> None:
         with accounts_locked():
             self._is_over = True
-            if (usage := self.usage) is not None:
-                for each in self._budgets:
-                    if each._forecast:
-                        each._forecast.learn(self._call.model, self._size, self._call.quote, usage)
-                self._release(lambda _: Spending._of(usage, self._calls))
-            elif self._was_answered:  # and then interrupted, as while the cache was written
-                self._charge_lost(self._call.quote)
-            else:
-                self._release(lambda _: Spending())
-
-    def _release(self, amount: Callable[[Budget], Spending]) -> None:
-        for each in self._budgets:
-            if each in self._held:
-                each._in_flight.remove(self._held.pop(each))
-            each._settled = each._settled._plus(amount(each))
+            if (completion := self.completion) is None and self._was_answered:
+                self._charge_lost()  # it was interrupted, as while the cache was written
+            for each in self._accounts:
+                if completion is None:
+                    each.release(self._claim)
+                else:
+                    is_estimated = prompt_is_estimated(completion)
+                    each.release_answered(self._claim, completion["usage"], prompt_is_estimated=is_estimated)
+            self._is_held = False
 
 
-@asynccontextmanager
-async def budgeted_attempt(quote: Quote, may_be_billed: Callable[[BaseException], bool]) -> AsyncIterator[None]:
+def budgeted_attempt(
+    attempt: Attempt, may_be_billed: Callable[[BaseException], bool]
+) -> AbstractAsyncContextManager[None]:
     """Around each request that a model call sends.
 
     Args:
-        quote: The price at the entry that is asked.
+        attempt: The request, at the entry that is asked.
         may_be_billed: Whether an attempt that ended in this error may have cost something.
     """
-    if (reservation := _current.get()) is None:
-        yield
-        return
-    await reservation._take()
-    failures = reservation._failures
-    try:
-        yield
-    except BaseException as error:
-        # If a custom client's own model call failed, that attempt has been accounted for already.
-        if reservation._failures == failures and may_be_billed(error):
-            reservation._charge_lost(quote)
-        reservation._failures += 1
-        raise
-    reservation._was_answered = True
+    reservation = _current.get()
+    return nullcontext() if reservation is None else reservation.during_attempt(attempt, may_be_billed)

@@ -25,6 +25,20 @@ def test_each_count_that_says_nothing_is_estimated(empty):
     assert reported(prompt_tokens=empty, completion_tokens=empty, total_tokens=500) == (100, 400)
 
 
+@pytest.mark.parametrize(
+    ("usage", "estimated"),
+    [
+        (None, ["prompt_tokens", "completion_tokens"]),
+        ({"prompt_tokens": 7}, ["completion_tokens"]),
+        ({"completion_tokens": 7, "total_tokens": 7}, ["prompt_tokens"]),
+        ({"total_tokens": 500}, None),
+        ({"prompt_tokens": 7, "completion_tokens": 7}, None),
+    ],
+)
+def test_estimates_are_marked_unless_a_total_bears_them_out(usage, estimated):
+    assert getattr(Wire(completion("Yes.", usage)).ask(PROMPT).usage, "estimated", None) == estimated
+
+
 def test_the_estimate_covers_tools_images_calls_and_every_choice():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 40_000}}
     tools = [{"type": "function", "function": {"name": "f", "description": "预算" * 100}}]

@@ -16,7 +16,7 @@ import convo
 from cast import assistant, bot, proxy, texts
 from convo.journal._replay import Scope
 from convo.knowledge._embedders import EndpointEmbedder
-from convo.models import _fallback
+from convo.models import _call, _fallback
 from convo.runtime._budget import active_budgets
 from convo.testing import ScriptedModel, tool_call
 from model_server import Fault
@@ -218,10 +218,9 @@ def test_large_calls_after_a_small_one_pass_the_limit_by_one_at_most(content, se
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BUDGET_SEEDS", 10))))
 def test_the_servers_own_bill_passes_the_limit_by_one_call_at_most(seed, no_backoff):
     pick = random.Random(seed).choice
-    # Only for English can an estimate be expected to match this server's count.
     words = pick([["word"], ["预算很紧"], ["word", "бюджет ", "予算", "🙂", "1234 "]])
     fates = pick([["answer"], ["answer", "answer", "drop", "hang", "garbage", "refuse"]])
-    is_counted = words != ["word"] or pick([True, False])
+    is_counted = pick([True, False])
     name, cap = pick([("tokens", 15_000), ("usd", 25)])
 
     def entry(rate):
@@ -232,7 +231,7 @@ def test_the_servers_own_bill_passes_the_limit_by_one_call_at_most(seed, no_back
 
     def content():
         text = pick(words) * pick([1, 200, 600])
-        return pick([text, text, [{"type": "text", "text": text}, IMAGE]]) if is_counted else text
+        return pick([text, text, [{"type": "text", "text": text}, IMAGE]])
 
     def fate(body):
         ending = pick(fates) if len(server.requests) > 1 else "answer"
@@ -253,6 +252,65 @@ def test_far_from_the_limit_calls_run_side_by_side():
     with convo.budget(tokens=10**6, usd=10**4) as budget:
         ask_together([question(["预算" * 500, IMAGE], model.config | {"max_tokens": 500}) for _ in range(5)])
     assert budget.spent.calls == 5
+
+
+LOW_DETAIL = {"type": "image_url", "image_url": IMAGE["image_url"] | {"detail": "low"}}
+PDF = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
+
+
+@pytest.mark.parametrize(
+    ("model", "part", "first_bill", "cap", "together"),
+    [
+        ("gpt-4o", IMAGE, None, 20_000, 4),
+        ("gpt-4o-mini", LOW_DETAIL, None, 20_000, 4),
+        ("gpt-4o-mini", IMAGE, 800, 80_000, 2),
+        ("homemade", IMAGE, None, 80_000, 2),
+        ("homemade", IMAGE, 800, 20_000, 4),
+        ("homemade", IMAGE, 8500, 80_000, 2),
+        ("homemade", IMAGE, 90, 8000, 2),
+        ("homemade", IMAGE, 0, 80_000, 2),
+        ("gpt-4o", PDF, None, 200_000, 2),
+        ("homemade", PDF, None, 10**9, 4),
+    ],
+)
+def test_media_takes_the_room_that_its_model_may_bill(model, part, first_bill, cap, together, monkeypatch):
+    """`first_bill` is for a first call with the same part. With None, the first call has only text."""
+
+    async def reply(routes, request):
+        asked.append(request)
+        await asyncio.Event().wait()
+
+    async def main():
+        agent, messages = question([part], {"model": model, "api_key": "k", "max_tokens": 10})
+        calls = [asyncio.ensure_future(agent.a_generate_reply(messages)) for _ in range(4)]
+        for _ in range(20):
+            await asyncio.sleep(0)
+        for each in calls:
+            each.cancel()
+
+    asked, usage = [], {"prompt_tokens": 9 if first_bill is None else first_bill, "completion_tokens": 1}
+    with convo.budget(tokens=cap):
+        content = "Hi." if first_bill is None else [part]
+        Wire(completion(usage=usage)).ask([{"role": "user", "content": content}], model=model)
+        monkeypatch.setattr(_call, "complete_with_fallback", reply)
+        asyncio.run(main())
+    assert len(asked) == together
+
+
+def test_a_sync_call_on_a_loop_is_refused_only_for_what_the_calls_in_flight_are_likely_to_take(serve):
+    async def main():
+        agent, messages = question("word " * 2000, slow.config(max_tokens=10))
+        call = asyncio.ensure_future(agent.a_generate_reply(messages))
+        while not slow.requests:
+            await asyncio.sleep(0.002)
+        Wire(completion()).ask()
+        with pytest.raises(convo.BudgetExceeded, match=r"in flight \(1, to gpt-4o\).*a_generate_reply"):
+            Wire().ask(messages)
+        call.cancel()
+
+    slow = serve(lambda body: Fault(-1))
+    with convo.budget(tokens=5000):
+        asyncio.run(main())
 
 
 def test_a_small_call_after_a_large_one_is_not_refused():
@@ -277,10 +335,19 @@ def test_a_client_that_tells_its_cost_afterwards_keeps_to_the_limit():
 def test_a_server_that_reports_empty_counts_still_spends_the_budget(count):
     usage = dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], count)
     wire = Wire(*[completion(usage=usage)] * 9)
-    with convo.budget(tokens=1000), pytest.raises(convo.BudgetExceeded):
+    with convo.budget(tokens=2000), pytest.raises(convo.BudgetExceeded):
         for _ in range(9):
             wire.ask([{"role": "user", "content": "word " * 200}])
-    assert len(wire.requests) == 3
+    assert len(wire.requests) == 5
+
+
+@pytest.mark.parametrize("content", ["预算" * 200, "🙂" * 400, "привет мир " * 40, "नमस्ते " * 60, [IMAGE]])
+def test_a_reply_with_no_usage_costs_the_budget_more_than_the_chat(content):
+    with BillingServer(lambda body: "no usage") as server, convo.budget(usd=100) as budget:
+        agent, messages = question(content, server.entry(max_tokens=10))
+        agent.generate_reply(messages)
+    assert budget.spent.tokens >= server.bills[0]["tokens"]
+    assert budget.spent.usd >= server.bills[0]["usd"] > agent.get_actual_usage()["total_cost"]
 
 
 def test_calls_that_the_program_gave_up_on_count(serve):
@@ -326,7 +393,9 @@ def raising(error):
         (raising(KeyboardInterrupt()), True),
         (events_of(delta(content="Half")), True),
         ({"choices": []}, True),
+        *((refusal("too slow", status), True) for status in (408, 504, 524)),
         (refusal("busy", 503), False),
+        (raising(httpx2.WriteError("stale")), False),
         (raising(httpx2.ConnectTimeout("unreachable")), False),
     ],
 )
@@ -344,6 +413,34 @@ def test_a_refused_connection_costs_nothing(drive):
         agent, messages = question("Hi.", entry)
         drive(agent).generate_reply(messages)
     assert (budget.spent.calls, budget.spent.tokens) == (0, 0)
+
+
+def test_a_request_that_could_not_be_written_costs_nothing(drive):
+    with socket.create_server(("127.0.0.1", 0)) as ours, convo.budget(tokens=10**9) as budget:
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        threading.Thread(target=lambda: ours.accept()[0].close(), daemon=True).start()
+        entry = {"model": "m", "base_url": f"http://127.0.0.1:{ours.getsockname()[1]}/v1", "max_retries": 0}
+        larger_than_any_buffer = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2**23}}
+        agent, messages = question([larger_than_any_buffer], entry)
+        with pytest.raises(convo.ModelError):
+            drive(agent).generate_reply(messages)
+    assert (budget.spent.calls, budget.spent.tokens) == (0, 0)
+
+
+def test_a_lost_attempt_is_charged_for_the_entry_that_was_asked(drive, serve):
+    server = serve([Fault(0), "Yes."])
+    agent, messages = question("Hi.", server.config(max_tokens=50, max_retries=0), server.config(max_tokens=32_000))
+    with convo.budget(tokens=20_000) as budget:
+        assert drive(agent).generate_reply(messages) == "Yes."
+    assert 160 < budget.spent.tokens < 400
+
+
+def test_a_refusal_says_how_much_is_an_estimate_for_lost_attempts(serve, no_backoff):
+    agent, messages = question("Hi.", serve(["Yes.", Fault(0)]).config(max_tokens=16_384))
+    with convo.budget(tokens=15_000) as budget, pytest.raises(convo.BudgetExceeded) as refused:
+        for _ in range(2):
+            agent.generate_reply(messages)
+    assert f"{budget.spent.tokens - 110:g} are an estimate for attempts that were lost" in str(refused.value)
 
 
 def test_retries_are_one_call_and_each_needs_room(drive, serve, no_backoff):
@@ -367,11 +464,11 @@ def test_the_journal_hears_what_is_at_risk_before_each_attempt(serve, monkeypatc
     def note(scope):
         noted.append((len(server.requests), *(each._at_risk().tokens // 1000 for each in active_budgets())))
 
-    server, noted = serve([Fault(0), "Yes."]), []
+    server, noted = serve([Fault(0), Fault(503), "Yes."]), []
     monkeypatch.setattr(Scope, "note_spending", note)
     with convo.durable("job"), convo.budget(tokens=9000):
-        ask_together([question("Hi.", server.config(max_tokens=1000))])
-    assert noted == [(0, 1), (1, 2)]
+        ask_together([question("Hi.", server.config(max_tokens=1000, max_retries=1), server.config(max_tokens=5000))])
+    assert noted == [(0, 1), (1, 2), (2, 6)]
 
 
 def chat_through_a_tool(calls):
@@ -383,14 +480,17 @@ def chat_through_a_tool(calls):
     return proxy(function_map={"f": consult}).initiate_chat(caller, message="Go.").chat_history[2]["content"]
 
 
+def chat_in_a_budget():
+    with convo.budget(calls=9):
+        return chat_through_a_tool(1)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_is_refused_its_parents_budget_and_may_open_its_own():
-    def in_a_child():
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            return pool.apply_async(chat_through_a_tool, [1]).get(60)
-
-    with convo.budget(calls=9), pytest.raises(RuntimeError, match="open a budget in each"):
-        in_a_child()
-    with convo.budget(seconds=600):
-        assert in_a_child() == "terminated"
+    with convo.budget(calls=0), multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(chat_in_a_budget).get(60) == "terminated"
+        with pytest.raises(RuntimeError, match=r"first job.*open a budget in each"):
+            pool.apply_async(chat_through_a_tool, [1]).get(60)
+    with convo.budget(seconds=600), multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(chat_through_a_tool, [1]).get(60) == "terminated"

@@ -100,7 +100,7 @@ def test_a_budget_of_tokens_counts_an_own_back_end():
     with convo.budget(tokens=100), pytest.raises(convo.BudgetExceeded):
         for _ in range(20):
             model.chat("word " * 20)
-    assert model.calls == 3
+    assert model.calls == 2
 
 
 @pytest.mark.parametrize("sessions", ["abcd", "aabb"])

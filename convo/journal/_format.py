@@ -159,7 +159,7 @@ class History:
         self.transcript: list[Record] = []
         self.prompts: dict[str, Record] = {}
         self.budgets: dict[str, list[float]] = {}  # by tag, what each had spent
-        self.began_as: dict[str, str] = {}  # see `Identities.changed_in_place`
+        self.began_as: dict[str, set[str | None]] = {}  # for a value that steps left in an attribute, its first ones
         self.taken_back: list[tuple[Node, int, int]] = []  # a setback to be tried again, its line, and the line now
         self._failed_since_an_effect: list[Node] = []
         self._forks: dict[tuple[int, str], list[str]] = {}
@@ -178,6 +178,8 @@ class History:
         kind = record["type"]
         self.ending = record if kind == "ended" else None
         self.budgets.update(record.get("budgets", ()))
+        for now, first in record.get("began_as", {}).items():
+            self.began_as.setdefault(now, set()).add(first)
         if kind == "run":
             self.header, self.version = record, record["version"]
             self.prompt_edition, self.edited = record.get("prompts", 1), record.get("edited", 0)
@@ -219,7 +221,6 @@ class History:
     def _read_ending(self, record: Record) -> None:
         if record["error"] is None and not record.get("exit_unknown"):
             self.finished_line = self.lines
-        self.began_as |= record.get("began_as", {})
         causes = list(filter(None, map(self.nodes.get, record.get("causes", ()))))  # a fork may lack some
         if record.get("untraced"):  # any of these may be the cause, and to try them again can double no effect
             causes = [

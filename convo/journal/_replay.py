@@ -8,7 +8,7 @@ import shlex
 import threading
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -17,7 +17,6 @@ from convo.journal import _order
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._failures import describe_failure, present_limits, recorded_failure
 from convo.journal._format import CHAT, ROOT, Node, Record
-from convo.journal._identity import leaves_nothing_of_the_receiver
 from convo.journal._matching import Ambiguous, Drift, Lane, Match, Matcher
 from convo.journal._requests import LastCalls, Request
 from convo.journal._rules import Verdict, note_origin, verdict_on, verdict_without_setback
@@ -310,31 +309,24 @@ class Scope:
             if needs_sync:
                 await run.sync()
             began = True
-            with recorder.using(Scope(run, node, self._path), inherited=not run.is_version_1):
+            watching = run.identities.watching(request.identity) if request.identity else nullcontext()
+            with watching, recorder.using(Scope(run, node, self._path), inherited=not run.is_version_1):
                 result = await action()
         except (Exception, CancelledError) as error:
-            self._note_setback(node, error, began=began, **self._changes(effect, request))
+            self._note_setback(node, error, began=began, **self._changes(request))
             raise
         if result is None and isinstance(effect, Question) and (effect.waits or run.always_waits):
             await self._stop_to_wait(node, effect)
-        changes = self._changes(effect, request)
         try:
-            await run.finish(node, result=result, **changes)
+            await run.finish(node, result=result, **self._changes(request))
         except CancelledError as error:  # it is finished, but the program never learns so
             self._note_setback(node, error)
             raise
-        if changes and leaves_nothing_of_the_receiver(request.fields["facts"], changes["changed"]):
-            run.warn(
-                f"The step {request.whole['name']!r} changes all that convo knows its receiver by. If there are "
-                "several such objects, give the step a key= that says which it is."
-            )
         return result
 
-    def _changes(self, effect: Effect[Any], request: Request) -> Record:
-        if not (isinstance(effect, Step) and effect.call and "facts" in request.fields):
-            return {}
-        changed = self._run.identities.changed_by(effect, effect.call, request.fields["facts"])
-        return {"changed": changed} if changed else {}
+    def _changes(self, request: Request) -> Record:
+        changed = request.identity and self._run.identities.changed_by(request.identity)
+        return {"began_as": changed} if changed else {}
 
     def _note_setback(
         self, node: Node, error: BaseException, *, is_recorded: bool = False, began: bool = True, **fields: Any

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, History, Node, Record
-from convo.journal._identity import Facts, Identities, Identity, attribute_of, changes
+from convo.journal._identity import Facts, Identities, Identity, attribute_of
 from convo.journal._prompts import Earlier, LastCall, PromptWriter
 from convo.runtime._effects import Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
@@ -72,7 +72,7 @@ class Fingerprints:
 
     def key(self, fields: Record) -> Key:
         """Equal for the same request. `fields` are a request's, or a `started` record."""
-        facts = self._identities.lasting(fields["facts"]) if "facts" in fields else {}
+        facts = self._identities.counted(fields["facts"]) if "facts" in fields else {}
         return fields["digest"], None if self._is_version_1 else fields["agent"], frozenset(facts.items())
 
     def of_chat(self, sender: Any, recipient: Any, opening: Any) -> Request:
@@ -95,7 +95,7 @@ class Fingerprints:
             return Request(fields, whole)
         if effect.call is None or self._is_version_1:
             return Request(fields, whole, is_bare=not effect.arguments)
-        identity = self._identities.of(effect, effect.call)
+        identity = self._identities.of(effect.name, effect.call)
         fields |= {"digest": identity.digest} | ({"facts": identity.facts} if identity.facts else {})
         return Request(fields, whole, identity, identity.is_bare)
 
@@ -117,7 +117,7 @@ class Fingerprints:
         return self._difference_in_facts(node.start.get("facts", {}), request.fields.get("facts", {}))
 
     def _difference_in_facts(self, recorded: Facts, now: Facts) -> str:
-        if not (differing := changes(self._identities.lasting(recorded), self._identities.lasting(now))):
+        if not (differing := dict(self._identities.counted(recorded).items() ^ self._identities.counted(now).items())):
             return "its function, its key or something inside an argument is not the same"
         attribute = attribute_of(path := min(differing))
         return (

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import httpx2
 
 from convo.models._endpoint import Endpoint
-from convo.models._faults import FAILED_WRITES
 from convo.runtime._errors import ConfigError
 from convo.runtime._limits import limits
 
@@ -34,8 +33,7 @@ _idle_by_loop: "dict[AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGen
 @cache
 def sync_pool() -> httpx2.Client:
     """The HTTP client that all sync calls share."""
-    hooks: dict[str, list[Any]] = {"request": [_watch_writes], "response": [_limit_error_body]}
-    pool = httpx2.Client(**pool_settings(connect_seconds=5), event_hooks=hooks)
+    pool = httpx2.Client(**pool_settings(connect_seconds=5), event_hooks={"response": [_limit_error_body]})
     atexit.register(pool.close)
     return pool
 
@@ -103,27 +101,6 @@ async def _a_limit_error_body(response: httpx2.Response) -> None:
     _limit_error_body(response)
 
 
-def _watch_writes(request: httpx2.Request) -> None:
-    """Note if the request could not be written. The client hides that, and raises for the missing reply instead."""
-    failed: list[str] = []
-
-    def trace(event: str, _: object) -> None:
-        if event.endswith(("send_request_headers.failed", "send_request_body.failed")):
-            failed.append(event)
-
-    request.extensions |= {"trace": trace, FAILED_WRITES: failed}
-
-
-async def _a_watch_writes(request: httpx2.Request) -> None:
-    _watch_writes(request)
-    trace = request.extensions["trace"]
-
-    async def a_trace(event: str, info: object) -> None:
-        trace(event, info)
-
-    request.extensions["trace"] = a_trace
-
-
 class BorrowedPool:
     """Lends an async HTTP client to one request at a time, as `async with BorrowedPool() as pool`.
 
@@ -142,7 +119,7 @@ class BorrowedPool:
 
 
 def _new_pool() -> httpx2.AsyncClient:
-    hooks: dict[str, list[Any]] = {"request": [_a_watch_writes], "response": [_a_limit_error_body]}
+    hooks = {"response": [_a_limit_error_body]}
     return httpx2.AsyncClient(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS), event_hooks=hooks)
 
 

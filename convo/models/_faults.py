@@ -15,8 +15,6 @@ from convo.models._vendors import is_worded_as
 from convo.runtime._errors import ConvoError, LimitError, ModelError
 from convo.runtime._secrets import redact
 
-FAILED_WRITES = "convo_failed_writes"  # an extension of an HTTP request, which the connection pools fill in
-
 # Where an error object keeps the server's own words. Other fields may quote the request or the model.
 _WORDS_UNDER = (
     "error", "errors", "message", "msg", "detail", "details", "code", "type", "status", "param", "loc",
@@ -174,17 +172,12 @@ def may_be_billed(error: BaseException) -> bool:
     while (cause := chain[-1].__cause__) and len(chain) < _MAX_CAUSES:
         chain.append(cause)
     names = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
-    if _NEVER_SENT.search(names) or _failed_to_write(error):
+    if _NEVER_SENT.search(names):
         return False
     for each in chain:
         if (status := getattr(each, "status_code", None)) in range(300, 600):
             return status in _TIMEOUT_STATUSES
     return _is_sdk_error(error) or isinstance(error, BadReply | LimitError) or bool(_CUT_OFF.search(names))
-
-
-def _failed_to_write(error: Exception) -> bool:
-    request = vars(error).get("request")
-    return bool(getattr(request, "extensions", {}).get(FAILED_WRITES))
 
 
 def no_answer_error(failures: Sequence[Failure]) -> Exception:

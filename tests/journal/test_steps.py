@@ -16,6 +16,7 @@ import time
 import uuid
 import warnings
 import zoneinfo
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -227,17 +228,21 @@ def test_functions_of_the_standard_library_and_objects_that_contain_themselves()
     assert program() == program()
 
 
-class Tally:
-    def __init__(self):
-        self.count = 0
-
-    def add(self):
-        self.count += 1
-
-
 class App:
     def __init__(self, **attributes):
         vars(self).update(attributes)
+
+    def greet(self):
+        return self.name
+
+    def send(self):
+        sent, self.to = note(self.to), ""
+        return sent
+
+    def count(self, item):
+        self.calls += 1
+        time.sleep(0.001)
+        return item
 
     def work(self, item):
         self.log.append(item)
@@ -248,14 +253,36 @@ def test_lists_and_dicts_that_fill_up_as_the_program_goes_are_no_drift():
     def program(app, items):
         with convo.durable("job"):
             for item in items:
-                app.log.append("about to")
                 app.results[item] = convo.step(app.work, item)
+                app.log.append("done")
 
     app = App(log=[], results={})
     program(app, "ab")
     program(app, "abc")  # as a notebook does, with the object as it was left
     program(App(log=[], results={}), "abcd")
     assert effects() == list("abcd")
+
+
+def test_an_attribute_that_the_program_sets_counts_although_the_step_clears_it():
+    def program(order):
+        mailer = App()
+        with convo.durable("job"):
+            for mailer.to in order:
+                convo.step(mailer.send)
+
+    program("ab")
+    program("abc")
+    with pytest.raises(DriftError, match=r"App\.to"):
+        program("bac")
+    assert effects() == list("abc")
+
+
+def test_steps_that_count_on_one_object_at_once_replay():
+    for _ in range(2):
+        app = App(calls=0)
+        with convo.durable("job"), ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(lambda item: convo.step(app.count, item), range(20))) == list(range(20))  # noqa: B023
+    assert app.calls == 0
 
 
 def test_an_attribute_that_differs_from_run_to_run_can_be_ignored_after_the_fact(monkeypatch):
@@ -303,9 +330,9 @@ def test_large_tangled_and_long_objects_are_read_once(monkeypatch):
 def test_steps_that_only_hidden_things_tell_apart_are_pointed_out():
     connections, batch = [sqlite3.connect(":memory:") for _ in range(2)], []
     with convo.durable("job"):
-        convo.step(App(log=[], connection=connections[0]).work, "a")
+        convo.step(App(name="shop", connection=connections[0]).greet)
         with pytest.warns(UserWarning, match=r"cannot tell one sqlite3\.Connection from another"):
-            convo.step(App(log=[], connection=connections[1]).work, "a")
+            convo.step(App(name="shop", connection=connections[1]).greet)
         with pytest.warns(UserWarning, match="by batch as it first was"):
             for batch[:] in ("a", "b"):
                 convo.step(lambda: len(batch))
@@ -325,8 +352,6 @@ def test_a_receiver_that_cannot_be_told_from_another_is_pointed_out_at_once():
     with convo.durable("job"):
         with pytest.warns(UserWarning, match=r"cannot tell one sqlite3\.Connection from another.*key="):
             convo.step(connection.commit)
-        with pytest.warns(UserWarning, match="changes all that convo knows its receiver by"):
-            convo.step(Tally().add)
         convo.step(connection.commit, key="orders")
     connection.close()
 

@@ -415,18 +415,6 @@ def test_a_refused_connection_costs_nothing(drive):
     assert (budget.spent.calls, budget.spent.tokens) == (0, 0)
 
 
-def test_a_request_that_could_not_be_written_costs_nothing(drive):
-    with socket.create_server(("127.0.0.1", 0)) as ours, convo.budget(tokens=10**9) as budget:
-        ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        threading.Thread(target=lambda: ours.accept()[0].close(), daemon=True).start()
-        entry = {"model": "m", "base_url": f"http://127.0.0.1:{ours.getsockname()[1]}/v1", "max_retries": 0}
-        larger_than_any_buffer = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2**23}}
-        agent, messages = question([larger_than_any_buffer], entry)
-        with pytest.raises(convo.ModelError):
-            drive(agent).generate_reply(messages)
-    assert (budget.spent.calls, budget.spent.tokens) == (0, 0)
-
-
 def test_a_lost_attempt_is_charged_for_the_entry_that_was_asked(drive, serve):
     server = serve([Fault(0), "Yes."])
     agent, messages = question("Hi.", server.config(max_tokens=50, max_retries=0), server.config(max_tokens=32_000))

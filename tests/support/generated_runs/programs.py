@@ -55,10 +55,11 @@ class Bank:
     """One object for all of a program's jobs, which both its steps and the program change."""
 
     def __init__(self):
-        self.log, self.results = [], {}
+        self.log, self.results, self.calls = [], {}, 0
 
     def pay(self, name):
         self.log.append(name)
+        self.calls += 1
         return pay(name)
 
 

@@ -92,7 +92,7 @@ class Node:
     last_message_line: int = 0
     # What `_rules` makes of it.
     stands: bool = False
-    is_aftermath: bool = False
+    aftermath_of: tuple[int, ...] = ()
 
     @property
     def kind(self) -> str:

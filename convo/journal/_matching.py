@@ -7,11 +7,12 @@ lane's own job has had the chance to ask for it.
 
 import itertools
 import math
+import sys
 import threading
 import time
 from bisect import bisect
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from weakref import WeakKeyDictionary
 from convo.journal import _order
 from convo.journal._format import CHAT, MAIN_LANE, Node, branch_lane, is_in_a_branch, lanes_above
 from convo.journal._requests import Key, Request
-from convo.journal._rules import comes_after, has_results, is_binding
+from convo.journal._rules import causes_of, comes_after, has_results, is_binding
 from convo.journal._run import Run
 from convo.runtime._jobs import Job, current_job, current_worker
 
@@ -187,9 +188,10 @@ class Matcher:
 
     def _take_offer(self, lane: Lane, key: Key, offers: list[Node], *, is_one_of_a_kind: bool) -> Node | None:
         free = [node for node in offers if not self._may_yet_ask(node)]
-        if not free and is_one_of_a_kind and offers and (has_results(offers[0]) or offers[0].stands):
-            free = offers  # rather than do it twice; but should its own job still ask for it, the run stops
-            self._recorded[free[0].lane].lost[key] = free[0]
+        if not free and is_one_of_a_kind and offers:
+            free = offers  # rather than do it twice; but should its own job still ask for its result, the run stops
+            if _will_be_replayed(free[0]):
+                self._recorded[free[0].lane].lost[key] = free[0]
         if not free:
             return None
         if not _are_interchangeable(free):
@@ -199,14 +201,19 @@ class Matcher:
 
     async def _rule_out_changed_objects(self, request: Request) -> None:
         """A step that differs from a record only in its objects is new if another job asks for that record."""
-        alike = self._with_facts.get(request.fields["digest"])
+        alike = self._with_facts.get(request.fields["digest"], deque())
         if self._first_free(alike) is None:
             return
-        await self._run.order.wait_for_others(lambda: self._first_free(alike) is None)
-        with self._lock:
-            for node in alike or ():
-                if node not in self._taken and (node.is_aftermath or not self._may_yet_ask(node)):
-                    raise Drift(node)
+        handling = set(causes_of(sys.exception(), self._run.name))  # whose aftermath may be under way again
+
+        def unclaimed() -> Iterator[Node]:
+            with self._lock:
+                nodes = [node for node in alike if node not in self._taken]
+            return (node for node in nodes if not node.aftermath_of or handling.intersection(node.aftermath_of))
+
+        await self._run.order.wait_for_others(lambda: not any(unclaimed()))
+        if node := next((node for node in unclaimed() if node.aftermath_of or not self._may_yet_ask(node)), None):
+            raise Drift(node)
 
     def _take_edited(self, lane: Lane, request: Request) -> Node | None:
         """In a fork for a changed program, a kept call or chat is known by its topic, or else by its place."""
@@ -297,7 +304,7 @@ class Matcher:
 
 
 def _will_be_replayed(node: Node) -> bool:
-    return is_binding(node) or (node.stands and not node.is_aftermath)
+    return is_binding(node) or (node.stands and not node.aftermath_of)
 
 
 def _are_interchangeable(nodes: Iterable[Node]) -> bool:

@@ -123,7 +123,7 @@ class Order:
 
 def _lines_to_replay(parent: Node) -> Iterator[int]:
     for node in parent.children:
-        if node.is_aftermath:
+        if node.aftermath_of:
             continue
         if node.kind != CHAT and verdict_on(node) in (Verdict.RESULT, Verdict.FAILURE, Verdict.CANCELLATION):
             yield from (node.line, node.end_line)

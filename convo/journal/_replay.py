@@ -166,6 +166,10 @@ class Scope:
         if node is None:
             await self._before_new_work(lane, request, is_new=True)
             return run.start(self._start_record(lane, request), replaces)
+        verdicts = (verdict_on(step, limits=present_limits()) for step in node.steps_within())
+        is_open = node.state != "finished" and not node.stands
+        if node.lane != lane.name and is_open and all(each is Verdict.PERFORM for each in verdicts):
+            return run.start(self._start_record(lane, request), node)  # it came to nothing, and is now this job's
         if (node.state == "failed" or node.cancellation) and not node.stands:
             run.note("resumed", node)
         return node

@@ -68,7 +68,7 @@ def has_results(node: Node) -> bool:
 
 def is_binding(node: Node) -> bool:
     """Whether the program has drifted if it asks for something new without first asking for this."""
-    return not node.is_aftermath and has_results(node)
+    return not node.aftermath_of and has_results(node)
 
 
 def is_in_doubt(node: Node) -> bool:
@@ -76,14 +76,14 @@ def is_in_doubt(node: Node) -> bool:
 
 
 def judged_history(records: Iterable[Record]) -> History:
-    """The history in `records`, with `stands` and `is_aftermath` set on its nodes."""
+    """The history in `records`, with `stands` and `aftermath_of` set on its nodes."""
     history = History(records)
     fatal = set()
     for node, setback_line, line in history.taken_back:
         fatal.add((node, setback_line))
         for later in history.nodes[node.start["parent"]].children:
             if setback_line < later.line < line and comes_after(later, node.lane, setback_line):
-                later.is_aftermath = True
+                later.aftermath_of += (node.id,)
     for parent in history.nodes.values():  # each comes before its children
         if setbacks := list(filter(_is_setback, parent.children)):
             followers = _Followers(parent)
@@ -120,7 +120,7 @@ class _Followers:
 
     def __init__(self, parent: Node) -> None:
         nodes = sorted(filter(has_results, parent.children), key=lambda node: node.line)
-        binding = [node for node in nodes if not node.is_aftermath]
+        binding = [node for node in nodes if not node.aftermath_of]
         self._last = {node.lane: node.line for node in nodes}
         self._last_binding = {node.lane: node.line for node in binding}
         self._latest_job = dict(sorted(pair for node in binding for pair in node.since.items()))

@@ -24,7 +24,8 @@ class CodeOutput:
         self._drawn_over = ""  # what this line said before
 
     def write(self, text: str) -> None:
-        first, *rest = _CURSOR_MOVE.split(text.replace("\r\n", "\n"))
+        may_move = "\r" in text or "\b" in text or "\x1b" in text  # hundreds of times faster than the pattern
+        first, *rest = _CURSOR_MOVE.split(text.replace("\r\n", "\n")) if may_move else [text]
         self._type(first)
         for move, following in zip(rest[::2], rest[1::2], strict=True):
             if move[0] == "\b":

@@ -110,7 +110,7 @@ def start_child(command, folder, log, default_url):
         "FRAMEWORK": fw.__name__,
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        "PYTHONPYCACHEPREFIX": sys.pycache_prefix or str(folder.parent / "bytecode"),
+        "PYTHONPYCACHEPREFIX": sys.pycache_prefix or "",  # with a new folder, every library would be compiled again
         "HOME": str(folder),
         "TMPDIR": str(folder / "tmp"),
         "LANG": "C.UTF-8",

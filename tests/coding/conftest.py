@@ -89,3 +89,22 @@ def make(kind, work):
     for executor in made:
         if hasattr(executor, "stop"):
             executor.stop()
+
+
+@pytest.fixture(scope="module")
+def shared_executors():
+    yield (made := {})
+    for executor in made.values():
+        if hasattr(executor, "stop"):
+            executor.stop()
+
+
+@pytest.fixture
+def shared(kind, shared_executors, tmp_path_factory):
+    """An executor that other tests use too, which saves starting a kernel or a container for each.
+
+    It is for code that needs no empty folder or new kernel, and leaves nothing that another test would notice.
+    """
+    if id(kind) not in shared_executors:
+        shared_executors[id(kind)] = kind.executor_class(work_dir=tmp_path_factory.mktemp("shared"), **kind.options)
+    return shared_executors[id(kind)]

@@ -16,6 +16,7 @@ import pytest
 
 from blocks import run, wait_for
 from convo.coding import CodeBlock, CodeExecutor
+from convo.coding._scripts import Script
 from convo.coding.func_with_reqs import Alias, FunctionWithRequirements, ImportFromModule, with_requirements
 from convo.runtime._drive import run_blocking
 from convo.runtime._limits import limits
@@ -44,13 +45,12 @@ def tree_is_dead(work):
         return (work / "started").exists()
 
 
-def test_runs_blocks_in_order_up_to_the_first_failure(make):
-    executor = make()
+def test_runs_blocks_in_order_up_to_the_first_failure(shared):
     blocks = [CodeBlock("print(1)", "Py"), CodeBlock("echo 2; exit 3", "sh"), CodeBlock("print(4)", "python")]
-    result = executor.execute_code_blocks(blocks)
-    assert isinstance(executor, CodeExecutor)
+    result = shared.execute_code_blocks(blocks)
+    assert isinstance(shared, CodeExecutor)
     assert (result.exit_code, result.output) == (3, "1\n2\n")
-    if not executor.keeps_state:
+    if not shared.keeps_state:
         assert Path(result.code_file).read_text() == "print(1)"
 
 
@@ -70,15 +70,14 @@ def test_work_folder_is_made_again(make, work):
     assert (work / "here").exists()
 
 
-def test_both_streams_come_back_in_order_whatever_their_bytes(make):
+def test_both_streams_come_back_in_order_whatever_their_bytes(shared):
     code = r"import os, sys; print('é'); print('b', file=sys.stderr); _ = os.write(1, b'\xff\r\n')"
-    assert run(make(), code).output == "é\nb\n\ufffd\n"
+    assert run(shared, code).output == "é\nb\n\ufffd\n"
 
 
-def test_there_is_no_stdin(make):
-    executor = make()
-    assert re.search("EOFError|StdinNotImplementedError", run(executor, "input()").output)
-    assert run(executor, "cat; echo end", "sh").output == "end\n"
+def test_there_is_no_stdin(shared):
+    assert re.search("EOFError|StdinNotImplementedError", run(shared, "input()").output)
+    assert run(shared, "cat; echo end", "sh").output == "end\n"
 
 
 def test_long_output_is_cut_in_the_middle_in_bounded_memory(make):
@@ -104,27 +103,26 @@ def test_secrets_are_passed_only_on_purpose(make, monkeypatch):
 @pytest.mark.parametrize(
     "header", ["#!/bin/bash", "#!/usr/bin/env bash", "# filename: a.sh\n#!/usr/bin/env -S bash -e"]
 )
-def test_shebang_is_honoured(make, header):
-    assert run(make(), header + "\nwords=(a b); echo ${words[1]}", "sh").output == "b\n"
+def test_shebang_is_honoured(shared, header):
+    assert run(shared, header + "\nwords=(a b); echo ${words[1]}", "sh").output == "b\n"
 
 
-def test_named_script_with_a_shebang_can_be_started_by_name(make):
-    executor = make()
-    run(executor, "# filename: tool\n#!/usr/bin/env python3\nprint('hi')")
-    assert run(executor, "./tool", "sh").output == "hi\n"
+def test_named_script_with_a_shebang_can_be_started_by_name(shared):
+    run(shared, "# filename: tool\n#!/usr/bin/env python3\nprint('hi')")
+    assert run(shared, "./tool", "sh").output == "hi\n"
 
 
 @pytest.mark.parametrize("name", ["a.py", "sub/dir/a b.py", "-c.py"])
-def test_filename_comment_names_the_file(make, work, name):
-    result = run(make(), f"# filename: {name}\nprint(1)")
-    assert (result.output, (work / name).read_text()) == ("1\n", f"# filename: {name}\nprint(1)")
+def test_filename_comment_names_the_file(shared, name):
+    result = run(shared, f"# filename: {name}\nprint(1)")
+    assert (result.output, (shared.work_dir / name).read_text()) == ("1\n", f"# filename: {name}\nprint(1)")
     if hasattr(result, "code_file"):
-        assert Path(result.code_file) == (work / name).resolve()
+        assert Path(result.code_file) == (shared.work_dir / name).resolve()
 
 
-def test_other_comments_name_nothing(make, work):
-    assert run(make(), "# data.csv\nprint(1)").output == "1\n"
-    assert not (work / "data.csv").exists()
+def test_other_comments_name_nothing(shared):
+    assert run(shared, "# data.csv\nprint(1)").output == "1\n"
+    assert not (shared.work_dir / "data.csv").exists()
 
 
 @pytest.mark.parametrize("name", ["../a.py", "{outside}/a.py", "folder/a.py", "file.py", ".", "a\0.py"])
@@ -288,38 +286,41 @@ def test_bad_argument_is_named(make, arguments):
 
 
 @pytest.mark.parametrize("tag", ["sh", "shell"])
-def test_shell_blocks_get_bash(make, tag):
+def test_shell_blocks_get_bash(shared, tag):
     code = "echo 'words=(a b)' > settings; source ./settings; [[ -n x ]] && echo ${words[1]} {1..3}"
-    assert run(make(), code, tag).output == "b 1 2 3\n"
+    assert run(shared, code, tag).output == "b 1 2 3\n"
 
 
-@pytest.mark.parametrize("mark", ["!", "%"])
 @pytest.mark.parametrize(("tag", "goes_on"), [("sh", "echo went on"), ("python", "print('went on')")])
-def test_notebook_pip_lines_work_and_a_failed_one_fails(make, mark, tag, goes_on):
-    executor = make()
-    result = run(executor, f"{mark}pip --version\n{goes_on}", tag)
+def test_notebook_pip_lines_work_and_a_failed_one_fails(shared, tag, goes_on):
+    def run_for_both_marks(code):
+        """pip is slow, and the marks give the same script, which is all that an executor keeps of a block."""
+        script_of = getattr(shared, "_script", Script.from_block)
+        assert script_of(CodeBlock(code, tag)) == script_of(CodeBlock(code.replace("!pip", "%pip"), tag))
+        return run(shared, code, tag)
+
+    result = run_for_both_marks(f"!pip --version\n{goes_on}")
     assert result.exit_code == 0 and re.fullmatch(r"pip \d.*\n(Note: .*\n)?went on\n", result.output), result.output
-    result = run(executor, f"# First:\n{mark}pip install --no-index \\\n  no-such-package\n{goes_on}", tag)
+    result = run_for_both_marks(f"# First:\n!pip install --no-index \\\n  no-such-package\n{goes_on}")
     assert result.exit_code == 1 and "no-such-package" in result.output and "went on" not in result.output
 
 
-def test_pip_lines_that_are_only_text_stay_as_they_are(make):
-    executor = make()
-    assert run(executor, 'print("""\n!pip list\n""".strip())').output == "!pip list\n"
-    assert run(executor, "cat <<'END'\n!pip install a\nEND\n!echo b\n! false", "sh").output == "!pip install a\nb\n"
+def test_pip_lines_that_are_only_text_stay_as_they_are(shared):
+    assert run(shared, 'print("""\n!pip list\n""".strip())').output == "!pip list\n"
+    assert run(shared, "cat <<'END'\n!pip install a\nEND\n!echo b\n! false", "sh").output == "!pip install a\nb\n"
 
 
-def test_a_pip_line_is_judged_whole(make):
-    executor, absent = make(), "pip install --no-index no-such-package"
+def test_a_pip_line_is_judged_whole(shared):
+    absent = "pip install --no-index no-such-package"
     for tag, goes_on in (("sh", "echo on"), ("python", "print('on')")):
         for line in (f"!{absent} 2>/dev/null || true", "!pip --version | grep absent"):
-            assert run(executor, f"{line}\n{goes_on}", tag).output == "on\n"
-        assert run(executor, f"!{absent} | cat\n{goes_on}", tag).exit_code == 1
+            assert run(shared, f"{line}\n{goes_on}", tag).output == "on\n"
+        assert run(shared, f"!{absent} | cat\n{goes_on}", tag).exit_code == 1
     code = "import sys\nfor name in ['no-such-one']:\n    !{sys.executable} -m pip install --no-index {name}"
-    assert "for no-such-one" in run(executor, code).output
+    assert "for no-such-one" in run(shared, code).output
 
 
-def test_quoted_lines_of_a_shell_script_stay_as_they_are(make):
+def test_quoted_lines_of_a_shell_script_stay_as_they_are(shared):
     code = """
         printf 'a\\na\\nb\\n' | awk '
         !seen[$0]++'  # it's short
@@ -327,7 +328,7 @@ def test_quoted_lines_of_a_shell_script_stay_as_they_are(make):
         !keep.log" $((1<<n))
         !echo end
     """
-    assert run(make(), code, "sh").output == "a\nb\n*.log\n!keep.log 1\nend\n"
+    assert run(shared, code, "sh").output == "a\nb\n*.log\n!keep.log 1\nend\n"
 
 
 def test_a_stream_that_code_keeps_in_a_variable_loses_nothing(make):
@@ -340,14 +341,14 @@ def test_closing_standard_output_does_not_spoil_the_next_block(make):
     assert run(executor, "echo 1", "sh").output == "1\n"
 
 
-def test_files_can_be_moved_and_linked_between_folders(make):
+def test_files_can_be_moved_and_linked_between_folders(shared):
     code = "import os; os.makedirs('a/b'); open('a/c', 'w').close(); os.rename('a/c', 'a/b/c'); os.link('a/b/c', 'd')"
-    assert run(make(), code).exit_code == 0
+    assert run(shared, code).exit_code == 0
 
 
-def test_a_redrawn_line_keeps_its_last_state(make):
+def test_a_redrawn_line_keeps_its_last_state(shared):
     code = "print('start')\nfor n in range(2001): print(f'\\r{n}/2000', end='', flush=True)\nprint('\\nend')"
-    assert run(make(), code).output == "start\n2000/2000\nend\n"
+    assert run(shared, code).output == "start\n2000/2000\nend\n"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from convo.runtime._errors import ConfigError, MissingExtraError, MisuseError
 from convo.testing import tool_call
 from convo.tools import MCPServer, Tool
 
+pytestmark = pytest.mark.xdist_group("mcp")  # or every worker would start the shared servers
+
 SERVER = Path(__file__).with_name("mcp_server.py")
 OLD_SERVER = Path(__file__).with_name("mcp_old_server.py")
 HEADERS = {"Authorization": f"Bearer {KEY}"}

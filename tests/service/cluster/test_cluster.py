@@ -22,6 +22,8 @@ from convo.service._records import RunRecord
 from model_server import tool_call
 from needs import needs
 
+pytestmark = pytest.mark.xdist_group("cluster")  # or every worker would start a Temporal
+
 TOKEN = "a-token-for-the-tests"
 TOOLS = Path(__file__).with_name("team_tools.py")
 

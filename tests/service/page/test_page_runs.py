@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 from model_server import Fault, tool_call
+
+pytestmark = pytest.mark.xdist_group("page-runs")  # or every worker would start a browser and servers
 
 CHART = """I will plot it.
 

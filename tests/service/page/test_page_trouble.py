@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import Error, expect
 
+pytestmark = pytest.mark.xdist_group("page-trouble")  # or every worker would start a browser and servers
+
 MARKUP = '<script>window.ran = 1</script><img src="/bait" onerror="window.ran = 1"><a href="/bait">here</a>'
 
 # It waits until its server is killed.

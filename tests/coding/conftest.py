@@ -59,7 +59,10 @@ def pytest_generate_tests(metafunc):
     """A module narrows the list with `def applies_to(name, kind)`."""
     if "kind" in metafunc.fixturenames:
         applies_to = getattr(metafunc.module, "applies_to", lambda name, kind: True)
-        metafunc.parametrize("kind", [name for name in EXECUTORS if applies_to(name, EXECUTORS[name])], indirect=True)
+        # In a row on one worker, so that each shared executor starts once and does not idle through other tests.
+        marks = [pytest.mark.xdist_group("shared")] if "shared" in metafunc.fixturenames else []
+        kinds = [pytest.param(name, marks=marks) for name in EXECUTORS if applies_to(name, EXECUTORS[name])]
+        metafunc.parametrize("kind", kinds, indirect=True)
 
 
 @pytest.fixture

@@ -142,7 +142,8 @@ class Site:
 @pytest.fixture(scope="module")
 def browser():
     """Not for the whole session: Playwright keeps an event loop running, which `asyncio.run` would refuse."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The shell is the same engine without the browser's own windows, which cost more to open than the page does.
+    path = shutil.which("chromium-headless-shell") or shutil.which("chromium") or shutil.which("chromium-browser")
     needs("Chromium", None if path else "it is not on the PATH")
     from playwright.sync_api import expect, sync_playwright
 

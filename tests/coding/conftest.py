@@ -59,7 +59,10 @@ def pytest_generate_tests(metafunc):
     """A module narrows the list with `def applies_to(name, kind)`."""
     if "kind" in metafunc.fixturenames:
         applies_to = getattr(metafunc.module, "applies_to", lambda name, kind: True)
-        metafunc.parametrize("kind", [name for name in EXECUTORS if applies_to(name, EXECUTORS[name])], indirect=True)
+        # In a row on one worker, so that each shared executor starts once and does not idle through other tests.
+        marks = [pytest.mark.xdist_group("shared")] if "shared" in metafunc.fixturenames else []
+        kinds = [pytest.param(name, marks=marks) for name in EXECUTORS if applies_to(name, EXECUTORS[name])]
+        metafunc.parametrize("kind", kinds, indirect=True)
 
 
 @pytest.fixture
@@ -89,3 +92,22 @@ def make(kind, work):
     for executor in made:
         if hasattr(executor, "stop"):
             executor.stop()
+
+
+@pytest.fixture(scope="module")
+def shared_executors():
+    yield (made := {})
+    for executor in made.values():
+        if hasattr(executor, "stop"):
+            executor.stop()
+
+
+@pytest.fixture
+def shared(kind, shared_executors, tmp_path_factory):
+    """An executor that other tests use too, which saves starting a kernel or a container for each.
+
+    It is for code that needs no empty folder or new kernel, and leaves nothing that another test would notice.
+    """
+    if id(kind) not in shared_executors:
+        shared_executors[id(kind)] = kind.executor_class(work_dir=tmp_path_factory.mktemp("shared"), **kind.options)
+    return shared_executors[id(kind)]

@@ -160,6 +160,7 @@ class History:
         self.prompts: dict[str, Record] = {}
         self.budgets: dict[str, list[float]] = {}  # by tag, what each had spent
         self.began_as: dict[str, set[str | None]] = {}  # for a value that steps left in an attribute, its first ones
+        self.replayed_at: dict[int, tuple[int, int]] = {}  # for a line that a later attempt came to out of its turn
         self.taken_back: list[tuple[Node, int, int]] = []  # a setback to be tried again, its line, and the line now
         self._failed_since_an_effect: list[Node] = []
         self._forks: dict[tuple[int, str], list[str]] = {}
@@ -195,6 +196,8 @@ class History:
             self.prompts.setdefault(record["digest"], record)
         elif kind == "ended":
             self._read_ending(record)
+        elif kind == "replayed":
+            self.replayed_at |= {line: (self.lines, index) for index, line in enumerate(record["lines"])}
         elif kind == "spent":
             node = self.nodes[record["id"]]
             node.admitted = node.admitted if node.admitted >= node.start["time"] else record["time"]
@@ -232,7 +235,7 @@ class History:
 
     def _read_change(self, node: Node, record: Record) -> None:
         kind: Any = record["type"]
-        if kind == "retry" and (node.state == "failed" or node.cancellation):
+        if record.get("taken_back"):
             self.taken_back.append((node, node.end_line, self.lines))
         node.cancellation, node.end_line = record if kind == "cancelled" else None, self.lines
         if kind == "failed":

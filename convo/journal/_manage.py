@@ -57,7 +57,10 @@ def answer(store: Store, name: str, text: str, step: int | None = None) -> Node:
         setback = _setback(history, step) if text == "retry" else None
         node = setback or _step_to_answer(history, name, step)
         if setback:
-            records: list[Record] = [{"type": "retry", "id": each.id} for each in _with_failed_chats(history, node)]
+            records: list[Record] = [
+                {"type": "retry", "id": each.id, "taken_back": each.stands}
+                for each in _with_failed_chats(history, node)
+            ]
         elif node.state == "waiting":
             records = [{"type": "finished", "id": node.id, "result": text}]
         elif text in ("retry", "skip"):

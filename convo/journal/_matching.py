@@ -65,6 +65,7 @@ class Matcher:
         self._taken: set[Node] = set()
         self._by_key: defaultdict[Key, dict[str, deque[Node]]] = defaultdict(dict)
         self._with_facts: defaultdict[str, deque[Node]] = defaultdict(deque)  # by digest
+        self._lasting_facts: set[str] = set()
         self._recorded: dict[str, Lane] = {}
         self._lanes: WeakKeyDictionary[object, Lane] = WeakKeyDictionary()
         self._strangers = itertools.count(0 if run.is_version_1 else 1)
@@ -208,12 +209,19 @@ class Matcher:
 
         def unclaimed() -> Iterator[Node]:
             with self._lock:
-                nodes = [node for node in alike if node not in self._taken]
+                nodes = [
+                    node for node in alike if node not in self._taken and not self._is_about_another(node, request)
+                ]
             return (node for node in nodes if not node.aftermath_of or handling.intersection(node.aftermath_of))
 
         await self._run.order.wait_for_others(lambda: not any(unclaimed()))
         if node := next((node for node in unclaimed() if node.aftermath_of or not self._may_yet_ask(node)), None):
             raise Drift(node)
+
+    def _is_about_another(self, node: Node, request: Request) -> bool:
+        """Whether they differ in a fact that has matched in other steps, and so does not just vary from run to run."""
+        facts = request.fields.get("facts", {})
+        return any(facts.get(path) != fact for path, fact in node.start["facts"].items() if path in self._lasting_facts)
 
     def _take_edited(self, lane: Lane, request: Request) -> Node | None:
         """In a fork for a changed program, a kept call or chat is known by its topic, or else by its place."""
@@ -248,6 +256,8 @@ class Matcher:
 
     def _take(self, lane: Lane, node: Node) -> Node:
         self._taken.add(node)
+        if "facts" in node.start and has_results(node):
+            self._lasting_facts.update(self._run.identities.counted(node.start["facts"]))
         if lane.since and lane.reached < 0:
             self._run.order.welcome_job()
         if node.lane == lane.name:

@@ -39,9 +39,15 @@ class Order:
     """The starts and ends that a replay will come to, and how far it is."""
 
     def __init__(self, history: History) -> None:
-        is_concurrent = any(len({each.lane for each in node.children}) > 1 for node in history.nodes.values())
-        self._ahead = deque(sorted(_lines_to_replay(history.nodes[ROOT])) if is_concurrent else ())
-        self._unpassed = set(self._ahead)
+        self._is_concurrent = any(len({each.lane for each in node.children}) > 1 for node in history.nodes.values())
+        self._replayed_at = history.replayed_at
+        lines = dict(_lines_to_replay(history.nodes[ROOT], is_aftermath=False))
+        # The program need not come to an aftermath, so that is waited for only once it has been replayed.
+        self._unpassed = {line for line, is_aftermath in lines.items() if not is_aftermath or line in self._replayed_at}
+        self._unexpected = lines.keys() - self._unpassed
+        self._ahead = self._in_order()
+        self._passed: list[int] = []
+        self._has_departed = False  # from the journal's order
         self._waiting: dict[int, Future[None]] = {}  # by line
         self._moves = 0  # how often the replay has moved on
         self._moves_at_stall = -1
@@ -51,25 +57,40 @@ class Order:
         self.patience = PATIENCE_SECONDS
 
     def pass_line(self, line: int) -> None:
-        if line in self._unpassed:
+        if line in self._unpassed or line in self._unexpected:
             with self._lock:
+                self._has_departed |= line in self._unexpected
+                self._unexpected.discard(line)
                 self._unpassed.discard(line)
+                self._passed.append(line)
                 self._move_on()
+
+    def take_departures(self) -> list[int]:
+        """The lines that have been replayed, if the next replay must follow this one's order and not the journal's."""
+        if not self._passed and not self._ahead:
+            return []
+        with self._lock:
+            self._has_departed |= bool(self._ahead)  # something new is about to come between them
+            passed, self._passed = self._passed, []
+        return passed if self._has_departed else []
 
     def welcome_job(self) -> None:
         """A job has come, and those that were passed over may be close behind. They get their places back."""
         if self._has_passed_over:
             with self._lock:
-                self._ahead, self._has_passed_over = deque(sorted(self._unpassed)), False
+                self._ahead, self._has_passed_over = self._in_order(), False
                 self._move_on()
 
     async def turn_to_end(self, node: Node) -> None:
         """Wait until all that came before the end of this step has been replayed."""
         line = node.end_line
-        if line not in self._unpassed or self.patience <= 0 or blocks_a_loop():
+        if line not in self._unpassed:
             return
         with self._lock:
             if self._ahead[0] == line:
+                return
+            if self.patience <= 0 or not self._is_concurrent or blocks_a_loop():
+                self._has_departed = True
                 return
             turn = self._waiting[line] = Future()
         try:
@@ -81,6 +102,7 @@ class Order:
                     if moves == self._moves:
                         self.patience -= seconds
                         self._pass_over_absent_jobs()
+                    self._has_departed = True
         finally:
             with self._lock:
                 self._waiting.pop(line, None)
@@ -107,6 +129,9 @@ class Order:
         finally:
             mine.set_result(None)
 
+    def _in_order(self) -> deque[int]:
+        return deque(sorted(self._unpassed, key=lambda line: self._replayed_at.get(line, (line, 0))))
+
     def _move_on(self) -> None:
         self._moves += 1
         while self._ahead and self._ahead[0] not in self._unpassed:
@@ -121,12 +146,11 @@ class Order:
         self._move_on()
 
 
-def _lines_to_replay(parent: Node) -> Iterator[int]:
+def _lines_to_replay(parent: Node, *, is_aftermath: bool) -> Iterator[tuple[int, bool]]:
     for node in parent.children:
-        if node.aftermath_of:
-            continue
+        in_aftermath = is_aftermath or bool(node.aftermath_of)
         if node.kind != CHAT and verdict_on(node) in (Verdict.RESULT, Verdict.FAILURE, Verdict.CANCELLATION):
-            yield from (node.line, node.end_line)
+            yield from ((node.line, in_aftermath), (node.end_line, in_aftermath))
         elif has_results(node) or node.stands:
-            yield node.line
-            yield from _lines_to_replay(node)
+            yield node.line, in_aftermath
+            yield from _lines_to_replay(node, is_aftermath=in_aftermath)

@@ -26,6 +26,8 @@ from convo.runtime._errors import Halt, JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
 
+_LONGEST_WAIT_TO_STOP = 600  # seconds, since a step may itself be waiting for the job that has stopped
+
 places = itertools.count(1)
 
 
@@ -116,7 +118,7 @@ class Run:
     async def let_others_finish(self, path: Iterable[Node]) -> None:
         """Before a `JournalError` is raised, which would leave concurrent steps in doubt."""
         self.under_way.difference_update(path)  # the enclosing steps cannot finish before this one
-        await wait_until(lambda: not self.under_way or self._broken, float("inf"))
+        await wait_until(lambda: not self.under_way or self._broken, _LONGEST_WAIT_TO_STOP)
 
     def start(self, record: Record, earlier: Node | None) -> Node:
         withheld, self.withheld = self.withheld, []
@@ -232,6 +234,8 @@ class Run:
             raise self._broken
         if self.replay_only:
             return
+        if lines := self.order.take_departures():
+            self._append({"type": "replayed", "lines": lines})
         try:
             self._log.append(record | {"time": round(time.time(), 3)})
         except JournalError as error:

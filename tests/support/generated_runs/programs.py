@@ -38,7 +38,7 @@ def ticket():
 
 def pay_slowly(name):
     value = pay(name)
-    Outside.world.released[name].wait()
+    Outside.world.released[name].wait(2)  # a run that stops lets this step finish first
     return value
 
 

@@ -95,7 +95,7 @@ class Trial:
                 self.oracle.repeats_allowed += 1
                 self.world.disk.arm(None, cuts_power=False)
                 _manage.answer(self.world.disk, "run", "retry", outcome.step)
-            elif isinstance(outcome, DriftError) and program.may_refuse:
+            elif isinstance(outcome, DriftError) and (program.may_refuse or is_about_a_handler(outcome, faults)):
                 self.counts["refusals"] += 1
             elif isinstance(outcome, Outage):
                 self.counts["fatal outages"] += 1
@@ -131,6 +131,11 @@ class Trial:
         if not holds:
             story = "".join(f"\n  {line}" for line in self.story)
             raise Violation(f"Seed {self.seed}: {problem}{story}\n  {self.program.body}")
+
+
+def is_about_a_handler(error, faults):
+    """A new setback may lead to a handler that is like the last but for its receiver. convo must not pick."""
+    return "Customer.name is not the same" in str(error) and bool(faults.get("down") or faults.get("slow"))
 
 
 @contextmanager

@@ -80,7 +80,7 @@ class Node:
     id: int
     start: Record
     lane: str = MAIN_LANE  # the job that asked for it
-    first_line: int = 0
+    start_lines: list[int] = field(default_factory=list)
     line: int = 0  # of its latest start
     admitted: float = 0  # when a budget let it be sent
     state: State = "started"
@@ -98,6 +98,10 @@ class Node:
     def kind(self) -> str:
         kind: str = self.start["kind"]
         return kind
+
+    @property
+    def first_line(self) -> int:
+        return self.start_lines[0]
 
     @property
     def since(self) -> dict[str, int]:
@@ -161,6 +165,8 @@ class History:
         self.budgets: dict[str, list[float]] = {}  # by tag, what each had spent
         self.began_as: dict[str, set[str | None]] = {}  # for a value that steps left in an attribute, its first ones
         self.replayed_at: dict[int, tuple[int, int]] = {}  # for a line that a later attempt came to out of its turn
+        self.attempts: list[int] = []  # the first line of each attempt that resumed the run
+        self.fresh_orders: list[int] = []  # of those, the ones that did not replay it in order
         self.taken_back: list[tuple[Node, int, int]] = []  # a setback to be tried again, its line, and the line now
         self._failed_since_an_effect: list[Node] = []
         self._forks: dict[tuple[int, str], list[str]] = {}
@@ -197,7 +203,7 @@ class History:
         elif kind == "ended":
             self._read_ending(record)
         elif kind == "replayed":
-            self.replayed_at |= {line: (self.lines, index) for index, line in enumerate(record["lines"])}
+            self._read_replay(record)
         elif kind == "spent":
             node = self.nodes[record["id"]]
             node.admitted = node.admitted if node.admitted >= node.start["time"] else record["time"]
@@ -206,9 +212,10 @@ class History:
 
     def _read_start(self, record: Record) -> None:
         if (node := self.nodes.get(record["id"])) is None:
-            node = self.nodes[record["id"]] = Node(record["id"], record, first_line=self.lines)
+            node = self.nodes[record["id"]] = Node(record["id"], record)
             self.nodes[record["parent"]].children.append(node)
         node.start, node.line, node.state, node.end, node.cancellation = record, self.lines, "started", {}, None
+        node.start_lines.append(self.lines)
         node.lane = self._lane_in_version_1(record) if "position" in record else record["lane"]
 
     def _lane_in_version_1(self, record: Record) -> str:
@@ -220,6 +227,12 @@ class History:
                 forks.append(position)
             lane = branch_lane(lane, forks.index(position), int(branch))
         return lane
+
+    def _read_replay(self, record: Record) -> None:
+        if record["first"]:
+            self.attempts.append(self.lines)
+            self.fresh_orders += [self.lines] if "lines" in record else []
+        self.replayed_at |= {line: (self.lines, index) for index, line in enumerate(record.get("lines", ()))}
 
     def _read_ending(self, record: Record) -> None:
         if record["error"] is None and not record.get("exit_unknown"):

@@ -136,7 +136,8 @@ class Matcher:
         for index in range(bisect(nodes, began, key=attrgetter("first_line")), len(nodes)):
             if (node := nodes[index]).first_line >= before_line:
                 return None
-            if node not in self._taken and comes_after(node, lane.name, began) and is_binding(node):
+            will_come = has_results(node) and node.aftermath_of in ((), lane.records[0].aftermath_of)
+            if will_come and node not in self._taken and comes_after(node, lane.name, began):
                 return node
         lane.is_on_new_ground = before_line == math.inf
         return None

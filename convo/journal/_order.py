@@ -7,12 +7,13 @@ time: no result is held back for much longer than its step took.
 
 import threading
 import time
+from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from convo.journal._format import CHAT, ROOT, History, Node
+from convo.journal._format import CHAT, ROOT, History, Node, Record
 from convo.journal._rules import Verdict, has_results, verdict_on
 from convo.runtime._drive import blocks_a_loop, sleep, wait_for_signal
 
@@ -40,14 +41,14 @@ class Order:
 
     def __init__(self, history: History) -> None:
         self._is_concurrent = any(len({each.lane for each in node.children}) > 1 for node in history.nodes.values())
-        self._replayed_at = history.replayed_at
-        lines = dict(_lines_to_replay(history.nodes[ROOT], is_aftermath=False))
-        # The program need not come to an aftermath, so that is waited for only once it has been replayed.
-        self._unpassed = {line for line, is_aftermath in lines.items() if not is_aftermath or line in self._replayed_at}
+        self._replayed_at, self._fresh_orders = history.replayed_at, history.fresh_orders
+        lines = dict(self._lines_to_replay(history.nodes[ROOT], is_expected=True))
+        self._unpassed = {line for line, is_expected in lines.items() if is_expected}
         self._unexpected = lines.keys() - self._unpassed
         self._ahead = self._in_order()
         self._passed: list[int] = []
-        self._has_departed = False  # from the journal's order
+        self._has_written = not history.lines
+        self._has_departed = bool(self._fresh_orders)  # from the order of the journal's lines
         self._waiting: dict[int, Future[None]] = {}  # by line
         self._moves = 0  # how often the replay has moved on
         self._moves_at_stall = -1
@@ -65,14 +66,17 @@ class Order:
                 self._passed.append(line)
                 self._move_on()
 
-    def take_departures(self) -> list[int]:
-        """The lines that have been replayed, if the next replay must follow this one's order and not the journal's."""
-        if not self._passed and not self._ahead:
-            return []
+    def take_record(self) -> Record | None:
+        """Before a line is written: a record that the run was resumed, and of any other order in which it replayed."""
+        if self._has_written and not self._passed:
+            return None
         with self._lock:
             self._has_departed |= bool(self._ahead)  # something new is about to come between them
-            passed, self._passed = self._passed, []
-        return passed if self._has_departed else []
+            is_first, passed = not self._has_written, self._passed
+            self._passed, self._has_written = [], True
+        if self._has_departed:
+            return {"type": "replayed", "first": is_first, "lines": passed}
+        return {"type": "replayed", "first": True} if is_first else None
 
     def welcome_job(self) -> None:
         """A job has come, and those that were passed over may be close behind. They get their places back."""
@@ -130,7 +134,13 @@ class Order:
             mine.set_result(None)
 
     def _in_order(self) -> deque[int]:
-        return deque(sorted(self._unpassed, key=lambda line: self._replayed_at.get(line, (line, 0))))
+        """As the latest attempt came to them; and those that it did not come to, as the one before did."""
+
+        def place(line: int) -> tuple[int, int, int]:
+            at, index = self._replayed_at.get(line, (line, 0))
+            return -bisect(self._fresh_orders, at), at, index
+
+        return deque(sorted(self._unpassed, key=place))
 
     def _move_on(self) -> None:
         self._moves += 1
@@ -145,12 +155,12 @@ class Order:
         self._has_passed_over = True
         self._move_on()
 
-
-def _lines_to_replay(parent: Node, *, is_aftermath: bool) -> Iterator[tuple[int, bool]]:
-    for node in parent.children:
-        in_aftermath = is_aftermath or bool(node.aftermath_of)
-        if node.kind != CHAT and verdict_on(node) in (Verdict.RESULT, Verdict.FAILURE, Verdict.CANCELLATION):
-            yield from ((node.line, in_aftermath), (node.end_line, in_aftermath))
-        elif has_results(node) or node.stands:
-            yield node.line, in_aftermath
-            yield from _lines_to_replay(node, is_aftermath=in_aftermath)
+    def _lines_to_replay(self, parent: Node, *, is_expected: bool) -> Iterator[tuple[int, bool]]:
+        """The program need not come to an aftermath, so that is waited for only once it has been replayed."""
+        for node in parent.children:
+            expected = is_expected and (not node.aftermath_of or node.line in self._replayed_at)
+            if node.kind != CHAT and verdict_on(node) in (Verdict.RESULT, Verdict.FAILURE, Verdict.CANCELLATION):
+                yield from ((node.line, expected), (node.end_line, expected))
+            elif has_results(node) or node.stands:
+                yield node.line, expected
+                yield from self._lines_to_replay(node, is_expected=expected)

@@ -19,8 +19,10 @@ has built on it. Otherwise, or if it is what ended the run, the step is tried ag
 such a fatal setback is its *aftermath*: that is never done twice, but need not be asked for again.
 """
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from operator import itemgetter
 
 from convo.journal._format import CHAT, ROOT, History, Node, Record, lanes_above
 from convo.runtime._errors import Halt
@@ -86,7 +88,7 @@ def judged_history(records: Iterable[Record]) -> History:
                 later.aftermath_of += (node.id,)
     for parent in history.nodes.values():  # each comes before its children
         if setbacks := list(filter(_is_setback, parent.children)):
-            followers = _Followers(parent)
+            followers = _Followers(parent, history.attempts)
             for node in setbacks:
                 is_built_on = followers.follow(node) or _is_settled(node, parent, history)
                 node.stands = is_built_on and (node, node.end_line) not in fatal
@@ -116,24 +118,32 @@ def comes_after(node: Node, lane: str, line: int) -> bool:
 
 
 class _Followers:
-    """Answers `comes_after` for all the results within one parent at once, since a pool may have many setbacks."""
+    """Answers `comes_after` for all the results within one parent at once, since a pool may have many setbacks.
 
-    def __init__(self, parent: Node) -> None:
-        nodes = sorted(filter(has_results, parent.children), key=lambda node: node.line)
-        binding = [node for node in nodes if not node.aftermath_of]
-        self._last = {node.lane: node.line for node in nodes}
-        self._last_binding = {node.lane: node.line for node in binding}
-        self._latest_job = dict(sorted(pair for node in binding for pair in node.since.items()))
+    Only the attempt in which a setback happened counts. A later one that had not replayed it cannot have built on it.
+    """
+
+    def __init__(self, parent: Node, attempts: list[int]) -> None:
+        self._attempts = attempts
         self._last_message = parent.last_message_line
+        # By attempt and lane: the last line at which a step was begun, and at which a job was started.
+        self._last: dict[tuple[int, str], int] = {}
+        self._last_binding: dict[tuple[int, str], int] = {}
+        self._latest_job: dict[tuple[int, str], int] = {}
+        starts = [(line, node) for node in filter(has_results, parent.children) for line in node.start_lines]
+        for line, node in sorted(starts, key=itemgetter(0)):
+            attempt = bisect(attempts, line)
+            self._last[attempt, node.lane] = line
+            if not node.aftermath_of:
+                self._last_binding[attempt, node.lane] = line
+                for lane, since in node.since.items():
+                    self._latest_job[attempt, lane] = max(since, self._latest_job.get((attempt, lane), 0))
 
     def follow(self, setback: Node) -> bool:
-        above = lanes_above(setback.lane)
-        lines = [
-            self._last.get(setback.lane, 0),
-            self._last_message,
-            *(self._last_binding.get(lane, 0) for lane in above),
-        ]
-        latest_job = max(self._latest_job.get(lane, 0) for lane in (setback.lane, *above))
+        attempt = bisect(self._attempts, setback.end_line)
+        own, above = (attempt, setback.lane), [(attempt, lane) for lane in lanes_above(setback.lane)]
+        lines = [self._last.get(own, 0), self._last_message, *(self._last_binding.get(each, 0) for each in above)]
+        latest_job = max(self._latest_job.get(each, 0) for each in (own, *above))
         return max(lines) > setback.end_line or latest_job >= setback.end_line
 
 

@@ -234,8 +234,8 @@ class Run:
             raise self._broken
         if self.replay_only:
             return
-        if lines := self.order.take_departures():
-            self._append({"type": "replayed", "lines": lines})
+        if record["type"] not in ("run", "ended") and (replayed := self.order.take_record()):
+            self._append(replayed)
         try:
             self._log.append(record | {"time": round(time.time(), 3)})
         except JournalError as error:

@@ -338,8 +338,8 @@ def unwrapped(result):
 class Program:
     """`fallible` and `may_hang` name the effects that an attempt may find down, or slow.
 
-    `may_refuse` marks the one case in which a resume may stop with drift, and must then work on another schedule: a
-    sync step in a task that has been handed other work. It cannot wait to see who asks for what its task did.
+    `may_refuse` marks the one case in which a resume may stop with drift: a sync step in a task that has
+    been handed other work. It cannot wait to see who asks for what its task did.
     """
 
     body: Sequence = None

@@ -64,6 +64,8 @@ class Trial:
 
     def run(self):
         result, outages = self.run_to_the_end(), set(self.program.fallible)
+        if result is None:
+            return self.counts + Counter({"programs that stay refused": 1})
         lines, effects = list(self.world.disk.lines), self.oracle.effects()
         for replay_only in (False, True):
             again = self.attempt(down=outages, replay_only=replay_only)
@@ -106,7 +108,8 @@ class Trial:
                 self.check(not isinstance(outcome, Exception), f"The run cannot go on: {outcome!r}")
                 return outcome
             fatal -= self.world.down - {*getattr(outcome, "args", ())}  # these may have failed anew
-        return self.check(False, "The run never finishes.")
+        self.check(isinstance(outcome, DriftError) and program.may_refuse, "The run never finishes.")
+        return None
 
     def attempt(self, *, down=frozenset(), slow=frozenset(), kill=None, cuts_power=False, replay_only=False):
         """The program's result, or its error."""

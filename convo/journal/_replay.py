@@ -2,28 +2,24 @@
 
 import itertools
 import json
-import logging
-import math
-import shlex
 import threading
 from asyncio import CancelledError
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, NoReturn, TypeVar, cast
 from weakref import WeakKeyDictionary
 
-from convo.journal import _order
-from convo.journal._errors import DriftError, InDoubtError, WaitingError
+from convo.journal._errors import DriftError, doubt_error, drift_error, waiting_error
 from convo.journal._failures import describe_failure, present_limits, recorded_failure
 from convo.journal._format import CHAT, ROOT, Node, Record
 from convo.journal._matching import Ambiguous, Drift, Lane, Match, Matcher
 from convo.journal._requests import LastCalls, Request
 from convo.journal._rules import Verdict, note_origin, verdict_on, verdict_without_setback
 from convo.journal._run import Run, places
+from convo.journal._timeouts import be_cancelled_again, hold_last_result, hold_new_work
 from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
-from convo.runtime._drive import is_sync
 from convo.runtime._effects import Action, Branch, Effect, ModelCall, Question, Step, recorder
 from convo.runtime._errors import BudgetExceeded, Halt, JournalError
 from convo.runtime._jobs import Job, current_job, working_on
@@ -33,7 +29,6 @@ from convo.runtime._secrets import restore
 R = TypeVar("R")
 
 _SAFE_TO_REPEAT = ("model", "question")  # asking again changes nothing in the world
-_DETAIL_CHARACTERS = 200
 _NO_RESULT: Any = object()
 
 _making_a_matcher = threading.Lock()
@@ -85,7 +80,7 @@ class Scope:
             if left := scope._matcher.left_out():
                 self._stop_for_drift(left, f"the chat between {sender.name} and {recipient.name} now ends before it")
             if node.state == "finished":
-                await self._be_overtaken_again(lane, node)
+                await hold_last_result(self._run, self._matcher, lane, node)
             elif noted_stop() not in ("budget", "no_human"):  # such a chat may go on in the next run
                 run.note("finished", node)
         except JournalError:
@@ -129,8 +124,7 @@ class Scope:
         )
 
     def _lane(self) -> Lane:
-        if self._run.halt is not None:
-            raise self._run.halt
+        self._run.check_not_stopped()
         return self._matcher.lane()
 
     async def _perform(self, effect: Effect[R], action: Action[R]) -> R:
@@ -189,9 +183,8 @@ class Scope:
             )
 
     def _start_record(self, lane: Lane, request: Request) -> Record:
-        return {**request.fields, "parent": self._node.id, "lane": lane.name} | (
-            {"since": lane.since} if lane.since else {}
-        )
+        since = {"since": lane.since} if lane.since else {}
+        return {**request.fields, "parent": self._node.id, "lane": lane.name, **since}
 
     def _was_skipped_before(self, lane: Lane, request: Request) -> bool:
         """Whether the recorded run passed this point without asking this optional question."""
@@ -204,7 +197,7 @@ class Scope:
         run = self._run
         verdict = verdict_on(node, replay_only=run.replay_only, idempotent=effect.idempotent, limits=present_limits())
         if verdict is Verdict.CANCELLATION:
-            await self._be_cancelled_again(node)
+            await be_cancelled_again(run, node)
             verdict = verdict_without_setback(node, idempotent=effect.idempotent)
         if verdict is Verdict.DOUBT:
             verdict = self._resolve_doubt(node)
@@ -225,63 +218,18 @@ class Scope:
     async def _take_turn(self, lane: Lane, node: Node) -> None:
         try:
             await self._run.order.turn_to_end(node)
-            await self._be_overtaken_again(lane, node)
+            await hold_last_result(self._run, self._matcher, lane, node)
         except CancelledError:
             self._run.withheld.append(node)
             raise
         finally:
             self._run.reach(node.end_line)
 
-    async def _be_cancelled_again(self, node: Node) -> None:
-        """Wait for the timeout that cut this short, but not much longer than the run had taken by then."""
-        assert node.cancellation is not None
-        run = self._run
-        try:
-            await self._wait_for_timeout(node, lambda: run.halt, node.cancellation["after"] + _order.PATIENCE_SECONDS)
-        except CancelledError as error:
-            note_origin(error, run.name, node)
-            run.replayed_setbacks.append(node.id)
-            raise
-        finally:
-            run.reach(node.end_line)
-        if run.halt is not None:
-            raise run.halt
-
-    async def _be_overtaken_again(self, lane: Lane, last: Node | None) -> None:
-        """Hold a job that the program went on without, until it has done so again.
-
-        Args:
-            lane: The job's lane.
-            last: The record that it is about to get, or None if it is about to do something new.
-        """
-        if last is not None and not is_sync():  # a task that timed out was cancelled, and that is on record
-            return
-        if node := self._matcher.overtaker(lane, last.end_line if last else math.inf):
-            steps = (step for each in lane.records for step in (each.steps_within() if each.kind == CHAT else [each]))
-            seconds = sum(step.seconds for step in steps) + max(self._run.order.patience, 0)
-            await self._wait_for_timeout(
-                lane.records[-1], lambda: self._matcher.is_taken(node) or self._run.halt, seconds
-            )
-
-    async def _wait_for_timeout(self, node: Node, has_come: Callable[[], object], seconds: float) -> None:
-        quietly = min(seconds, _order.PATIENCE_SECONDS)
-        if not await _order.wait_until(has_come, quietly) and seconds > quietly:
-            logging.getLogger("convo").warning(
-                "The program did not wait for the %s when it was recorded. Waiting up to %.0f s for it to go on again.",
-                *(node.title if node.kind != CHAT else "chat", seconds - quietly),
-            )
-            await _order.wait_until(has_come, seconds - quietly)
-
     async def _before_new_work(self, lane: Lane, request: Request, *, is_new: bool) -> None:
         run = self._run
-        if self._node.cancellation and (self._node.stands or run.replay_only):  # it was cut short between two steps
-            await self._be_cancelled_again(self._node)
-        await self._be_overtaken_again(lane, None)
-        if lane.records and lane.since and run.history.finished_line == run.history.lines and self._node.id == ROOT:
-            await run.order.wait_for_others(lambda: run.halt)  # the program may have ended without waiting for this job
+        await hold_new_work(run, self._matcher, lane, self._node)
         await run.order.replay_to_settle()
-        if run.halt is not None:
-            raise run.halt
+        run.check_not_stopped()
         name = request.whole["name"]
         if request.identity is not None:
             for doubt in run.identities.doubts_about(name, request.identity, run.fingerprints.key(request.fields)):
@@ -320,7 +268,9 @@ class Scope:
             self._note_setback(node, error, began=began, **self._changes(request))
             raise
         if result is None and isinstance(effect, Question) and (effect.waits or run.always_waits):
-            await self._stop_to_wait(node, effect)
+            run.note("waiting", node)
+            await run.sync()
+            run.stop(waiting_error(run.name, node, effect.prompt))
         try:
             await run.finish(node, result=result, **self._changes(request))
         except CancelledError as error:  # it is finished, but the program never learns so
@@ -347,41 +297,13 @@ class Scope:
         else:
             self._run.note_cancellation(node, began=began)
 
-    async def _stop_to_wait(self, node: Node, question: Question) -> NoReturn:
-        run = self._run
-        run.note("waiting", node)
-        await run.sync()
-        command = f"convo runs answer {shlex.quote(run.name)} --step {node.id}"
-        problem = f"The run {run.name!r} is waiting for a person. {question.prompt.strip()}"
-        run.stop(WaitingError(f"{problem} Answer with: {command} ANSWER", run.name, node.id))
-
     def _stop_for_drift(self, node: Node, how: str, remedy: str = "Undo the change") -> NoReturn:
-        step, name = next(node.steps_within(), node) if node.kind == CHAT else node, shlex.quote(self._run.name)
-        fork = f"convo runs fork {name} --at {max(step.id - 1, 0)} NEW_NAME"
-        can_be_edited = step.kind == "model" and step.id > self._run.history.edited
-        edited = " (or, to keep this call's answer too, a later step with --edited)" if can_be_edited else ""
-        self._run.stop(
-            DriftError(
-                f"The program has changed at step {step.id} of the run {name} ({step.title}): {how}. {remedy}, "
-                f"use a new name, or keep the earlier steps with: {fork}{edited}"
-            )
-        )
+        self._run.stop(drift_error(self._run.name, node, how, remedy, edited=self._run.history.edited))
 
     def _resolve_doubt(self, node: Node) -> Verdict:
         if self._run.in_doubt == "stop":
-            self._stop_in_doubt(node)
+            self._run.stop(doubt_error(self._run.name, node))
         return Verdict.SKIP if self._run.in_doubt == "skip" else Verdict.PERFORM
-
-    def _stop_in_doubt(self, node: Node) -> NoReturn:
-        name, request = shlex.quote(self._run.name), node.start["request"]
-        detail = str(request.get("code") or request.get("arguments") or "")[:_DETAIL_CHARACTERS]
-        command = f"convo runs answer {name} --step {node.id}"
-        problem = (
-            f"Step {node.id} of the run {name} is in doubt: the {node.title}, began and never finished, so it may or "
-            f"may not have taken effect{f': {detail!r}' if detail else ''}. To retry it: {command} retry. "
-            f"To skip it: {command} skip. To decide for every such step, set CONVO_IN_DOUBT to retry or skip."
-        )
-        self._run.stop(InDoubtError(problem, self._run.name, node.id))
 
 
 def _count_usage(node: Node, effect: Effect[Any], known_budgets: int) -> None:

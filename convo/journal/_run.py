@@ -110,6 +110,10 @@ class Run:
         self.halt = error
         raise error from None
 
+    def check_not_stopped(self) -> None:
+        if self.halt is not None:
+            raise self.halt
+
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)

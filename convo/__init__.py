@@ -102,9 +102,10 @@ __all__ = [
 _explain_left_out_modules()
 
 if _os.environ.get("CONVO_RUN"):  # its run opens at the first step, and by then the program may have started jobs
-    from convo.runtime._job_starts import follow_job_starts as _follow_job_starts
+    from convo.runtime import _exits, _job_starts
 
-    _follow_job_starts()
+    _job_starts.follow_job_starts()
+    _exits.watch_exits()
 
 if not TYPE_CHECKING:
     __getattr__ = lazy_exports(

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -17,6 +17,7 @@ from convo.journal._run import DoubtPolicy, Run
 from convo.journal._store import FileStore, ReadOnlyLog, Store
 from convo.runtime._effects import recorder
 from convo.runtime._errors import ConfigError
+from convo.runtime._exits import final_error, watch_exits
 from convo.runtime._job_starts import follow_job_starts
 from convo.runtime._jobs import job_of
 from convo.runtime._secrets import possible_secrets, redact, remember_keys_in_environment, remember_secret
@@ -117,29 +118,13 @@ def run_of_process(name: str) -> Scope:
         if name not in _of_process:
             run = open_run(name, about=_about_program(from_environment=True), is_whole_process=True)
             _of_process[name] = Scope(run, run.history.nodes[ROOT], job=job_of(threading.main_thread()))
-            last_exit = _watch_exits()
-            atexit.register(lambda: run.close(run.halt or getattr(sys, "last_value", None) or last_exit()))
+            watch_exits()
+            atexit.register(lambda: run.close(run.halt or _unless_success(final_error())))
         return _of_process[name]
 
 
 def _unless_success(error: BaseException | None) -> BaseException | None:
     return None if isinstance(error, SystemExit) and not error.code else error
-
-
-def _watch_exits() -> Callable[[], BaseException | None]:
-    """Python does not tell an exit handler how the program ended. Returns what gives the error of `sys.exit`."""
-    exits: list[BaseException | None] = [None]
-    original = sys.exit
-
-    def exit_and_note(*code: Any) -> Any:
-        try:
-            original(*code)
-        except SystemExit as error:
-            exits[0] = error if threading.current_thread() is threading.main_thread() else exits[0]
-            raise
-
-    sys.exit = exit_and_note
-    return lambda: _unless_success(exits[0])
 
 
 def _options() -> list[tuple[str, str]]:

@@ -163,7 +163,7 @@ class History:
         self.transcript: list[Record] = []
         self.prompts: dict[str, Record] = {}
         self.budgets: dict[str, list[float]] = {}  # by tag, what each had spent
-        self.began_as: dict[str, set[str | None]] = {}  # for a value that steps left in an attribute, its first ones
+        self.began_as: dict[str, set[str]] = {}  # see `_identity`
         self.replayed_at: dict[int, tuple[int, int]] = {}  # for a line that a later attempt came to out of its turn
         self.attempts: list[int] = []  # the first line of each attempt that resumed the run
         self.fresh_orders: list[int] = []  # of those, the ones that did not replay it in order
@@ -238,7 +238,7 @@ class History:
         if record["error"] is None and not record.get("exit_unknown"):
             self.finished_line = self.lines
         causes = list(filter(None, map(self.nodes.get, record.get("causes", ()))))  # a fork may lack some
-        if record.get("untraced"):  # any of these may be the cause, and to try them again can double no effect
+        if record.get("untraced"):  # any of these may be the cause, and only other model calls were built on them
             causes = [
                 node for node in self._failed_since_an_effect if self.nodes[node.start["parent"]].state != "finished"
             ]
@@ -255,6 +255,9 @@ class History:
             self._failed_since_an_effect.append(node)
         elif kind in ("finished", "cancelled") and node.kind not in ("model", CHAT):
             self._failed_since_an_effect.clear()
+        elif kind == "finished" and self._failed_since_an_effect:  # the program may have tried again by itself
+            others = (each for each in self._failed_since_an_effect if each.start["digest"] != node.start["digest"])
+            self._failed_since_an_effect = list(others)
         if kind == "resumed" and node.state == "failed":
             node.state, node.end = "started", {}
         elif kind not in ("cancelled", "resumed"):

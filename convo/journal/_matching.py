@@ -117,8 +117,9 @@ class Matcher:
 
     def upcoming(self, lane: Lane) -> Node | None:
         """What this lane, or a job that it started, asked for next."""
-        later = (node for node in itertools.islice(self._nodes, lane.reached + 1, None) if node not in self._taken)
-        return next((node for node in later if lane.name in (node.lane, *lanes_above(node.lane))), None)
+        later = (self._nodes[index] for index in range(lane.reached + 1, len(self._nodes)))
+        free = (node for node in later if node not in self._taken)
+        return next((node for node in free if lane.name in (node.lane, *lanes_above(node.lane))), None)
 
     def left_out(self) -> Node | None:
         """The first record that the program should have asked for, and has not."""
@@ -250,8 +251,9 @@ class Matcher:
             return next((self._take(lane, node) for node in in_place), None)
 
     def _take_fruitless(self, lane: Lane, *, is_chat: bool) -> Node | None:
-        node = self.upcoming(lane)
-        if node is None or node.lane != lane.name or (node.kind == CHAT) != is_chat or node.stands or has_results(node):
+        index = bisect(lane.records, lane.reached, key=self._indexes.__getitem__)
+        node = next((each for each in lane.records[index:] if each not in self._taken), None)
+        if node is None or (node.kind == CHAT) != is_chat or node.stands or has_results(node):
             return None
         return self._take(lane, node)
 

@@ -96,6 +96,9 @@ class Fingerprints:
         if effect.call is None or self._is_version_1:
             return Request(fields, whole, is_bare=not effect.arguments)
         identity = self._identities.of(effect.name, effect.call)
+        outline = json.dumps(fields["request"])
+        given = [fields["request"], effect.call.partial.keywords]
+        fields["request"] = json.loads(redact(outline, _secrets_in(given)))
         fields |= {"digest": identity.digest} | ({"facts": identity.facts} if identity.facts else {})
         return Request(fields, whole, identity, identity.is_bare)
 

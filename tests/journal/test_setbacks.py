@@ -159,6 +159,17 @@ def test_where_the_cause_cannot_be_traced_failures_that_only_model_calls_followe
     assert count_failures(world) == count_failures(world) and world.done == ["q0", "q3", "q1", "q2"]
 
 
+def test_a_failure_that_the_program_got_past_by_itself_stands_whatever_ends_the_run(world):
+    world.down = {"q0"}
+    for _ in range(2):
+        with pytest.raises(FileNotFoundError), convo.durable("job"):
+            with pytest.raises(ConnectionError):
+                world.ask("q0")
+            world.down = set()
+            Path(world.ask("q0")).read_text()
+    assert world.done == ["q0"]
+
+
 def test_where_an_effect_followed_the_run_says_how_to_try_the_step_again(world, caplog):
     def log(question):
         convo.step(str, question)

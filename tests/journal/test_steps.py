@@ -8,13 +8,18 @@ import decimal
 import enum
 import fractions
 import functools
+import multiprocessing
+import operator
 import os
 import pathlib
 import random
+import shelve
 import sqlite3
 import time
+import urllib.request
 import uuid
 import warnings
+import weakref
 import zoneinfo
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -55,6 +60,22 @@ class Customer:
         return note(self._name)
 
     __call__ = bill
+
+
+def logged(method):
+    @functools.wraps(method)
+    def wrapper(*arguments):
+        return method(*arguments)
+
+    return wrapper
+
+
+class Decorated(Customer):
+    bill = logged(Customer.bill)
+
+
+class Money(decimal.Decimal):
+    pass
 
 
 class Slotted:
@@ -125,6 +146,12 @@ WAYS_TO_NAME_SOMEONE = {
     "receiver": lambda name: convo.step(Customer(name).bill, 10),
     "callable object": lambda name: convo.step(Customer(name)),
     "partial": lambda name: convo.step(functools.partial(Customer(name).bill, amount=10)),
+    "decorated method": lambda name: convo.step(Decorated(name).bill),
+    "method as an argument": lambda name: convo.step(operator.call, Customer(name).bill),
+    "state that a library keeps": lambda name: convo.step(
+        lambda it: note({97: "ann", 98: "bob"}[it]), Money(ord(name[0]))
+    ),
+    "request": lambda name: convo.step(lambda it: note(it.selector[1:]), urllib.request.Request(f"http://host/{name}")),
     "slots": lambda name: convo.step(Slotted(name).bill),
     "deep in the receiver": lambda name: convo.step(Order(customers=[Slotted(name)]).ship),
     "argument": lambda name: convo.step(Customer.bill, Customer(name)),
@@ -188,6 +215,54 @@ def test_what_steps_changed_in_their_receiver_is_no_drift(balance):
         again.balance = balance
         program(again, [10, 10, 10, 5])
     assert effects() == ["ann"] * 4
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda customers: convo.step(lambda: len(customers)),
+        lambda customers: convo.step(operator.call, customers[0].bill),
+        lambda customers: convo.step(len, customers),
+    ],
+)
+@pytest.mark.parametrize("key", [None, 1])
+def test_an_object_that_a_step_changed_is_the_same_however_it_is_reached_later(later, key):
+    for _ in range(2):
+        customers = [Customer("ann"), Customer("bob")]
+        with convo.durable("job"):
+            for customer in customers:
+                convo.step(customer.bill, key=key)
+            later(customers)
+    assert effects()[:2] == ["ann", "bob"] and effects().count("bob") == 1
+
+
+def test_objects_that_steps_left_alike_are_each_known_again():
+    def program(**to):
+        with convo.durable("job"):
+            for name in to:
+                convo.step(App(name=name, to=to[name]).send)
+
+    program(first="a", second="b")
+    for _ in range(2):
+        program(first="", second="", third="")
+    assert Path("effects").read_text() == "a\nb\n\n"
+
+
+@pytest.mark.filterwarnings("ignore:convo cannot tell")
+def test_what_cannot_be_read_stops_nothing():
+    for _ in range(2):
+        app = App(log=[], settings=SimpleNamespace(lock=multiprocessing.Lock()), parent=weakref.proxy(App()))
+        with convo.durable("job"), shelve.open("shelf") as app.shelf:
+            convo.step(app.work, "a")
+    assert effects() == ["a"]
+
+
+def test_a_key_among_the_arguments_is_not_shown_in_the_journal():
+    with convo.durable("job"):
+        convo.step(
+            functools.partial(dict, password="second-made-up-key-123456"), {"api_key": "first-made-up-key-123456"}
+        )
+    assert "made-up" not in JOURNAL.read_text().splitlines()[1]
 
 
 def test_a_key_stands_in_for_a_receiver_that_differs_from_run_to_run():

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from convo.agents import _chat_lists
+from convo.agents import _asking, _chat_lists
 from convo.agents._autogen_members import KeptIn, warn_of_unused_overrides
 from convo.agents._chat import (
     SUMMARY_PROMPT,
@@ -315,11 +315,15 @@ class ConversableAgent(LLMAgent):
         options = ChatOptions(clear_history, silent, cache, max_turns, summary_method, summary_args, message, kwargs)
         return await run_async(run_chat(self, recipient, options))
 
-    def chat_events(self, recipient: Agent, **options: Any) -> "ChatEvents[ChatResult]":
+    def chat_events(
+        self, recipient: Agent, *, answer_questions: bool = False, **options: Any
+    ) -> "ChatEvents[ChatResult]":
         """Run a chat as a stream of its events, token deltas included.
 
         Args:
             recipient: Whom to talk with.
+            answer_questions: Whether a question for the `IOStream` waits instead for the `respond`, `approve` or
+                `refuse` of its `QuestionAsked` event. An overridden `get_human_input` still answers its own.
             **options: Those of `initiate_chat`. The chat is silent unless these say otherwise.
 
         Returns:
@@ -328,7 +332,8 @@ class ConversableAgent(LLMAgent):
         """
         from convo.agents._event_stream import ChatEvents
 
-        return ChatEvents(partial(call_method, self, "initiate_chat", recipient, **{"silent": True, **options}))
+        chat = partial(call_method, self, "initiate_chat", recipient, **{"silent": True, **options})
+        return ChatEvents(chat, answer_questions=answer_questions)
 
     def generate_init_message(self, message: Reply, **kwargs: Any) -> Reply:
         """Make the opening of a chat. Override it to build one from keywords of your own.
@@ -863,6 +868,7 @@ class ConversableAgent(LLMAgent):
 
     # The person
 
+    @_asking.default_input
     def get_human_input(self, prompt: str) -> str:
         """Ask the person. Override it to take input from somewhere other than the current `IOStream`.
 
@@ -875,8 +881,11 @@ class ConversableAgent(LLMAgent):
         Raises:
             EOFError: There is nobody to ask.
         """
+        if _asking.is_answering():
+            return run_sync(_asking.input_from_program(self, prompt))
         return IOStream.get_default().input(prompt)
 
+    @_asking.default_input
     async def a_get_human_input(self, prompt: str) -> str:
         """The async form of `get_human_input`. By default it calls that in a thread."""
         return await run_async(self._input_off_the_loop(prompt))
@@ -903,6 +912,8 @@ class ConversableAgent(LLMAgent):
         return await run_async(self._persons_reply(self._messages_for(messages, sender), sender, config))
 
     async def _input_off_the_loop(self, prompt: str) -> str:
+        if _asking.is_answering() and _asking.has_default_input(self):
+            return await _asking.input_from_program(self, prompt)
         return await await_if_needed(await run_blocking(partial(self.get_human_input, prompt)))
 
     async def _persons_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:

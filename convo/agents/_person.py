@@ -6,24 +6,23 @@ The wording of each question is in the digests of stored runs. Changing it needs
 import copy
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from convo.agents._asking import ask
 from convo.agents._code_runner import CodeRunner
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, Verdict
 from convo.agents._stopping import EXIT, StopRules
 from convo.io._transcript import escape_control_chars, notice, say
+from convo.runtime._approval import YES, Approval
 from convo.runtime._chat import StopReason, note_stop
-from convo.runtime._drive import call_method
 from convo.runtime._effects import Question
 from convo.runtime._errors import ConfigError
-from convo.runtime._gate import perform
 from convo.runtime._messages import MessageDict, called_functions, content_text
 
 HumanInputMode = Literal["ALWAYS", "TERMINATE", "NEVER"]
 
 _NOT_RUN = "USER INTERRUPTED"
-_YES = ("y", "yes")
 _HOW_TO_ALLOW = 'put "use_docker": False in code_execution_config'
 
 
@@ -63,17 +62,13 @@ class Person:
     def is_absent(self) -> bool:
         return self._presence in (Presence.ABSENT, Presence.ABSENT_IN_JOURNAL)
 
-    async def ask(self, prompt: str, *, about: str = "", waits: bool = False, optional: bool = False) -> str | None:
-        """The answer, or None if there is nobody. `Question` explains the options."""
+    async def ask(self, prompt: str, **options: Any) -> str | None:
+        """The answer, or None if there is nobody. The options are those of `Question`."""
 
-        async def read() -> str | None:
-            try:
-                return str(await call_method(self._agent, "get_human_input", prompt) or "")
-            except EOFError:
-                self._if_nobody_answers = Presence.ABSENT
-                return None
+        def note_absence() -> None:
+            self._if_nobody_answers = Presence.ABSENT
 
-        answer = await perform(Question(self._agent, prompt, about, waits, optional), read)
+        answer = await ask(Question(self._agent, prompt, **options), note_absence)
         if answer is not None:
             self.answers.append(answer)
         if answer == "":
@@ -121,30 +116,35 @@ class Person:
         prompt = escape_control_chars(
             f"{self._agent.name} wants to call {name}({arguments}). Type yes, or say why not: "
         )
-        answer = await self.ask(prompt, waits=True)
+        answer = await self.ask(prompt, waits=True, approval=Approval("yes", [{"name": name, "arguments": arguments}]))
         if answer is None:
             return f"Error: {name} did not run. It needs a person's approval, and there is nobody to ask."
-        if answer.strip().lower() in _YES:
+        if answer.strip().lower() in YES:
             return None
         return f"Error: {name} did not run. The person did not approve it." + (
             f" They said: {answer}" if answer else ""
         )
 
-    async def refusal_of_code(self, description: str, *, may_run_unattended: bool) -> str | None:
-        """Why code that is not in a message may not run, or None if it may. As for any code, Enter approves."""
+    async def refusal_of_code(self, description: str, *, may_run_unattended: bool, **shown: Any) -> str | None:
+        """Why code that is not in a message may not run, or None if it may. As for any code, Enter approves.
+
+        `shown` has the `tool_calls` and `code_blocks` that the description is of.
+        """
         if may_run_unattended and self.mode != "ALWAYS":
             return None
         if self.mode != "NEVER" and not self.is_absent:
-            answer = await self.ask(escape_control_chars(f"{description}\nPress Enter to run it, or say why not: "))
+            prompt = escape_control_chars(f"{description}\nPress Enter to run it, or say why not: ")
+            answer = await self.ask(prompt, approval=Approval("", **shown))
             if answer is not None:
-                approves = answer.strip().lower() in ("", *_YES)
+                approves = answer.strip().lower() in ("", *YES)
                 return None if approves else f"the person did not approve it, and said: {answer}"
         if not may_run_unattended:
             return f"nobody can approve it, and it would run with no isolation. To allow that, {_HOW_TO_ALLOW}"
         return None if self.mode_is_default else "it needs a person's approval, and there is nobody to ask"
 
-    async def _ask_in_turn(self, question: str, turn: "_Turn") -> str | None:
-        answer = await self.ask(question, about=turn.last_text, optional=self._presence is not Presence.EXPECTED)
+    async def _ask_in_turn(self, question: "_Asked", turn: "_Turn") -> str | None:
+        optional = self._presence is not Presence.EXPECTED
+        answer = await self.ask(question.prompt, about=turn.last_text, optional=optional, approval=question.approval)
         if answer is not None and self._presence is not Presence.EXPECTED:
             self._presence = Presence.RETURNED
         return answer
@@ -167,6 +167,11 @@ def person_behind(agent: Any) -> Person:
     return person if isinstance(person, Person) else Person(agent, "NEVER")
 
 
+class _Asked(NamedTuple):
+    prompt: str
+    approval: Approval | None = None
+
+
 class _Turn:
     """One chance to reply: the questions that a person may be asked, and the three ways in which it can end."""
 
@@ -184,18 +189,25 @@ class _Turn:
     def last_text(self) -> str:
         return content_text(self._last.get("content"))
 
-    def usual_question(self, code: CodeRunner) -> str:
-        pending = [f"{call.get('name')}({call.get('arguments')})" for call in called_functions(self._last)] or [
-            f"```{block.language}\n{block.code}\n```" for block in code.pending_blocks(self._messages)
+    def usual_question(self, code: CodeRunner) -> _Asked:
+        calls = [
+            {"name": each.get("name"), "arguments": each.get("arguments")} for each in called_functions(self._last)
         ]
-        if not pending:
-            return escape_control_chars(f"{self._reply_to()}, press Enter for the automatic reply, or type '{EXIT}': ")
-        shown = "\n".join(pending)
+        pending = [] if calls else code.pending_blocks(self._messages)
+        blocks = [{"language": block.language, "code": block.code} for block in pending]
+        if not (calls or blocks):
+            choices = f"{self._reply_to()}, press Enter for the automatic reply, or type '{EXIT}': "
+            return _Asked(escape_control_chars(choices))
+        shown = "\n".join(
+            [f"{call['name']}({call['arguments']})" for call in calls]
+            + [f"```{block.language}\n{block.code}\n```" for block in pending]
+        )
         choices = f"{self._reply_to()} instead, press Enter to run it, or type '{EXIT}': "
-        return escape_control_chars(f"{self._agent.name} is about to run:\n{shown}\n{choices}")
+        prompt = escape_control_chars(f"{self._agent.name} is about to run:\n{shown}\n{choices}")
+        return _Asked(prompt, Approval("", calls, blocks))
 
-    def last_question(self) -> str:
-        return escape_control_chars(f"{self._reply_to()}, or press Enter to end the chat: ")
+    def last_question(self) -> _Asked:
+        return _Asked(escape_control_chars(f"{self._reply_to()}, or press Enter to end the chat: "))
 
     def stop(self, reason: StopReason) -> Verdict:
         self._rules.reply_counts[self._sender] = 0

@@ -106,8 +106,9 @@ class _JsonLog(Observer):
         if isinstance(event, TokenDelta | ReasoningDelta):  # the whole reply follows
             return
         time = datetime.fromtimestamp(event.time, UTC).isoformat(timespec="milliseconds")
-        heading = {"time": time, "event": event.name, "agent": getattr(event.agent, "name", None)}
-        line = to_json(heading | event.details(include_text=self._include_text) | heading)
+        data = event.to_dict(include_text=self._include_text)
+        del data["time"], data["replayed"]  # a replayed event comes to no log
+        line = json.dumps({"time": time} | data)
         if isinstance(self._destination, logging.Logger):
             self._destination.info(line)
             return

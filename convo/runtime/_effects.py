@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
+from convo.runtime._approval import Approval, approval_fields
 from convo.runtime._chat import Usage
 from convo.runtime._forecast import Attempt
 from convo.runtime._jobs import Ambient
@@ -181,12 +182,17 @@ class Question(Effect[str | None]):
     waits: bool = False
     # Whether to take it that there is nobody wherever an earlier run went on without asking.
     optional: bool = False
+    approval: Approval | None = None
+    # Takes the answer from the event, and says whether that was in time. None if the answer comes from elsewhere.
+    respond: Callable[[str], bool] | None = None
 
     def request(self) -> dict[str, Any]:
         return {"name": "a person", "prompt": self.prompt, "about": self.about}
 
     def started(self, **common: Any) -> events.StepStarted:
-        return events.QuestionAsked(prompt=self.prompt, **common)
+        common |= approval_fields(self.approval)
+        awaits = self.respond is not None
+        return events.QuestionAsked(prompt=self.prompt, awaits_response=awaits, _respond=self.respond, **common)
 
     def finished(self, result: str | None, **common: Any) -> events.StepFinished:
         return events.QuestionAnswered(answer=result, **common)

@@ -10,12 +10,14 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
+from convo.runtime._approval import Approval
 from convo.runtime._chat import current_chat
+from convo.runtime._errors import MisuseError
 from convo.runtime._secrets import redact
 
 # Marks a field that holds what people or models wrote. Callbacks and logs get those only on request.
 _TEXT = {"text": True}
-_NOT_DETAILS = ("agent", "replayed", "_recipient")
+_NOT_DETAILS = ("agent", "replayed")
 
 
 def _chat_id() -> int | None:
@@ -44,7 +46,25 @@ class Event:
     def details(self, *, include_text: bool = False) -> dict[str, Any]:
         """Every field but the agent, as plain data. What people or models wrote is left out unless `include_text`."""
         wanted = (each for each in fields(self) if include_text or not each.metadata.get("text"))
-        return {each.name: getattr(self, each.name) for each in wanted if each.name not in _NOT_DETAILS}
+        names = (each.name for each in wanted if each.name not in _NOT_DETAILS and not each.name.startswith("_"))
+        return {name: getattr(self, name) for name in names}
+
+    def to_dict(self, *, include_text: bool = True) -> dict[str, Any]:
+        """The whole event as new, plain data that any JSON encoder accepts, with keys struck out.
+
+        A pydantic class becomes its schema, an image a data URL, an object its attributes, and NaN None.
+
+        Args:
+            include_text: Whether to include what people or models wrote.
+
+        Returns:
+            `event` (the kind), `agent` (its name, or None), and every other field under its own name.
+        """
+        from convo.runtime._plain_data import plain_data
+
+        heading = {"event": self.name, "agent": getattr(self.agent, "name", None), "replayed": self.replayed}
+        data: dict[str, Any] = plain_data(heading | self.details(include_text=include_text) | heading)
+        return data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -230,10 +250,49 @@ class ToolCallFinished(StepFinished):
 
 @dataclass(frozen=True, kw_only=True)
 class QuestionAsked(StepStarted):
-    """A person is being asked `prompt`."""
+    """A person is being asked something.
+
+    Args:
+        prompt: The question, as the console shows it.
+        is_approval: Whether the answer decides if `tool_calls` or `code_blocks` run.
+        tool_calls: The calls to approve, each with its `name` and its `arguments` as the model gave them.
+        code_blocks: The code to approve, each block with its `language` and `code`.
+        awaits_response: Whether the chat waits for `respond`, `approve` or `refuse`, as it does under
+            `chat_events(answer_questions=True)`. Otherwise the `IOStream` or `get_human_input` gives the answer.
+    """
 
     name = "question_asked"
     prompt: str = field(metadata=_TEXT)
+    is_approval: bool = False
+    tool_calls: list[dict[str, Any]] = field(default_factory=list, metadata=_TEXT)
+    code_blocks: list[dict[str, str]] = field(default_factory=list, metadata=_TEXT)
+    awaits_response: bool = False
+    _approval: Approval | None = field(default=None, repr=False, compare=False)
+    _respond: Callable[[str], bool] | None = field(default=None, repr=False, compare=False)
+
+    def respond(self, text: str) -> None:
+        """Answer with `text`, as if it were typed at the console. Any thread or task may call this, and it never waits.
+
+        Raises:
+            ValueError: The question does not await a response, or is over.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"An answer is text, not {type(text).__name__}. For yes or no, use approve() or refuse().")
+        if self._respond is None:
+            raise MisuseError(
+                "This question does not await a response. Pass answer_questions=True to chat_events, and respond to "
+                "those whose awaits_response is true: an overridden get_human_input answers its own."
+            )
+        if not self._respond(text):
+            raise MisuseError("This question is over: it has been answered, or its chat has ended.")
+
+    def approve(self) -> None:
+        """Let the calls or the code run. It raises as `respond` does, and if the question is no approval."""
+        self.respond(Approval.required(self._approval).approving_answer)
+
+    def refuse(self, reason: str = "") -> None:
+        """Keep the calls or the code from running, and tell the model the `reason`. It raises as `approve` does."""
+        self.respond(Approval.required(self._approval).refusing_answer(reason))
 
 
 @dataclass(frozen=True, kw_only=True)

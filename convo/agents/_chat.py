@@ -16,7 +16,7 @@ from convo.io._transcript import notice
 from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import Chat, StopReason, add_up, cost_report, members_of, open_chat, total_tokens
 from convo.runtime._drive import await_if_needed, call_method, is_sync, run_with_timeout
-from convo.runtime._errors import BudgetExceeded, MisuseError, ModelError
+from convo.runtime._errors import BudgetExceeded, MisuseError, ModelError, StopRun
 from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
 from convo.runtime._gate import chat_scope
 from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain, scalars
@@ -125,7 +125,9 @@ class Initiator(Agent, Protocol):
 
 
 async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> ChatResult:
-    _check(sender, recipient, options)
+    check_chat(sender, recipient, options)
+    _warn_of_misspellings(options)
+    _check_for_async_replies(sender, recipient)
     with open_chat(silent=bool(options.silent), cache=options.cache, is_group=bool(members_of(recipient))) as chat:
         opening = (options.message, options.context.get("carryover"), scalars(options.context))
         async with chat_scope(sender, recipient, opening) as replayed:
@@ -159,7 +161,7 @@ def carryover_item_text(item: Any) -> str:
     return content_text(item.get("content", item) if isinstance(item, dict) else item)
 
 
-def _check(sender: Initiator, recipient: Any, options: ChatOptions) -> None:
+def check_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> None:
     if not hasattr(recipient, "receive"):
         advice = "Talk to a GroupChatManager of it." if hasattr(recipient, "agents") else "Pass the text as message=..."
         raise TypeError(f"recipient must be an agent, not a {type(recipient).__name__}. {advice}")
@@ -167,9 +169,10 @@ def _check(sender: Initiator, recipient: Any, options: ChatOptions) -> None:
         raise MisuseError("initiate_chat's second argument is clear_history. Pass the text as message=...")
     if options.cache is not None and not hasattr(options.cache, "get") and _has_model(sender, recipient):
         raise MisuseError(f"cache must be a cache, such as convo.Cache.disk(), or None; not {options.cache!r}.")
-    if not callable(options.message):
-        _warn_of_misspellings(options.context)
     check_summary_method(options.summary_method, sender, recipient)
+
+
+def _check_for_async_replies(sender: Initiator, recipient: Any) -> None:
     if not is_sync():
         return
     for agent in (sender, recipient, *members_of(recipient)):
@@ -184,9 +187,9 @@ def _has_model(*agents: Any) -> bool:
     return any(getattr(agent, "client", None) for agent in agents)
 
 
-def _warn_of_misspellings(context: Mapping[str, Any]) -> None:
+def _warn_of_misspellings(options: ChatOptions) -> None:
     """Any keyword may be meant for `generate_init_message`, so only one that is nearly an option is pointed out."""
-    for name in context.keys() - _OPTIONS:
+    for name in () if callable(options.message) else options.context.keys() - _OPTIONS:
         import difflib
 
         for meant in difflib.get_close_matches(name, _OPTIONS, n=1, cutoff=0.9):
@@ -205,6 +208,12 @@ async def _converse(sender: Initiator, recipient: Any, options: ChatOptions, cha
         notice(str(error), sender)
         stop_reason, history = "budget", copy_plain(sender._history_of_chat(recipient))
         summary = conclusion(history)
+    except StopRun as stop:
+        if chat.parent is not None:
+            raise
+        notice(f"STOPPED. {stop}", sender)
+        stop_reason, history = "stopped", copy_plain(sender._history_of_chat(recipient))
+        summary = str(stop) or conclusion(history)
     chat.stop_reason = stop_reason
     return ChatResult(None, history, summary, cost_report([chat.ledger]), list(sender._person.answers), stop_reason)
 

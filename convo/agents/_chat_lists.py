@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from convo.agents._chat import ChatResult, check_summary_method
+from convo.agents._chat import REFLECTION, ChatResult, check_summary_method, summarise
 from convo.agents._replies import Verdict
 from convo.agents._stopping import conclusion
 from convo.io._transcript import say
@@ -13,7 +13,7 @@ from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, call_method, gather, is_sync, run_async, run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import prompt_edition
-from convo.runtime._messages import MessageDict
+from convo.runtime._messages import MessageDict, as_prose, content_text
 
 ChatQueue = Sequence[Mapping[str, Any]]
 
@@ -50,17 +50,17 @@ def with_sender(chat_queue: ChatQueue, sender: Any) -> list[dict[str, Any]]:
 
 
 async def in_order(chat_queue: ChatQueue) -> list[ChatResult]:
-    _check(chat_queue)
+    check_queue(chat_queue)
     results: list[ChatResult] = []
     for chat in chat_queue:
-        results.append(await _run(chat, dict(enumerate(results))))
+        results.append(await run_one(chat, dict(enumerate(results))))
     return results
 
 
 async def as_graph(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
     import asyncio
 
-    _check(chat_queue)
+    check_queue(chat_queue)
     needs = _prerequisites(chat_queue)
     finished = {chat_id: asyncio.Event() for chat_id in needs}
     results: dict[Any, ChatResult] = {}
@@ -71,7 +71,7 @@ async def as_graph(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
         for earlier in needs[chat_id]:
             await finished[earlier].wait()
         async with turns[_history_owners(chat)]:
-            results[chat_id] = await _run(chat, {earlier: results[earlier] for earlier in needs[chat_id]})
+            results[chat_id] = await run_one(chat, {earlier: results[earlier] for earlier in needs[chat_id]})
         finished[chat_id].set()
 
     await gather([partial(run, chat) for chat in chat_queue])
@@ -90,6 +90,10 @@ async def nested_reply(
         elif message is None and position == 0:
             content = messages[-1].get("content")
             message = {"content": content} if isinstance(content, list) else content
+        if position == 0 and (wanted := chat.pop("carryover_config", None)) and prompt_edition() >= 4:
+            own = chat.get("carryover") or []
+            earlier = await _carryover_from(messages, wanted, agent)
+            chat["carryover"] = [*([own] if isinstance(own, str) else own), earlier]
         if message:
             chats.append(chat | {"message": message})
     if not chats:
@@ -97,6 +101,19 @@ async def nested_reply(
     if use_graph and not is_sync():
         return True, _answer(chats[-1], (await as_graph(chats))[chats[-1]["chat_id"]])
     return True, _answer(chats[-1], (await in_order(chats))[-1])
+
+
+async def _carryover_from(messages: list[MessageDict], wanted: Mapping[str, Any], agent: Any) -> Any:
+    """What a chat's `carryover_config` takes from the conversation around it."""
+    method, args = wanted.get("summary_method"), wanted.get("summary_args") or {}
+    if callable(method):
+        return await await_if_needed(method(agent, messages, dict(args)))
+    if method == "all":
+        return "\n".join(filter(None, (content_text(message.get("content")) for message in messages)))
+    if method not in ("last_msg", REFLECTION):
+        raise MisuseError(f"carryover_config needs a summary_method: 'all', 'last_msg', '{REFLECTION}' or a function.")
+    check_summary_method(method, agent, None)
+    return await summarise(agent, None, method, args, as_prose(messages))
 
 
 def _answer(chat: Mapping[str, Any], result: ChatResult) -> Any:
@@ -115,7 +132,7 @@ def check_ids(chat_queue: ChatQueue) -> None:
         raise ValueError(f"Each async chat needs a chat_id of its own; these have {ids}.")
 
 
-def _check(chat_queue: ChatQueue) -> None:
+def check_queue(chat_queue: ChatQueue) -> None:
     for number, chat in enumerate(chat_queue, 1):
         if missing := [key for key in ("sender", "recipient") if chat.get(key) is None]:
             raise MisuseError(f"Chat {number} in the queue needs a {missing[0]}.")
@@ -142,7 +159,7 @@ def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:
     return needs
 
 
-async def _run(chat: Mapping[str, Any], earlier: Mapping[Any, ChatResult]) -> ChatResult:
+async def run_one(chat: Mapping[str, Any], earlier: Mapping[Any, ChatResult]) -> ChatResult:
     own = chat.get("carryover") or []
     summaries = [result.summary for key, result in earlier.items() if key not in chat.get(_EXCLUDED, ())]
     carryover = [*([own] if isinstance(own, str) else own), *summaries]

@@ -8,12 +8,12 @@ A helper whose name a subclass might well choose for its own, such as `_send`, h
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from convo.agents import _asking, _chat_lists
+from convo.agents import _chat_lists
 from convo.agents._autogen_members import KeptIn, warn_of_unused_overrides
 from convo.agents._chat import (
     SUMMARY_PROMPT,
@@ -42,16 +42,20 @@ from convo.agents._model import (
 from convo.agents._person import HumanInputMode, Person
 from convo.agents._protocols import Agent, LLMAgent
 from convo.agents._replies import PASS, EngineReply, Entry, Replies, Trigger, Verdict, built_in, matches, through_hooks
-from convo.agents._stopping import Ending, Predicate, StopRules, is_idle
-from convo.agents._tool_calls import call_of, call_tool, on_one_line, perform_calls
-from convo.agents._toolbox import Schema, Toolbox, by_name, remember_on
+from convo.agents._stopping import Ending, Predicate, StopRules, is_idle, is_structured_answer
+from convo.agents._terms import terms_of
+from convo.agents._tool_calls import call_of, call_tool, lend, lent_tool, on_one_line, perform_calls
+from convo.agents._toolbox import OfferedTools, Schema, Toolbox, by_name, remember_on, tools_in
 from convo.io import IOStream
 from convo.io._transcript import LiveReply, is_silent, say, show_message
-from convo.runtime._chat import UsageSummary, members_of, note_stop, noted_stop
+from convo.runtime import _asking
+from convo.runtime._chat import UsageSummary, author_behind, members_of, note_stop, noted_stop
+from convo.runtime._context import ContextVariables, as_context, context_of
 from convo.runtime._drive import await_if_needed, call_method, is_replaced, is_sync, run_async, run_blocking, run_sync
 from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import Halt, MisuseError
-from convo.runtime._gate import announce
+from convo.runtime._events import Withheld, withheld, withholding
+from convo.runtime._gate import announce, prompt_edition
 from convo.runtime._messages import (
     UNKNOWN_ORIGIN,
     Message,
@@ -68,9 +72,17 @@ from convo.runtime._turns import pass_on, take_baton
 from convo.tools._tool import Tool, as_tool, described_schema
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from convo.agents._event_stream import ChatEvents
+    from convo.agents._guardrails import Guardrail, GuardrailResult
     from convo.coding.base import CodeExecutor
+    from convo.events.base_event import BaseEvent
+    from convo.groupchat._handoffs import Handoffs, OnCondition, OnContextCondition
+    from convo.io.run_response import AsyncRunIterResponse, AsyncRunResponse, RunIterResponse, RunResponse
     from convo.models._wrapper import OpenAIWrapper
+
+    Output = typing_extensions.TypeVar("Output", default=str)
 
 __all__ = ["CodeConfig", "ConversableAgent", "HumanInputMode", "register_function"]
 
@@ -78,7 +90,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _STORING = ("_append_oai_message", "_message_to_dict")
 _HOOKABLE = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
-_HOOK_NAMES = [prefix + method for method in _HOOKABLE for prefix in ("", "a_")]
+_HOOKABLE_IN_ANY_CHAT = ("update_agent_state", "before_tool_call", "after_tool_call")  # even by an async function
+_HOOK_NAMES = [*(prefix + method for method in _HOOKABLE for prefix in ("", "a_")), *_HOOKABLE_IN_ANY_CHAT]
 
 
 class ConversableAgent(LLMAgent):
@@ -101,11 +114,15 @@ class ConversableAgent(LLMAgent):
         chat_messages: Earlier conversations to go on from: a list of messages for each peer.
         silent: Whether its messages are left out of the transcript. None leaves that to each chat.
         parallel_tools: Whether the calls of one message run side by side. By default only in async chats.
+        functions: Functions or tools for its model, described by their docstrings. `run` and pattern groups run them.
+        context_variables: The state that its tools and templates share.
+        update_agent_state_before_reply: An `UpdateSystemMessage` or `f(agent, messages)`, or a list of these.
+        handoffs: Its rules for where a pattern group's chat goes from it.
 
     Example:
         ```python
         poet = ConversableAgent("poet", "You write limericks.", llm_config=convo.default_config())
-        print(poet.generate_reply([{"role": "user", "content": "One about owls."}]))
+        print(poet.run("One about owls.").output)
         ```
     """
 
@@ -113,6 +130,12 @@ class ConversableAgent(LLMAgent):
     MAX_CONSECUTIVE_AUTO_REPLY = 100
     DEFAULT_SUMMARY_PROMPT = SUMMARY_PROMPT
     DEFAULT_SUMMARY_METHOD = "last_msg"
+
+    tools = OfferedTools()
+
+    _input_guardrails: "Sequence[Guardrail]" = ()
+    _output_guardrails: "Sequence[Guardrail]" = ()
+    _run_partner: "ConversableAgent | None" = None  # who holds the other side of the last `run`
 
     # AutoGen's names for the parts' state.
     _reply_func_list = KeptIn[list[Entry]]("_reply_order", "entries")
@@ -141,6 +164,10 @@ class ConversableAgent(LLMAgent):
         silent: bool | None = None,
         *,
         parallel_tools: bool | None = None,
+        functions: Any = None,
+        context_variables: ContextVariables | Mapping[str, Any] | None = None,
+        update_agent_state_before_reply: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
+        handoffs: "Handoffs | None" = None,
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"An agent's name must be a string, not {name!r}.")
@@ -169,6 +196,17 @@ class ConversableAgent(LLMAgent):
         # As in AutoGen, the list has no place for code if the agent runs none.
         self._reply_order = Replies([*_FIRST_REPLIES, *_CODE_REPLY * self._code_runner.is_on, *MODEL_REPLIES])
         self._reply_order.follow_patches(ConversableAgent, BUILT_IN_REPLIES)
+
+        if context_variables is not None:
+            self.context_variables = as_context(context_variables)
+        if handoffs is not None:
+            self.handoffs = handoffs
+        if functions is not None:
+            for tool in tools_in(functions):
+                self.__offer(tool)
+        updates = update_agent_state_before_reply or ()
+        for update in updates if isinstance(updates, list | tuple) else [updates]:
+            ConversableAgent.register_hook(self, "update_agent_state", update)
 
     def __copy__(self) -> Self:
         """A shallow copy shares the original's lists and dicts, but assigning to it changes only the copy."""
@@ -219,6 +257,11 @@ class ConversableAgent(LLMAgent):
         if hasattr(self, "_person"):  # or a subclass is setting it before `__init__`, which would replace it anyway
             self._person.set_mode(mode)
 
+    @cached_property
+    def context_variables(self) -> ContextVariables:
+        """The state that this agent's tools and templates share. A pattern group gives all its members the same."""
+        return ContextVariables()
+
     def max_consecutive_auto_reply(self, sender: Agent | None = None) -> int:
         """How often in a row this agent replies with no person.
 
@@ -259,6 +302,123 @@ class ConversableAgent(LLMAgent):
         if self.client is not None:
             self.client.clear_usage_summary()
         self._reply_order.reset_configs()
+
+    # Runs
+
+    def run(
+        self,
+        recipient: Agent | str | None = None,
+        clear_history: bool = True,
+        silent: bool | None = False,
+        cache: Any = None,
+        max_turns: int | None = None,
+        summary_method: SummaryMethod = DEFAULT_SUMMARY_METHOD,
+        summary_args: Mapping[str, Any] | None = None,
+        message: Opening = None,
+        executor_kwargs: Mapping[str, Any] | None = None,
+        tools: Any = None,
+        user_input: bool = False,
+        msg_to: Literal["agent", "user"] = "agent",
+        *,
+        output_type: "type[Output] | None" = None,
+        **kwargs: Any,
+    ) -> "RunResponse[Output]":
+        """Give this agent a task, and run the tools that it calls until it answers. Nothing is printed.
+
+        Args:
+            recipient: The task, as text. Or an agent for this one to talk with, as in `initiate_chat`.
+            clear_history: Whether to start afresh. False goes on from this agent's last run.
+            silent: Whether to leave the messages out of the events.
+            cache, max_turns, summary_method, summary_args: As for `initiate_chat`. A tool's result takes a turn.
+            message: The task, if it is not the first argument.
+            executor_kwargs: Arguments for the hidden agent that sends the task, such as a `code_execution_config`.
+            tools: More functions or tools, for this run only.
+            user_input: Whether a person is asked for each reply to this agent.
+            msg_to: "user" has this agent send `message`, rather than receive it.
+            output_type: A pydantic model, or any type that pydantic can check, for the response's `output`.
+            **kwargs: As for `initiate_chat`.
+
+        Returns:
+            At once, while the chat goes on in a thread. Reading one of its fields waits for the end.
+
+        Example:
+            ```python
+            city = agent.run("Where is the Louvre?", output_type=City).output
+            ```
+        """
+        from convo.agents._runs import respond
+        from convo.io.run_response import RunResponse
+
+        chat = (clear_history, silent, cache, max_turns, summary_method, summary_args, message)
+        alone = (executor_kwargs, tools, user_input, msg_to)
+        return RunResponse(respond(self, ConversableAgent, recipient, *chat, *alone, output_type=output_type, **kwargs))
+
+    async def a_run(
+        self, recipient: Agent | str | None = None, *args: Any, output_type: "type[Output] | None" = None, **kwargs: Any
+    ) -> "AsyncRunResponse[Output]":
+        """The async form of `run`. The chat goes on in a task, and the response's fields are awaited."""
+        from convo.agents._runs import respond
+        from convo.io.run_response import AsyncRunResponse
+
+        return AsyncRunResponse(respond(self, ConversableAgent, recipient, *args, output_type=output_type, **kwargs))
+
+    def run_iter(
+        self,
+        recipient: Agent | str | None = None,
+        *args: Any,
+        output_type: "type[Output] | None" = None,
+        yield_on: "Iterable[type[BaseEvent]] | None" = None,
+        **kwargs: Any,
+    ) -> "RunIterResponse[Output]":
+        """As `run`, one event at a time: no model, tool or code starts until the loop asks for the next event.
+
+        Args:
+            recipient, output_type: As for `run`, like any other argument.
+            yield_on: The classes of event to stop at. By default all. Questions always come.
+
+        Returns:
+            The events, which also have the fields of a response. Leaving the loop early cancels the run.
+        """
+        from convo.agents._runs import respond
+        from convo.io.run_response import RunIterResponse
+
+        feed = respond(self, ConversableAgent, recipient, *args, output_type=output_type, **kwargs)
+        return RunIterResponse(feed, yield_on)
+
+    def a_run_iter(
+        self,
+        recipient: Agent | str | None = None,
+        *args: Any,
+        output_type: "type[Output] | None" = None,
+        yield_on: "Iterable[type[BaseEvent]] | None" = None,
+        **kwargs: Any,
+    ) -> "AsyncRunIterResponse[Output]":
+        """The form of `run_iter` for `async for`."""
+        from convo.agents._runs import respond
+        from convo.io.run_response import AsyncRunIterResponse
+
+        feed = respond(self, ConversableAgent, recipient, *args, output_type=output_type, **kwargs)
+        return AsyncRunIterResponse(feed, yield_on)
+
+    def sequential_run(self, chat_queue: ChatQueue) -> "list[RunResponse[str]]":
+        """As `initiate_chats` on `chat_queue`, but give at once a response for each chat, as `run` does."""
+        from convo.agents._runs import respond_in_order
+        from convo.io.run_response import RunResponse
+
+        return list(map(RunResponse, respond_in_order(_chat_lists.with_sender(chat_queue, self))))
+
+    async def a_sequential_run(self, chat_queue: ChatQueue) -> "list[AsyncRunResponse[str]]":
+        """The async form of `sequential_run`."""
+        from convo.agents._runs import respond_in_order
+        from convo.io.run_response import AsyncRunResponse
+
+        return list(map(AsyncRunResponse, respond_in_order(_chat_lists.with_sender(chat_queue, self))))
+
+    def _forget_peer(self, peer: Agent) -> None:
+        """Drop all that is kept about a hidden peer that will not talk again."""
+        self._mailbox.forget(peer)
+        for by_peer in (self.reply_at_receive, self._stop_rules.reply_counts):
+            by_peer.pop(peer, None)
 
     # Chats
 
@@ -561,16 +721,21 @@ class ConversableAgent(LLMAgent):
         await run_async(self.__receive(message, sender, request_reply, silent))
 
     def register_hook(self, hookable_method: str, hook: Callable[..., Any]) -> None:
-        """Add a function that may change a message. Hooks run in the order of their registration.
+        """Add a function that may change a message or a tool call. Hooks run in the order of their registration.
 
         Args:
             hookable_method: "process_last_received_message", for `f(content)`; "process_all_messages_before_reply",
-                for `f(messages)`; or "process_message_before_send", for `f(sender, message, recipient, silent)`.
-            hook: It returns what is to be used instead. An async one runs in async chats only.
+                for `f(messages)`; "process_message_before_send", for `f(sender, message, recipient, silent)`;
+                "update_agent_state", for `f(agent, messages)` before each reply; "before_tool_call", for `f(call)`; or
+                "after_tool_call", for `f(call, result)`. Tool hooks see the calls that this agent makes or runs.
+            hook: It returns what is to be used instead. A tool hook may return None to change nothing, or raise
+                `RefuseCall` or `StopRun`. An async hook on messages runs in async chats only.
         """
         if hookable_method not in self.hook_lists:
             raise MisuseError(f"{hookable_method!r} cannot be hooked. Choose from {', '.join(self.hook_lists)}.")
-        if inspect.iscoroutinefunction(hook):
+        if not callable(hook):
+            raise TypeError(f"A hook is a function, not {hook!r}.")
+        if inspect.iscoroutinefunction(hook) and hookable_method not in _HOOKABLE_IN_ANY_CHAT:
             hookable_method = f"a_{hookable_method.removeprefix('a_')}"
         if hook in self.hook_lists[hookable_method]:
             raise MisuseError(f"{hook!r} is already registered for {hookable_method}.")
@@ -603,8 +768,8 @@ class ConversableAgent(LLMAgent):
     ) -> None:
         baton = take_baton(sender, self)
         self._process_received_message(message, sender, silent)
-        if origin_in_delivery(sender).ends_chat:
-            note_stop("terminated")
+        if reason := origin_in_delivery(sender).ends_chat:
+            note_stop(reason)
         elif request_reply or (request_reply is None and self.reply_at_receive.get(sender)):
             reply = await call_method(self, "generate_reply", messages=self._mailbox.history(sender), sender=sender)
             if reply is None:
@@ -827,6 +992,24 @@ class ConversableAgent(LLMAgent):
     async def __generate_reply(self, given: list[MessageDict] | None, sender: Agent | None, exclude: Any) -> Reply:
         messages = self._messages_for(given, sender)
         self._mailbox.discard_draft(sender)
+        if self._input_guardrails and (hit := await self.__guardrail_hit(self._input_guardrails, messages)):
+            return self.__reply_for_hit(hit, sender, is_on_input=True)
+        for update in self.hook_lists.get("update_agent_state", ()):
+            await await_if_needed(update(self, messages))
+        if (terms := terms_of(sender)) and (target := terms.diversion(self, messages)):
+            from convo.groupchat._targets import handing_over
+
+            return self.__hand_over(sender, handing_over(target), target)
+        if not (self._output_guardrails or self.__has_send_hooks()) or members_of(self):
+            return await self.__first_reply(messages, sender, exclude)
+        with withholding(Withheld.DRAFT):
+            reply = await self.__first_reply(messages, sender, exclude)
+        text = "" if reply is None else content_text(as_dict(reply).get("content"))
+        if self._output_guardrails and (hit := await self.__guardrail_hit(self._output_guardrails, text)):
+            return self.__reply_for_hit(hit, sender, is_on_input=False)
+        return reply
+
+    async def __first_reply(self, messages: list[MessageDict], sender: Agent | None, exclude: Any) -> Reply:
         messages = await call_method(self, "process_last_received_message", messages)
         messages = await call_method(self, "process_all_messages_before_reply", messages)
         final, reply = await self._reply_order.first_final(self, messages, sender, self._match_trigger, exclude or ())
@@ -834,9 +1017,12 @@ class ConversableAgent(LLMAgent):
 
     def _default_reply(self, sender: Agent | None) -> Reply:
         history = self._mailbox.history(sender) if sender and self._default_auto_reply == "" else []
-        if history and is_idle(history, self._mailbox.origin_of(history[-1], sender), self.name):
-            note_stop("idle")
-            return None
+        if history:
+            origin, client = self._mailbox.origin_of(history[-1], sender), getattr(sender, "client", None)
+            is_finished = is_structured_answer(history[-1], origin, client) and prompt_edition() >= 4
+            if is_finished or is_idle(history, origin, self.name):
+                note_stop("idle")
+                return None
         return self._default_auto_reply
 
     async def _process_last(self, messages: list[MessageDict]) -> list[MessageDict]:
@@ -857,14 +1043,73 @@ class ConversableAgent(LLMAgent):
         """Whether a subclass or a patch stands in for this method."""
         return is_replaced(self, ConversableAgent, method)
 
-    def _changes_what_it_sends(self) -> bool:
+    def __has_send_hooks(self) -> bool:
         hooked = self.hook_lists["process_message_before_send"] or self.hook_lists["a_process_message_before_send"]
-        methods = ("send", "a_send", "_process_message_before_send", "_a_process_message_before_send")
-        return bool(hooked) or any(map(self._overrides, (*methods, *_STORING)))
+        methods = ("_process_message_before_send", "_a_process_message_before_send")
+        return bool(hooked) or any(map(self._overrides, methods))
+
+    def _changes_what_it_sends(self) -> bool:
+        return self.__has_send_hooks() or any(map(self._overrides, ("send", "a_send", *_STORING)))
 
     def _changes_what_it_receives(self) -> bool:
         methods = ("receive", "a_receive", "_process_received_message", "_print_received_message")
         return any(map(self._overrides, (*methods, *_STORING)))
+
+    # Handoffs and guardrails
+
+    @cached_property
+    def handoffs(self) -> "Handoffs":
+        """This agent's rules for where a pattern group's chat goes from it."""
+        from convo.groupchat._handoffs import Handoffs
+
+        return Handoffs()
+
+    def register_handoff(self, condition: "OnCondition | OnContextCondition") -> None:
+        """Add `condition` to this agent's `handoffs`."""
+        self.handoffs.add(condition)
+
+    def register_handoffs(self, conditions: "Iterable[OnCondition | OnContextCondition]") -> None:
+        """Add these `conditions` to this agent's `handoffs`."""
+        self.handoffs.add_many(conditions)
+
+    def register_input_guardrail(self, guardrail: "Guardrail") -> None:
+        """Have `guardrail` test the conversation before each reply. A hit is the reply, and no model is asked."""
+        self.register_input_guardrails([guardrail])
+
+    def register_input_guardrails(self, guardrails: "Iterable[Guardrail]") -> None:
+        """As `register_input_guardrail`, for several `guardrails`. The first hit counts."""
+        from convo.agents._guardrails import checked
+
+        self._input_guardrails = checked([*self._input_guardrails, *guardrails])
+
+    def register_output_guardrail(self, guardrail: "Guardrail") -> None:
+        """Have `guardrail` test the text of each reply, which is then not streamed. A hit replaces the reply."""
+        self.register_output_guardrails([guardrail])
+
+    def register_output_guardrails(self, guardrails: "Iterable[Guardrail]") -> None:
+        """As `register_output_guardrail`, for several `guardrails`. The first hit counts."""
+        from convo.agents._guardrails import checked
+
+        self._output_guardrails = checked([*self._output_guardrails, *guardrails])
+
+    @staticmethod
+    async def __guardrail_hit(guardrails: "Sequence[Guardrail]", guarded: Any) -> "GuardrailResult | None":
+        from convo.agents._guardrails import first_hit
+
+        return await first_hit(guardrails, guarded)
+
+    def __reply_for_hit(self, hit: "GuardrailResult", sender: Agent | None, *, is_on_input: bool) -> str:
+        from convo.agents._guardrails import origin_of_hit
+
+        self._mailbox.note_draft(sender, hit.reply, origin_of_hit(hit, sender, is_on_input=is_on_input))
+        return hit.reply
+
+    def __hand_over(self, sender: Agent | None, text: str, target: Any) -> str:
+        from convo.groupchat._targets import TerminateTarget
+
+        ends = isinstance(target, TerminateTarget)
+        self._mailbox.note_draft(sender, text, Origin(target=target, ends_chat="terminated" if ends else None))
+        return text
 
     # The person
 
@@ -988,6 +1233,7 @@ class ConversableAgent(LLMAgent):
             else:
                 self._toolbox.add(tool.name, tool, offer=False)
             remember_on(function, _name=name)
+            remember_on(tool.function, _requires_approval=requires_approval or None)
             return function
 
         return register
@@ -1021,14 +1267,22 @@ class ConversableAgent(LLMAgent):
             tool = as_tool(function, name=name, description=description)
             if tool._description is None and not tool.description:
                 raise ValueError(f"The model needs to know what {tool.name} does. Add a description or a docstring.")
-            if api_style == "tool":
-                self.update_tool_signature(described_schema(tool), is_remove=False)
-            else:
-                self.update_function_signature(described_schema(tool)["function"], is_remove=False)
+            self.__offer(tool, api_style)
             remember_on(function, _name=name, _description=description)
             return function
 
         return register
+
+    def remove_tool_for_llm(self, tool: Tool | str) -> None:
+        """Stop offering `tool`, or the tool of that name, to this agent's model."""
+        self.update_tool_signature(tool if isinstance(tool, str) else tool.name, is_remove=True)
+
+    def __offer(self, tool: Tool, api_style: str = "tool") -> None:
+        if api_style == "tool":
+            self.update_tool_signature(described_schema(tool), is_remove=False)
+        else:
+            self.update_function_signature(described_schema(tool)["function"], is_remove=False)
+        self._toolbox.for_own_model[tool.name] = tool
 
     def update_tool_signature(self, tool_sig: str | dict[str, Any], is_remove: bool | None) -> None:
         """Change the tools that this agent's model is offered.
@@ -1139,11 +1393,21 @@ class ConversableAgent(LLMAgent):
     def _offered_tools(self) -> list[Schema]:
         return self._toolbox.offered_schemas()
 
+    def _own_tools(self) -> list[Schema]:
+        in_entries = (entry.tools for entry in getattr(self.client, "_entries", ()) if entry.tools)
+        tools: list[Schema] = (self.llm_config or {}).get("tools") or next(in_entries, [])
+        return tools
+
     def _borrowed_tools(self, sender: Agent | None) -> list[Schema]:
-        """What the sender offers, unless this agent's model has tools of its own."""
+        """All the tools for a reply to `sender`, if it adds any. Its functions go only to a model that has none."""
         offered = sender._offered_tools() if isinstance(sender, ConversableAgent) else []
-        entries = getattr(self.client, "_entries", ())
-        return [] if offered and any(entry.tools or entry.functions for entry in entries) else offered
+        if offered and any(entry.tools or entry.functions for entry in getattr(self.client, "_entries", ())):
+            offered = []
+        if (terms := terms_of(sender)) is None or not (extra := terms.extra_tools(self)):
+            return offered
+        names = {tool.name for tool in extra}
+        usual = [each for each in offered or self._own_tools() if each.get("function", each).get("name") not in names]
+        return [*usual, *map(described_schema, extra)]
 
     async def _tool_calls_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         calls = messages[-1].get("tool_calls") if messages else None
@@ -1168,26 +1432,35 @@ class ConversableAgent(LLMAgent):
 
     async def _run_calls(self, tool_calls: list[MessageDict], sender: Agent | None) -> list[ToolOutcome]:
         """In a group, one message may call the tools of several members. This one answers for them all."""
-        calls = []
+        calls, caller = [], author_behind(sender)
         for tool_call in tool_calls:
-            function = tool_call.get("function") or {}
-            name = function.get("name", "")
-            owners = (each for each in (self, *members_of(sender)) if name in getattr(each, "function_map", ()))
-            owner: ConversableAgent = next(owners, self)
-            run = partial(owner._outcome_of, function)
-            calls.append(call_of(owner, function, owner._toolbox.tool(name), run, tool_call.get("id")))
+            function = dict(tool_call.get("function") or {})  # a hook may change it, and the history must not change
+            owner, tool = self.__runner_of(function.get("name", ""), sender)
+            call = call_of(owner, function, tool, partial(owner._outcome_of, function, tool), tool_call.get("id"))
+            calls.append(call._replace(caller=caller))
         return await perform_calls(calls, self.parallel_tools)
 
-    async def _outcome_of(self, function: MessageDict) -> ToolOutcome:
-        if self._overrides("execute_function") and not self._overrides("a_execute_function"):
-            # An override may be a guard, so it holds in async chats too.
-            succeeded, result = await run_blocking(partial(self.execute_function, function))
-        else:
-            succeeded, result = await call_method(self, "execute_function", function)
+    def __runner_of(self, name: str, sender: Agent | None) -> tuple["ConversableAgent", Tool | None]:
+        agents = (self, *members_of(sender))
+        if (terms := terms_of(self)) and isinstance(caller := author_behind(sender), ConversableAgent):
+            return terms.runner_of(name, caller, agents)
+        owner = next((each for each in agents if name in getattr(each, "function_map", ())), self)
+        return owner, owner._toolbox.tool(name)
+
+    async def _outcome_of(self, function: MessageDict, tool: Tool | None) -> ToolOutcome:
+        name = function.get("name", "")
+        with lend(self, name, None if tool is self._toolbox.tool(name) else tool):
+            if self._overrides("execute_function") and not self._overrides("a_execute_function"):
+                # An override may be a guard, so it holds in async chats too.
+                succeeded, result = await run_blocking(partial(self.execute_function, function))
+            else:
+                succeeded, result = await call_method(self, "execute_function", function)
         output = content_text(result.get("content"))
-        return ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
+        outcome = ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
+        return outcome | {"target": result["target"]} if "target" in result else outcome
 
     async def __execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
+        from convo.groupchat._targets import unpack_result
         from convo.tools._results import error_text, result_text
 
         name, arguments = function.get("name", ""), function.get("arguments")
@@ -1196,10 +1469,10 @@ class ConversableAgent(LLMAgent):
             # The parser takes line breaks as they are, so that its errors point into what the model wrote.
             if isinstance(arguments, str) and self._overrides("_format_json_str"):
                 function = function | {"arguments": self._format_json_str(arguments)}
-            value = await call_tool(self, function, self._toolbox.tool(name), self.function_map)
-            if isinstance(value, ConversableAgent):
-                result["next_speaker"], value = value.name, f"Handing over to {value.name}."
-            succeeded, content = True, result_text(value)
+            tool = lent_tool(self, name) or self._toolbox.tool(name)
+            value = await call_tool(self, function, tool, self.function_map or self._toolbox.for_own_model)
+            value, handoff = unpack_result(value, context_of(self), is_agent=isinstance(value, ConversableAgent))
+            succeeded, content, result = True, result_text(value), result | handoff
         except Halt:
             raise
         except (Exception, SystemExit) as error:
@@ -1209,8 +1482,11 @@ class ConversableAgent(LLMAgent):
         return succeeded, result | {"content": clip(content)}
 
     def _note_handoff(self, sender: Agent | None, content: str, outcomes: list[ToolOutcome]) -> None:
-        if chosen := [outcome["next_speaker"] for outcome in outcomes if outcome["next_speaker"]]:
-            self._mailbox.note_draft(sender, content, Origin(next_speaker=chosen[-1]))
+        """Of several handoffs, the last counts."""
+        if chosen := [outcome for outcome in outcomes if outcome["next_speaker"] or "target" in outcome]:
+            from convo.groupchat._targets import target_in
+
+            self.__hand_over(sender, content, target_in(chosen[-1]))
 
     # Code
 
@@ -1270,7 +1546,7 @@ class ConversableAgent(LLMAgent):
         if report is None:
             return PASS
         if self._stop_rules.ends_with_report(report, messages[-1], origin):
-            self._mailbox.note_draft(sender, report, Origin(ends_chat=True))
+            self._mailbox.note_draft(sender, report, Origin(ends_chat="terminated"))
         return True, report
 
     # The model
@@ -1358,8 +1634,13 @@ class ConversableAgent(LLMAgent):
         self, client: Any, messages: list[MessageDict], sender: Agent | None, tools: list[Schema]
     ) -> MessageDict | None:
         """The model's next message in a chat. Any `tools` take the place of those in the config."""
-        live = None if is_silent(self) else LiveReply(self.name, sender.name if sender else None)
-        request = ModelRequest(self, live, **({"tools": tools} if tools else {}))
+        is_shown = withheld.get() is Withheld.NOTHING and not is_silent(self)
+        options: dict[str, Any] = {"tools": tools} if tools else {}
+        if (terms := terms_of(sender)) and terms.response_format:
+            options["response_format"] = terms.response_format
+        request = ModelRequest(
+            self, LiveReply(self.name, getattr(sender, "name", None)) if is_shown else None, **options
+        )
         prompt = await self._prompt_for(messages, sender)
         message = await ask_model(request, client, prompt, self.client_cache, self._model_filter())
         if message is not None:
@@ -1413,6 +1694,7 @@ def register_function(
         convo.register_function(get_weather, caller=assistant, executor=user, timeout=10)
         ```
     """
-    tool = as_tool(f, name=name, description=description, timeout=timeout, retries=retries)
+    on_running = {"idempotent": idempotent, "requires_approval": requires_approval}
+    tool = as_tool(f, name=name, description=description, timeout=timeout, retries=retries, **on_running)
     caller.register_for_llm()(tool)
     executor.register_for_execution(idempotent=idempotent, requires_approval=requires_approval)(tool)

@@ -8,7 +8,7 @@ from concurrent.futures import wait
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 
-from convo.agents._asking import Inbox, answering
+from convo.runtime._asking import Inbox, answering
 from convo.runtime._drive import CLEAN_UP_SECONDS, run_async, run_sync, start_thread
 from convo.runtime._errors import MisuseError
 from convo.runtime._events import Event, watching

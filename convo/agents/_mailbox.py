@@ -97,6 +97,14 @@ class Mailbox:
             self._not_yet_copied.pop(peer, None)
             self._histories.get(peer, []).clear()
 
+    def forget(self, peer: Any) -> None:
+        """Drop a peer that will not talk again."""
+        for by_peer in (self._latest, self._not_yet_copied, self._histories, self._drafts):
+            by_peer.pop(peer, None)
+
+    def peers(self) -> list[Any]:
+        return [*self._histories, *self._not_yet_copied]
+
     def note_draft(self, peer: Any, text: str, origin: Origin) -> None:
         self._drafts[peer] = Draft(text, origin)
 

@@ -64,14 +64,20 @@ async def ask_model(
 
 
 async def plain_answer(
-    agent: Any, messages: list[MessageDict], *, client: Any = None, cache: Any = None, beside: Any = None
+    agent: Any,
+    messages: list[MessageDict],
+    *,
+    client: Any = None,
+    cache: Any = None,
+    beside: Any = None,
+    **options: Any,
 ) -> str:
-    """Text from an agent's model, for the engine's own use: not streamed, and bound to no reply format.
+    """Text from an agent's model, for the engine's own use: not streamed, and in no format but one in `options`.
 
     The request passes the override of the agent that asks `beside` this one, if that has one, or else this one's.
     """
     overrides = (each._model_filter() for each in (beside, agent) if hasattr(each, "_model_filter"))
-    request = ModelRequest(agent, response_format=None, stream=False)
+    request = ModelRequest(agent, **{"response_format": None, "stream": False, **options})
     cache = agent.client_cache if cache is None else cache
     override = next(filter(None, overrides), None)
     if override is not None and beside is not None:

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
-from convo.agents._asking import ask
 from convo.agents._code_runner import CodeRunner
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, Verdict
 from convo.agents._stopping import EXIT, StopRules
 from convo.io._transcript import escape_control_chars, notice, say
 from convo.runtime._approval import YES, Approval
+from convo.runtime._asking import ask
 from convo.runtime._chat import StopReason, note_stop
 from convo.runtime._effects import Question
 from convo.runtime._errors import ConfigError

@@ -6,13 +6,16 @@
 | By default: a message is exactly the stop word                | "terminated"       |
 | By default: a model ends its reply with it ("signs off")      | "terminated"       |
 | ...and that reply has code which can run: once that succeeds  | "terminated"       |
+| By default, under `run()` with no person: a finished answer   | "terminated"       |
 | An agent has replied by itself as often in a row as it may    | "max_auto_replies" |
 | An agent would send a model a second empty reply in a row     | "idle"             |
+| ...or any empty reply to a structured answer                  | "idle"             |
 | A person types `EXIT`                                         | "human_exit"       |
 
-The loops that count turns and rounds, and budgets, add their own reasons: see `StopReason`.
+The loops that count turns and rounds, budgets, guardrails and `StopRun` add their own reasons: see `StopReason`.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -49,6 +52,7 @@ class StopRules:
         if not (predicate is None or callable(predicate)):
             raise TypeError(f"is_termination_msg must be a function of a message, not {predicate!r}.")
         self.predicate = predicate or is_stop_word
+        self.ends_on_answer = False
         self.reply_limit = reply_limit
         self.reply_limits: dict[Any, int] = _LimitsBySender(self)
         self.reply_counts: dict[Any, int] = defaultdict(int)
@@ -56,7 +60,7 @@ class StopRules:
     def __copy__(self) -> "StopRules":
         twin = StopRules(self.predicate, self.reply_limit)
         twin.reply_limits.update(self.reply_limits)
-        twin.reply_counts = self.reply_counts
+        twin.reply_counts, twin.ends_on_answer = self.reply_counts, self.ends_on_answer
         return twin
 
     @property
@@ -67,9 +71,12 @@ class StopRules:
     def ending(self, message: MessageDict, origin: Origin, has_code_to_run: Callable[[], object]) -> Ending:
         if self.matches(message):
             return Ending.NOW
-        if not self.is_default or not signs_off(message, origin):
+        if not self.is_default:
             return Ending.NOT_YET
-        return Ending.IF_ITS_CODE_SUCCEEDS if has_code_to_run() else Ending.NOW
+        if signs_off(message, origin):
+            return Ending.IF_ITS_CODE_SUCCEEDS if has_code_to_run() else Ending.NOW
+        is_answer = self.ends_on_answer and not has_calls(message) and not has_code_to_run()
+        return Ending.NOW if is_answer else Ending.NOT_YET
 
     def matches(self, message: MessageDict) -> bool:
         """What the predicate alone says."""
@@ -125,6 +132,21 @@ def is_idle(history: Sequence[MessageDict], last_origin: Origin, own_name: str) 
     if len(history) < 2 or not last_origin.from_model:
         return False
     return history[-2].get("content") == "" and history[-2].get("name") == own_name
+
+
+def is_structured_answer(message: MessageDict, origin: Origin, client: Any) -> bool:
+    """Whether a model that was asked for JSON gave it. Such a reply has no room for the stop word."""
+    formats = (entry.response_format for entry in getattr(client, "_entries", ()))
+    if not origin.from_model or origin.relayed or all(each in (None, {"type": "text"}) for each in formats):
+        return False
+    try:
+        return isinstance(json.loads(content_text(message.get("content"))), dict | list)
+    except ValueError:
+        return False
+
+
+def without_closing_stop_word(text: str) -> str:
+    return _AT_THE_END.sub("", text.rstrip()).strip()
 
 
 def conclusion(messages: Sequence[MessageDict]) -> str:

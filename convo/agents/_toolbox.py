@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from convo.runtime._errors import MisuseError
 from convo.tools._tool import Tool, as_tool, check_name
@@ -13,12 +13,31 @@ V = TypeVar("V")
 Schema = dict[str, Any]
 
 
+class _ModelsTools(dict[str, Tool]):
+    """What an agent's model is offered. Only `run` and pattern groups run these without their being registered."""
+
+    def __deepcopy__(self, memo: object) -> "_ModelsTools":
+        return _ModelsTools(self)  # a tool may be bound to a connection, which cannot be copied
+
+
+class OfferedTools:
+    """`agent.tools`. It is no property, since subclasses assign an attribute of that name."""
+
+    def __get__(self, agent: Any, kind: type | None = None) -> list[Tool]:
+        return [] if agent is None else list(agent._toolbox.for_own_model.values())
+
+    if TYPE_CHECKING:
+
+        def __set__(self, agent: Any, value: Any) -> None: ...
+
+
 class Toolbox:
     def __init__(self, owner_name: str, function_map: Mapping[str, Callable[..., Any]] | None) -> None:
         self._owner_name = owner_name
         self.function_map = {check_name(name): each for name, each in by_name(function_map)} if function_map else {}
         self._tools: dict[str, Tool] = {}  # for the plain functions in the map
         self._offered: set[str] = set()
+        self.for_own_model = _ModelsTools()
 
     def add(self, name: str, function: Callable[..., Any], *, offer: bool) -> None:
         """With `offer`, a partner whose model has no tools of its own is offered this one."""
@@ -45,6 +64,12 @@ class Toolbox:
             self._tools[name] = as_tool(function, name=name)
         return self._tools[name]
 
+    def lent(self, name: str) -> Tool | None:
+        """A tool of this agent's model. If it needs approval wherever else it is registered, it does here too."""
+        tool = self.for_own_model.get(name)
+        needs_approval = tool is not None and getattr(tool.function, "_requires_approval", None) is True
+        return as_tool(tool, requires_approval=True) if tool and needs_approval else tool
+
     def offered_schemas(self) -> list[Schema]:
         offered = ((name, self.tool(name)) for name in self.function_map if name in self._offered)
         return [(tool if tool.name == name else as_tool(tool, name=name)).schema for name, tool in offered if tool]
@@ -60,6 +85,7 @@ class Toolbox:
             raise MisuseError(f"{self._owner_name} has no {name!r} to remove among its {kind}.")
         if not remove and len(others) < len(held):
             warnings.warn(f"{self._owner_name} already offers {name!r}, which this schema replaces.", stacklevel=5)
+        self.for_own_model.pop(name, None)
         llm_config[kind] = others if remove else [*others, schema]
         if not llm_config[kind]:
             del llm_config[kind]
@@ -71,8 +97,19 @@ def by_name(function_map: Mapping[str, V]) -> Iterable[tuple[str, V]]:
     return function_map.items()
 
 
-def remember_on(function: Callable[..., Any], **given: str | None) -> None:
-    """Leave a name or a description on the function, for the next decorator in the stack."""
+def tools_in(given: Any) -> list[Tool]:
+    """The tools for a `functions=` or `tools=` argument: a function, a tool, a toolkit, or a list of these."""
+    if given is None or isinstance(given, list | tuple):
+        return [tool for each in given or () for tool in tools_in(each)]
+    if not callable(given) and hasattr(given, "tools"):
+        return tools_in(list(given.tools))
+    if not callable(given):
+        raise TypeError(f"Tools are functions, Tools or Toolkits, alone or in a list; not {given!r}.")
+    return [(given if isinstance(given, Tool) else as_tool(given))._sharing_context()]
+
+
+def remember_on(function: Callable[..., Any], **given: object) -> None:
+    """Leave a name or an option on the function, for the next decorator in the stack."""
     if inspect.isfunction(function):
         vars(function).update({attribute: value for attribute, value in given.items() if value is not None})
 

@@ -287,7 +287,8 @@ def _keep_group(group: GroupChat) -> None:
 
 def _rounds_of(chair: Any, group: GroupChat) -> Rounds:
     clear_histories = getattr(chair, "clear_agents_history", partial(GroupChatManager.clear_agents_history, chair))
-    return Rounds(chair, group, partial(setattr, chair, "_last_speaker"), clear_histories)
+    rounds: type[Rounds] = getattr(chair, "_rounds_class", Rounds)
+    return rounds(chair, group, partial(setattr, chair, "_last_speaker"), clear_histories)
 
 
 _RUN_CHAT = built_in(_run_group, GroupChatManager.run_chat, GroupChatManager.a_run_chat)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,22 @@ from convo.agents._protocols import Agent
 from convo.agents._stopping import STOP_WORD, Ending, is_stop_word
 from convo.exception_utils import NoEligibleSpeaker
 from convo.groupchat._group import GroupChat
-from convo.io._transcript import is_silent, say
+from convo.io._transcript import is_silent, show_next_speaker
 from convo.runtime._chat import StopReason, note_stop, noted_stop
 from convo.runtime._code_report import reports_success
-from convo.runtime._drive import call_method
-from convo.runtime._messages import UNKNOWN_ORIGIN, Message, MessageDict, Origin, Reply, content_text
+from convo.runtime._drive import call_method, is_replaced
+from convo.runtime._errors import HandoffError
+from convo.runtime._gate import announce_speaker, prompt_edition
+from convo.runtime._messages import (
+    UNKNOWN_ORIGIN,
+    Message,
+    MessageDict,
+    Origin,
+    Reply,
+    content_text,
+    has_calls,
+    is_call_result,
+)
 
 _RELAYED = {from_model: Origin(from_model=from_model, relayed=True) for from_model in (False, True)}
 
@@ -68,6 +80,8 @@ class Rounds:
         self._group = group
         self._relay = Relay(manager, group)
         self._silent = is_silent(manager)
+        self._handed_to: Agent | None = None
+        self._caller: Agent | None = None  # of the calls that the next message answers
         # The mailbox gives the same message as the public method, which copies every member's history.
         last_message = manager.last_message if manager._overrides("last_message") else manager._mailbox.last_message
         self._last_message: Callable[[Agent], Any] = last_message
@@ -79,7 +93,7 @@ class Rounds:
 
     async def _take_turns(self, message: MessageDict, speaker: Agent) -> StopReason:
         manager, group = self._manager, self._group
-        origin = manager._mailbox.origin_of(message, speaker)
+        origin = replace(manager._mailbox.origin_of(message, speaker), ends_chat=None)
         ending = Ending.NOT_YET
         for rounds_left in reversed(range(group.max_round)):
             self._note_speaker(speaker)
@@ -87,15 +101,19 @@ class Rounds:
             await self._relay.broadcast(message, speaker, origin)
             if ending is Ending.IF_ITS_CODE_SUCCEEDS and reports_success(content_text(message["content"])):
                 return self._finished(message)
-            runner = partial(self._runner_of, message, speaker)
-            ending = manager._stop_rules.ending(message, origin, runner)
+            if origin.ends_chat:
+                return origin.ends_chat
+            ending = self._ending(message, origin, speaker)
             if ending is Ending.NOW:
                 return self._finished(message)
             if not rounds_left:
                 break
-            chosen = runner() if ending is Ending.IF_ITS_CODE_SUCCEEDS else self._handed_to(origin)
+            note_stop(None)
             try:
-                speaker, reply = await self._next_reply(speaker, chosen)
+                if ending is Ending.IF_ITS_CODE_SUCCEEDS:
+                    speaker, reply = await self._next_reply(speaker, self._runner_of(message, speaker))
+                else:
+                    speaker, reply = await self._next_turn(message, origin, speaker)
             except NoEligibleSpeaker:
                 return "no_speaker"
             if reply is None:
@@ -106,6 +124,26 @@ class Rounds:
             message = self._last_message(speaker)
             origin = manager._mailbox.origin_of(message, speaker)
         return "max_round"
+
+    def _ending(self, message: MessageDict, origin: Origin, speaker: Agent) -> Ending:
+        return self._manager._stop_rules.ending(message, origin, partial(self._runner_of, message, speaker))
+
+    async def _next_turn(self, message: MessageDict, origin: Origin, speaker: Agent) -> tuple[Agent, Reply]:
+        """Who answers `message`, and what they say."""
+        caller, self._caller = self._caller, speaker if has_calls(message) else None
+        chosen = None
+        if origin.target is not None:
+            chosen = self._handed_to = self._member_at(origin.target, caller or speaker)
+        elif caller is self._handed_to is not None and is_call_result(message) and self._goes_by_order():
+            chosen = caller  # or a specialist's result would go to whoever is next in the list
+        return await self._next_reply(speaker, chosen)
+
+    def _goes_by_order(self) -> bool:
+        """Whether nothing but the members' order would choose the next speaker. Earlier editions left it to that."""
+        group, method = self._group, str(self._group.speaker_selection_method).lower()
+        has_selector = self._manager.client is not None or group.select_speaker_auto_llm_config
+        is_by_order = method == "round_robin" or (method == "auto" and not has_selector)
+        return is_by_order and not is_replaced(group, GroupChat, "select_speaker") and prompt_edition() >= 4
 
     def _runner_of(self, message: MessageDict, speaker: Agent) -> Agent | None:
         return next((each for each in self._group.agents if each is not speaker and can_run(each, message)), None)
@@ -122,28 +160,38 @@ class Rounds:
                 )
         return "terminated"
 
-    def _handed_to(self, origin: Origin) -> Agent | None:
-        if origin.next_speaker is None:
-            return None
-        chosen = self._group.agent_by_name(origin.next_speaker)
-        if chosen is None:
-            raise ValueError(f"A tool handed over to {origin.next_speaker}, who is not in {self._group.agent_names}.")
-        return chosen
+    def _member_at(self, target: Any, current: Agent) -> Agent | None:
+        """None for a target that only a pattern group can follow."""
+        from convo.groupchat._targets import AgentNameTarget, StayTarget
+
+        if isinstance(target, AgentNameTarget):
+            return self._member_named(target.agent_name, current)
+        return current if isinstance(target, StayTarget) else None
+
+    def _member_named(self, name: str, giver: Agent) -> Agent:
+        if (member := self._group.agent_by_name(name)) is None:
+            raise HandoffError(f"{giver.name} handed over to {name}, who is not in {self._group.agent_names}.")
+        return member
 
     async def _next_reply(self, last_speaker: Agent, speaker: Agent | None) -> tuple[Agent, Reply]:
+        """With no `speaker`, the group chooses one."""
         manager, group = self._manager, self._group
-        note_stop(None)
         try:
             speaker = speaker or await call_method(group, "select_speaker", last_speaker, manager)
             if speaker is None:
                 raise NoEligibleSpeaker
             if not self._silent:
-                say(f"\nNext speaker: {speaker.name}\n", "green")
-            return speaker, await call_method(speaker, "generate_reply", sender=manager)
+                show_next_speaker(speaker.name)
+            announce_speaker(manager, speaker)
+            return speaker, await self._reply_of(speaker)
         except KeyboardInterrupt:
             if (admin := group.agent_by_name(group.admin_name)) is None:
                 raise
-        return admin, await call_method(admin, "generate_reply", sender=manager)
+        return admin, await self._reply_of(admin)
+
+    async def _reply_of(self, speaker: Agent) -> Reply:
+        reply: Reply = await call_method(speaker, "generate_reply", sender=self._manager)
+        return reply
 
     def _apply_clear_history(self, reply: MessageDict | str) -> MessageDict | str:
         """A person's reply, which is a dict with the role of user, may be a command to forget."""

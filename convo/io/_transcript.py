@@ -23,8 +23,17 @@ def escape_control_chars(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+class WithoutTranscript:
+    """The base of a stream that is given no messages and no notices, since events carry those."""
+
+
 def is_silent(agent: Any = None) -> bool:
-    """Whether notices are off: an agent's own setting wins over its chat's."""
+    """Whether notices are off."""
+    return isinstance(IOStream.get_default(), WithoutTranscript) or is_set_silent(agent)
+
+
+def is_set_silent(agent: Any) -> bool:
+    """An agent's own setting wins over its chat's."""
     if (own := getattr(agent, "silent", None)) is not None:
         return bool(own)
     chat = current_chat()
@@ -42,7 +51,13 @@ def notice(text: str, agent: Any = None, color: str = "red") -> None:
         say(f"\n>>>>>>>> {text}", color)
 
 
+def show_next_speaker(name: str) -> None:
+    say(f"\nNext speaker: {name}\n", "green")
+
+
 def show_message(message: Mapping[str, Any], sender: str, recipient: str) -> None:
+    if isinstance(IOStream.get_default(), WithoutTranscript):
+        return
     for response in message.get("tool_responses") or ():
         show_message(response, sender, recipient)
     role = message.get("role")

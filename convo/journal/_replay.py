@@ -45,6 +45,7 @@ class Scope:
         self._path = (*around, node)
         self._job = job or current_job()
         self._messages = itertools.count(1)
+        self._last_message = 0
         self._budgets: dict[str, int] = {}
         self._last_calls: LastCalls = WeakKeyDictionary()
         self._made_matcher: Matcher | None = None
@@ -88,11 +89,15 @@ class Scope:
             raise
 
     def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
-        if next(self._messages) <= self._node.messages:
+        self._last_message = number = next(self._messages)
+        if number <= self._node.messages:
             return True
         record = {"type": "message", "parent": self._node.id, "from": sender, "to": recipient, "message": message}
         self._run.write(record)
         return False
+
+    def has_next_message(self) -> bool:
+        return self._last_message < self._node.messages
 
     def branches(self, branches: Sequence[Branch[R]]) -> Sequence[Branch[R]]:
         if len(branches) == 1:

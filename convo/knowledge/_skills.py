@@ -64,8 +64,7 @@ async def reply_with_skills(
     """Ask the model for a reply, and run the learned functions that it calls. The sender never sees those calls."""
     if agent.client is None:
         return PASS
-    own = (agent.llm_config or {}).get("tools") or next((e.tools for e in agent.client._entries if e.tools), [])
-    regular = agent._borrowed_tools(sender) or own
+    regular = agent._borrowed_tools(sender) or agent._own_tools()
     taken = {tool.get("function", tool).get("name") for tool in regular}
     learned = {each.id: each for each in functions if each.id not in taken}  # a lesson never displaces a real tool
     if not learned:
@@ -154,21 +153,22 @@ class _Runner:
     async def call(self, function: Memory, arguments: Any) -> str:
         """The result, or what went wrong, for the model to read."""
         try:
-            values = parse_arguments(function.id, arguments or "{}")
+            parse_arguments(function.id, arguments or "{}")
         except BadCall:
             return f"Error: {function.id} did not run: its arguments must be a JSON object."
         called = {"name": function.id, "arguments": arguments}
-        run, refusal = partial(self._run, function, values), partial(self._refusal, function, arguments)
+        run, refusal = partial(self._run, function, called), partial(self._refusal, function, called)
         # Idempotent because the code run inside is journalled too: after a crash, only that step is in doubt.
         [outcome] = await perform_calls([Call(self.agent, called, run, refusal, idempotent=True)], parallel=False)
         return outcome["output"]
 
-    async def _refusal(self, function: Memory, arguments: Any) -> str | None:
-        description = f"{self.agent.name} is about to call {function.id}({arguments}):\n{function.code}"
+    async def _refusal(self, function: Memory, called: MessageDict) -> str | None:
+        description = f"{self.agent.name} is about to call {function.id}({called['arguments']}):\n{function.code}"
         reason = await self.person.refusal_of_code(description, may_run_unattended=may_run_unattended(self.executor))
         return reason and f"Error: {function.id} did not run: {reason}."
 
-    async def _run(self, function: Memory, values: dict[str, Any]) -> ToolOutcome:
+    async def _run(self, function: Memory, called: MessageDict) -> ToolOutcome:
+        values = parse_arguments(function.id, called["arguments"] or "{}")
         program = _PROGRAM.format(
             code=ascii(function.code), name=ascii(function.id), arguments=ascii(json.dumps(values))
         )

@@ -23,6 +23,8 @@ from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, as_dict, has_calls
 
+_MOST_KEPT_ROUTES = 64
+
 
 class OpenAIWrapper:
     """Calls a model through a config list, trying each entry in order until one answers.
@@ -197,10 +199,15 @@ class OpenAIWrapper:
 
     def _routes_with(self, **overrides: Any) -> list[Route]:
         """The routes with these settings overridden. They are reused, since each learns how long a request fits."""
-        key = repr(overrides) if overrides else ""
-        if key not in self._routes:
-            self._routes[key] = self._routes_for(self._parse_entries({}, overrides) if overrides else self._entries)
-        return self._routes[key]
+        # Two classes may have one name. The routes hold the class, so no other can take its id.
+        schema = overrides.get("response_format")
+        key = f"{overrides!r}{id(schema) if isinstance(schema, type) else ''}" if overrides else ""
+        if (routes := self._routes.get(key)) is None:
+            if len(self._routes) >= _MOST_KEPT_ROUTES:  # a tool's description may be new in every call
+                self._routes.clear()
+            entries = self._parse_entries({}, overrides) if overrides else self._entries
+            routes = self._routes[key] = self._routes_for(entries)
+        return routes
 
     def _make_provider(self, index: int, entry: Entry) -> Provider:
         if entry.is_custom:
@@ -262,7 +269,7 @@ async def ask(
         agent: The agent that events and the journal name, or None.
         cache: The cache to use. By default the current chat's, or else the entry's.
         live: Prints the reply as it is streamed.
-        **overrides: Settings that replace every entry's own. A call through `create` is given only `tools`.
+        **overrides: Settings that replace every entry's own. `create` is given only tools and a reply format.
 
     Returns:
         The message of the first choice. If reasoning was cut from its text, the uncut text is under `TAGGED_CONTENT`.
@@ -272,7 +279,7 @@ async def ask(
         choice = first_choice(await call.complete_to_schema())
         is_tagged = TAGGED_CONTENT in choice and not has_calls(choice["message"])
         return {**choice["message"], TAGGED_CONTENT: choice[TAGGED_CONTENT]} if is_tagged else dict(choice["message"])
-    offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
+    offered = {name: overrides[name] for name in ("tools", "response_format") if overrides.get(name)}
     wire = to_wire(messages, Dialect())
     response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
     if not (replies := client.extract_text_or_completion_object(response)):

@@ -83,6 +83,8 @@ StopReason = Literal[
     "no_reply",
     "no_speaker",
     "budget",
+    "guardrail",
+    "stopped",
 ]
 
 _ids = itertools.count(1)
@@ -140,8 +142,15 @@ def charge(usage: Usage) -> None:
 class Group:
     """An agent that stands for several others. A class rather than a protocol, which `isinstance` checks slowly."""
 
+    _last_speaker: Any = None
+
     def _members(self) -> Sequence[Any]:
         raise NotImplementedError
+
+
+def author_behind(sender: Any) -> Any:
+    """Who wrote the message that `sender` has just sent. A group only passes on what its members say."""
+    return sender._last_speaker if isinstance(sender, Group) else sender
 
 
 def members_of(agent: object) -> Sequence[Any]:

@@ -1,6 +1,8 @@
 """`ContextVariables`: the state that a team's agents and tools share."""
 
+import re
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from string import Formatter
 from typing import Any, Self
 
 
@@ -113,3 +115,33 @@ class MissingVariable(KeyError):
         wanted, known = self.args
         present = f"These are set: {', '.join(map(str, known))}." if known else "None is set."
         return f"There is no context variable {wanted!r}. {present} Give it a first value in ContextVariables."
+
+
+def context_of(agent: object) -> ContextVariables:
+    """An agent's context variables. It has none if a subclass uses that name for something of its own."""
+    context = getattr(agent, "context_variables", None)
+    return context if isinstance(context, ContextVariables) else ContextVariables()
+
+
+def as_context(given: Mapping[str, Any] | ContextVariables | None) -> ContextVariables:
+    return given if isinstance(given, ContextVariables) else ContextVariables(given)
+
+
+def check_template(template: str) -> str:
+    """`template`, if it is text with `{name}` for each variable."""
+    advice = "Write {name} for a context variable, and {{ or }} for a brace."
+    if not isinstance(template, str):
+        raise TypeError(f"A template is text, not {template!r}. {advice}")
+    try:
+        names = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
+    except ValueError as error:
+        raise ValueError(f"The template {template!r} cannot be read: {error}. {advice}") from None
+    for name in names:
+        if name[:1].isdigit() or not re.fullmatch(r"\w[^\"'\n]*", name):
+            raise ValueError(f"The template has {{{name}}}, which names no variable. {advice}")
+    return template
+
+
+def fill_template(template: str, context: ContextVariables) -> str:
+    """Each value goes in as text, and braces in it are not read again."""
+    return template.format_map(context)

@@ -184,10 +184,13 @@ async def gather(jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T
         raise
 
 
-def start_thread(function: Callable[[], T], signal: threading.Event | None = None) -> "Future[T]":
+def start_thread(
+    function: Callable[[], T], signal: threading.Event | None = None, *, as_new_job: bool = False
+) -> "Future[T]":
     """Run a function in the current context on a new daemon thread.
 
-    No pool: a few slow tools would starve every other chat, and a pending `input()` would block the exit.
+    No pool: a few slow tools would starve every other chat, and a pending `input()` would block the exit. The thread
+    works on the caller's job, unless the caller goes on beside it `as_new_job`.
     """
     from concurrent.futures import Future
 
@@ -204,8 +207,10 @@ def start_thread(function: Callable[[], T], signal: threading.Event | None = Non
         except BaseException as error:
             future.set_exception(error)
 
-    thread = EngineThread(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True)
-    assign(thread, current_job())
+    kind = threading.Thread if as_new_job else EngineThread
+    thread = kind(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True)
+    if not as_new_job:
+        assign(thread, current_job())
     thread.start()
     return future
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
 from convo.runtime._approval import Approval, approval_fields
@@ -145,6 +145,9 @@ class ToolOutcome(TypedDict):
     succeeded: bool
     output: str
     next_speaker: str | None
+    target: NotRequired[list[Any]]  # the stored form of a handoff that names no one agent
+    context: NotRequired[dict[str, Any]]  # what it did to the context variables, in a durable run
+    stops: NotRequired[str]  # the text of the `StopRun` that it or a hook raised
 
 
 @dataclass(slots=True)
@@ -225,7 +228,7 @@ class Step(Effect[Any]):
 
 # A run replays only if it asks what it asked before. So any change to a built-in prompt raises this, and keeps the old
 # wording for the runs that began with it.
-PROMPT_EDITION = 3
+PROMPT_EDITION = 4
 
 Action = Callable[[], Awaitable[R]]
 Branch = Callable[[], Coroutine[Any, Any, R]]
@@ -244,6 +247,9 @@ class Recorder(Protocol):
 
     def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
         """Note a message for the transcript. Returns whether an earlier run did so already."""
+
+    def has_next_message(self) -> bool:
+        """Whether an earlier run noted the message that comes next."""
 
     def branches(self, branches: Sequence[Branch[R]]) -> Sequence[Branch[R]]:
         """The branches, each with a place of its own, whichever of them happens to start first."""

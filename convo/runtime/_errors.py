@@ -47,5 +47,20 @@ class BudgetExceeded(Halt):
     budget: object = None
 
 
+class StopRun(Halt):
+    """Raise it in a hook or a tool to end the chat, and every chat around it, with `stop_reason == "stopped"`.
+
+    Its text becomes the summary. Outside any chat, it reaches the caller.
+    """
+
+
+class HandoffError(Halt, ValueError):
+    """A handoff cannot be followed, as when it leads out of the group or round in a circle."""
+
+
+class RefuseCall(ConvoError):
+    """Raise it in a tool hook to keep a call from running, or its result from the model, who is told its text."""
+
+
 class JournalError(Halt):
     """A durable run cannot go on, or its journal cannot be read."""

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from typing import Any, ClassVar
 
 from convo.runtime._approval import Approval
@@ -104,6 +105,14 @@ class MessageSent(Event):
     name = "message_sent"
     recipient: str
     message: dict[str, Any] = field(metadata=_TEXT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeakerChosen(Event):
+    """`agent`, which runs a group, has given the turn to the member named `speaker`."""
+
+    name = "speaker_chosen"
+    speaker: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -305,8 +314,19 @@ class QuestionAnswered(StepFinished):
 
 Listener = Callable[[Event], object]
 
+
+class Withheld(Enum):
+    """What is kept from those who watch a chat, since they may pass every event on to a client."""
+
+    NOTHING = auto()
+    DRAFT = auto()  # what models write, while a guardrail or a hook may yet replace it
+    DRAFT_AND_REQUEST = auto()  # while a guardrail's own model is shown such a draft
+
+
 _listeners: list[Listener] = []
 _watchers: ContextVar[tuple[Listener, ...]] = ContextVar("convo_watchers", default=())
+_wants_deltas = ContextVar("convo_wants_deltas", default=False)
+withheld = ContextVar("convo_withheld", default=Withheld.NOTHING)
 
 
 def anyone_listening() -> bool:
@@ -314,26 +334,51 @@ def anyone_listening() -> bool:
 
 
 def is_watched() -> bool:
-    """Whether someone follows this very chat, and so wants its replies token by token."""
-    return bool(_watchers.get())
+    """Whether someone follows this very chat, and wants its replies token by token."""
+    return _wants_deltas.get()
 
 
 @contextmanager
-def watching(listener: Listener) -> Iterator[None]:
+def watching(listener: Listener, *, wants_deltas: bool = True) -> Iterator[None]:
     """Give `listener` the events of what runs inside, the replayed ones too."""
-    token = _watchers.set((*_watchers.get(), listener))
+    watchers = _watchers.set((*_watchers.get(), listener))
+    deltas = _wants_deltas.set(wants_deltas or _wants_deltas.get())
     try:
         yield
     finally:
-        _watchers.reset(token)
+        _wants_deltas.reset(deltas)
+        _watchers.reset(watchers)
+
+
+@contextmanager
+def withholding(what: Withheld) -> Iterator[None]:
+    token = withheld.set(what)
+    try:
+        yield
+    finally:
+        withheld.reset(token)
 
 
 def emit(event: Event) -> None:
-    for listener in _watchers.get() if event.replayed else (*_listeners, *_watchers.get()):
-        try:
-            listener(event)
-        except Exception as error:
-            logging.getLogger("convo").warning("An event callback failed on %s: %s", event.name, redact(repr(error)))
+    watched = event
+    if (what := withheld.get()) is not Withheld.NOTHING:
+        if isinstance(event, TokenDelta | ReasoningDelta):
+            return
+        if isinstance(event, ModelCallFinished):
+            watched = replace(event, response=None)
+        elif isinstance(event, ModelCallStarted) and what is Withheld.DRAFT_AND_REQUEST:
+            watched = replace(event, messages=[])
+    for listener in () if event.replayed else tuple(_listeners):
+        _deliver(event, listener)
+    for listener in _watchers.get():
+        _deliver(watched, listener)
+
+
+def _deliver(event: Event, listener: Listener) -> None:
+    try:
+        listener(event)
+    except Exception as error:
+        logging.getLogger("convo").warning("An event callback failed on %s: %s", event.name, redact(repr(error)))
 
 
 def subscribe(listener: Listener) -> Callable[[], None]:

@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -27,13 +28,16 @@ from convo.runtime._effects import (
     recorder,
 )
 from convo.runtime._errors import Cancelled
-from convo.runtime._events import Event, MessageSent, anyone_listening, emit
+from convo.runtime._events import Event, MessageSent, SpeakerChosen, anyone_listening, emit
 from convo.runtime._messages import Message
 from convo.runtime._reservation import Reservation
 
 R = TypeVar("R")
 
 _step_ids = itertools.count(1)
+
+# Set for a chat that is read one event at a time. It returns when the reader has caught up, and asks for more.
+pace: ContextVar[Action[None] | None] = ContextVar("convo_pace", default=None)
 
 
 def current_recorder() -> Recorder | None:
@@ -50,6 +54,8 @@ def prompt_edition() -> int:
 
 
 async def perform(effect: Effect[R], action: Action[R]) -> R:
+    if wait_for_reader := pace.get():
+        await wait_for_reader()
     if cancelled():
         raise Cancelled("This chat was cancelled.")
     if (journal := current_recorder()) is None:
@@ -91,6 +97,12 @@ def announce(sender: Any, recipient: Any, record: Callable[[], Message]) -> None
         emit(MessageSent(agent=sender, recipient=recipient.name, message=message, replayed=replayed))
 
 
+def announce_speaker(manager: Any, speaker: Any) -> None:
+    if anyone_listening():
+        replayed = (journal := current_recorder()) is not None and journal.has_next_message()
+        emit(SpeakerChosen(agent=manager, speaker=speaker.name, replayed=replayed))
+
+
 async def within_budget(effect: Effect[R], action: Action[R]) -> R:
     budgets = active_budgets()
     if not budgets or not isinstance(effect, ModelCall):
@@ -112,6 +124,9 @@ async def _reported(effect: Effect[R], action: Action[R]) -> R:
     _emit(effect.started(**common))
     start = time.perf_counter()
     try:
+        if wait_for_reader := pace.get():
+            await wait_for_reader()
+            start = time.perf_counter()
         result = await action()
     except BaseException as error:
         _emit(effect.finished(None, seconds=time.perf_counter() - start, error=type(error).__name__, **common))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from convo.runtime._chat import StopReason
+
 T = TypeVar("T")
 
 MessageDict = dict[str, Any]
@@ -23,8 +25,8 @@ class Origin:
     from_model: bool = False
     relayed: bool = False
     already_shown: bool = False
-    ends_chat: bool = False
-    next_speaker: str | None = None
+    ends_chat: StopReason | None = None
+    target: Any = None  # the `TransitionTarget` that its writer hands the chat to
     provider_fields: Mapping[str, Any] | None = None
 
 

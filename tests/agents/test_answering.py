@@ -11,9 +11,9 @@ import pytest
 
 import convo
 from cast import assistant, bot, fenced, proxy, runner, texts
-from convo.agents._asking import answering
 from convo.events import QuestionAnswered, QuestionAsked
 from convo.io import IOStream
+from convo.runtime._asking import answering
 from convo.runtime._errors import Cancelled
 from convo.runtime._events import watching
 from convo.testing import tool_call

@@ -1,4 +1,7 @@
-"""The events that `chat_events` yields. A callback gets the `name` and the `details()` of each."""
+"""The events that `chat_events` yields. A callback gets the `name` and the `details()` of each.
+
+The submodules have AG2's form of these events, which `run` yields.
+"""
 
 from convo.runtime._events import (
     ChatFinished,
@@ -14,12 +17,14 @@ from convo.runtime._events import (
     QuestionAnswered,
     QuestionAsked,
     ReasoningDelta,
+    SpeakerChosen,
     StepFinished,
     StepStarted,
     TokenDelta,
     ToolCallFinished,
     ToolCallStarted,
 )
+from convo.runtime._imports import lazy_exports
 
 __all__ = [
     "ChatFinished",
@@ -35,9 +40,12 @@ __all__ = [
     "QuestionAnswered",
     "QuestionAsked",
     "ReasoningDelta",
+    "SpeakerChosen",
     "StepFinished",
     "StepStarted",
     "TokenDelta",
     "ToolCallFinished",
     "ToolCallStarted",
 ]
+
+__getattr__ = lazy_exports(__name__, {"BaseEvent": "convo.events.base_event"})

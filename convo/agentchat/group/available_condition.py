@@ -1,0 +1,5 @@
+"""AG2's import path for these names."""
+
+from convo.groupchat._conditions import AvailableCondition, ExpressionAvailableCondition, StringAvailableCondition
+
+__all__ = ["AvailableCondition", "ExpressionAvailableCondition", "StringAvailableCondition"]

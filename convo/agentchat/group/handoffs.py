@@ -1,0 +1,5 @@
+"""AG2's import path for these names."""
+
+from convo.groupchat._handoffs import Handoffs
+
+__all__ = ["Handoffs"]

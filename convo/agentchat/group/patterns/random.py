@@ -1,0 +1,5 @@
+"""AG2's import path for these names."""
+
+from convo.groupchat._patterns import RandomPattern
+
+__all__ = ["RandomPattern"]

@@ -1,0 +1,61 @@
+"""The form of the events that `run` yields, which is AG2's."""
+
+import json
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+from convo.io.base import IOStream
+from convo.runtime._plain_data import plain_data
+
+__all__ = ["BaseEvent"]
+
+
+class Payload(SimpleNamespace):
+    """Fields that are read as attributes, or as keys."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def model_dump(self, **_: Any) -> dict[str, Any]:
+        """The fields as plain data that any JSON encoder accepts, without those that are functions."""
+        data: dict[str, Any] = plain_data({name: value for name, value in vars(self).items() if not callable(value)})
+        return data
+
+
+class BaseEvent:
+    """Something that happened in a run. `type` says what, and `content` has the `fields`, with a `uuid`."""
+
+    type: ClassVar[str]
+
+    def __init__(self, **fields: Any) -> None:
+        self._fields = fields
+
+    @cached_property
+    def content(self) -> Any:
+        """The event's fields, as attributes."""
+        from uuid import uuid4
+
+        return Payload(**{"uuid": uuid4(), **self._fields})
+
+    def model_dump(self, **_: Any) -> dict[str, Any]:
+        """`type` and `content`, as plain data that any JSON encoder accepts, with keys struck out."""
+        return {"type": self.type, "content": self.content.model_dump()}
+
+    def model_dump_json(self, *, indent: int | None = None, **_: Any) -> str:
+        """`model_dump` as JSON, with each level indented by `indent` if that is given."""
+        return json.dumps(self.model_dump(), ensure_ascii=False, indent=indent)
+
+    def print(self, f: Callable[..., Any] | None = None) -> None:
+        """Show it as the transcript would: through `f`, which is like `print`, or else on the current `IOStream`."""
+        stream: Any = SimpleNamespace(print=f)
+        with nullcontext() if f is None else IOStream.set_default(stream):
+            self._show()
+
+    def _show(self) -> None:
+        """Most kinds of event have no line in the transcript."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._fields!r})"

@@ -8,6 +8,8 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from convo.runtime._left_out import explain_later_packages
+
 _PACKAGES = {"autogen": "convo", "pyautogen": "convo", "lagent": "convo.layers"}
 
 
@@ -15,6 +17,7 @@ def alias_autogen() -> None:
     """Make `import autogen`, `import lagent` and their submodules give convo here, even if those are installed."""
     if not any(isinstance(finder, _AliasImporter) for finder in sys.meta_path):
         sys.meta_path.insert(0, _AliasImporter())
+    explain_later_packages()
     for name, module in list(sys.modules.items()):
         if (real := _real_name(name)) and module is not sys.modules.get(real):
             del sys.modules[name]

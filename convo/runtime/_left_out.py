@@ -1,4 +1,4 @@
-"""The parts of AutoGen 0.2 that convo does not have, and what to use instead of each."""
+"""The parts of AutoGen and AG2 that convo does not have, and what to use instead of each."""
 
 import sys
 from typing import Any, NoReturn
@@ -13,6 +13,7 @@ _INSTEAD_OF_CLIENTS = "a config entry, or a class of your own that follows convo
 _INSTEAD_OF_TUNING = "OpenAIWrapper(config_list=...).create(...), in a loop of your own if you tune its settings"
 _INSTEAD_OF_GATEWAYS = "JupyterCodeExecutor, which starts a kernel of its own"
 _INSTEAD_OF_LLAVA = "MultimodalConversableAgent, on any OpenAI-compatible server with a vision model"
+_INSTEAD_OF_SWARM = "initiate_group_chat with a pattern and handoffs, which replace swarm"
 
 # Importing one of these raises.
 _ADVICE_AND_MODULES = {
@@ -95,15 +96,84 @@ _ADVICE_AND_NAMES = {
     ],
 }
 
-LEFT_OUT_MODULES = {name: advice for advice, names in _ADVICE_AND_MODULES.items() for name in names}
-LEFT_OUT_NAMES = {name: advice for advice, names in _ADVICE_AND_NAMES.items() for name in names}
+_AG2_ADVICE_AND_MODULES = {
+    _INSTEAD_OF_SWARM: [f"{_CONTRIB}.swarm_agent"],
+    'agent.run with "stream": True in its config, between a transcriber and a voice of your own': [
+        "convo.agentchat.realtime",
+        "convo.agentchat.realtime_agent",
+    ],
+    "the tools in convo.tools.builtin, those of an MCP server, or a function of your own, given as functions=[...]": [
+        "convo.tools.contrib",
+        "convo.tools.experimental",
+    ],
+    "a ConversableAgent with convo.tools.builtin or an MCP server's tools, or RetrieveUserProxyAgent for documents": [
+        "convo.agents.contrib",
+        "convo.agents.experimental",
+    ],
+    "`convo serve` to put a team behind HTTP, and a function tool to call a remote one": ["convo.a2a", "convo.remote"],
+    "the events of agent.run, each sent to your page as event.model_dump(), or `convo serve`": ["convo.ag_ui"],
+    "a function that calls the other framework's tool, given as functions=[...]": ["convo.interop"],
+    "instrument_opentelemetry from convo.observability": ["convo.opentelemetry"],
+    "RegexGuardrail or LLMGuardrail, given to register_input_guardrail or register_output_guardrail": [
+        "convo.agentchat.group.safeguards"
+    ],
+    "initiate_group_chat with an AutoPattern of agents that you define": [
+        f"{_CONTRIB}.captainagent",
+        f"{_CONTRIB}.captain_user_proxy_agent",
+    ],
+    "RetrieveUserProxyAgent, or a function that queries your index, given as functions=[...]": [f"{_CONTRIB}.rag"],
+    "an MCP server of your own, with convo.tools.MCPServer or create_toolkit": ["convo.mcp.mcp_proxy"],
+    "an executor from convo.coding, or one of your own that follows convo.coding.CodeExecutor": [
+        "convo.coding.remyx_code_executor",
+        "convo.coding.yepcode_code_executor",
+        "convo.environments",
+    ],
+    _INSTEAD_OF_CLIENTS: ["convo.llm_clients"],
+    'a config entry with "api_type": "responses"': ["convo.oai.openai_responses"],
+    "ConversableAgent and its run method": ["convo.beta"],
+}
+
+_SWARM_NAMES = (
+    "AFTER_WORK", "ON_CONDITION", "AfterWork", "AfterWorkOption", "SwarmAgent", "SwarmResult", "a_initiate_swarm_chat",
+    "a_run_swarm", "initiate_swarm_chat", "register_hand_off", "run_swarm",
+)  # fmt: skip
+_SWARM_PACKAGES = ("convo", "convo.agentchat")
+_AG2_ADVICE_AND_NAMES = {
+    _INSTEAD_OF_SWARM: [f"{package}.{name}" for package in _SWARM_PACKAGES for name in _SWARM_NAMES],
+    # At these paths, the names were swarm's own classes, which take other arguments.
+    "the class of that name in convo.agentchat.group, and initiate_group_chat with a pattern and handoffs": [
+        f"{package}.{name}" for package in _SWARM_PACKAGES for name in ("OnCondition", "OnContextCondition")
+    ],
+    "UpdateSystemMessage": [f"{package}.UPDATE_SYSTEM_MESSAGE" for package in _SWARM_PACKAGES],
+}
+
+# AutoGen 0.4 and later is a different API, in packages of its own.
+_LATER_PACKAGES = {
+    "autogen_agentchat": "AssistantAgent and its run method, and initiate_group_chat with a pattern for a team",
+    "autogen_core": "ConversableAgent, with plain functions as its tools",
+    "autogen_ext": "LLMConfig for a model, convo.coding for executors, and convo.tools.MCPServer for MCP",
+}
+
+
+def _advice_by_name(table: dict[str, list[str]]) -> dict[str, str]:
+    return {name: advice for advice, names in table.items() for name in names}
+
+
+_AG2_MODULES, _AG2_NAMES = _advice_by_name(_AG2_ADVICE_AND_MODULES), _advice_by_name(_AG2_ADVICE_AND_NAMES)
+LEFT_OUT_MODULES = _advice_by_name(_ADVICE_AND_MODULES) | _AG2_MODULES
+LEFT_OUT_NAMES = _advice_by_name(_ADVICE_AND_NAMES) | _AG2_NAMES
 LEFT_OUT = LEFT_OUT_MODULES | LEFT_OUT_NAMES
 
 
 class LeftOutError(ConvoError, ImportError):
     def __str__(self) -> str:
         name = self.args[0]
-        return f"convo leaves out AutoGen's {name.removeprefix('convo.')}. Instead, use {LEFT_OUT[name]}."
+        origin = "AG2" if name in _AG2_MODULES or name in _AG2_NAMES else "AutoGen"
+        return f"convo leaves out {origin}'s {name.removeprefix('convo.')}. Instead, use {LEFT_OUT[name]}."
+
+
+class _LaterPackageError(ConvoError, ModuleNotFoundError):
+    """One of AutoGen 0.4's packages is not installed. A program may catch this as it would without convo."""
 
 
 class _StandIn(type):
@@ -135,7 +205,25 @@ class _Finder:
             raise LeftOutError(name)
 
 
+class _LaterPackageFinder:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        # A library that asks `importlib.util.find_spec` whether the package is installed must get None, not an error.
+        if name in _LATER_PACKAGES and sys._getframe(2).f_globals.get("__name__") != "importlib.util":
+            raise _LaterPackageError(
+                f"convo leaves out {name}, which belongs to AutoGen 0.4 and later. Instead, use "
+                f"{_LATER_PACKAGES[name]}; or install {name.replace('_', '-')} to run this program on AutoGen itself.",
+                name=name,
+            )
+
+
 def explain_left_out_modules() -> None:
     """The finder goes last, so it is asked only about modules that do not exist."""
     if _Finder not in sys.meta_path:
         sys.meta_path.append(_Finder)
+
+
+def explain_later_packages() -> None:
+    """The same for AutoGen 0.4's packages, in a process where convo stands in for AutoGen."""
+    if _LaterPackageFinder not in sys.meta_path:
+        sys.meta_path.append(_LaterPackageFinder)

@@ -1,5 +1,6 @@
 """`convo exec` and `alias_autogen`, in real processes, beside a package that stands for an installed AutoGen."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ def installed_autogen(tmp_path, monkeypatch):
     package.mkdir(parents=True)
     (package / "__init__.py").write_text("ORIGINAL = True")
     (package / "only_there.py").touch()
-    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=os.pathsep)
 
 
 def script(source):
@@ -111,3 +112,23 @@ def test_alias_after_the_original_was_imported():
     done = python(script(source))
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("already imported") == 1
+
+
+@pytest.mark.parametrize("package", ["autogen_agentchat", "autogen_core", "autogen_ext"])
+def test_autogen_0_4_is_explained_unless_it_is_installed(package):
+    source = f"""
+        import importlib.util
+        print(importlib.util.find_spec("{package}") is not None)
+        try:
+            from {package}.part import NAME
+        except ModuleNotFoundError as error:
+            print(error.name, error)
+        else:
+            print(NAME)
+    """
+    said = python("-m", "convo", "exec", script(source)).stdout
+    assert said.startswith(f"False\n{package} convo leaves out {package}") and "Instead, use" in said
+
+    Path("site", package).mkdir()
+    Path("site", package, "part.py").write_text("NAME = 'installed'")
+    assert python("-m", "convo", "exec", script(source)).stdout == "True\ninstalled\n"

@@ -77,3 +77,21 @@ def test_other_names_fail_as_usual():
     assert not hasattr(convo.agentchat.contrib.img_utils, "nothing")
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("convo.oai.nothing")
+
+
+@pytest.mark.parametrize(
+    ("program", "instead"),
+    [
+        ("from convo import initiate_swarm_chat; initiate_swarm_chat()", "initiate_group_chat with a pattern"),
+        ("from convo import AfterWorkOption; AfterWorkOption.TERMINATE", "initiate_group_chat with a pattern"),
+        ("from convo.agentchat import run_swarm; run_swarm()", "initiate_group_chat with a pattern"),
+        ("from convo.agentchat.contrib.swarm_agent import AfterWork", "initiate_group_chat with a pattern"),
+        ("from convo.agentchat.realtime.experimental import RealtimeAgent", "agent.run"),
+        ("from convo.tools.experimental.browser_use import BrowserUseTool", "convo.tools.builtin"),
+        ("from convo.agents.experimental import DocAgent", "RetrieveUserProxyAgent"),
+        ("from convo.opentelemetry import instrument_agent", "instrument_opentelemetry"),
+    ],
+)
+def test_ag2s_programs_are_told_what_to_use(program, instead):
+    with pytest.raises(ImportError, match=f"leaves out AG2's .* Instead, use .*{instead}"):
+        exec(program, {})

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         config_list_openai_aoai,
         get_config_list,
     )
+    from convo.models._llm_config import LLMConfig
     from convo.models._wrapper import OpenAIWrapper
     from convo.runtime._budget import budget
     from convo.runtime._errors import (
@@ -69,6 +70,7 @@ __all__ = [
     "GroupChat",
     "GroupChatManager",
     "InvalidCarryOverType",
+    "LLMConfig",
     "LimitError",
     "MissingExtraError",
     "ModelClient",
@@ -144,6 +146,7 @@ if not TYPE_CHECKING:
             "config_list_gpt4_gpt35": "convo.models._key_files",
             "config_list_openai_aoai": "convo.models._key_files",
             "get_config_list": "convo.models._key_files",
+            "LLMConfig": "convo.models._llm_config",
             "OpenAIWrapper": "convo.models._wrapper",
             "ConfigError": "convo.runtime._errors",
             "ConvoError": "convo.runtime._errors",

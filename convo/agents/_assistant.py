@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from convo.agents._conversable import ConversableAgent, HumanInputMode
-from convo.agents._model import LLMConfig
+from convo.agents._model import ConfigArgument
 from convo.agents._protocols import Agent
 from convo.agents._small_model import compact_request, wants_compact_prompt
 from convo.models._config_lists import DEFAULT_LIST, config_list_from_json, has_default_list
+from convo.models._llm_config import LLMConfig
 from convo.runtime._messages import MessageDict, Reply
 
 _SYSTEM_MESSAGE = """\
@@ -36,7 +37,8 @@ class AssistantAgent(ConversableAgent):
     Args:
         name: How other agents and their models know it.
         system_message: What its model is told first. The default asks for code, and for TERMINATE at the end.
-        llm_config: Its model, as in `{"config_list": [{"model": "gpt-4o"}]}`. By default, those in OAI_CONFIG_LIST.
+        llm_config: Its model, as in `{"config_list": [{"model": "gpt-4o"}]}`. By default, that of the enclosing
+            `with LLMConfig(...)` block, or else those in OAI_CONFIG_LIST.
         is_termination_msg: `f(message)`, true for a message that ends the chat.
         max_consecutive_auto_reply: How often in a row it replies to one sender with no person. By default 100.
         human_input_mode: When a person is asked: "NEVER", "TERMINATE" or "ALWAYS".
@@ -58,7 +60,7 @@ class AssistantAgent(ConversableAgent):
         self,
         name: str,
         system_message: Any = DEFAULT_SYSTEM_MESSAGE,
-        llm_config: LLMConfig = None,
+        llm_config: ConfigArgument = None,
         is_termination_msg: Callable[[MessageDict], Any] | None = None,
         max_consecutive_auto_reply: int | None = None,
         human_input_mode: HumanInputMode = "NEVER",
@@ -66,6 +68,8 @@ class AssistantAgent(ConversableAgent):
         **kwargs: Any,
     ) -> None:
         self._should_warn = llm_config is None
+        if llm_config is None:
+            llm_config = LLMConfig.get_current_llm_config()
         if llm_config is None and not self.DEFAULT_CONFIG and has_default_list():
             llm_config = {"config_list": config_list_from_json(DEFAULT_LIST)}
         if description is None and system_message == _SYSTEM_MESSAGE:

@@ -30,7 +30,7 @@ from convo.agents._code_runner import CodeConfig, CodeRunner
 from convo.agents._delegation import Delegation
 from convo.agents._mailbox import Delivery, Histories, Mailbox, current_delivery, origin_in_delivery
 from convo.agents._model import (
-    LLMConfig,
+    ConfigArgument,
     ModelRequest,
     Override,
     as_reply,
@@ -60,7 +60,6 @@ from convo.runtime._messages import (
     Reply,
     as_dict,
     content_text,
-    copy_plain,
     has_calls,
 )
 from convo.runtime._text import clip
@@ -109,7 +108,7 @@ class ConversableAgent(LLMAgent):
         ```
     """
 
-    DEFAULT_CONFIG: LLMConfig = False
+    DEFAULT_CONFIG: ConfigArgument = False
     MAX_CONSECUTIVE_AUTO_REPLY = 100
     DEFAULT_SUMMARY_PROMPT = SUMMARY_PROMPT
     DEFAULT_SUMMARY_METHOD = "last_msg"
@@ -134,7 +133,7 @@ class ConversableAgent(LLMAgent):
         human_input_mode: HumanInputMode = "TERMINATE",
         function_map: Mapping[str, Callable[..., Any]] | None = None,
         code_execution_config: CodeConfig = False,
-        llm_config: LLMConfig = None,
+        llm_config: ConfigArgument = None,
         default_auto_reply: Reply = "",
         description: str | None = None,
         chat_messages: dict[Agent, list[MessageDict]] | None = None,
@@ -154,9 +153,9 @@ class ConversableAgent(LLMAgent):
         self.reply_at_receive: defaultdict[Agent, bool] = defaultdict(bool)
         self.hook_lists: dict[str, list[Callable[..., Any]]] = {name: [] for name in _HOOK_NAMES}
 
-        config = checked_config(self.DEFAULT_CONFIG if llm_config is None else llm_config, system_message)
+        config = checked_config(llm_config, self.DEFAULT_CONFIG, system_message)
         self.client: OpenAIWrapper | None = None if config is False else client_for(config)
-        self.llm_config: dict[str, Any] | Literal[False] = False if config is False else copy_plain(dict(config))
+        self.llm_config: dict[str, Any] | Literal[False] = config
         self.client_cache: Any = None
         self._oai_system_message: list[MessageDict] = [{"content": system_message, "role": "system"}]
 

@@ -1,24 +1,26 @@
 """From an agent to its model. Every call that an agent makes passes through `ask_model`.
 
-`convo.models` is imported on first use, since many agents have no model.
+The model client is imported on first use, since many agents have no model.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from convo.agents._protocols import Agent
 from convo.io._transcript import LiveReply
+from convo.models._config_lists import listed_entries
+from convo.models._llm_config import LLMConfig, LLMConfigEntry
 from convo.runtime._chat import UsageSummary, cost_report
 from convo.runtime._drive import run_blocking
-from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, Reply, content_text, has_calls
+from convo.runtime._errors import MisuseError
+from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, Reply, content_text, copy_plain, has_calls
 
 if TYPE_CHECKING:
     from convo.models._wrapper import OpenAIWrapper
 
-LLMConfig = Mapping[str, Any] | Literal[False] | None
+ConfigArgument = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Literal[False] | None
 Override = Callable[[Any, list[MessageDict], Any], Reply]
 
 
@@ -90,29 +92,35 @@ def as_reply(message: MessageDict) -> MessageDict | str:
     return message if has_calls(message) else content_text(message.get("content"))
 
 
-def checked_config(llm_config: LLMConfig, system_message: Any) -> Mapping[str, Any] | Literal[False]:
+def checked_config(
+    llm_config: ConfigArgument, default: ConfigArgument, system_message: Any
+) -> dict[str, Any] | Literal[False]:
+    """An agent's own copy of its config: the one given, or else the `with` block's, or else its class's `default`."""
     if isinstance(system_message, Mapping) and system_message.keys() & {"config_list", "model", "api_key"}:
         # It would be sent to a model as text, keys and all.
         raise MisuseError("An agent's second argument is its system_message. Pass the config as llm_config=...")
-    if llm_config is not False and not isinstance(llm_config, Mapping):
-        hint = ' Wrap a list as {"config_list": [...]}.' if isinstance(llm_config, list) else ""
-        raise MisuseError(f"llm_config must be a dict or False, not a {type(llm_config).__name__}.{hint}")
-    return llm_config
+    if llm_config is None:
+        llm_config = LLMConfig.get_current_llm_config() or default
+    if llm_config is False:
+        return False
+    if isinstance(llm_config, LLMConfig | LLMConfigEntry | list | tuple):
+        return LLMConfig.ensure_config(llm_config)
+    if not isinstance(llm_config, Mapping):
+        raise MisuseError(
+            f"llm_config must be a dict, an LLMConfig, a list of entries or False, not a {type(llm_config).__name__}."
+        )
+    listed_entries(llm_config.get("config_list"))  # a copy would forget why a filter left the list empty
+    return copy_plain(dict(llm_config))
 
 
-def client_for(llm_config: Mapping[str, Any]) -> "OpenAIWrapper":
+def client_for(llm_config: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> "OpenAIWrapper":
+    from convo.models._entry import require_model
     from convo.models._wrapper import OpenAIWrapper
 
-    client = OpenAIWrapper(**llm_config)
+    settings = llm_config if isinstance(llm_config, Mapping) else {"config_list": llm_config}
+    client = OpenAIWrapper(**settings)
     for number, entry in enumerate(client._entries, 1):
-        # An entry with only an address fails when it is called, since programs make such agents and never ask them.
-        is_set_up = entry.model or entry.base_url or entry.azure_deployment
-        if not (is_set_up or entry.is_custom or entry.api_type == "local"):
-            where = f"config_list entry {number}" if llm_config.get("config_list") else "llm_config"
-            raise ConfigError(
-                f"{where} names no model. Add one, as in "
-                '{"model": "gpt-4o"} or {"config_list": [{"model": "gpt-4o"}]}; or pass llm_config=False.'
-            )
+        require_model(entry, f"config_list entry {number}" if settings.get("config_list") else "llm_config")
     return client
 
 

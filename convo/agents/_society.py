@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from convo.agents._conversable import CodeConfig, ConversableAgent, HumanInputMode
-from convo.agents._model import LLMConfig, plain_answer
+from convo.agents._model import ConfigArgument, plain_answer
 from convo.agents._protocols import Agent
 from convo.agents._replies import AFTER_THE_TERMINATION_CHECK, PASS, Verdict, built_in
 from convo.agents._stopping import conclusion
@@ -46,7 +46,7 @@ class SocietyOfMindAgent(ConversableAgent):
         human_input_mode: HumanInputMode = "TERMINATE",
         function_map: Mapping[str, Callable[..., Any]] | None = None,
         code_execution_config: CodeConfig = False,
-        llm_config: LLMConfig = False,
+        llm_config: ConfigArgument = False,
         default_auto_reply: Reply = "",
         **kwargs: Any,
     ) -> None:

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from convo.agents._conversable import CodeConfig, ConversableAgent, HumanInputMode
-from convo.agents._model import LLMConfig
+from convo.agents._model import ConfigArgument
 from convo.runtime._messages import MessageDict, Reply
 
 
@@ -52,7 +52,7 @@ class UserProxyAgent(ConversableAgent):
         function_map: Mapping[str, Callable[..., Any]] | None = None,
         code_execution_config: CodeConfig = None,
         default_auto_reply: Reply = "",
-        llm_config: LLMConfig = False,
+        llm_config: ConfigArgument = False,
         system_message: Any = "",
         description: str | None = None,
         **kwargs: Any,

@@ -13,7 +13,7 @@ from pydantic import BaseModel, field_validator
 from convo.agents._autogen_members import warn_of_unused_overrides
 from convo.agents._chat import CARRYOVER_HEADING
 from convo.agents._conversable import MODEL_REPLIES, ConversableAgent, HumanInputMode
-from convo.agents._model import LLMConfig, client_for
+from convo.agents._model import ConfigArgument, client_for
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
 from convo.agents._stopping import is_stop_word
@@ -90,7 +90,7 @@ class Teachability(AgentCapability):
         path_to_db_dir: str | os.PathLike[str] | None = None,
         recall_threshold: float = 1.5,
         max_num_retrievals: int = 10,
-        llm_config: LLMConfig = None,
+        llm_config: ConfigArgument = None,
         *,
         embedding_model: EmbedderChoice = None,
         code_execution_config: Mapping[str, Any] | None = None,
@@ -259,8 +259,8 @@ class TeachableAgent(ConversableAgent):
         name: str = "teachableagent",
         system_message: Any = _SYSTEM_MESSAGE,
         human_input_mode: HumanInputMode = "NEVER",
-        llm_config: LLMConfig = None,
-        analyzer_llm_config: LLMConfig = None,
+        llm_config: ConfigArgument = None,
+        analyzer_llm_config: ConfigArgument = None,
         teach_config: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:

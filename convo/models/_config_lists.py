@@ -73,7 +73,7 @@ def config_list_from_json(
     if (chosen := filter_config(entries, filter_dict)) or not filter_dict:
         return chosen
     no_matches = NoMatches()
-    no_matches.reason = _explain_no_match(entries, filter_dict, source)
+    no_matches.reason = explain_no_match(entries, filter_dict, source)
     warnings.warn(no_matches.reason, stacklevel=2)
     return no_matches
 
@@ -98,6 +98,16 @@ def filter_config(
     if not filter_dict:
         return list(config_list)
     return [entry for entry in config_list if _matches(entry, filter_dict) != exclude]
+
+
+def listed_entries(config_list: object) -> list[Mapping[str, Any]]:
+    """The entries of a `config_list` as a program gave it: a list, one entry or None."""
+    if isinstance(config_list, NoMatches):
+        raise ConfigError(config_list.reason)
+    listed = [config_list] if isinstance(config_list, Mapping) else [] if config_list is None else config_list
+    if not isinstance(listed, list | tuple) or not all(isinstance(each, Mapping) for each in listed):
+        raise ConfigError("config_list must be a list of dicts. To load one from a file, use config_list_from_json.")
+    return list(listed)
 
 
 def has_default_list() -> bool:
@@ -154,7 +164,10 @@ def _matches(entry: Mapping[str, Any], filter_dict: Mapping[str, Any]) -> bool:
     return True
 
 
-def _explain_no_match(entries: ConfigList, filter_dict: Mapping[str, Any], source: str) -> str:
+def explain_no_match(
+    entries: Iterable[Mapping[str, Any]], filter_dict: Mapping[str, Any], source: str, *, exclude: bool = False
+) -> str:
+    """Why a filter left nothing, with no secret in it."""
     wanted = {key: values if key in _SAFE_TO_SHOW else "..." for key, values in filter_dict.items()}
     held = [{key: entry[key] for key in _SAFE_TO_SHOW if key in entry} for entry in entries]
-    return f"{source} has no entry that matches the filter {wanted}. It holds {held}."
+    return f"{source} has no entry that {'escapes' if exclude else 'matches'} the filter {wanted}. It holds {held}."

@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from convo.models._config_lists import modernise
 from convo.models._config_text import require_variables
 from convo.models._dialects import Dialect
-from convo.models._vendors import vendor_named
+from convo.models._vendors import find_vendor, vendor_named
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_named_secrets, remember_secret
 
@@ -21,9 +21,12 @@ _NOT_SENT = frozenset({
     "agent", "hide_tools", "native_tool_calls", "num_ctx", "safety_settings", "client_name", "project_id", "location",
     "google_application_credentials", "aws_access_key", "aws_secret_key", "aws_session_token", "aws_profile_name",
     "gcp_project_id", "gcp_region", "gcp_auth_token", "credentials", "supports_system_prompts",
+    "routing_method", "check_every_ms",
 })  # fmt: skip
 CLOUD_SECRETS = ("aws_access_key", "aws_secret_key", "aws_session_token", "gcp_auth_token")
 _EASILY_MISSPELT = ("api_key", "base_url", "api_type", "api_version", "config_list", "cache_seed", "temperature")
+# A dict with a near miss of one of the others has always been sent as it is, and a lenient server takes it.
+CHECKED_IN_LLM_CONFIG = (*_EASILY_MISSPELT, "max_tokens", "response_format", "timeout", "parallel_tool_calls")
 _WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
 _REQUEST_FIELDS = ("temperature", "max_tokens", "tools", "functions", "response_format")
 
@@ -81,6 +84,13 @@ class Entry(BaseModel):
     tools: list[dict[str, Any]] | None = None
     functions: list[dict[str, Any]] | None = None
     response_format: dict[str, Any] | type[BaseModel] | None = None
+
+    @field_validator("api_type")
+    @classmethod
+    def _without_client_version(cls, api_type: str | None) -> str | None:
+        """AG2's second clients, such as "responses_v2", speak to the same services as its first."""
+        plain = (api_type or "").removesuffix("_v2")
+        return plain if find_vendor(plain) else api_type
 
     @field_validator("price", mode="before")
     @classmethod
@@ -191,6 +201,25 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
     raise ConfigError(problem)  # outside the handler, since pydantic's error would show the API key
 
 
+def require_model(entry: Entry, where: str) -> None:
+    """Refuse an entry that says nothing of whom to ask. `where` is what the error calls it."""
+    # An entry with only an address fails when it is called, since programs make such agents and never ask them.
+    if not (entry.model or entry.base_url or entry.azure_deployment or entry.is_custom or entry.api_type == "local"):
+        raise ConfigError(
+            spelling_problem(entry.model_extra or (), where, ("model",), likeness=0.75)
+            or f"{where} names no model. Add one, as in "
+            '{"model": "gpt-4o"} or {"config_list": [{"model": "gpt-4o"}]}; or pass llm_config=False.'
+        )
+
+
+def spelling_problem(keys: Iterable[str], where: str, settings: tuple[str, ...], likeness: float = 0.85) -> str:
+    """The error for the first of `keys` that looks like a slip for one of `settings`, or "" if none does."""
+    for key in keys:
+        if key not in settings and (meant := _misspelling_of(key, settings, likeness)):
+            return f"{where}: '{key}' is not a setting. Did you mean '{meant}'?"
+    return ""
+
+
 def _heed_extras(entry: Entry, extras: Mapping[str, Any]) -> None:
     for name in extras.keys() & CLOUD_SECRETS:
         remember_secret(extras[name])
@@ -198,6 +227,16 @@ def _heed_extras(entry: Entry, extras: Mapping[str, Any]) -> None:
         remember_named_secrets(extras.items())
     elif "num_ctx" in extras:
         _warn_of_num_ctx(entry.model)
+    if extras.get("routing_method") not in (None, "fixed_order"):
+        _warn_of_routing_method()
+
+
+@lru_cache(maxsize=1)
+def _warn_of_routing_method() -> None:
+    logging.getLogger("convo").warning(
+        "routing_method has no effect: entries are always tried in order. To spread the load, give agents their "
+        "entries in different orders."
+    )
 
 
 @lru_cache(maxsize=64)
@@ -212,9 +251,8 @@ def _warn_of_num_ctx(model: str) -> None:
 def _other_problem(entry: Entry, where: str) -> str:
     if entry.is_custom:
         return ""
-    for key in entry.model_extra or ():
-        if meant := _misspelling_of(key):
-            return f"{where}: '{key}' is not a setting. Did you mean '{meant}'?"
+    if entry.model_extra and (problem := spelling_problem(entry.model_extra, where, _EASILY_MISSPELT)):
+        return problem
     try:
         if entry.api_type:
             vendor_named(entry.api_type, has_url=entry.base_url is not None)
@@ -224,8 +262,8 @@ def _other_problem(entry: Entry, where: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _misspelling_of(key: str) -> str | None:
+def _misspelling_of(key: str, settings: tuple[str, ...], likeness: float) -> str | None:
     """The setting that `key` probably means. Unknown keys go into the request, so a misspelt `api_key` would leak."""
     if key.lower() in ("key", "openai_api_key"):
         return "api_key"
-    return next(iter(difflib.get_close_matches(key.lower(), _EASILY_MISSPELT, n=1, cutoff=0.85)), None)
+    return next(iter(difflib.get_close_matches(key.lower(), settings, n=1, cutoff=likeness)), None)

@@ -7,7 +7,7 @@ from typing import Any
 from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
 from convo.models._call import Call, first_choice
-from convo.models._config_lists import NoMatches
+from convo.models._config_lists import listed_entries
 from convo.models._custom import NO_MESSAGE, CustomProvider, plain_message
 from convo.models._dialects import Dialect
 from convo.models._entry import Entry, parse_entry
@@ -171,14 +171,7 @@ class OpenAIWrapper:
     def _configure(self, llm_config: Mapping[str, Any]) -> None:
         """Take new settings, and keep the usage and the custom clients."""
         shared = dict(llm_config)
-        listed = shared.pop("config_list", None)
-        if isinstance(listed, NoMatches):
-            raise ConfigError(listed.reason)
-        listed = [listed] if isinstance(listed, Mapping) else listed
-        if not isinstance(listed, list | tuple | None) or not all(isinstance(each, Mapping) for each in listed or ()):
-            raise ConfigError(
-                "config_list must be a list of dicts. To load one from a file, use config_list_from_json."
-            )
+        listed = listed_entries(shared.pop("config_list", None))
         self._config_list = [{**shared, **entry} for entry in listed or [{}]]
         self._entries = self._parse_entries({}, {})
         self._routes: dict[str, list[Route]] = {}

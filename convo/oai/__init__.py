@@ -11,12 +11,40 @@ from convo.models._key_files import (
     get_config_list,
 )
 from convo.models._wrapper import OpenAIWrapper
+from convo.oai._entries import (
+    AnthropicLLMConfigEntry,
+    AzureOpenAILLMConfigEntry,
+    BedrockLLMConfigEntry,
+    CerebrasLLMConfigEntry,
+    CohereLLMConfigEntry,
+    DeepSeekLLMConfigEntry,
+    GeminiLLMConfigEntry,
+    GroqLLMConfigEntry,
+    MistralLLMConfigEntry,
+    OllamaLLMConfigEntry,
+    OpenAILLMConfigEntry,
+    OpenAIResponsesLLMConfigEntry,
+    TogetherLLMConfigEntry,
+)
 from convo.runtime._imports import lazy_exports
 
 __all__ = [
+    "AnthropicLLMConfigEntry",
+    "AzureOpenAILLMConfigEntry",
+    "BedrockLLMConfigEntry",
     "Cache",
+    "CerebrasLLMConfigEntry",
+    "CohereLLMConfigEntry",
+    "DeepSeekLLMConfigEntry",
+    "GeminiLLMConfigEntry",
+    "GroqLLMConfigEntry",
+    "MistralLLMConfigEntry",
     "ModelClient",
+    "OllamaLLMConfigEntry",
+    "OpenAILLMConfigEntry",
+    "OpenAIResponsesLLMConfigEntry",
     "OpenAIWrapper",
+    "TogetherLLMConfigEntry",
     "config_list_from_dotenv",
     "config_list_from_json",
     "config_list_from_models",

@@ -2,6 +2,12 @@
 
 from convo.models._custom import ModelClient
 from convo.models._wrapper import OpenAIWrapper
+from convo.oai._entries import (
+    AzureOpenAILLMConfigEntry,
+    DeepSeekLLMConfigEntry,
+    OpenAILLMConfigEntry,
+    OpenAIResponsesLLMConfigEntry,
+)
 from convo.runtime._imports import lazy_exports
 
 __all__ = [
@@ -10,7 +16,11 @@ __all__ = [
     "LEGACY_DEFAULT_CACHE_SEED",
     "OPEN_API_BASE_URL_PREFIX",
     "TOOL_ENABLED",
+    "AzureOpenAILLMConfigEntry",
+    "DeepSeekLLMConfigEntry",
     "ModelClient",
+    "OpenAILLMConfigEntry",
+    "OpenAIResponsesLLMConfigEntry",
     "OpenAIWrapper",
 ]
 

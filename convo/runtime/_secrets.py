@@ -32,10 +32,12 @@ def possible_secrets(settings: Iterable[tuple[str, object]]) -> list[str]:
     return [
         value
         for name, value in settings
-        if name.lower().endswith(("key", "token", "secret", "password"))
-        and isinstance(value, str)
-        and len(value) >= _SHORTEST_KEY
+        if is_secret_name(name) and isinstance(value, str) and len(value) >= _SHORTEST_KEY
     ]
+
+
+def is_secret_name(name: str) -> bool:
+    return name.lower().endswith(("key", "token", "secret", "password"))
 
 
 def remember_keys_in_environment() -> None:

@@ -128,7 +128,7 @@ def test_lists_from_key_files_and_dotenv(monkeypatch):
     [
         ({}, "names no model"),
         ({"config_list": []}, "names no model"),
-        ([{"model": "m"}], "Wrap a list"),
+        (["m"], "list of dicts"),
         ({"config_list": "OAI_CONFIG_LIST"}, "config_list_from_json"),
         ({"config_list": [{"model": "m"}, {"model": "m", "temperature": "hot"}]}, "entry 2: 'temperature'"),
         ({"model": "m", "api_key": [KEY]}, "'api_key' is wrong"),

@@ -198,7 +198,7 @@ class ActionExecutor:
         return {"name": name, "arguments": arguments}
 
     async def _run(self, functions: list[MessageDict], ids: Iterable[str] = ()) -> list[ActionReturn]:
-        agent = acting_agent.get() or ConversableAgent(type(self).__name__, silent=True)
+        agent = acting_agent.get() or ConversableAgent(type(self).__name__, llm_config=False, silent=True)
         attempt = partial(self._attempt, agent)
         calls = [
             call_of(agent, each, self.actions.get(each["name"]), partial(attempt, each), call_id)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from convo.agents._protocols import Agent
 from convo.io._transcript import LiveReply
-from convo.models._config_lists import listed_entries
+from convo.models._config_lists import NoMatches
 from convo.models._llm_config import LLMConfig, LLMConfigEntry
 from convo.runtime._chat import UsageSummary, cost_report
 from convo.runtime._drive import run_blocking
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from convo.models._wrapper import OpenAIWrapper
 
 ConfigArgument = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Literal[False] | None
+_MADE_INTO_LLM_CONFIG = (LLMConfig, LLMConfigEntry, list, tuple)
 Override = Callable[[Any, list[MessageDict], Any], Reply]
 
 
@@ -103,24 +104,23 @@ def checked_config(
         llm_config = LLMConfig.get_current_llm_config() or default
     if llm_config is False:
         return False
-    if isinstance(llm_config, LLMConfig | LLMConfigEntry | list | tuple):
+    if isinstance(llm_config, _MADE_INTO_LLM_CONFIG):
         return LLMConfig.ensure_config(llm_config)
     if not isinstance(llm_config, Mapping):
         raise MisuseError(
             f"llm_config must be a dict, an LLMConfig, a list of entries or False, not a {type(llm_config).__name__}."
         )
-    listed_entries(llm_config.get("config_list"))  # a copy would forget why a filter left the list empty
-    return copy_plain(dict(llm_config))
+    config = dict(llm_config)
+    # A copy would forget why a filter left the list empty, which is what `client_for` has to say.
+    return config if isinstance(config.get("config_list"), NoMatches) else copy_plain(config)
 
 
 def client_for(llm_config: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> "OpenAIWrapper":
-    from convo.models._entry import require_model
     from convo.models._wrapper import OpenAIWrapper
 
     settings = llm_config if isinstance(llm_config, Mapping) else {"config_list": llm_config}
     client = OpenAIWrapper(**settings)
-    for number, entry in enumerate(client._entries, 1):
-        require_model(entry, f"config_list entry {number}" if settings.get("config_list") else "llm_config")
+    client._require_models(are_listed=bool(settings.get("config_list")))
     return client
 
 

@@ -21,6 +21,8 @@ _RENAMED_SINCE_0_1 = {
     "deployment_id": "model",
 }
 _DROPPED_SINCE_0_1 = ("use_cache", "retry_wait_time", "max_retry_period")
+_SEQUENCES = (list, tuple)
+_MAPPINGS = (dict, Mapping)  # dict first, since the test for a Mapping is slow and every new agent comes here
 _SAFE_TO_SHOW = ("model", "tags", "api_type", "api_version")
 
 
@@ -104,10 +106,13 @@ def listed_entries(config_list: object) -> list[Mapping[str, Any]]:
     """The entries of a `config_list` as a program gave it: a list, one entry or None."""
     if isinstance(config_list, NoMatches):
         raise ConfigError(config_list.reason)
-    listed = [config_list] if isinstance(config_list, Mapping) else [] if config_list is None else config_list
-    if not isinstance(listed, list | tuple) or not all(isinstance(each, Mapping) for each in listed):
-        raise ConfigError("config_list must be a list of dicts. To load one from a file, use config_list_from_json.")
-    return list(listed)
+    if isinstance(config_list, _SEQUENCES) and all(isinstance(each, _MAPPINGS) for each in config_list):
+        return list(config_list)
+    if config_list is None:
+        return []
+    if isinstance(config_list, Mapping):
+        return [config_list]
+    raise ConfigError("config_list must be a list of dicts. To load one from a file, use config_list_from_json.")
 
 
 def has_default_list() -> bool:

@@ -10,7 +10,7 @@ from convo.models._call import Call, first_choice
 from convo.models._config_lists import listed_entries
 from convo.models._custom import NO_MESSAGE, CustomProvider, plain_message
 from convo.models._dialects import Dialect
-from convo.models._entry import Entry, parse_entry
+from convo.models._entry import Entry, parse_entry, require_model
 from convo.models._fallback import Route
 from convo.models._faults import BadReply
 from convo.models._hosted import HostedProvider
@@ -184,6 +184,11 @@ class OpenAIWrapper:
             )
             for number, settings in enumerate(self._config_list, 1)
         ]
+
+    def _require_models(self, *, are_listed: bool) -> None:
+        """An agent's entries must name their models now, whereas `create` may be given one with each call."""
+        for number, entry in enumerate(self._entries, 1):
+            require_model(entry, f"config_list entry {number}" if are_listed else "llm_config")
 
     def _routes_for(self, entries: Sequence[Entry]) -> list[Route]:
         return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]

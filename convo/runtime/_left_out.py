@@ -110,7 +110,11 @@ _AG2_ADVICE_AND_MODULES = {
         "convo.agents.contrib",
         "convo.agents.experimental",
     ],
-    "`convo serve` to put a team behind HTTP, and a function tool to call a remote one": ["convo.a2a", "convo.remote"],
+    "`convo serve` to put a team behind HTTP, and a function tool to call a remote one": [
+        "convo.a2a",
+        "convo.agentchat.remote",
+        "convo.remote",
+    ],
     "the events of agent.run, each sent to your page as event.model_dump(), or `convo serve`": ["convo.ag_ui"],
     "a function that calls the other framework's tool, given as functions=[...]": ["convo.interop"],
     "instrument_opentelemetry from convo.observability": ["convo.opentelemetry"],
@@ -124,6 +128,7 @@ _AG2_ADVICE_AND_MODULES = {
     "RetrieveUserProxyAgent, or a function that queries your index, given as functions=[...]": [f"{_CONTRIB}.rag"],
     "an MCP server of your own, with convo.tools.MCPServer or create_toolkit": ["convo.mcp.mcp_proxy"],
     "an executor from convo.coding, or one of your own that follows convo.coding.CodeExecutor": [
+        "convo.coding.daytona_code_executor",
         "convo.coding.remyx_code_executor",
         "convo.coding.yepcode_code_executor",
         "convo.environments",

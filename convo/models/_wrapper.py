@@ -7,10 +7,10 @@ from typing import Any
 from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
 from convo.models._call import Call, first_choice
-from convo.models._config_lists import NoMatches
+from convo.models._config_lists import listed_entries
 from convo.models._custom import NO_MESSAGE, CustomProvider, plain_message
 from convo.models._dialects import Dialect
-from convo.models._entry import Entry, parse_entry
+from convo.models._entry import Entry, parse_entry, require_model
 from convo.models._fallback import Route
 from convo.models._faults import BadReply
 from convo.models._hosted import HostedProvider
@@ -173,14 +173,7 @@ class OpenAIWrapper:
     def _configure(self, llm_config: Mapping[str, Any]) -> None:
         """Take new settings, and keep the usage and the custom clients."""
         shared = dict(llm_config)
-        listed = shared.pop("config_list", None)
-        if isinstance(listed, NoMatches):
-            raise ConfigError(listed.reason)
-        listed = [listed] if isinstance(listed, Mapping) else listed
-        if not isinstance(listed, list | tuple | None) or not all(isinstance(each, Mapping) for each in listed or ()):
-            raise ConfigError(
-                "config_list must be a list of dicts. To load one from a file, use config_list_from_json."
-            )
+        listed = listed_entries(shared.pop("config_list", None))
         self._config_list = [{**shared, **entry} for entry in listed or [{}]]
         self._entries = self._parse_entries({}, {})
         self._routes: dict[str, list[Route]] = {}
@@ -193,6 +186,11 @@ class OpenAIWrapper:
             )
             for number, settings in enumerate(self._config_list, 1)
         ]
+
+    def _require_models(self, *, are_listed: bool) -> None:
+        """An agent's entries must name their models now, whereas `create` may be given one with each call."""
+        for number, entry in enumerate(self._entries, 1):
+            require_model(entry, f"config_list entry {number}" if are_listed else "llm_config")
 
     def _routes_for(self, entries: Sequence[Entry]) -> list[Route]:
         return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import JsonSchemaValue
 
-from convo.tools._signature import resolve_annotation
+from convo.tools._hints import resolve_annotation
 
 __all__ = ["PYDANTIC_V1", "JsonSchemaValue", "evaluate_forwardref", "model_dump", "model_dump_json", "type2schema"]
 

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from convo.tools._hints import hint_of, resolve_annotation
+from convo.tools._parameter import Parameter
 from convo.tools._results import result_text
-from convo.tools._signature import Parameter, hint_of, resolve_annotation
 from convo.tools._tool import as_tool, described_schema
 
 __all__ = [
@@ -128,7 +129,7 @@ def get_parameter_json_schema(k: str, v: Any, default_values: dict[str, Any]) ->
     Returns:
         Its JSON schema.
     """
-    return Parameter(k, v, default_values.get(k, _EMPTY), positional_only=False).schema()
+    return Parameter(k, v, default_values.get(k, _EMPTY)).schema()
 
 
 def get_parameters(

@@ -64,7 +64,7 @@ async def call_tool(agent: Any, function: MessageDict, tool: Tool | None, known:
     arguments = parse_arguments(name, function.get("arguments", "{}"))
     notice(f"EXECUTING FUNCTION {name}...", agent, "magenta")
     try:
-        return await tool._run(arguments)
+        return await Tool._run(tool, arguments, agent)  # a program's subclass may have a _run of its own
     except BadArguments as error:
         raise BadCall(f"{name} did not run. Correct its arguments. {error}.") from None
 

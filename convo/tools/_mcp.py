@@ -1,45 +1,28 @@
 """`MCPServer`: the tools of a Model Context Protocol server, for agents."""
 
-import json
 import os
 import re
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._imports import require
 from convo.runtime._secrets import remember_secret
-from convo.tools._tool import Tool
+from convo.tools._mcp_tool import MCPTool, valid_tool_names
+from convo.tools._tool import Tool, ToolAgent
 
 if TYPE_CHECKING:
     from mcp import types
 
     from convo.tools._mcp_session import Session, Transport
 
-
-_LONGEST_NAME = 64
-
 StrPath = str | os.PathLike[str]
-
-
-class ToolAgent(Protocol):
-    """An agent that tools can be registered with."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def function_map(self) -> dict[str, Any]: ...
-
-    def register_for_llm(self) -> Callable[[Tool], object]: ...
-
-    def register_for_execution(self) -> Callable[[Tool], object]: ...
 
 
 class MCPServer(SharedByCopies):
@@ -109,7 +92,7 @@ class MCPServer(SharedByCopies):
         await self.a_close()
 
     def tools(self, names: Iterable[str] | None = None, *, prefix: str = "") -> list[Tool]:
-        """Return the server's tools, connecting first if need be.
+        """Return the tools that the server has now, connecting first if need be.
 
         Args:
             names: The tools to take, as the server names them. The default is all.
@@ -119,17 +102,19 @@ class MCPServer(SharedByCopies):
             ConfigError: If the server has no tool of one of these names.
             ConnectionError: If the server does not start or cannot be reached.
         """
-        listed = {tool.name: tool for tool in self._live_session().listing.result()}
+        listed = {tool.name: tool for tool in self._live_session().tools()}
         chosen = dict.fromkeys(listed if names is None else [names] if isinstance(names, str) else names)
         if missing := [name for name in chosen if name not in listed]:
             raise ConfigError(f"The MCP server has no tool {missing[0]!r}. It has: {', '.join(listed) or 'none'}.")
-        valid = _valid_tool_names(list(listed), prefix)
-        return [MCPTool(self, listed[name], valid[name]) for name in chosen]
+        valid = valid_tool_names(list(listed), prefix)
+        return [_ServerTool(self, listed[name], valid[name]) for name in chosen]
 
     def register(
         self, *, caller: ToolAgent, executor: ToolAgent, names: Iterable[str] | None = None, prefix: str = ""
     ) -> None:
         """Offer the server's tools to one agent's model, and have another agent run them.
+
+        Call it again when the server's list has changed: tools that the server has dropped are taken away.
 
         Args:
             caller: The agent whose model may call the tools.
@@ -144,6 +129,7 @@ class MCPServer(SharedByCopies):
         for tool in tools:
             if not self._may_replace(executor.function_map.get(tool.name)):
                 raise ConfigError(f"{executor.name} already has a tool named {tool.name}. Give this server a prefix.")
+        self._withdraw_dropped(caller, executor)
         for tool in tools:
             caller.register_for_llm()(tool)
             executor.function_map.pop(tool.name, None)
@@ -183,9 +169,29 @@ class MCPServer(SharedByCopies):
                 self._session = Session(self._new_transport(), self._start_timeout)
             return self._session
 
+    def _withdraw_dropped(self, caller: Any, executor: ToolAgent) -> None:
+        listed = {tool.name for tool in self._live_session().last_listed}
+        for name, held in list(executor.function_map.items()):
+            if isinstance(held, _ServerTool) and held._server is self and held._listed_name not in listed:
+                del executor.function_map[name]
+                with suppress(MisuseError):  # this caller was never offered it
+                    caller.update_tool_signature(name, is_remove=True)
+
     def _may_replace(self, held: object) -> bool:
         """Whether `held` is nothing, this server's own tool, or a closed server's, as when a notebook cell is rerun."""
-        return held is None or (isinstance(held, MCPTool) and (held._server is self or held._server._closed))
+        return held is None or (isinstance(held, _ServerTool) and (held._server is self or held._server._closed))
+
+
+class _ServerTool(MCPTool):
+    def __init__(self, server: MCPServer, listed: "types.Tool", name: str) -> None:
+        self._server = server
+        super().__init__(listed, name, timeout=server._timeout)
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return run_sync(self._run(arguments))
+
+    async def _send(self, arguments: dict[str, Any]) -> "types.CallToolResult":
+        return await self._server._live_session().call(self._listed_name, arguments)
 
 
 def _stdio_factory(
@@ -228,52 +234,3 @@ def _remember_secrets(values: Mapping[str, str]) -> None:
     for name, value in values.items():
         if is_secret(name, value):
             remember_secret(value.strip().rpartition(" ")[2])  # without a scheme such as Bearer
-
-
-class MCPTool(Tool):
-    def __init__(self, server: MCPServer, listed: "types.Tool", name: str) -> None:
-        self._server = server
-        self._listed_name = listed.name
-        super().__init__(
-            self._call,
-            name=name,
-            description=listed.description or listed.title or listed.name,
-            parameters={"type": "object", "properties": {}} | listed.input_schema,  # OpenAI insists on both
-            timeout=server._timeout,
-        )
-
-    def __call__(self, /, **arguments: Any) -> Any:
-        return run_sync(self._run(arguments))
-
-    async def _call(self, /, **arguments: Any) -> str:
-        result = await self._server._live_session().call(self._listed_name, arguments)
-        text = "\n".join(map(_block_text, result.content))
-        if not text and result.structured_content is not None:
-            text = json.dumps(result.structured_content, ensure_ascii=False)
-        if result.is_error:
-            raise RuntimeError(text or f"{self._listed_name} failed, and did not say why.")
-        return text
-
-
-def _valid_tool_names(names: Sequence[str], prefix: str) -> dict[str, str]:
-    """Map each name to one that models accept. The result does not depend on order, so every run gets the same."""
-    plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", prefix + name) for name in names}
-    all_plain = list(plain.values())
-
-    def distinct(name: str) -> str:
-        wanted = plain[name]
-        if 0 < len(wanted) <= _LONGEST_NAME and (wanted == prefix + name or all_plain.count(wanted) == 1):
-            return wanted
-        suffix = f"_{zlib.crc32(name.encode()):08x}"
-        return wanted[: _LONGEST_NAME - len(suffix)] + suffix
-
-    return {name: distinct(name) for name in names}
-
-
-def _block_text(block: Any) -> str:
-    """Return a content block's text. A tool message holds only text, so any other block is just described."""
-    item = getattr(block, "resource", block)
-    if (text := getattr(item, "text", None)) is not None:
-        return str(text)
-    details = (getattr(item, field, None) for field in ("name", "uri", "mime_type"))
-    return f"[{block.type}, not shown: {', '.join(str(detail) for detail in details if detail)}]"

@@ -12,12 +12,12 @@ import os
 import secrets
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Any, Protocol, TextIO, TypeVar
 from urllib.parse import urlsplit
 
 import anyio
@@ -31,6 +31,9 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from convo.runtime._drive import start_thread
 from convo.runtime._errors import ConvoError
 from convo.runtime._secrets import redact
+from convo.tools._mcp_tool import all_pages
+
+T = TypeVar("T")
 
 _KEPT_LINES = 8
 _LONGEST_LINE = 2000
@@ -51,8 +54,10 @@ class Session:
     def __init__(self, transport: "Transport", start_timeout: float) -> None:
         self.owner = os.getpid()
         self.is_over = False
-        self.listing: Future[list[types.Tool]] = Future()
+        self.listing: Future[None] = Future()  # done once the tools have first been listed
         self.listing.set_running_or_notify_cancel()  # shared, so no one caller may cancel it
+        self.last_listed: list[types.Tool] = []
+        self._list_may_change = False
         self._transport = transport
         self._start_timeout = start_timeout
         self._loop = asyncio.new_event_loop()
@@ -61,12 +66,20 @@ class Session:
         _open_sessions.add(self)
         self.ended = start_thread(self._run)
 
+    def tools(self) -> list[types.Tool]:
+        """The server's tools. One whose list may change is asked again, since its notice could still be on the way."""
+        self.listing.result()
+        if self._list_may_change:
+            with suppress(Exception):  # the last list stands, and a call will say what is wrong with the server
+                self._submit(lambda: asyncio.wait_for(self._list_tools(), self._start_timeout)).result()
+        return self.last_listed
+
     async def call(self, name: str, arguments: dict[str, object]) -> types.CallToolResult:
         """Call a tool, from any loop but the session's own."""
         if not self.listing.done() or self.listing.exception():
             await asyncio.wrap_future(self.listing)
         try:
-            return await asyncio.wrap_future(self._submit(name, arguments))
+            return await asyncio.wrap_future(self._submit(lambda: self._client.call_tool(name, arguments)))
         except (ConnectionClosedError, SessionNotFoundError, MCPConnectionError):
             pass
         except asyncio.CancelledError:
@@ -86,11 +99,11 @@ class Session:
         if self._scope is not None:
             self._scope.cancel()
 
-    def _submit(self, name: str, arguments: dict[str, object]) -> Future[types.CallToolResult]:
+    def _submit(self, request: Callable[[], Coroutine[Any, Any, T]]) -> Future[T]:
         with self._lock:
             if self.is_over:
                 raise MCPConnectionError
-            return asyncio.run_coroutine_threadsafe(self._client.call_tool(name, arguments), self._loop)
+            return asyncio.run_coroutine_threadsafe(request(), self._loop)
 
     def _run(self) -> None:
         reason = "it was closed."
@@ -109,14 +122,22 @@ class Session:
             with anyio.fail_after(self._start_timeout) as self._scope:
                 if self.is_over:
                     return
-                async with Client(self._transport.open()) as self._client:
-                    tools = await _all_tools(self._client)
+                async with Client(self._transport.open(), message_handler=self._note_change) as self._client:
+                    await self._list_tools()
+                    abilities = self._client.server_capabilities.tools
+                    self._list_may_change |= bool(abilities and abilities.list_changed)
                     self._scope.deadline = math.inf
-                    self.listing.set_result(tools)
+                    self.listing.set_result(None)
                     await anyio.sleep_forever()
         finally:
             with self._lock:
                 self.is_over = True
+
+    async def _list_tools(self) -> None:
+        self.last_listed = await all_pages(self._client.session.list_tools, "tools")
+
+    async def _note_change(self, message: object) -> None:
+        self._list_may_change |= isinstance(message, types.ToolListChangedNotification)
 
     def _explain(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
@@ -130,18 +151,6 @@ class Session:
     def _error(self, what: str) -> MCPConnectionError:
         text = f"The MCP server {self._transport.label} {what} {self._transport.failure_details()}"
         return MCPConnectionError(redact(text.strip()))
-
-
-async def _all_tools(client: Client) -> list[types.Tool]:
-    tools: dict[str, types.Tool] = {}
-    seen: set[str | None] = set()
-    cursor = None
-    while cursor not in seen:  # the last page leads back to None, and a faulty server's to an earlier cursor
-        seen.add(cursor)
-        page = await client.list_tools(cursor=cursor)
-        tools |= {tool.name: tool for tool in page.tools}
-        cursor = page.next_cursor or None
-    return list(tools.values())
 
 
 @atexit.register

@@ -1,44 +1,200 @@
-"""Turns whatever a tool returned or raised into text for the model."""
+"""Turns whatever a tool returned or raised into text for the model.
 
+A memory address tells a model nothing, and differs from run to run, so no object is ever shown by one.
+"""
+
+import dataclasses
+import inspect
 import json
-from collections.abc import Iterator
-from itertools import islice
+import re
+from collections import UserString
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, partial
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from convo.runtime._limits import limits
 from convo.runtime._secrets import redact
 
+_DEEPEST = 100
+_LEFT_OUT = "..."
+# As Python writes one between angle brackets. The second form is what is left when a long repr is cut in the middle.
+_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}(?=[^\n]{0,300}>)| ?0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)
+
 
 def result_text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, Iterator):  # it may be endless, and more items than bytes could never fit
-        value = list(islice(value, limits.output_bytes))
-    try:
-        if isinstance(value, BaseModel):
-            return value.model_dump_json()
-        plain = to_jsonable_python(value, fallback=_as_plain, inf_nan_mode="constants")
-        return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-    except (ValueError, TypeError, RecursionError):  # a cycle, or bytes that are not text
-        return repr(value)
+    if hasattr(type(value), "model_dump_json"):
+        with suppress(ValueError, TypeError):  # a field holds an arbitrary object
+            return str(value.model_dump_json())
+    reader = _Reader()
+    plain = reader.read(value)
+    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    return redact(text) if reader.opened_an_object else text  # a client or an agent has its key among its attributes
 
 
 def error_text(error: BaseException | str) -> str:
     if isinstance(error, BaseExceptionGroup):
         return error_text(error.exceptions[0])
     speaks_for_itself = isinstance(error, str) or (str(error) and not isinstance(error, KeyError | SystemExit))
-    return redact(f"Error: {error if speaks_for_itself else repr(error)}")
+    return redact(without_addresses(f"Error: {error if speaks_for_itself else repr(error)}"))
 
 
-def _as_plain(value: Any) -> Any:
-    if hasattr(value, "to_csv"):  # a table, whose str() leaves out rows and columns
-        return value.to_csv()
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    kind: Any = type(value)
-    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__ and hasattr(value, "__dict__"):
-        return {name: item for name, item in vars(value).items() if not name.startswith("_")}
-    return str(value)
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("", text)
+
+
+def in_stable_order(items: Set[Any]) -> list[Any]:
+    """A set's items in an order that is the same in every process, as that of numbers already is."""
+    if all(isinstance(each, int | float) for each in items):
+        return list(items)
+    return sorted(items, key=result_text)
+
+
+class _Reader:
+    """Makes one result into what JSON can hold."""
+
+    def __init__(self) -> None:
+        self.opened_an_object = False
+        self._path: list[int] = []
+        self._seen: dict[int, Any] = {}  # which keeps them alive, so that no id is used twice
+        # Iterators may be endless, and objects that refer to each other can be reached in countless ways.
+        self._steps_left = limits.output_bytes
+
+    def read(self, value: Any) -> Any:
+        if value is None or type(value) in (str, int, float, bool):
+            return value
+        if id(value) in self._path or len(self._path) >= _DEEPEST:
+            return _LEFT_OUT
+        self._path.append(id(value))
+        try:
+            return self._read_other(value)
+        finally:
+            self._path.pop()
+
+    def _read_other(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, Enum):
+            return self.read(value.value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return _bytes_text(bytes(value))
+        if hasattr(kind, "to_csv"):  # a table, whose str() leaves out rows and columns
+            return without_addresses(value.to_csv())
+        if hasattr(kind, "tolist"):
+            return self.read(value.tolist())
+        if hasattr(kind, "__pydantic_serializer__"):
+            with suppress(ValueError, TypeError):
+                return to_jsonable_python(value, fallback=self.read, inf_nan_mode="constants")
+        if (pairs := _declared_fields(value)) is not None:
+            return self._read_pairs(value, pairs)
+        if isinstance(value, Iterator | Sequence | Set | ValuesView) and not isinstance(value, str | UserString):
+            return self._read_items(value)
+        try:  # dates, paths, decimals and the like
+            return to_jsonable_python(value, inf_nan_mode="constants")
+        except (ValueError, TypeError):
+            return self._read_object(value)
+
+    def _read_object(self, value: Any) -> Any:
+        if inspect.isroutine(value) or isinstance(value, partial):
+            return f"<function {getattr(getattr(value, 'func', value), '__name__', type(value).__name__)}>"
+        kind: Any = type(value)
+        if isinstance(value, SimpleNamespace) or (kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__):
+            self.opened_an_object = True
+            if attributes := _public_attributes(value):
+                return self._read_pairs(value, attributes.items())
+            if isinstance(value, Iterable):
+                return self._read_items(value)
+        else:
+            with suppress(Exception):  # its own __str__ may fail
+                return re.sub(rf"(?i)( at)? ?(0x0*{id(value):x}|{id(value)})", "", without_addresses(str(value)))
+        return f"<{kind.__name__}>"
+
+    def _read_pairs(self, owner: Any, pairs: Iterable[tuple[Any, Any]]) -> Any:
+        if not self._may_enter(owner):
+            return _LEFT_OUT
+        fields: dict[str, Any] = {}
+        for key, item in pairs:
+            name = plain if isinstance(plain := self.read(key), str) else json.dumps(plain, ensure_ascii=False)
+            fields[f"{name} ({len(fields) + 1})" if name in fields else name] = self.read(item)  # a join repeats names
+        return fields
+
+    def _read_items(self, items: Iterable[Any]) -> Any:
+        if not self._may_enter(items):
+            return _LEFT_OUT
+        if isinstance(items, set | frozenset):
+            return [self.read(each) for each in in_stable_order(items)]
+        if isinstance(items, list | tuple):
+            return [self.read(each) for each in items]
+        read: list[Any] = []
+        for each in items:
+            if not self._take_step():
+                return [*read, _LEFT_OUT]
+            read.append(self.read(each))
+        return read
+
+    def _may_enter(self, value: Any) -> bool:
+        is_new = id(value) not in self._seen
+        self._seen[id(value)] = value
+        return is_new or self._take_step()
+
+    def _take_step(self) -> bool:
+        self._steps_left -= 1
+        return self._steps_left >= 0
+
+
+def _declared_fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The names and values of a mapping, a row or a record; None for anything else."""
+    kind = type(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, Sequence) and hasattr(kind, "_fields"):  # a named tuple, or SQLAlchemy's row
+        return zip(value._fields, value, strict=False)  # type: ignore[attr-defined]
+    if hasattr(kind, "keys") and hasattr(kind, "__getitem__") and hasattr(kind, "items"):
+        return list(value.items())
+    if isinstance(value, Sequence) and hasattr(kind, "keys"):  # sqlite3's row
+        return zip(value.keys(), value, strict=False)  # type: ignore[attr-defined]
+    if dataclasses.is_dataclass(kind):
+        names = [each.name for each in dataclasses.fields(kind)]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [each.name for each in kind.__attrs_attrs__ if each.repr]
+    elif hasattr(kind, "__pydantic_fields__"):
+        names = [name for name, each in kind.__pydantic_fields__.items() if not each.exclude]
+    else:
+        return None
+    return _attributes(value, names).items()
+
+
+def _public_attributes(value: Any) -> dict[str, Any]:
+    """Those in its dict and its slots. An object with none shows its properties."""
+
+    def declared(*descriptors: type) -> list[str]:
+        members = (each for kind in reversed(type(value).__mro__) for each in vars(kind).items())
+        return [name for name, member in members if isinstance(member, descriptors)]
+
+    for names in (
+        [*declared(MemberDescriptorType), *getattr(value, "__dict__", ())],
+        declared(property, cached_property),
+    ):
+        if found := _attributes(value, [name for name in names if not str(name).startswith("_")]):
+            return found
+    return {}
+
+
+def _attributes(value: Any, names: list[str]) -> dict[str, Any]:
+    found = {}
+    for name in names:
+        with suppress(Exception):  # a slot that was never set, or a property that fails
+            found[name] = getattr(value, name)
+    return found
+
+
+def _bytes_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return repr(data)

@@ -10,6 +10,7 @@ from uuid import UUID
 
 from pydantic import ConfigDict, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from convo.models._structured import describe
@@ -23,6 +24,13 @@ _LENIENT = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 
 class BadArguments(Exception):
     """The model's arguments do not fit. The message is for the model."""
+
+
+class _StrictJson(GenerateJsonSchema):
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        """Leave out a field's default of infinity or NaN, which would make the whole request invalid JSON."""
+        made = super().default_schema(schema)
+        return {key: each for key, each in made.items() if key != "default" or _json_entry(each)}
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class Parameter:
 
     def schema(self, documented: str | None = None) -> dict[str, Any]:
         try:
-            schema = self._adapter.json_schema()
+            schema = self._adapter.json_schema(schema_generator=_StrictJson)
         except (PydanticUserError, PydanticSerializationError):
             raise TypeError(
                 f"A model cannot supply '{self.name}', whose type is {without_addresses(str(self.hint))}. "

@@ -79,6 +79,8 @@ class _Reader:
 
     def _read_other(self, value: Any) -> Any:
         kind = type(value)
+        if kind in (dict, list):  # most of a large result, so it skips the tests below
+            return self._read_pairs(value, value.items()) if kind is dict else self._read_items(value)
         if isinstance(value, Enum):
             return self.read(value.value)
         if isinstance(value, bytes | bytearray | memoryview):

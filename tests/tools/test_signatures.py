@@ -222,6 +222,17 @@ def test_a_default_that_is_not_json_or_not_steady_is_not_shown(default):
     assert parameters(f) == {"type": "object", "properties": {"value": {"description": "value"}}, "required": []}
 
 
+def test_an_infinite_default_in_a_model_is_not_shown():
+    class Search(BaseModel):
+        within: float = math.inf
+        limit: int = 5
+
+    def f(search: Search): ...
+
+    fields = parameters(f)["properties"]["search"]["properties"]
+    assert [each.get("default") for each in fields.values()] == [None, 5]
+
+
 def test_a_set_of_words_is_shown_in_one_order():
     def f(letters: frozenset[str] = frozenset("fedcba")): ...
 

@@ -132,8 +132,8 @@ def delete(store: "FileStore", name: str) -> None:
 def answer(store: "FileStore", name: str, text: str, step: int | None, no_continue: bool) -> None:
     """Answer the question that the run NAME is waiting on, and go on with the run.
 
-    TEXT is yes to approve a tool call, or else the reason not to. For a step in doubt it is retry or skip. To try
-    a step that failed again, give its --step and retry.
+    TEXT is yes to approve a tool call, or else the reason not to; where the question offers Enter, give "". For a
+    step in doubt it is retry or skip. To try a step that failed again, give its --step and retry.
     """
     from convo.cli._run_views import printable
     from convo.journal import _manage

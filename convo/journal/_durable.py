@@ -7,10 +7,11 @@ import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
+from convo.io.base import IOStream, OutputStream
 from convo.journal._format import ROOT
 from convo.journal._replay import Scope
 from convo.journal._run import DoubtPolicy, Run
@@ -32,7 +33,12 @@ _opening = threading.Lock()
 
 @contextmanager
 def durable(
-    name: str, *, in_doubt: DoubtPolicy | None = None, replay_only: bool = False, ignore: Iterable[str] = ()
+    name: str,
+    *,
+    in_doubt: DoubtPolicy | None = None,
+    replay_only: bool = False,
+    ignore: Iterable[str] = (),
+    park: bool = False,
 ) -> Iterator[None]:
     """Journal what happens inside the block, so that running the program again carries on where it stopped.
 
@@ -47,6 +53,8 @@ def durable(
             and makes a finished run a regression test.
         ignore: Attributes, such as "App.started", and variables that differ from run to run, and do not make a `step`
             another step. Those in CONVO_IGNORE, separated by commas, are added.
+        park: Whether a question for the `IOStream` stops the run with `WaitingError` instead, to wait on disk. Another
+            process can then find it with `convo.journal.pending_questions`, answer it, and run this block again.
 
     Raises:
         RunBusyError: The run is already open.
@@ -60,12 +68,26 @@ def durable(
             user.initiate_chat(assistant, message="Write the report.", max_turns=1)
         ```
     """
-    with running(
-        open_run(
-            name, in_doubt=in_doubt, replay_only=replay_only, ignore=[ignore] if isinstance(ignore, str) else ignore
-        )
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    with (
+        running(open_run(name, in_doubt=in_doubt, replay_only=replay_only, ignore=ignore, always_waits=park)),
+        IOStream.set_default(WithoutInput(IOStream.get_default())) if park else nullcontext(),
     ):
         yield
+
+
+class WithoutInput:
+    """A stream with nobody at it, so that a run which always waits parks at each question. It prints to `output`."""
+
+    def __init__(self, output: OutputStream | None = None) -> None:
+        self._output = output
+
+    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+        if self._output is not None:
+            self._output.print(*objects, sep=sep, end=end, flush=flush)
+
+    def input(self, prompt: str = "", *, password: bool = False) -> str:
+        raise EOFError
 
 
 def open_run(

@@ -147,7 +147,8 @@ def _step_to_answer(history: History, name: str, step: int | None) -> Node:
             "To try a step that failed again, give its number with --step, and answer retry."
         )
     listed = "; ".join(f"{node.id} ({node.title})" for node in candidates)
-    raise ConfigError(f"Say which step of {name!r} this answers. These are open: {listed}.")
+    late = "" if step is None else f"Step {step} is not open, and may have been answered already. "
+    raise ConfigError(f"{late}Say which step of {name!r} this answers. These are open: {listed}.")
 
 
 def _records(store: Store, name: str) -> list[Record]:

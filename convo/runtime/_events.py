@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
-from convo.runtime._approval import Approval
+from convo.runtime._approval import Answerable, Approval, check_answer
 from convo.runtime._chat import current_chat
 from convo.runtime._errors import MisuseError
 from convo.runtime._secrets import redact
@@ -249,7 +249,7 @@ class ToolCallFinished(StepFinished):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuestionAsked(StepStarted):
+class QuestionAsked(StepStarted, Answerable):
     """A person is being asked something.
 
     Args:
@@ -276,8 +276,7 @@ class QuestionAsked(StepStarted):
         Raises:
             ValueError: The question does not await a response, or is over.
         """
-        if not isinstance(text, str):
-            raise TypeError(f"An answer is text, not {type(text).__name__}. For yes or no, use approve() or refuse().")
+        check_answer(text)
         if self._respond is None:
             raise MisuseError(
                 "This question does not await a response. Pass answer_questions=True to chat_events, and respond to "
@@ -285,14 +284,6 @@ class QuestionAsked(StepStarted):
             )
         if not self._respond(text):
             raise MisuseError("This question is over: it has been answered, or its chat has ended.")
-
-    def approve(self) -> None:
-        """Let the calls or the code run. It raises as `respond` does, and if the question is no approval."""
-        self.respond(Approval.required(self._approval).approving_answer)
-
-    def refuse(self, reason: str = "") -> None:
-        """Keep the calls or the code from running, and tell the model the `reason`. It raises as `approve` does."""
-        self.respond(Approval.required(self._approval).refusing_answer(reason))
 
 
 @dataclass(frozen=True, kw_only=True)

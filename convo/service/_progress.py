@@ -15,6 +15,7 @@ from typing import Any, cast
 
 from convo.journal._errors import RunBusyError
 from convo.journal._format import Node, Record
+from convo.journal._pending import input_of, question_at
 from convo.journal._store import Log, Store
 from convo.runtime._events import Event, ModelAttemptFailed, TokenDelta
 from convo.runtime._messages import called_functions, content_text
@@ -101,13 +102,8 @@ class Progress:
             return self._run
 
     def question(self, step: int) -> api.Question:
-        start = self._steps[step]
-        request, common = start["request"], {"step": step, "agent": start["agent"]}
-        if start["kind"] == "question":
-            prompt, about = safe_text(request["prompt"]), safe_text(request["about"])
-            return api.Question(kind="input", prompt=prompt, about=about, **common)
-        prompt = f"The {Node(step, start).title}, began and never finished, so it may or may not have taken effect."
-        return api.Question(kind="in_doubt", prompt=safe_text(prompt), about=safe_text(_input(request)), **common)
+        asked = question_at(self._run.id, Node(step, self._steps[step]))
+        return api.Question.model_validate(asked.to_dict())
 
     def on_event(self, event: Event) -> None:
         with self._adding:
@@ -183,13 +179,12 @@ def _message(record: Record) -> api.MessageEvent:
 def _step_started(record: Record) -> api.StepStartedEvent:
     request = record["request"]
     return api.StepStartedEvent(
-        step=record["id"], kind=record["kind"], agent=record["agent"], name=str(request["name"]), input=_input(request)
+        step=record["id"],
+        kind=record["kind"],
+        agent=record["agent"],
+        name=str(request["name"]),
+        input=input_of(request),
     )
-
-
-def _input(request: Record) -> str:
-    given = request.get("code", request.get("arguments"))
-    return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
 
 
 class _FollowedStore:

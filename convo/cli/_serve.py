@@ -70,11 +70,19 @@ def _teams_from(
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
 @click.option("--max-runs", type=click.IntRange(1), help="Runs at once, for each token. [default: 500]")
 @click.option("--requests-per-minute", type=click.IntRange(1), help="For each token. [default: 6000]")
+@click.option(
+    "--allow-origin",
+    "origins",
+    metavar="ORIGIN",
+    multiple=True,
+    help="A site whose pages may call the API, such as https://app.example.com. Repeat it for more.",
+)
 def serve(
     host: str,
     port: int,
     max_runs: int | None,
     requests_per_minute: int | None,
+    origins: tuple[str, ...],
     temporal: str | None,
     redis: str | None,
     **team: Any,
@@ -84,7 +92,7 @@ def serve(
         from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE
 
         limits = {"max_runs": max_runs or MAX_RUNS, "requests_per_minute": requests_per_minute or REQUESTS_PER_MINUTE}
-        app = _app(_teams_from(**team), temporal, redis, **limits)
+        app = _app(_teams_from(**team), temporal, redis, allow_origins=origins, **limits)
         _raise_open_file_limit()
         with _listener(host, port) as listener, suppress(KeyboardInterrupt):
             _run(app, listener)
@@ -100,17 +108,17 @@ def _raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def _app(teams: "Teams", temporal: str | None, redis: str | None, **limits: Any) -> "FastAPI":
+def _app(teams: "Teams", temporal: str | None, redis: str | None, **options: Any) -> "FastAPI":
     from convo.service._app import build_app
     from convo.service._backend import one_machine
 
     if not (temporal or redis):
-        return build_app(teams, one_machine, **limits)
+        return build_app(teams, one_machine, **options)
     if not (temporal and redis):
         raise click.UsageError("A cluster needs both --temporal HOST:PORT and --redis URL.")
     from convo.service._cluster._backend import replica_app
 
-    return replica_app(teams, temporal, redis, **limits)
+    return replica_app(teams, temporal, redis, **options)
 
 
 def _listener(host: str, port: int) -> socket.socket:

@@ -10,10 +10,11 @@ from convo.runtime._errors import ConfigError
 from convo.service._backend import OpenBackend, one_machine
 from convo.service._errors import add_error_handlers
 from convo.service._guard import Guard, Tokens
+from convo.service._origins import allow_other_origins
 from convo.service._page import add_page
 from convo.service._routes import openai_router, router
 from convo.service._schemas import ErrorResponse
-from convo.service._service import Service
+from convo.service._startup import Startup
 from convo.service._teams import Factory, Teams
 from convo.teams._file import TeamFile
 from convo.version import __version__
@@ -30,8 +31,11 @@ def create_app(
     allow_unisolated: bool = False,
     max_runs: int = MAX_RUNS,
     requests_per_minute: int = REQUESTS_PER_MINUTE,
+    allow_origins: Iterable[str] = (),
 ) -> FastAPI:
-    """Make an ASGI app that serves a team, with a web page. Run it in one process.
+    """Make an ASGI app that serves a team, with a web page. Run it in one process, alone or mounted in another app.
+
+    It starts in its lifespan. If that is not run, as for a mounted app, it starts when it is first needed.
 
     Args:
         factory: A function, sync or async, that takes a session's work folder and returns a new `Team` or a new
@@ -43,22 +47,31 @@ def create_app(
         allow_unisolated: Serve a team even if its code runs with your rights. Otherwise start-up fails.
         max_runs: How many runs each token may have queued or running.
         requests_per_minute: How many requests each token may make in a minute.
+        allow_origins: The other sites whose pages may call it from a browser, such as "https://app.example.com", or
+            "*" for all. They still need a token.
 
     Returns:
         A FastAPI app.
 
     Raises:
-        ConfigError: A token is malformed, or a limit is below 1.
+        ConfigError: A token or an origin is malformed, or a limit is below 1.
         TypeError: `factory` is neither a function nor a team file.
 
     Example:
         ```python
-        app = create_app(convo.load_team("team.yaml"), tokens=["a-long-random-token"])
+        app = create_app(convo.teams.load_team("team.yaml"), tokens=["a-long-random-token"])
         uvicorn.run(app)
         ```
     """
     teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated)
-    return build_app(teams, one_machine, tokens=tokens, max_runs=max_runs, requests_per_minute=requests_per_minute)
+    return build_app(
+        teams,
+        one_machine,
+        tokens=tokens,
+        max_runs=max_runs,
+        requests_per_minute=requests_per_minute,
+        allow_origins=allow_origins,
+    )
 
 
 def build_app(
@@ -68,24 +81,23 @@ def build_app(
     tokens: Iterable[str] | None = None,
     max_runs: int = MAX_RUNS,
     requests_per_minute: int = REQUESTS_PER_MINUTE,
+    allow_origins: Iterable[str] = (),
 ) -> FastAPI:
     if min(max_runs, requests_per_minute) < 1:
         raise ConfigError("max_runs and requests_per_minute must be 1 or more.")
-    accepted = Tokens(tokens)
+    accepted, startup = Tokens(tokens), Startup(open_backend, teams)
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:
-        async with open_backend(teams) as backend:
+        async with startup.lifespan():
             accepted.show_generated()
-            app.state.service = Service(backend, teams, max_runs)
-            try:
-                yield
-            finally:
-                del app.state.service
+            yield
 
     # FastAPI's pages of documentation are left out, since they load scripts from other hosts.
     app = FastAPI(title="convo", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, tokens=accepted, requests_per_minute=requests_per_minute)
+    allow_other_origins(app, allow_origins)
+    app.state.startup, app.state.teams, app.state.max_runs = startup, teams, max_runs
     add_error_handlers(app)
     for each in (router, openai_router):
         app.include_router(each, responses={"4XX": {"model": ErrorResponse}})

@@ -22,7 +22,7 @@ from convo.runtime._secrets import remember_secret
 from convo.service import _metrics
 from convo.service._errors import Refusal, log_fault
 
-_OPEN_PATHS = re.compile(r"/|/page/[^/]+|/health|/openapi\.json")
+_OPEN_PATHS = re.compile(r"/?|/page/[^/]+|/health|/openapi\.json")
 _TOKENS_VARIABLE = "CONVO_API_TOKENS"
 # Each start generates a new token. They share one owner, so that runs stay visible after a restart.
 _OWNER_OF_GENERATED = "generated"
@@ -42,10 +42,12 @@ class Tokens:
             )
         for token in tokens:
             remember_secret(token)
+        self._is_unshown = self._generated is not None
         self._digests = list(map(_digest, tokens))
 
     def show_generated(self) -> None:
-        if self._generated:
+        if self._is_unshown:
+            self._is_unshown = False
             print(
                 f"{_TOKENS_VARIABLE} is not set, so this token was made: {self._generated}", file=sys.stderr, flush=True
             )
@@ -73,6 +75,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
+        self._tokens.show_generated()  # a mounted app has no start-up at which to do so
         began, has_answered = time.perf_counter(), False
 
         async def answer(message: Message) -> None:
@@ -84,7 +87,7 @@ class Guard:
             await send(message)
 
         try:
-            if not _OPEN_PATHS.fullmatch(scope["path"].removeprefix(scope.get("root_path", ""))):
+            if not _OPEN_PATHS.fullmatch(_path_in_app(scope)):
                 scope["convo.owner"] = self._admit(Headers(scope=scope))
             await self._app(scope, _limited(receive), answer)
         except Exception as error:
@@ -111,6 +114,13 @@ class Guard:
             problem = f"This token may make {self._per_minute} requests a minute. Slow down, or raise that limit."
             raise Refusal(429, problem, headers={"Retry-After": str(math.ceil((1 - left) / per_second))})
         self._allowances[owner] = left - 1, now
+
+
+def _path_in_app(scope: Scope) -> str:
+    """The path as the router reads it: without the prefix of a mount or a proxy, if it has that."""
+    path: str = scope["path"]
+    rest = path.removeprefix(scope.get("root_path", ""))
+    return rest if rest[:1] in ("", "/") else path
 
 
 def _limited(receive: Receive) -> Receive:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -16,7 +16,7 @@ from convo.service import _downloads, _metrics
 from convo.service import _schemas as api
 from convo.service._errors import Refusal
 from convo.service._records import RunRecord, session_key
-from convo.service._service import Caller, IdempotencyKey, Service, refuse_if_failed_or_cancelled, resume_hint
+from convo.service._service import Caller, IdempotencyKey, Service, refuse_if_failed_or_cancelled
 
 _KEEP_ALIVE_FRAME = ": still here\n\n"
 
@@ -46,7 +46,8 @@ def _sse_frame(data: str, number: int | None = None) -> str:
 
 
 @router.get("/health")
-async def health() -> api.Health:
+async def health(request: Request) -> api.Health:
+    await request.app.state.startup.backend(may_try_again=False)
     return api.Health()
 
 
@@ -64,7 +65,7 @@ async def chat(
     """Send a message, and wait for the team's answer."""
     earlier = await caller.paused_turn(session_key(caller.owner, body.session_id)) if body.session_id else None
     if earlier and not idempotency_key:  # with a key, this may be that very turn again
-        raise Refusal(409, f"This session's last turn is not over. {resume_hint(earlier)}", run_id=earlier.id)
+        raise Refusal(409, f"This session's last turn is not over. {caller.resume_hint(earlier)}", run_id=earlier.id)
     request = {"task": body.message, "approve": body.approve}
     run = await caller.start(session_id=body.session_id, idempotency_key=idempotency_key, **request)
     run = await caller.stopped(run)
@@ -72,7 +73,7 @@ async def chat(
     result = run.state.result
     if result is None:
         response.status_code = 202
-        result = api.Result(response=resume_hint(run), summary="", stop_reason=None, cost={})
+        result = api.Result(response=caller.resume_hint(run), summary="", stop_reason=None, cost={})
     return api.ChatResponse(
         **dict(result), session_id=run.session_id, run_id=run.id, status=run.state.status, question=run.state.question
     )
@@ -149,7 +150,7 @@ async def list_files(run_id: str, caller: Caller) -> api.FileList:
 async def download_file(run_id: str, path: str, caller: Caller) -> Response:
     folder = caller.teams.folder((await caller.find(run_id)).session)
     if (file := await run_blocking(lambda: _downloads.open_file(folder, path))) is None:
-        raise Refusal(404, f"There is no such file. GET /runs/{run_id}/files lists them.")
+        raise Refusal(404, f"There is no such file. GET {caller.prefix}/runs/{run_id}/files lists them.")
     kind, _ = mimetypes.guess_type(path)
     headers = _NO_SCRIPT_HEADERS | {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
@@ -181,7 +182,7 @@ async def complete(
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return _EventStream(_completion_chunks(caller, run, common, with_usage))
     run = await caller.stopped(run)
-    message = api.CompletionMessage(role="assistant", content=_answer(run))
+    message = api.CompletionMessage(role="assistant", content=_answer(caller, run))
     choice = api.CompletionChoice(message=message, finish_reason=_finish_reason(run))
     return api.Completion(**common, choices=[choice], usage=run.state.usage)
 
@@ -199,7 +200,7 @@ async def _completion_chunks(
         run = latest
         yield _KEEP_ALIVE_FRAME
     try:
-        yield chunk(api.ChunkChoice(delta={"content": _answer(run)}))
+        yield chunk(api.ChunkChoice(delta={"content": _answer(caller, run)}))
     except Refusal as refusal:
         yield _sse_frame(refusal.body.model_dump_json())
         return
@@ -209,10 +210,10 @@ async def _completion_chunks(
     yield _sse_frame("[DONE]")
 
 
-def _answer(run: RunRecord) -> str:
+def _answer(caller: Service, run: RunRecord) -> str:
     refuse_if_failed_or_cancelled(run)
     if run.state.result is None:
-        raise Refusal(409, resume_hint(run), run_id=run.id)
+        raise Refusal(409, caller.resume_hint(run), run_id=run.id)
     return run.state.result.response
 
 

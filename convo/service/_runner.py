@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 from convo.io import IOStream
 from convo.journal import _manage
-from convo.journal._durable import open_run, running
+from convo.journal._durable import WithoutInput, open_run, running
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._run import Run
 from convo.journal._store import Store
@@ -17,10 +17,11 @@ from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, ConvoError, JournalError
 from convo.runtime._events import watching
 from convo.service._errors import log_fault
+from convo.service._memory import SessionMemory
 from convo.service._progress import Progress, encode, safe_text, status_change
 from convo.service._records import Change, Records, RunRecord, RunState, change, existing
 from convo.service._schemas import ENDED, PAUSED, InputRequest, ResetEvent, Result
-from convo.service._teams import SessionMemory, Teams
+from convo.service._teams import Teams
 
 Outcome = Literal["finished", "failed", "cancelled", "waiting", "in_doubt"]
 
@@ -83,7 +84,7 @@ class Runner:
         return await progress.save(ending)
 
     async def _chat(self, run: RunRecord, memory: SessionMemory, progress: Progress) -> Change:
-        with IOStream.set_default(_NoTerminal()):
+        with IOStream.set_default(WithoutInput()):
             async with self._teams.built(run.session, approve=run.approve) as team:
                 memory.restore(team)
                 store, policy = progress.following(self._journals), team._in_doubt
@@ -133,13 +134,3 @@ def _explain(run: RunRecord, error: BaseException) -> str:
         return safe_text(error)
     log_fault(run.id, error)
     return f"The team raised {type(error).__name__}. The server's log has the details."
-
-
-class _NoTerminal:
-    """The terminal of a run: it shows nothing, and a question makes the run wait."""
-
-    def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
-        pass
-
-    def input(self, prompt: str = "", *, password: bool = False) -> str:
-        raise EOFError

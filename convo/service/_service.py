@@ -26,7 +26,8 @@ class Service:
     backend: Backend
     teams: Teams
     max_runs: int
-    owner: str = ""
+    owner: str
+    prefix: str = ""  # under which the app is mounted
 
     async def start(self, *, session_id: str | None, idempotency_key: str | None, **request: Any) -> RunRecord:
         digest = hashlib.sha256(json.dumps([session_id, request], sort_keys=True).encode()).hexdigest()
@@ -47,7 +48,7 @@ class Service:
     async def find(self, run_id: str) -> RunRecord:
         run = await self.backend.records.get(run_id)
         if run is None or run.owner != self.owner:
-            raise Refusal(404, "There is no such run. GET /runs lists this token's runs.")
+            raise Refusal(404, f"There is no such run. GET {self.prefix}/runs lists this token's runs.")
         return run
 
     async def answer(self, run_id: str, given: InputRequest) -> RunRecord:
@@ -110,15 +111,15 @@ class Service:
         first = await existing(self.backend.records, unfinished[0]) if unfinished else None
         return first if first and first.state.status in PAUSED else None
 
-
-def resume_hint(run: RunRecord) -> str:
-    if run.state.question is None:
-        return f"This message is queued behind a turn that needs a person. Follow it at GET /runs/{run.id}."
-    choices = '"retry" or "skip"' if run.state.status == "in_doubt" else 'what you would type, with "" for Enter'
-    return (
-        f"The run {run.id} needs a person. {run.state.question.prompt.strip()}\n"
-        f'To go on, POST /runs/{run.id}/input with {{"text": ...}}: {choices}. Then follow it at GET /runs/{run.id}.'
-    )
+    def resume_hint(self, run: RunRecord) -> str:
+        path = f"{self.prefix}/runs/{run.id}"
+        if run.state.question is None:
+            return f"This message is queued behind a turn that needs a person. Follow it at GET {path}."
+        choices = '"retry" or "skip"' if run.state.status == "in_doubt" else 'what you would type, with "" for Enter'
+        return (
+            f"The run {run.id} needs a person. {run.state.question.prompt.strip()}\n"
+            f'To go on, POST {path}/input with {{"text": ...}}: {choices}. Then follow it at GET {path}.'
+        )
 
 
 def refuse_if_failed_or_cancelled(run: RunRecord) -> None:
@@ -130,10 +131,9 @@ def refuse_if_failed_or_cancelled(run: RunRecord) -> None:
 
 # The guard has checked the token. This dependency only tells OpenAPI about it.
 async def _for_caller(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Service:
-    service: Service | None = getattr(request.app.state, "service", None)
-    if service is None:
-        raise Refusal(503, "The app has not been started. Run its lifespan, as in `with TestClient(app)`.")
-    return Service(service.backend, service.teams, service.max_runs, request.scope["convo.owner"])
+    state, scope = request.app.state, request.scope
+    backend = await state.startup.backend(may_try_again=True)
+    return Service(backend, state.teams, state.max_runs, scope["convo.owner"], scope.get("root_path", "").rstrip("/"))
 
 
 Caller = Annotated[Service, Depends(_for_caller)]

@@ -1,9 +1,8 @@
-"""Builds a team for each attempt at a run: checks it, adapts it to having no terminal, and restores its histories."""
+"""Builds a team for each attempt at a run: checks it, and adapts it to having no terminal."""
 
 import inspect
-import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -13,23 +12,19 @@ from weakref import WeakSet
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
-from convo.groupchat._manager import GroupChatManager
 from convo.models._choice import ModelChoice
-from convo.runtime._chat import members_of
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._limits import convo_home
-from convo.runtime._messages import MessageDict, copy_plain, has_calls
-from convo.runtime._secrets import redact
+from convo.runtime._messages import MessageDict, has_calls
 from convo.teams._file import TeamFile
+from convo.teams._roster import roster_of
 from convo.teams._team import Team
 
 Built = Team | tuple[ConversableAgent, ConversableAgent]
 Factory = Callable[[Path], Built | Awaitable[Built]]
 
 _TRIAL_FOLDER = "start-up"
-
-_OPPOSITE_ROLE = {"user": "assistant", "assistant": "user"}
 
 
 def service_home() -> Path:
@@ -74,10 +69,11 @@ class Teams:
         build = partial(self._factory, folder)
         made: Any = await await_if_needed(build() if inspect.iscoroutinefunction(build) else await run_blocking(build))
         async with _as_team(made, folder) as team:
-            for agent in _agents_of(team):
-                self._check(agent)
-                _keep_off_the_network(agent)
-                _ask_only_when_needed(agent, approve)
+            for agent in roster_of(team._agents()):
+                if isinstance(agent, ConversableAgent):
+                    self._check(agent)
+                    _keep_off_the_network(agent)
+                    _ask_only_when_needed(agent, approve)
             yield team
 
     def _check(self, agent: ConversableAgent) -> None:
@@ -91,18 +87,6 @@ class Teams:
                 "(`convo doctor` says what works here), or accept that with --allow-unisolated "
                 "(in Python, allow_unisolated=True)."
             )
-
-
-def _agents_of(team: Team) -> list[ConversableAgent]:
-    """The team's agents, including the members of groups at any depth."""
-    found: dict[ConversableAgent, None] = {}
-    unseen: list[Agent] = [team._sender, team._recipient, *team.agents.values()]
-    while unseen:
-        agent = unseen.pop()
-        if isinstance(agent, ConversableAgent) and agent not in found:
-            found[agent] = None
-            unseen += members_of(agent)
-    return list(found)
 
 
 async def _from_file(file: TeamFile, model: ModelChoice | None, folder: Path) -> Team:
@@ -147,52 +131,3 @@ def _ask_only_when_needed(agent: ConversableAgent, approve: bool) -> None:
         return PASS
 
     agent._reply_order.insert(0, EngineReply("choose_mode", choose_mode))
-
-
-class SessionMemory:
-    """The agents' histories between a session's turns, as plain messages by name. Restoring them runs nothing.
-
-    The tasks and answers are kept as well. An agent that has no history, because the team has changed, gets those.
-    """
-
-    def __init__(self, stored: str | None, earlier: list[MessageDict]) -> None:
-        """`earlier` holds the turns so far of a session that has nothing stored."""
-        kept: dict[str, Any] = json.loads(stored) if stored else {"turns": earlier, "histories": {}, "groups": {}}
-        self._turns: list[MessageDict] = kept["turns"]
-        self._histories: dict[str, dict[str, list[MessageDict]]] = kept["histories"]
-        self._groups: dict[str, list[MessageDict]] = kept["groups"]
-
-    def restore(self, team: Team) -> None:
-        if not self._turns:
-            return
-        for agent, peer in _history_pairs(team):
-            history = self._histories.get(agent.name, {}).get(peer.name)
-            if history is None:
-                gave_the_tasks = agent is team._sender
-                history = [
-                    each | {"role": _OPPOSITE_ROLE[each["role"]]} if gave_the_tasks else each for each in self._turns
-                ]
-            agent._mailbox.history(peer)[:] = copy_plain(history)
-        for manager in _managers(team):
-            manager.groupchat.messages[:] = copy_plain(self._groups.get(manager.name, self._turns))
-
-    def after(self, team: Team, task: str, answer: str) -> str:
-        """What to store now that the team has done this task."""
-        turns = [*self._turns, {"role": "user", "content": task}, {"role": "assistant", "content": answer}]
-        histories: dict[str, dict[str, list[MessageDict]]] = {}
-        for agent, peer in _history_pairs(team):
-            histories.setdefault(agent.name, {})[peer.name] = agent._mailbox.history(peer)
-        groups = {manager.name: manager.groupchat.messages for manager in _managers(team)}
-        return redact(json.dumps({"turns": turns, "histories": histories, "groups": groups}, default=str))
-
-
-def _managers(team: Team) -> list[GroupChatManager]:
-    return [agent for agent in _agents_of(team) if isinstance(agent, GroupChatManager)]
-
-
-def _history_pairs(team: Team) -> Iterator[tuple[ConversableAgent, Any]]:
-    """Each agent, with each peer that it has a history with."""
-    pairs = [(team._sender, team._recipient)]
-    pairs += [(manager, member) for manager in _managers(team) for member in manager._members()]  # type: ignore[misc]
-    for pair in pairs:
-        yield from ((agent, peer) for agent, peer in (pair, pair[::-1]) if isinstance(agent, ConversableAgent))

@@ -1,6 +1,7 @@
 """Teams of agents, described in YAML or JSON."""
 
+from convo.teams._conversation import load_conversation, save_conversation
 from convo.teams._file import TeamFile, load_team
 from convo.teams._team import Team
 
-__all__ = ["Team", "TeamFile", "load_team"]
+__all__ = ["Team", "TeamFile", "load_conversation", "load_team", "save_conversation"]

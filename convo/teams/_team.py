@@ -95,6 +95,10 @@ class Team:
         """The async form of `close`."""
         await run_async(self._close())
 
+    def _agents(self) -> list[ConversableAgent]:
+        """Its agents, with a group's manager, which `agents` may lack."""
+        return [self._sender, self._recipient, *self.agents.values()]
+
     def _code_is_isolated(self) -> bool:
         """Whether all the code that this team may run is kept from the rest of the machine. Its tools never are."""
         return all(getattr(executor, "isolated", False) for executor in self._executors())

@@ -11,6 +11,8 @@ import time
 import httpx2
 import pytest
 import uvicorn
+from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
 
 from convo.service import create_app
 
@@ -73,13 +75,20 @@ def no_docker(tmp_path, monkeypatch):
 
 @pytest.fixture
 def app():
-    """`app(factory, **options)` serves on loopback, from a thread. Calling it again is a restart."""
+    """`app(factory, **options)` serves on loopback, from a thread. Calling it again is a restart.
+
+    With `mount_at`, the service is under that prefix in an app of the user's, which has `host_options(service)`.
+    """
     with contextlib.ExitStack() as running:
 
-        def start(factory, **options):
+        def start(factory, *, mount_at="", host_options=lambda service: {}, **options):
             running.close()
             listener = running.enter_context(socket.create_server(("127.0.0.1", 0)))
             made = create_app(factory, **{"allow_unisolated": True, **options})
+            if mount_at:
+                service, made = made, FastAPI(**host_options(made))
+                made.get("/", response_class=HTMLResponse)(lambda: "<title>The user's own</title>")
+                made.mount(mount_at, service)
             server = uvicorn.Server(uvicorn.Config(made, log_config=None, timeout_graceful_shutdown=1))
             thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
             thread.start()
@@ -87,7 +96,7 @@ def app():
             running.callback(setattr, server, "should_exit", True)
             until(lambda: server.started or not thread.is_alive())
             assert server.started
-            return running.enter_context(Client(f"http://127.0.0.1:{listener.getsockname()[1]}"))
+            return running.enter_context(Client(f"http://127.0.0.1:{listener.getsockname()[1]}{mount_at}"))
 
         yield start
 

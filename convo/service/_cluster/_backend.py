@@ -29,7 +29,7 @@ class Cluster(NamedTuple):
     lease_seconds: float
 
 
-def replica_app(teams: Teams, temporal: str, redis: str, **limits: Any) -> FastAPI:
+def replica_app(teams: Teams, temporal: str, redis: str, **options: Any) -> FastAPI:
     """A replica runs no team, so it needs no sandbox."""
 
     @asynccontextmanager
@@ -42,7 +42,7 @@ def replica_app(teams: Teams, temporal: str, redis: str, **limits: Any) -> FastA
         advice = "The service cannot reach its store just now. Try again, with the same Idempotency-Key if any."
         return Refusal(503, advice, headers={"Retry-After": "1"}).response()
 
-    app = build_app(teams, many_machines, **limits)
+    app = build_app(teams, many_machines, **options)
     app.add_exception_handler(StoreUnavailableError, unavailable)
     return app
 

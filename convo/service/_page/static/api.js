@@ -1,13 +1,14 @@
 // Requests to the service. The token is kept for this tab, and leaves it only in the Authorization header.
 
+import { storage } from "./storage.js";
 import { problemText } from "./words.js";
 
-const TOKEN = "convo.token";
+const TOKEN = "token";
 
 export const token = {
-  get: () => sessionStorage.getItem(TOKEN),
-  set: (value) => sessionStorage.setItem(TOKEN, value),
-  forget: () => sessionStorage.removeItem(TOKEN),
+  get: () => storage.get(TOKEN),
+  set: (value) => storage.set(TOKEN, value),
+  forget: () => storage.remove(TOKEN),
 };
 
 /** Its message is fit to show. A status of 0 means that no answer came. */

@@ -2,18 +2,19 @@
 
 import { post } from "./api.js";
 import { byId } from "./dom.js";
+import { storage } from "./storage.js";
 
-const DRAFT = "convo.draft";
-const APPROVE = "convo.approve";
-const UNCONFIRMED = "convo.unconfirmed";
+const DRAFT = "draft";
+const APPROVE = "approve";
+const UNCONFIRMED = "unconfirmed";
 
 const [form, message, approve, button] = ["composer", "message", "approve-code", "send"].map(byId);
 let isSending = false;
 let isHeld = false;
 
 export function setUpComposer({ sessionId, onStarted, onProblem }) {
-  message.value = sessionStorage.getItem(DRAFT) ?? "";
-  approve.checked = sessionStorage.getItem(APPROVE) !== "false";
+  message.value = storage.get(DRAFT) ?? "";
+  approve.checked = storage.get(APPROVE) !== "false";
   message.oninput = () => remember(DRAFT, message.value);
   approve.onchange = () => remember(APPROVE, approve.checked);
   message.onkeydown = (key) => {
@@ -45,14 +46,14 @@ export function showComposer({ continues, held }) {
 async function start(sessionId) {
   const request = { message: message.value, session_id: sessionId, approve: approve.checked };
   const run = await post("runs", request, { "Idempotency-Key": keyFor(JSON.stringify(request)) });
-  sessionStorage.removeItem(UNCONFIRMED);
+  storage.remove(UNCONFIRMED);
   if (message.value === request.message) remember(DRAFT, (message.value = ""));
   return run;
 }
 
 /** The same request gets the same key until it is confirmed, so sending it again cannot start a second run. */
 function keyFor(request) {
-  const earlier = JSON.parse(sessionStorage.getItem(UNCONFIRMED));
+  const earlier = JSON.parse(storage.get(UNCONFIRMED));
   const key = earlier?.request === request ? earlier.key : crypto.getRandomValues(new Uint32Array(4)).join("-");
   remember(UNCONFIRMED, JSON.stringify({ request, key }));
   return key;
@@ -60,8 +61,8 @@ function keyFor(request) {
 
 function remember(name, value) {
   try {
-    sessionStorage.setItem(name, value);
+    storage.set(name, value);
   } catch {
-    sessionStorage.removeItem(name); // too large to keep, which must not stop it being sent
+    storage.remove(name); // too large to keep, which must not stop it being sent
   }
 }

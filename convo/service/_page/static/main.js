@@ -5,6 +5,7 @@ import { setUpComposer, showComposer } from "./composer.js";
 import { byId } from "./dom.js";
 import { clearRuns, loadNewest, loadOlder, markCurrentRun, showRun } from "./history.js";
 import { Session } from "./session.js";
+import { storage } from "./storage.js";
 
 const LIST_REFRESH_MS = 10_000;
 
@@ -80,7 +81,7 @@ byId("sign-in-form").onsubmit = (submission) => {
   loadNewest().then(showApp, (error) => showSignIn(error.message));
 };
 byId("sign-out").onclick = () => {
-  sessionStorage.clear();
+  storage.clear();
   location.replace(location.pathname);
 };
 byId("new-task").onclick = () => {

@@ -268,7 +268,7 @@ class Scope:
             self._note_setback(node, error, began=began, **self._changes(request))
             raise
         if result is None and isinstance(effect, Question) and (effect.waits or run.always_waits):
-            run.note("waiting", node)
+            run.note("waiting", node, approval=effect.approval)
             await run.sync()
             run.stop(waiting_error(run.name, node, effect.prompt))
         try:

@@ -165,7 +165,12 @@ class _Runner:
 
     async def _refusal(self, function: Memory, arguments: Any) -> str | None:
         description = f"{self.agent.name} is about to call {function.id}({arguments}):\n{function.code}"
-        reason = await self.person.refusal_of_code(description, may_run_unattended=may_run_unattended(self.executor))
+        reason = await self.person.refusal_of_code(
+            description,
+            may_run_unattended=may_run_unattended(self.executor),
+            tool_calls=[{"name": function.id, "arguments": arguments}],
+            code_blocks=[{"language": "python", "code": function.code}],
+        )
         return reason and f"Error: {function.id} did not run: {reason}."
 
     async def _run(self, function: Memory, values: dict[str, Any]) -> ToolOutcome:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import convo
-from cast import assistant, command, proxy, texts
+from cast import assistant, command, fenced, proxy, runner, texts
 from convo.journal import JournalError, RunBusyError, WaitingError, answer, pending_questions
 
 DESK = """
@@ -65,6 +65,29 @@ def test_one_process_parks_another_answers_and_a_third_goes_on():
     answer("ticket", "yes", step=question.step)
     assert pending_questions() == []
     assert desk() == desk() == "refunded" and Path("refunds").read_text() == "7\n"
+
+
+@pytest.mark.parametrize(("reason", "outcome"), [(None, "refunded"), ("Too old.", "Too old."), ("yes", "No.")])
+def test_a_parked_approval_says_what_it_is_of(reason, outcome):
+    desk()
+    [question] = pending_questions("ticket")
+    assert question.is_approval and question.tool_calls == [{"name": "refund", "arguments": '{"order": 7}'}]
+    question.approve() if reason is None else question.refuse(reason)
+    assert desk().endswith(outcome) and Path("refunds").exists() == (reason is None)
+
+
+def test_parked_code_runs_once_it_is_approved(drive):
+    def work(script):
+        with convo.durable("job", park=True):
+            drive(runner(human_input_mode="ALWAYS")).initiate_chat(assistant(script), message="Go.", max_turns=2)
+
+    with pytest.raises(WaitingError):
+        work([fenced("open('ran', 'w')")])
+    [question] = pending_questions()
+    assert question.to_dict()["code_blocks"] == [{"language": "python", "code": "open('ran', 'w')"}]
+    question.approve()
+    work(["Done."])
+    assert Path("work/ran").exists()
 
 
 def test_every_question_parks_and_the_transcript_is_still_printed(drive, keyboard, capsys):

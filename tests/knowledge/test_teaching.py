@@ -141,6 +141,17 @@ def test_who_must_approve(monkeypatch, keyboard, mode, isolated, typed, outcome)
     assert not typed or GREET in prompts[0]
 
 
+def test_the_question_says_which_learned_function_is_to_run():
+    teach(skill())
+    helper, asked = pupil(tool_call("greet", name="A")), []
+    chat = runner(human_input_mode="ALWAYS").chat_events(helper, message="Hi", max_turns=1, answer_questions=True)
+    for event in chat:
+        if event.name == "question_asked":
+            asked.append((event.tool_calls[0]["name"], event.code_blocks[0]["code"]))
+            event.approve()
+    assert asked == [("greet", GREET)] and "你好" in chat.result.summary
+
+
 @pytest.mark.parametrize(
     ("arguments", "error"), [('{"nom": 1}', "unexpected keyword argument 'nom'"), ('{"name', "JSON object")]
 )

@@ -15,16 +15,24 @@ if TYPE_CHECKING:
     from convo.agents._conversable import ConversableAgent, register_function
     from convo.agents._model import gather_usage_summary
     from convo.agents._protocols import Agent
+    from convo.agents._system_message import UpdateSystemMessage
+    from convo.agents._tool_calls import ToolUse
     from convo.agents._user_proxy import UserProxyAgent
     from convo.cache import Cache
     from convo.code_utils import DEFAULT_MODEL, FAST_MODEL
     from convo.exception_utils import (
         AgentNameConflict,
+        AgentNameConflictError,
         InvalidCarryOverType,
+        InvalidCarryOverTypeError,
         NoEligibleSpeaker,
+        NoEligibleSpeakerError,
         SenderRequired,
+        SenderRequiredError,
         UndefinedNextAgent,
+        UndefinedNextAgentError,
     )
+    from convo.groupchat._expressions import ContextExpression
     from convo.groupchat._group import GroupChat
     from convo.groupchat._manager import GroupChatManager
     from convo.journal import durable, step
@@ -41,6 +49,7 @@ if TYPE_CHECKING:
     from convo.models._llm_config import LLMConfig
     from convo.models._wrapper import OpenAIWrapper
     from convo.runtime._budget import budget
+    from convo.runtime._context import ContextVariables
     from convo.runtime._errors import (
         BudgetExceeded,
         ConfigError,
@@ -49,6 +58,8 @@ if TYPE_CHECKING:
         LimitError,
         MissingExtraError,
         ModelError,
+        RefuseCall,
+        StopRun,
     )
     from convo.runtime._events import register_event_callback
     from convo.runtime._limits import limits
@@ -59,27 +70,38 @@ __all__ = [
     "FAST_MODEL",
     "Agent",
     "AgentNameConflict",
+    "AgentNameConflictError",
     "AssistantAgent",
     "BudgetExceeded",
     "Cache",
     "ChatResult",
     "ConfigError",
+    "ContextExpression",
+    "ContextVariables",
     "ConversableAgent",
     "ConvoError",
     "ExecutorError",
     "GroupChat",
     "GroupChatManager",
     "InvalidCarryOverType",
+    "InvalidCarryOverTypeError",
     "LLMConfig",
     "LimitError",
     "MissingExtraError",
     "ModelClient",
     "ModelError",
     "NoEligibleSpeaker",
+    "NoEligibleSpeakerError",
     "OpenAIWrapper",
+    "RefuseCall",
     "SenderRequired",
+    "SenderRequiredError",
+    "StopRun",
     "Tool",
+    "ToolUse",
     "UndefinedNextAgent",
+    "UndefinedNextAgentError",
+    "UpdateSystemMessage",
     "UserProxyAgent",
     "a_initiate_chats",
     "alias_autogen",
@@ -157,5 +179,16 @@ if not TYPE_CHECKING:
             "register_event_callback": "convo.runtime._events",
             "limits": "convo.runtime._limits",
             "Tool": "convo.tools",
+            "UpdateSystemMessage": "convo.agents._system_message",
+            "ContextVariables": "convo.runtime._context",
+            "ContextExpression": "convo.groupchat._expressions",
+            "RefuseCall": "convo.runtime._errors",
+            "StopRun": "convo.runtime._errors",
+            "ToolUse": "convo.agents._tool_calls",
+            "AgentNameConflictError": "convo.exception_utils",
+            "InvalidCarryOverTypeError": "convo.exception_utils",
+            "NoEligibleSpeakerError": "convo.exception_utils",
+            "SenderRequiredError": "convo.exception_utils",
+            "UndefinedNextAgentError": "convo.exception_utils",
         },
     )

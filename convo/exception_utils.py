@@ -2,7 +2,18 @@
 
 from convo.runtime._errors import ConvoError
 
-__all__ = ["AgentNameConflict", "InvalidCarryOverType", "NoEligibleSpeaker", "SenderRequired", "UndefinedNextAgent"]
+__all__ = [
+    "AgentNameConflict",
+    "AgentNameConflictError",
+    "InvalidCarryOverType",
+    "InvalidCarryOverTypeError",
+    "NoEligibleSpeaker",
+    "NoEligibleSpeakerError",
+    "SenderRequired",
+    "SenderRequiredError",
+    "UndefinedNextAgent",
+    "UndefinedNextAgentError",
+]
 
 
 class _Explained(ConvoError):
@@ -41,3 +52,11 @@ class UndefinedNextAgent(_Explained):
     """The next speaker was to be chosen among agents who are not all in the group."""
 
     _usual_message = "The agents to choose from must all be in the group."
+
+
+# AG2's names for the same.
+AgentNameConflictError = AgentNameConflict
+InvalidCarryOverTypeError = InvalidCarryOverType
+NoEligibleSpeakerError = NoEligibleSpeaker
+SenderRequiredError = SenderRequired
+UndefinedNextAgentError = UndefinedNextAgent

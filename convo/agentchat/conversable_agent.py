@@ -14,6 +14,7 @@ __getattr__ = lazy_exports(
         "IOStream": "convo.io",
         "LLMAgent": "convo.agentchat.agent",
         "OpenAIWrapper": "convo",
+        "UpdateSystemMessage": "convo",
         "colored": "convo.formatting_utils",
     },
 )

@@ -203,7 +203,7 @@ class ConversableAgent(LLMAgent):
         if functions is not None:
             for tool in tools_in(functions):
                 self.__offer(tool)
-        updates = update_agent_state_before_reply or ()
+        updates: Any = update_agent_state_before_reply or ()
         for update in updates if isinstance(updates, list | tuple) else [updates]:
             ConversableAgent.register_hook(self, "update_agent_state", update)
 
@@ -550,7 +550,7 @@ class ConversableAgent(LLMAgent):
             description: What a model is told of it. By default it is made from the agent's description.
             **chat_options: Those of `initiate_chat`. By default the chat has one turn.
         """
-        requester = ConversableAgent("requester", human_input_mode="NEVER")
+        requester = ConversableAgent("requester", human_input_mode="NEVER", llm_config=False)
         return Delegation(self, requester, name, description, chat_options)
 
     async def _opening(self, message: Reply, context: Mapping[str, Any]) -> Reply:

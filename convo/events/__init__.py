@@ -48,4 +48,4 @@ __all__ = [
     "ToolCallStarted",
 ]
 
-__getattr__ = lazy_exports(__name__, {"BaseEvent": "convo.events.base_event"})
+__getattr__ = lazy_exports(__name__, dict.fromkeys(("BaseEvent", "wrap_event"), "convo.events.base_event"))

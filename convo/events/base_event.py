@@ -1,16 +1,20 @@
 """The form of the events that `run` yields, which is AG2's."""
 
+import inspect
 import json
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from convo.io.base import IOStream
 from convo.runtime._plain_data import plain_data
 
-__all__ = ["BaseEvent"]
+__all__ = ["BaseEvent", "resolve_print_callable", "wrap_event"]
+
+E = TypeVar("E", bound="BaseEvent")
 
 
 class Payload(SimpleNamespace):
@@ -59,3 +63,31 @@ class BaseEvent:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._fields!r})"
+
+
+def wrap_event(event_cls: type[E]) -> type[E]:
+    """A decorator for `event_cls`, an event of your own: a `BaseEvent` with annotated fields, and perhaps a `print`.
+
+    Its `type` is its name in snake case, less "Event". A tool emits one with `IOStream.get_default().send(event)`.
+    """
+    own_classes = [base for base in reversed(event_cls.__mro__) if base is not BaseEvent]
+    names = [name for base in own_classes for name in inspect.get_annotations(base)]
+    defaults = {name: vars(base)[name] for base in own_classes for name in names if name in vars(base)}
+
+    def take_fields(self: E, **fields: Any) -> None:
+        if wrong := (fields.keys() | defaults.keys() | {"uuid"}) ^ {*names, "uuid"}:
+            raise TypeError(f"{event_cls.__name__} has the fields {', '.join(names)}; check {min(wrong)!r}.")
+        BaseEvent.__init__(self, **defaults | fields)
+
+    members: dict[str, Any] = {"__init__": take_fields, "content": vars(BaseEvent)["content"]}
+    members["type"] = re.sub(r"(?<!^)(?=[A-Z][a-z])", "_", event_cls.__name__.removesuffix("Event")).lower()
+    if (own_print := vars(event_cls).get("print")) is not None:
+        members["print"] = lambda self, f=None: own_print(self.content, f)  # which reads the fields from `self`
+    for name, member in members.items():
+        setattr(event_cls, name, member)
+    return event_cls
+
+
+def resolve_print_callable(f: Callable[..., Any] | None) -> Callable[..., Any]:
+    """`f`, or else the `print` of the current `IOStream`."""
+    return f or IOStream.get_default().print

@@ -26,7 +26,7 @@ class ContextStr(_Model):
     template: Annotated[str, AfterValidator(check_template)]
 
     def __init__(self, template: str, **fields: Any) -> None:
-        super().__init__(template=template, **fields)
+        super().__init__(**fields | {"template": template})
 
     def format(self, context_variables: ContextVariables) -> str:
         """The text, with the values in `context_variables`. Raises `KeyError` if one is missing."""
@@ -47,7 +47,7 @@ class StringLLMCondition(LLMCondition):
     prompt: str
 
     def __init__(self, prompt: str, **fields: Any) -> None:
-        super().__init__(prompt=prompt, **fields)
+        super().__init__(**fields | {"prompt": prompt})
 
     def get_prompt(self, agent: Any, messages: list[MessageDict]) -> str:
         return self.prompt
@@ -60,7 +60,7 @@ class ContextStrLLMCondition(LLMCondition):
 
     def __init__(self, context_str: ContextStr | str, **fields: Any) -> None:
         filled = ContextStr(context_str) if isinstance(context_str, str) else context_str
-        super().__init__(context_str=filled, **fields)
+        super().__init__(**fields | {"context_str": filled})
 
     def get_prompt(self, agent: Any, messages: list[MessageDict]) -> str:
         return self.context_str.format(context_of(agent))
@@ -80,7 +80,7 @@ class StringContextCondition(ContextCondition):
     variable_name: str
 
     def __init__(self, variable_name: str, **fields: Any) -> None:
-        super().__init__(variable_name=variable_name, **fields)
+        super().__init__(**fields | {"variable_name": variable_name})
 
     def evaluate(self, context_variables: ContextVariables) -> bool:
         return bool(context_variables.get(self.variable_name))
@@ -92,7 +92,7 @@ class ExpressionContextCondition(ContextCondition):
     expression: _Expression
 
     def __init__(self, expression: ContextExpression | str, **fields: Any) -> None:
-        super().__init__(expression=expression, **fields)
+        super().__init__(**fields | {"expression": expression})
 
     def evaluate(self, context_variables: ContextVariables) -> bool:
         return self.expression.evaluate(context_variables)
@@ -112,7 +112,7 @@ class StringAvailableCondition(AvailableCondition):
     context_variable: str
 
     def __init__(self, context_variable: str, **fields: Any) -> None:
-        super().__init__(context_variable=context_variable, **fields)
+        super().__init__(**fields | {"context_variable": context_variable})
 
     def is_available(self, agent: Any, messages: list[MessageDict]) -> bool:
         return bool(context_of(agent).get(self.context_variable))
@@ -124,7 +124,7 @@ class ExpressionAvailableCondition(AvailableCondition):
     expression: _Expression
 
     def __init__(self, expression: ContextExpression | str, **fields: Any) -> None:
-        super().__init__(expression=expression, **fields)
+        super().__init__(**fields | {"expression": expression})
 
     def is_available(self, agent: Any, messages: list[MessageDict]) -> bool:
         return self.expression.evaluate(context_of(agent))

@@ -168,7 +168,7 @@ class GroupChat:
 
     def manual_select_speaker(self, agents: list[Agent] | None = None) -> Agent | None:
         """Have a person choose among `agents`, or else among all members. None if they choose nobody."""
-        return run_sync(_selection.ask_person(ConversableAgent("chair"), agents or self.agents))
+        return run_sync(_selection.ask_person(ConversableAgent("chair", llm_config=False), agents or self.agents))
 
     def random_select_speaker(self, agents: list[Agent] | None = None) -> Agent:
         """One of `agents`, or else of all members, at random."""

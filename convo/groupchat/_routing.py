@@ -9,6 +9,7 @@
 
 import random
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import compress
@@ -37,6 +38,7 @@ from convo.tools._tool import Tool
 EXECUTOR = "_Group_Tool_Executor"  # AG2's name, by which programs pick its messages out
 
 _MOST_FUNCTIONS_IN_A_ROW = 100
+_NEEDS_A_USER = "hands over to the user, so the pattern needs a user_agent."
 _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 
 AfterWork = Callable[[Any, list[MessageDict]], TransitionTarget | None]
@@ -84,6 +86,7 @@ class Routing(Terms):
         self.after_work, self.group_after_work = after_work, group_after_work
         self.executor = _Executor(self)
         self.starts_afresh = False  # whether `first` answers even the opening of a resumed conversation
+        self.stand_ins: dict[Any, Agent] = {}
         self._hides_transit = hides_transit
         self._offered: dict[Any, list[Tool]] = {}
         self._diverted: list[tuple[Any, str]] = []  # since anyone last replied
@@ -119,10 +122,10 @@ class Routing(Terms):
             if rules.llm_conditions and (not getattr(agent, "client", None) or agent._overrides("_update_schemas")):
                 raise HandoffError(f"{agent.name} has an OnCondition, but no llm_config that can be offered it.")
             for target in self.targets_of(agent):
-                self._check_target(target, agent.name, has_selector)
+                self.check_target(target, agent.name, has_selector)
             self._check_for_a_circle(agent)
         if self.group_after_work:
-            self._check_target(self.group_after_work, "group_after_work", has_selector)
+            self.check_target(self.group_after_work, "group_after_work", has_selector)
 
     @staticmethod
     def targets_of(agent: Any) -> list[TransitionTarget]:
@@ -135,7 +138,7 @@ class Routing(Terms):
             raise HandoffError(f"{giver} hands over to {name}, who is not in {names}. Add it to the pattern's agents.")
         return member
 
-    def _check_target(self, target: TransitionTarget, giver: str, has_selector: bool) -> None:
+    def check_target(self, target: TransitionTarget, giver: str, has_selector: bool) -> None:
         match target:
             case _targets.AgentNameTarget():
                 self.member_named(target.agent_name, giver)
@@ -143,7 +146,7 @@ class Routing(Terms):
                 for name in target.agent_names:
                     self.member_named(name, giver)
             case _targets.RevertToUserTarget() if self.user is None:
-                raise HandoffError(f"{giver} hands over to the user, so the pattern needs a user_agent.")
+                warnings.warn(f"{giver} {_NEEDS_A_USER}", stacklevel=1)  # AG2 runs such a group until it gets there
             case _targets.GroupManagerTarget() if not has_selector:
                 raise HandoffError(
                     f'{giver} leaves the choice to a model. Pass group_manager_args={{"llm_config": ...}}.'
@@ -211,7 +214,6 @@ class RoutedRounds(Rounds):
         if isinstance(target, _targets.ConditionTarget):
             target = handoffs_of(giver).llm_conditions[target.position].target
         target, notes = await self._after_functions(target, giver)
-        self._routing._check_target(target, giver.name, self._manager.client is not None)
         if isinstance(target, _targets.TerminateTarget):
             note_stop("terminated")
             return giver, None
@@ -230,6 +232,8 @@ class RoutedRounds(Rounds):
             case _targets.StayTarget():
                 return giver
             case _targets.RevertToUserTarget():
+                if routing.user is None:
+                    raise HandoffError(f"{giver.name} {_NEEDS_A_USER}")
                 return routing.user
             case _targets.RandomAgentTarget():
                 name = await recorded("random speaker", random.choice(target.agent_names))
@@ -238,6 +242,7 @@ class RoutedRounds(Rounds):
                 chosen = await _selection.ask_person(self._manager, routing.everyone)
                 return chosen or await self._chosen_by_model(_targets.GroupManagerTarget(), giver)
             case _targets.GroupManagerTarget():
+                routing.check_target(target, giver.name, self._manager.client is not None)
                 return await self._chosen_by_model(target, giver)
         raise HandoffError(f"convo cannot follow a {type(target).__name__}. Choose the target in a FunctionTarget.")
 
@@ -273,7 +278,8 @@ class RoutedRounds(Rounds):
     async def _tell(self, notes: Iterable[Any], next_speaker: Agent) -> None:
         for note in notes:
             text, reader = (note, next_speaker) if isinstance(note, str) else (note.content, note.msg_target)
-            reader = self._routing.member_named(getattr(reader, "name", reader), "A FunctionTargetMessage")
+            name = reader if isinstance(reader, str) else reader.name
+            reader = self._routing.member_named(name, "A FunctionTargetMessage")
             self._manager._mailbox.note_draft(reader, text, Origin(relayed=True))
             await call_method(self._manager, "send", text, reader, request_reply=False, silent=True)
 
@@ -289,7 +295,7 @@ class RoutedRounds(Rounds):
         self._routing.note_progress()
         self._resumes = giver
         stand_in = ConversableAgent(f"{giver.name}_nested_chat", human_input_mode="NEVER", llm_config=False)
-        return stand_in, summary or ""
+        return self._routing.stand_ins.setdefault(giver, stand_in), summary or ""
 
     async def _nested_summary(self, settings: dict[str, Any], giver: Any, messages: list[MessageDict]) -> Reply:
         queue, arguments = settings["chat_queue"], (giver, messages, self._manager, settings.get("config"))

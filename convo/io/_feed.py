@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -118,10 +119,20 @@ class Feed:
         if not isinstance(event, TRANSLATED) or (isinstance(event, _PART_OF_TRANSCRIPT) and is_set_silent(event.agent)):
             return
         if isinstance(event, events.QuestionAsked) and event.awaits_response:
-            self._questions[event.step_id] = event
+            self._questions[event.step_id] = event = self._noting_the_answer(event)
         elif isinstance(event, events.QuestionAnswered):
             self._questions.pop(event.step_id, None)
         self._put(event)
+
+    def _noting_the_answer(self, question: events.QuestionAsked) -> events.QuestionAsked:
+        """The chat reports an answer only once it has woken, and by then the console might have been asked too."""
+        respond = question._respond
+
+        def respond_and_note(text: str) -> bool:
+            self._questions.pop(question.step_id, None)
+            return bool(respond and respond(text))
+
+        return replace(question, _respond=respond_and_note)
 
     def _put(self, event: events.Event | BaseEvent) -> None:
         self._change(partial(self._events.append, event))
@@ -186,8 +197,6 @@ class Feed:
         """Ask the question that has waited longest, if any still waits."""
         if (step := next(iter(list(self._questions)), None)) is None or not (asked := self._questions.pop(step, None)):
             return
-        if not asked._is_open():
-            return
         try:
             answer = await run_blocking(partial(IOStream.get_default().input, asked.prompt))
         except EOFError:
@@ -240,7 +249,8 @@ class Feed:
             with self._lock:
                 if condition():
                     return
-                self._waiters.append((condition, signal := Future()))
+                signal: Future[None] = Future()
+                self._waiters.append((condition, signal))
             await wait_for_signal(signal, _LONGEST_WAIT)
 
 
@@ -253,6 +263,9 @@ class _PrintsAsEvents(WithoutTranscript):
 
     def print(self, *objects: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
         self._put(PrintEvent(objects=list(map(str, objects)), sep=sep, end=end))
+
+    def send(self, event: BaseEvent) -> None:
+        self._put(event)
 
     def input(self, prompt: str = "", *, password: bool = False) -> str:
         if password:  # an answer to an event is in the next event

@@ -17,6 +17,10 @@ class IOConsole:
         encoding = name if isinstance(name := getattr(sys.stdout, "encoding", None), str) else "utf-8"
         print(*(encodable(str(each), encoding) for each in objects), sep=sep, end=end, flush=flush)
 
+    def send(self, event: Any) -> None:
+        """Print an `event` of the program's own. Inside a run, the stream adds it to the run's events instead."""
+        event.print(self.print)
+
     def input(self, prompt: str = "", *, password: bool = False) -> str:
         """Show `prompt` and read a line. With `password`, what is typed is not shown.
 

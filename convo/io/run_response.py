@@ -105,6 +105,8 @@ class _Fields(_Response, Generic[T]):
         messages: list[MessageDict] = self._outcome().result.chat_history
         return messages
 
+    chat_history = messages  # its name in AG2 0.8, whose `run` gave a ChatResult
+
     @property
     def summary(self) -> Any:
         """What `summary_method` made of the chat."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from convo.mcp._connection import Connection
 from convo.mcp._resources import ResultSaved, resource_tools
-from convo.runtime._imports import require
+from convo.runtime._imports import lazy_exports, require
 from convo.tools._mcp_tool import MCPTool, valid_tool_names
 from convo.tools._tool import Tool
 from convo.tools.toolkit import Toolkit
@@ -68,3 +68,6 @@ class _SessionTool(MCPTool):
     async def _send(self, arguments: dict[str, Any]) -> "types.CallToolResult":
         result: types.CallToolResult = await self._connection.request("call_tool", self._listed_name, arguments)
         return result
+
+
+__getattr__ = lazy_exports(__name__, {})  # for the names that are left out

@@ -149,6 +149,12 @@ _AG2_ADVICE_AND_NAMES = {
     "the class of that name in convo.agentchat.group, and initiate_group_chat with a pattern and handoffs": [
         f"{package}.{name}" for package in _SWARM_PACKAGES for name in ("OnCondition", "OnContextCondition")
     ],
+    "convo.tools.MCPServer, which starts or reaches a server itself": [
+        f"convo.mcp.mcp_client.{name}" for name in ("MCPClientSessionManager", "MCPConfig", "SseConfig", "StdioConfig")
+    ],
+    "a FunctionTarget, whose function returns the target": [
+        "convo.agentchat.group.SpeakerSelectionResult",
+    ],
     "UpdateSystemMessage": [f"{package}.UPDATE_SYSTEM_MESSAGE" for package in _SWARM_PACKAGES],
 }
 

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
+from convo.agents._runs import partner_of
 from convo.groupchat._manager import GroupChatManager
 from convo.runtime._context import ContextVariables
 from convo.runtime._errors import ConfigError, MisuseError
@@ -28,8 +29,8 @@ def save_conversation(*agents: Agent | Team) -> str:
     """Save what some agents have said to each other, and their context variables. Known API keys are struck out.
 
     Args:
-        *agents: Both agents of a pair, or a group's manager and any outsider who talks to it, or a `Team`. The
-            members of groups, at any depth, come with their manager. Histories with anyone else are left out.
+        *agents: An agent that is `run`, both agents of a pair, a group's manager and any outsider who talks to it, or a
+            `Team`. The members of groups, at any depth, come with their manager. Histories with others are left out.
 
     Returns:
         JSON text with a version, for `load_conversation`.
@@ -44,6 +45,7 @@ def save_conversation(*agents: Agent | Team) -> str:
         ```
     """
     roster = _roster_for(agents)
+    _add_run_partners(roster, lambda agent, _: agent._run_partner is not None)
     for agent in (each for each in agents if isinstance(each, ConversableAgent)):
         peers = [peer for peer, history in agent.chat_messages.items() if history]
         if peers and roster.keys().isdisjoint(peers):
@@ -55,7 +57,7 @@ def save_conversation(*agents: Agent | Team) -> str:
 def load_conversation(saved: str | bytes | Mapping[str, Any], *agents: Agent | Team) -> None:
     """Give agents a saved conversation, in place of the one that they have with each other. Nothing is run.
 
-    Go on with `initiate_chat(..., clear_history=False)`, or `Team.run`.
+    Go on with `run` or `initiate_chat`, given `clear_history=False`; or with `Team.run`.
 
     Args:
         saved: What `save_conversation` gave, as it is or parsed.
@@ -66,6 +68,7 @@ def load_conversation(saved: str | bytes | Mapping[str, Any], *agents: Agent | T
         ConfigError: `saved` is damaged, is from a newer convo, or has an agent that is not given. Nothing has changed.
     """
     conversation, roster = Conversation.parse(saved), _roster_for(agents)
+    _add_run_partners(roster, lambda agent, label: agent._run_partner is not None or label in conversation.histories)
     conversation.check_fits(roster)
     conversation.restore(roster)
 
@@ -182,6 +185,13 @@ def _roster_for(given: Sequence[Agent | Team]) -> Roster:
             advice = "Give its manager." if hasattr(each, "agents") else "Give each as an argument of its own."
             raise TypeError(f"A conversation belongs to agents or a Team, not to a {type(each).__name__}. {advice}")
     return roster_of(agents)
+
+
+def _add_run_partners(roster: Roster, is_wanted: Callable[[ConversableAgent, str], bool]) -> None:
+    """The hidden side of `run`. Its label is made from the agent's, so that no member's label depends on it."""
+    for agent, label in list(roster.items()):
+        if isinstance(agent, ConversableAgent) and is_wanted(agent, f"{label}/#runs"):
+            roster[partner_of(agent, ConversableAgent)] = f"{label}/#runs"
 
 
 def _contexts_in(roster: Roster) -> list[tuple[ContextVariables, list[str]]]:

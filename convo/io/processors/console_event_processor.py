@@ -1,32 +1,13 @@
-"""What `process()` does with a run's events."""
+"""Prints a run's events as a transcript, and asks its questions."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from convo.events.agent_events import ErrorEvent, InputRequestEvent, TextEvent
 from convo.events.base_event import BaseEvent
 from convo.events.client_events import StreamEvent
 from convo.io._transcript import LiveReply
 
-__all__ = [
-    "AsyncConsoleEventProcessor",
-    "AsyncEventProcessorProtocol",
-    "ConsoleEventProcessor",
-    "EventProcessorProtocol",
-]
-
-
-class EventProcessorProtocol(Protocol):
-    """What `RunResponse.process` can be given."""
-
-    def process(self, response: Any) -> None:
-        """Read the events of `response`, and answer its questions."""
-
-
-class AsyncEventProcessorProtocol(Protocol):
-    """What `AsyncRunResponse.process` can be given."""
-
-    async def process(self, response: Any) -> None:
-        """Read the events of `response`, and answer its questions."""
+__all__ = ["AsyncConsoleEventProcessor", "ConsoleEventProcessor"]
 
 
 class _Transcript:

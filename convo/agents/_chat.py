@@ -17,7 +17,7 @@ from convo.runtime._budget import ends_this_chat
 from convo.runtime._chat import Chat, StopReason, add_up, cost_report, members_of, open_chat, total_tokens
 from convo.runtime._drive import await_if_needed, call_method, is_sync, run_with_timeout
 from convo.runtime._errors import BudgetExceeded, MisuseError, ModelError, StopRun
-from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening, emit
+from convo.runtime._events import ChatFinished, ChatStarted, anyone_listening_in_detail, emit
 from convo.runtime._gate import chat_scope
 from convo.runtime._messages import MessageDict, Reply, content_text, copy_plain, scalars
 from convo.runtime._turns import pass_on
@@ -131,7 +131,7 @@ async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> C
     with open_chat(silent=bool(options.silent), cache=options.cache, is_group=bool(members_of(recipient))) as chat:
         opening = (options.message, options.context.get("carryover"), scalars(options.context))
         async with chat_scope(sender, recipient, opening) as replayed:
-            if anyone_listening():
+            if anyone_listening_in_detail():
                 parties = {"agent": sender, "recipient": recipient.name, "_recipient": recipient}
                 emit(ChatStarted(**parties, parent_id=chat.parent.id if chat.parent else None, replayed=replayed))
             try:
@@ -255,6 +255,6 @@ async def _take_turns(sender: Initiator, recipient: Any, message: Reply, options
 
 
 def announce_end(sender: Agent, chat: Chat, **outcome: Any) -> None:
-    if anyone_listening():
+    if anyone_listening_in_detail():
         usage = add_up([chat.ledger.total])
         emit(ChatFinished(agent=sender, total_tokens=total_tokens(usage), cost=usage["total_cost"], **outcome))

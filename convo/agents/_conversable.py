@@ -88,6 +88,7 @@ __all__ = ["CodeConfig", "ConversableAgent", "HumanInputMode", "register_functio
 F = TypeVar("F", bound=Callable[..., Any])
 
 _STORING = ("_append_oai_message", "_message_to_dict")
+_SEND_FILTERS = ("_process_message_before_send", "_a_process_message_before_send")
 _HOOKABLE = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
 _HOOKABLE_IN_ANY_CHAT = ("update_agent_state", "before_tool_call", "after_tool_call")  # even by an async function
 _HOOK_NAMES = [*(prefix + method for method in _HOOKABLE for prefix in ("", "a_")), *_HOOKABLE_IN_ANY_CHAT]
@@ -999,7 +1000,7 @@ class ConversableAgent(LLMAgent):
             from convo.groupchat._targets import handing_over
 
             return self.__hand_over(sender, handing_over(target), target)
-        if not (self._output_guardrails or self.__has_send_hooks()) or members_of(self):
+        if not self.__may_replace_its_reply():
             return await self.__first_reply(messages, sender, exclude)
         with withholding(Withheld.DRAFT):
             reply = await self.__first_reply(messages, sender, exclude)
@@ -1043,12 +1044,15 @@ class ConversableAgent(LLMAgent):
         return is_replaced(self, ConversableAgent, method)
 
     def __has_send_hooks(self) -> bool:
-        hooked = self.hook_lists["process_message_before_send"] or self.hook_lists["a_process_message_before_send"]
-        methods = ("_process_message_before_send", "_a_process_message_before_send")
-        return bool(hooked) or any(map(self._overrides, methods))
+        return bool(self.hook_lists["process_message_before_send"] or self.hook_lists["a_process_message_before_send"])
+
+    def __may_replace_its_reply(self) -> bool:
+        """A group's hooks change only what it passes on, and each member answers for its own reply."""
+        is_hooked = self.__has_send_hooks() or (self.client is not None and any(map(self._overrides, _SEND_FILTERS)))
+        return bool(self._output_guardrails or (is_hooked and not members_of(self)))
 
     def _changes_what_it_sends(self) -> bool:
-        return self.__has_send_hooks() or any(map(self._overrides, ("send", "a_send", *_STORING)))
+        return self.__has_send_hooks() or any(map(self._overrides, ("send", "a_send", *_SEND_FILTERS, *_STORING)))
 
     def _changes_what_it_receives(self) -> bool:
         methods = ("receive", "a_receive", "_process_received_message", "_print_received_message")

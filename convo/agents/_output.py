@@ -17,6 +17,7 @@ from convo.runtime._messages import MessageDict, content_text, has_calls, is_cal
 
 # Stored runs have this wording in their requests.
 _PUT_IN_FORM = "Give the outcome of the conversation above as JSON that fits the schema. Add nothing that was not said."
+_ADVICE = "output_type must be a type that pydantic can check, such as a BaseModel, a dataclass or list[str]"
 _CUT_SHORT = ("budget", "guardrail", "stopped", "no_human")
 
 
@@ -24,6 +25,8 @@ class OutputForm:
     """`model` is what a model is asked for. A server takes only an object, so any other type is its one field."""
 
     def __init__(self, output_type: Any) -> None:
+        if not (isinstance(output_type, type) or hasattr(output_type, "__args__")):
+            raise TypeError(f"{_ADVICE}; not {output_type!r}.")
         self._type = output_type
         self._is_wrapped = schema_class(output_type) is None
         self.model: type[BaseModel] = _wrapper_of(output_type) if self._is_wrapped else output_type
@@ -74,11 +77,8 @@ class OutputForm:
 
 @lru_cache(maxsize=64)
 def _wrapper_of(output_type: Any) -> type[BaseModel]:
-    advice = "output_type must be a type that pydantic can check, such as a BaseModel, a dataclass or list[str]"
-    if not (isinstance(output_type, type) or hasattr(output_type, "__args__")):
-        raise TypeError(f"{advice}; not {output_type!r}.")
     try:
         (model := create_model("Output", value=(output_type, ...))).model_json_schema()
     except PydanticUserError as error:
-        raise TypeError(f"{advice}; {output_type!r} is not: {error.message.splitlines()[0]}") from None
+        raise TypeError(f"{_ADVICE}; {output_type!r} is not: {error.message.splitlines()[0]}") from None
     return model

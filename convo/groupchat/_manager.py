@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -179,6 +179,9 @@ class GroupChatManager(ConversableAgent, Group):
         if only is None:
             keep_latest(groupchat.messages, keep)
         return " ".join(filter(None, (text[: found.start()].strip(), text[found.end() :].strip())))
+
+    def register_output_guardrails(self, guardrails: Iterable[Any]) -> None:
+        raise MisuseError("A manager says nothing of its own, so there is nothing to guard. Guard each member.")
 
     def reset(self) -> None:
         super().reset()

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -23,12 +23,13 @@ from convo.io.base import IOStream
 from convo.runtime import _events as events
 from convo.runtime._asking import Inbox, answering, input_from_program
 from convo.runtime._context import ContextVariables
-from convo.runtime._drive import run_async, run_blocking, run_sync, start_thread, wait_for_signal
+from convo.runtime._drive import run_async, run_blocking, run_sync, wait_for_signal
 from convo.runtime._errors import Cancelled, MisuseError
 from convo.runtime._exits import final_error
 from convo.runtime._gate import current_recorder, pace
 from convo.runtime._jobs import current_worker
 from convo.runtime._secrets import redact
+from convo.runtime._workers import start_job
 
 _LONGEST_WAIT = 3600.0  # after which a waiter just waits again
 _PART_OF_TRANSCRIPT = (events.MessageSent, events.SpeakerChosen, events.TokenDelta)
@@ -41,28 +42,28 @@ class Outcome(NamedTuple):
     output: Callable[[], Any]  # it raises if the chat gave none
 
 
+class _Ended:
+    """Stands for the closing events."""
+
+
 class Feed:
     """`chat` is run once `start_thread` or `start_task` is called. `after` is the feed whose end it waits for."""
 
     def __init__(self, chat: Callable[[], Coroutine[Any, Any, Outcome]], after: "Feed | None" = None) -> None:
         self._chat = chat
         self._after = after
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the garbage collector may cancel a run at any moment
         self._waiters: list[tuple[Callable[[], object], Future[None]]] = []
-        self._events: deque[events.Event | BaseEvent] = deque()
+        self._events: deque[events.Event | BaseEvent | _Ended] = deque()  # each is translated when it is read
         self._questions: dict[int, events.QuestionAsked] = {}
         self._translate = Translator()
         self._inbox = Inbox()
         self._give_up = threading.Event()
         self._task: Any = None
         self._reader: object = None  # the thread or task that is looping over the events
-        self._is_paced = self._wants_more = self._error_is_unseen = False
+        self._is_paced = self._wants_more = self._error_is_unseen = self._is_abandoned = False
         self._ending: Outcome | BaseException | None = None
         self.has_started = False
-
-    def __del__(self) -> None:
-        if self._error_is_unseen:
-            logging.getLogger("convo").error("A run failed, and nothing read it: %s", redact(repr(self._ending)))
 
     # The chat's side
 
@@ -71,7 +72,7 @@ class Feed:
         _wait_at_exit()
         _unfinished.add(self)
         with self._starting(paced):
-            start_thread(lambda: run_sync(self._run()), self._give_up, as_new_job=True)
+            start_job(self._run_in_thread, self._give_up)
 
     def start_task(self, *, paced: bool = False) -> None:
         import asyncio
@@ -82,10 +83,13 @@ class Feed:
         self._task.add_done_callback(lambda _: self._end(_cancellation()))  # if it was cancelled before it began
 
     def cancel(self) -> None:
+        if self._has_ended():
+            return
         self._give_up.set()
         self._inbox.cancel()
         if self._task is not None and not self._task.done():
-            self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+            with suppress(RuntimeError):  # its loop has closed
+                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
         if not self.has_started:
             self.has_started = True
             self._end(_cancellation())
@@ -95,13 +99,18 @@ class Feed:
     def _starting(self, paced: bool) -> Iterator[None]:
         """The thread or task that starts inside keeps these settings."""
         self.has_started, self._is_paced = True, paced
-        with ExitStack() as stack:
-            self._inbox = stack.enter_context(answering())
-            stack.enter_context(events.watching(self._hear, wants_deltas=False))
-            stack.enter_context(IOStream.set_default(_PrintsAsEvents(self._put, IOStream.get_default())))
-            if paced:
-                stack.callback(pace.reset, pace.set(self._wait_for_reader))
-            yield
+        stream = _PrintsAsEvents(self._put, IOStream.get_default())
+        token = pace.set(self._wait_for_reader) if paced else None
+        try:
+            with answering() as self._inbox, events.watching(self._hear, in_detail=False), IOStream.set_default(stream):
+                yield
+        finally:
+            if token:
+                pace.reset(token)
+
+    def _run_in_thread(self) -> None:
+        with suppress(BaseException):  # the reader gets it
+            run_sync(self._run())
 
     async def _run(self) -> None:
         try:
@@ -140,11 +149,12 @@ class Feed:
     def _end(self, ending: Outcome | BaseException) -> None:
         def note() -> None:
             if self._ending is None:
-                self._events.extend(_closing_events(ending))
+                self._events.append(_Ended())
                 self._ending, self._error_is_unseen = ending, not isinstance(ending, Outcome | Cancelled)
 
         self._change(note)
         _unfinished.discard(self)
+        self._log_unseen_error()
 
     async def _wait_for_reader(self) -> None:
         await self._wait_until(
@@ -154,6 +164,16 @@ class Feed:
             raise _cancellation()
 
     # The reader's side
+
+    def abandon(self) -> None:
+        """Say that nothing will read this feed again. The chat goes on."""
+        self._is_abandoned = True
+        self._log_unseen_error()
+
+    def _log_unseen_error(self) -> None:
+        if self._is_abandoned and self._error_is_unseen:
+            self._error_is_unseen = False
+            logging.getLogger("convo").error("A run failed, and nothing read it: %s", redact(repr(self._ending)))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -175,8 +195,9 @@ class Feed:
             with self._lock:
                 self._wants_more = False
                 event = self._events.popleft() if self._events else None
-                if isinstance(event, events.Event):
-                    self._events.extendleft(reversed(self._translate(event)))
+                if isinstance(event, events.Event | _Ended):
+                    made = _closing_events(self._ending) if isinstance(event, _Ended) else self._translate(event)
+                    self._events.extendleft(reversed(made))
                     continue
             if event is None:
                 self._result()
@@ -238,9 +259,9 @@ class Feed:
         """Change the state, and wake only those who were waiting for that."""
         with self._lock:
             action()
-            ready = [waiter for waiter in self._waiters if waiter[0]()]
-            for waiter in ready:
-                self._waiters.remove(waiter)
+            waiters, self._waiters = self._waiters, []
+            ready = [waiter for waiter in waiters if waiter[0]()]
+            self._waiters += [waiter for waiter in waiters if waiter not in ready]
         for _, signal in ready:
             signal.set_result(None)
 
@@ -277,7 +298,7 @@ async def _run_in_task(run: Callable[[], Coroutine[Any, Any, None]]) -> None:
     await run_async(run())
 
 
-def _closing_events(ending: Outcome | BaseException) -> list[BaseEvent]:
+def _closing_events(ending: Outcome | BaseException | None) -> list[BaseEvent]:
     if not isinstance(ending, Outcome):
         return [ErrorEvent(error=ending)]
     result = ending.result

@@ -72,6 +72,9 @@ class _Response:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
 
+    def __del__(self) -> None:
+        self._feed.abandon()
+
     @cached_property
     def uuid(self) -> "UUID":
         """An id for this run."""
@@ -240,6 +243,7 @@ class RunIterResponse(_Fields[T]):
 
     def __del__(self) -> None:
         self.cancel()
+        super().__del__()
 
     def _outcome(self) -> Outcome:
         if not self._feed.has_started:
@@ -267,6 +271,7 @@ class AsyncRunIterResponse(_AsyncFields[T]):
 
     def __del__(self) -> None:
         self.cancel()
+        super().__del__()
 
     async def _field(self, read: Callable[[Outcome], V]) -> V:
         if not self._feed.has_started:

@@ -21,7 +21,7 @@ async def perform_with_context(effect: ToolCall, action: Action[ToolOutcome], co
         has_run, values, before = True, context.to_dict(), _stored(context)
         outcome = await action()
         after = _stored(context)
-        for key in context.keys() - after.keys():
+        for key in [key for key in context.data if key not in after]:
             _check_unstorable(effect.tool, key, context[key], is_new=values.get(key) is not context[key])
         changed = [[to_stored(key), json.loads(text)] for key, text in after.items() if before.get(key) != text]
         removed = [to_stored(key) for key in values if key not in context]

@@ -97,9 +97,10 @@ async def sleep(seconds: float) -> None:
 async def wait_for_signal(signal: "Future[None]", seconds: float) -> bool:
     """Wait until another task or thread sets `signal`. Returns False if the time ran out first."""
     if _blocking.get():
-        from concurrent.futures import wait
+        from concurrent.futures import CancelledError
 
-        wait([signal], seconds)
+        with suppress(TimeoutError, CancelledError):
+            signal.exception(seconds)
     else:
         import asyncio
 
@@ -155,6 +156,11 @@ async def run_with_timeout(seconds: float | None, job: Callable[[], Coroutine[An
     return await asyncio.wait_for(asyncio.ensure_future(job()), seconds)
 
 
+def give_up_on(signal: threading.Event) -> None:
+    """Have `cancelled` follow `signal` in this context."""
+    _cancel_signal.set(signal)
+
+
 def cancelled() -> bool:
     """Whether the chat that started this thread has given up on it."""
     signal = _cancel_signal.get()
@@ -184,13 +190,10 @@ async def gather(jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T
         raise
 
 
-def start_thread(
-    function: Callable[[], T], signal: threading.Event | None = None, *, as_new_job: bool = False
-) -> "Future[T]":
+def start_thread(function: Callable[[], T], signal: threading.Event | None = None) -> "Future[T]":
     """Run a function in the current context on a new daemon thread.
 
-    No pool: a few slow tools would starve every other chat, and a pending `input()` would block the exit. The thread
-    works on the caller's job, unless the caller goes on beside it `as_new_job`.
+    No pool: a few slow tools would starve every other chat, and a pending `input()` would block the exit.
     """
     from concurrent.futures import Future
 
@@ -199,7 +202,7 @@ def start_thread(
 
     def run() -> None:
         if signal is not None:
-            _cancel_signal.set(signal)
+            give_up_on(signal)
         try:
             future.set_result(function())
         except StopIteration as error:  # an asyncio future cannot carry this one
@@ -207,10 +210,8 @@ def start_thread(
         except BaseException as error:
             future.set_exception(error)
 
-    kind = threading.Thread if as_new_job else EngineThread
-    thread = kind(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True)
-    if not as_new_job:
-        assign(thread, current_job())
+    thread = EngineThread(target=contextvars.copy_context().run, args=(run,), name="convo", daemon=True)
+    assign(thread, current_job())
     thread.start()
     return future
 

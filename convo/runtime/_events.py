@@ -316,7 +316,7 @@ class Withheld(Enum):
 
 _listeners: list[Listener] = []
 _watchers: ContextVar[tuple[Listener, ...]] = ContextVar("convo_watchers", default=())
-_wants_deltas = ContextVar("convo_wants_deltas", default=False)
+_in_detail = ContextVar("convo_watched_in_detail", default=False)
 withheld = ContextVar("convo_withheld", default=Withheld.NOTHING)
 
 
@@ -324,20 +324,25 @@ def anyone_listening() -> bool:
     return bool(_listeners or _watchers.get())
 
 
+def anyone_listening_in_detail() -> bool:
+    """Whether the starts and ends of chats and of model calls are wanted too."""
+    return bool(_listeners) or _in_detail.get()
+
+
 def is_watched() -> bool:
-    """Whether someone follows this very chat, and wants its replies token by token."""
-    return _wants_deltas.get()
+    """Whether someone follows this very chat in detail, and so wants its replies token by token."""
+    return _in_detail.get()
 
 
 @contextmanager
-def watching(listener: Listener, *, wants_deltas: bool = True) -> Iterator[None]:
+def watching(listener: Listener, *, in_detail: bool = True) -> Iterator[None]:
     """Give `listener` the events of what runs inside, the replayed ones too."""
     watchers = _watchers.set((*_watchers.get(), listener))
-    deltas = _wants_deltas.set(wants_deltas or _wants_deltas.get())
+    detail = _in_detail.set(in_detail or _in_detail.get())
     try:
         yield
     finally:
-        _wants_deltas.reset(deltas)
+        _in_detail.reset(detail)
         _watchers.reset(watchers)
 
 

@@ -28,7 +28,7 @@ from convo.runtime._effects import (
     recorder,
 )
 from convo.runtime._errors import Cancelled
-from convo.runtime._events import Event, MessageSent, SpeakerChosen, anyone_listening, emit
+from convo.runtime._events import Event, MessageSent, SpeakerChosen, anyone_listening, anyone_listening_in_detail, emit
 from convo.runtime._messages import Message
 from convo.runtime._reservation import Reservation
 
@@ -118,7 +118,7 @@ async def within_budget(effect: Effect[R], action: Action[R]) -> R:
 
 
 async def _reported(effect: Effect[R], action: Action[R]) -> R:
-    if not anyone_listening():
+    if not (anyone_listening_in_detail() if isinstance(effect, ModelCall) else anyone_listening()):
         return await action()
     common = {"agent": effect.agent, "step_id": next(_step_ids)}
     _emit(effect.started(**common))

@@ -79,6 +79,11 @@ def _submit(original: Callable[..., Any], pool: Any, function: Any, /, *args: An
         _is_submitting.reset(token)
 
 
+def as_new_job(function: Callable[[], Any]) -> Callable[[], Any]:
+    """`function`, made a job of its own in whichever thread calls it."""
+    return _followed(function, as_new_job)
+
+
 def _followed(function: Callable[..., Any], target: Any) -> Callable[..., Any]:
     if (place := _place()) is None:
         return heir(function)

@@ -1,7 +1,6 @@
 """A real process is killed at every line of its journal, and at random moments, and is then run again."""
 
 import json
-import multiprocessing
 import random
 import signal
 import sys
@@ -14,15 +13,13 @@ import pytest
 from cast import KEY, fenced
 from convo.journal import _manage
 from convo.journal._store import FileStore
+from forking import processes
 
 PROGRAM = str(Path(__file__).with_name("crashing_program.py"))
 IN_DOUBT = 7
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
 
-# Children come from a server that has done the slow imports once.
-processes = multiprocessing.get_context("forkserver" if sys.platform != "win32" else "spawn")
-processes.set_forkserver_preload(["convo.agentchat", "convo.models._http", "convo.tools._signature"])
 CHILD = """
 import os, runpy, sys
 from contextlib import redirect_stdout

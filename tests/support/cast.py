@@ -33,6 +33,18 @@ def assistant(script, name="assistant", **options):
     return agent
 
 
+def thinker(script, name="agent", **options):
+    """A plain agent on a scripted model, which is its `.model`."""
+    model = ScriptedModel(script, price=(1, 1))
+    agent = convo.ConversableAgent(name, llm_config=model.llm_config, **options)
+    agent.model = model
+    return agent
+
+
+def offered(request):
+    return [tool["function"]["name"] for tool in request.get("tools", [])]
+
+
 def fenced(code, language="python"):
     return f"```{language}\n{code}\n```"
 

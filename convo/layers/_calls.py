@@ -1,16 +1,18 @@
 """One call of a layers agent, as the engine sees it: who is acting, the chat that records it, and its stream."""
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import aclosing, closing
+from contextlib import AbstractContextManager, aclosing, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convo.agents._chat import announce_end
 from convo.agents._conversable import ConversableAgent
 from convo.layers._messages import text_of
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.runtime._chat import open_chat
+from convo.runtime._drive import await_if_needed, run_blocking
 from convo.runtime._events import (
     ChatStarted,
     Event,
@@ -34,9 +36,26 @@ acting_agent: Ambient[Any] = Ambient("convo_acting_agent")
 Job = Callable[[], Coroutine[Any, Any, AgentMessage]]
 
 
+class Session(NamedTuple):
+    id: Any  # which may be None
+
+
+# The session of the agent or the executor that is being called.
+current_session: Ambient[Session] = Ambient("convo_session")
+
+
 @dataclass(eq=False)
 class _Caller:
     name: str
+
+
+def in_session(session_id: Any) -> AbstractContextManager[None]:
+    return current_session.using(Session(session_id))
+
+
+async def call_override(call: Callable[[], Any]) -> Any:
+    """Call a subclass's method, sync or async, without blocking an event loop."""
+    return await await_if_needed(call() if inspect.iscoroutinefunction(call) else await run_blocking(call))
 
 
 async def run_as_chat(
@@ -48,7 +67,7 @@ async def run_as_chat(
     """Run `answer` as a short chat, so that the call has a cost, events, and a place of its own in a journal."""
     caller: Any = acting_agent.get() or _Caller(incoming[-1].sender if incoming else "user")
     texts = [text_of(each) for each in incoming]
-    with open_chat(silent=True, cache=None) as chat, acting_agent.using(agent):
+    with open_chat(silent=True, cache=None) as chat, acting_agent.using(agent), in_session(session_id):
         async with chat_scope(caller, agent, (session_id, texts)) as replayed:
             if anyone_listening():
                 parties = {"agent": caller, "recipient": agent.name, "_recipient": agent}

@@ -12,6 +12,8 @@ ACTION = "action"  # a model's reply that is not yet its answer
 OBSERVATION = "observation"
 SUMMARY = "summary"
 
+ENVIRONMENT = "environment"  # Lagent's role for a tool's result
+
 
 def as_message(given: Any) -> AgentMessage:
     """Make an `AgentMessage` from a string, a dict or another message, which is copied so that edits do not leak."""
@@ -40,6 +42,13 @@ def to_model_message(message: AgentMessage, reader: str) -> MessageDict:
         calls = {key: extra[key] for key in ("tool_calls", PROVIDER_FIELDS) if key in extra}
         return {"role": "assistant", "content": text_of(message), **calls}
     return {"role": "user", "content": message.content if _is_content_parts(message.content) else text_of(message)}
+
+
+def with_usual_roles(messages: list[MessageDict]) -> list[MessageDict]:
+    """Servers and chat templates know no environment. It becomes the user: a result must not speak as the system."""
+    return [
+        {"role": "user", "content": each["content"]} if each.get("role") == ENVIRONMENT else each for each in messages
+    ]
 
 
 def _is_content_parts(content: Any) -> bool:

@@ -9,23 +9,58 @@ import pydantic
 from convo.runtime._chat import StopReason
 from convo.tools._results import error_text, result_text
 
-__all__ = ["ActionReturn", "ActionStatusCode", "AgentMessage", "AgentReturn", "AgentStatusCode", "ToolStatusCode"]
+__all__ = [
+    "ActionReturn",
+    "ActionStatusCode",
+    "ActionValidCode",
+    "AgentMessage",
+    "AgentReturn",
+    "AgentStatusCode",
+    "FunctionCall",
+    "ModelStatusCode",
+    "ToolStatusCode",
+]
 
 
 class AgentStatusCode(IntEnum):
-    """Whether a streamed message is still growing (STREAM_ING) or complete (END)."""
+    """Whether a streamed message is still growing (STREAM_ING) or complete (END). The rest are for programs to set."""
 
     END = 0
     STREAM_ING = 1
+    SESSION_READY = 2
+    PLUGIN_START = 3
+    PLUGIN_END = 4
+    PLUGIN_RETURN = 5
+    CODING = 6
+    CODE_END = 7
+    CODE_RETURN = 8
+    SERVER_ERR = -1
+    SESSION_CLOSED = -2
+    SESSION_OUT_OF_LIMIT = -3
+    SESSION_INVALID_ARG = -4
+
+
+ModelStatusCode = AgentStatusCode
 
 
 class ActionStatusCode(IntEnum):
-    """How an action ended: ARGS_ERROR is a bad call, API_ERROR a failure, and HTTP_ERROR is for actions to set."""
+    """How an action ended: ARGS_ERROR is a bad call, API_ERROR a failure, and the others are for actions to set."""
 
+    ING = 1
     SUCCESS = 0
     HTTP_ERROR = -1000
     ARGS_ERROR = -1001
     API_ERROR = -1002
+
+
+class ActionValidCode(IntEnum):
+    """Whether a call named an action that exists (OPEN) or not (INVALID). The rest are for programs to set."""
+
+    FINISH = 1
+    OPEN = 0
+    CLOSED = -1
+    INVALID = -2
+    ABSENT = -3
 
 
 class ToolStatusCode(IntEnum):
@@ -59,6 +94,24 @@ class AgentMessage(pydantic.BaseModel):
 
 
 @dataclass
+class FunctionCall:
+    """A call of the action `name` with `parameters`, which are a dict or JSON text."""
+
+    name: str
+    parameters: Any
+
+
+class _Data(list[Any]):
+    """A result that only looks like a list of parts, and is shown to the model as JSON."""
+
+
+def _are_parts(result: Any) -> bool:
+    """Whether a result is in Lagent's form, a list such as [{"type": "text", "content": "42"}]."""
+    parts = result if type(result) is list else []
+    return bool(parts) and all(isinstance(each, dict) and each.keys() == {"type", "content"} for each in parts)
+
+
+@dataclass
 class ActionReturn:
     """How an action ended. It failed if it has an `errmsg`, or any `state` but SUCCESS.
 
@@ -66,9 +119,11 @@ class ActionReturn:
         args: The arguments that it was called with.
         url: Accepted for compatibility with Lagent, and not used.
         type: The action's name.
-        result: What it returned.
+        result: What it returned: any value, or a list of parts, each a dict with a "type" and a "content".
         errmsg: What went wrong.
         state: An `ActionStatusCode`, or a code of the action's own.
+        thought: For your own use.
+        valid: INVALID if no action has the name that was called.
     """
 
     args: Any = None
@@ -77,10 +132,17 @@ class ActionReturn:
     result: Any = None
     errmsg: str | None = None
     state: ActionStatusCode | int = ActionStatusCode.SUCCESS
+    thought: str | None = None
+    valid: ActionValidCode | None = ActionValidCode.OPEN
 
     def format_result(self) -> str:
         """Return the result or the error, as the text that the model is sent."""
-        return error_text(self._problem) if self._problem else result_text(self.result)
+        if self._problem:
+            return error_text(self._problem)
+        if not _are_parts(self.result):
+            return result_text(self.result)
+        parts = [(each["type"], result_text(each["content"])) for each in self.result]
+        return "\n".join(text if kind == "text" else f"[{kind}]({text})" for kind, text in parts)
 
     @property
     def _problem(self) -> str | None:

@@ -1,6 +1,7 @@
 """The action that runs a model's Python code on one of convo's executors."""
 
 import os
+import re
 from functools import cached_property, partial
 from typing import Annotated, Any
 
@@ -9,9 +10,9 @@ from convo.coding._fences import scan_fences
 from convo.coding._gated import run_through_gate
 from convo.coding.base import CodeBlock, CodeExecutor
 from convo.layers._calls import acting_agent
-from convo.layers.actions._action import BaseAction
+from convo.layers.actions._action import AsyncActionMixin, BaseAction
 from convo.layers.schema import ActionReturn, ActionStatusCode
-from convo.runtime._drive import run_sync
+from convo.runtime._drive import run_async, run_blocking, run_sync
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._text import clip
 
@@ -52,6 +53,7 @@ class PythonInterpreter(BaseAction):
 
     idempotent = True  # the code run inside is journalled too, so after a crash only that step is in doubt
     _exclusive = True
+    _other_argument_names = ("command",)
 
     def __init__(
         self,
@@ -74,10 +76,20 @@ class PythonInterpreter(BaseAction):
 
     def run(self, code: Annotated[str, "The Python source to run."]) -> ActionReturn:
         """Run `code`, and return what it prints and the value of its last expression, or its error in `errmsg`."""
-        if code.lstrip().startswith("```") and (blocks := scan_fences(code).closed):
-            code = blocks[0].code
+        return run_sync(self._run_code(code))
+
+    async def _run(self, arguments: dict[str, Any]) -> Any:
+        """Lagent calls the argument `command`, and expects the value of a function named `solution`."""
+        if arguments.keys() == {"command"} and isinstance(arguments["command"], str):
+            code = unfenced(arguments["command"])
+            is_never_called = re.search(r"^def solution\(", code, re.MULTILINE) and code.count("solution(") == 1
+            arguments = {"code": f"{code}\nsolution()" if is_never_called else code}
+        return await super()._run(arguments)
+
+    async def _run_code(self, code: str) -> ActionReturn:
+        code, executor = unfenced(code), await run_blocking(lambda: self._executor)
         effect = CodeRun(acting_agent.get(), ["python"], [code])
-        outcome = run_sync(run_through_gate(effect, self._executor, partial(self._execute, code)))
+        outcome = await run_through_gate(effect, executor, partial(self._execute, code))
         returned, output = ActionReturn(args={"code": code}, type=self.name), outcome["output"].rstrip()
         if outcome["exit_code"] == 0:
             returned.result = output or _NO_OUTPUT
@@ -94,3 +106,16 @@ class PythonInterpreter(BaseAction):
         source = code if getattr(self._executor, "keeps_state", False) else _AS_A_CELL.format(code)
         result = self._executor.execute_code_blocks([CodeBlock(source, "python")])
         return CodeOutcome(exit_code=result.exit_code, output=clip(result.output))
+
+
+class AsyncPythonInterpreter(AsyncActionMixin, PythonInterpreter):
+    """A `PythonInterpreter` whose call and `run` are awaited."""
+
+    async def run(self, code: Annotated[str, "The Python source to run."]) -> ActionReturn:  # type: ignore[override]
+        """Run `code`, and return what it prints and the value of its last expression, or its error in `errmsg`."""
+        return await run_async(self._run_code(code))
+
+
+def unfenced(code: str) -> str:
+    blocks = scan_fences(code).closed if code.lstrip().startswith("```") else ()
+    return blocks[0].code if blocks else code

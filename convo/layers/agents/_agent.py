@@ -1,41 +1,80 @@
 """`Agent` and its variants: hooks, memory and saved state around one method, `forward`."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent as Peer
 from convo.agents._replies import EngineReply, Verdict
-from convo.layers._calls import a_stream_replies, acting_agent, run_as_chat, stream_replies
-from convo.layers._messages import as_message, text_of
+from convo.layers._calls import a_stream_replies, acting_agent, call_override, run_as_chat, stream_replies
+from convo.layers._hook_list import HookList, methods_named
+from convo.layers._messages import ACTION, as_message, text_of
 from convo.layers.agents.aggregator import DefaultAggregator, with_instruction
-from convo.layers.llms._base import BaseModel, as_model
+from convo.layers.llms._base import CUT_OFF, BaseModel, as_model
 from convo.layers.memory._sessions import Sessions
-from convo.layers.prompts.parsers import ParseError, _text_for
+from convo.layers.prompts.parsers import MixedToolParser, ParseError, ToolParser, _text_for, _with_end_marker
 from convo.layers.schema import AgentMessage
+from convo.layers.utils import _built
 from convo.models._structured import describe
 from convo.runtime._chat import Group
-from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
+from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, Origin, as_prose, content_text, has_calls
 
 _STATE_VERSION = 1
 
 
-class _HookHandle(NamedTuple):
-    remove: Callable[[], None]
+class AgentTree:
+    """An agent or a container of agents, with all that is nested in it."""
+
+    def state_dict(self, session_id: Any = 0) -> dict[str, Any]:
+        """Return the memory of the session `session_id` as JSON data, for `load_state_dict`.
+
+        The keys are "version", "memory", and one such as "critic.memory" for each nested agent.
+        """
+        return _save_state(self, session_id)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], session_id: Any = 0) -> None:
+        """Replace the memory of the session `session_id`, here and in nested agents, with a saved `state_dict`.
+
+        Raises:
+            ConfigError: If the state is damaged, is in another format, or has other nested agents. Nothing is changed.
+        """
+        _load_state(self, state_dict, session_id)
+
+    def reset(self, session_id: Any = 0, keypath: str | None = None, *, recursive: bool = False) -> None:
+        """Forget a session.
+
+        Args:
+            session_id: The session.
+            keypath: The path of a nested agent, such as "critics.0", to reset in place of this one.
+            recursive: Whether the nested agents forget it too.
+
+        Raises:
+            KeyError: If no nested agent has that path.
+        """
+        nodes, start = dict(_tree(self)), f"{keypath}." if keypath else ""
+        if start not in nodes:
+            raise KeyError(f"No agent is nested at {keypath!r}. These are: {[each[:-1] for each in nodes if each]}.")
+        for path, node in nodes.items():
+            if isinstance(node, Agent) and (path.startswith(start) if recursive else path == start):
+                node.memory.reset(session_id)
+
+    def _children(self) -> dict[str, "AgentTree"]:
+        raise NotImplementedError
 
 
-class Agent(ConversableAgent):
+class Agent(AgentTree, ConversableAgent):
     """An agent that is called like a function. Override `forward` to change what it does.
 
     A call runs the `before_agent` hooks, stores the messages, runs `forward`, stores the reply, and runs the
     `after_agent` hooks. Agents held in attributes, or in lists or dicts there, count as nested in this one.
+
+    The model, the memory, the parser, the aggregator and each hook may be given as `dict(type=..., **arguments)`.
 
     Args:
         llm: A model such as `GPTAPI`, an `llm_config`, or a list of these to try in order.
@@ -49,13 +88,16 @@ class Agent(ConversableAgent):
         template: Lagent's other name for `system_prompt`.
 
     Raises:
-        ConfigError: If `llm`, `system_prompt`, `memory` or `output_format` is of the wrong kind.
+        ConfigError: If `llm`, `system_prompt`, `memory`, `output_format` or `aggregator` is of the wrong kind.
 
     Example:
         agent = Agent(llm_config, "Answer in one sentence.")
         print(agent("Why is the sky blue?").content)
         print(agent("And at sunset?").content)  # the first question is remembered
     """
+
+    # Whether a reply that calls a tool is stored as an action, so that a memory keeps it with its result.
+    _marks_actions = False
 
     def __init__(
         self,
@@ -77,9 +119,9 @@ class Agent(ConversableAgent):
         self.llm = llm
         self.memory = Sessions(memory, self)
         self.output_format = checked_parser(output_format)
-        self.aggregator = aggregator or DefaultAggregator()
-        self._call_hooks: list[Any] = []
-        for hook in hooks or ():
+        self.aggregator = _checked_aggregator(aggregator or DefaultAggregator())
+        self._call_hooks = HookList()
+        for hook in HookList(hooks):
             self.register_hook(hook)
 
     @property
@@ -165,48 +207,24 @@ class Agent(ConversableAgent):
         Given a method's name and a function, this acts as `ConversableAgent.register_hook` does.
 
         Raises:
-            MisuseError: If the hook has neither `before_agent` nor `after_agent`.
+            MisuseError: If the hook has none of the methods of `Hook`.
         """
         if isinstance(hook, str) or named:
             method = named.pop("hookable_method", None)
             return super().register_hook(method, hook) if method else super().register_hook(hook, *more)
-        if isinstance(hook, type) or not (hasattr(hook, "before_agent") or hasattr(hook, "after_agent")):
-            raise MisuseError(f"A hook is an object with before_agent or after_agent, not {hook!r}.")
-        self._call_hooks.append(hook)
+        return self._call_hooks.add(hook)
 
-        def remove() -> None:
-            with suppress(ValueError):
-                self._call_hooks.remove(hook)
+    def update_memory(self, message: Any, session_id: Any = 0) -> None:
+        """Store `message`, or a list of messages, in the session `session_id`."""
+        self.memory.add(message, session_id)
 
-        return _HookHandle(remove)
-
-    def state_dict(self, session_id: Any = 0) -> dict[str, Any]:
-        """Return the memory of the session `session_id` as JSON data, for `load_state_dict`.
-
-        The keys are "version", "memory", and one such as "critic.memory" for each nested agent.
-        """
-        return _save_state(self, session_id)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], session_id: Any = 0) -> None:
-        """Replace the memory of the session `session_id`, here and in nested agents, with a saved `state_dict`.
-
-        Raises:
-            ConfigError: If the state is damaged, is in another format, or has other nested agents. Nothing is changed.
-        """
-        _load_state(self, state_dict, session_id)
-
-    def reset(self, session_id: Any = 0, *, recursive: bool = False) -> None:
-        """Forget the session `session_id`. With `recursive`, the nested agents forget it too."""
-        for agent in [each for _, each in _agent_tree(self)] if recursive else [self]:
-            agent.memory.reset(session_id)
-
-    def _children(self) -> dict[str, "Agent"]:
+    def _children(self) -> dict[str, AgentTree]:
         found: dict[str, Any] = {}
         for name, value in vars(self).items():
             if isinstance(value, list | tuple | dict):
                 items = value.items() if isinstance(value, dict) else enumerate(value)
-                found |= {f"{name}.{key}": item for key, item in items if isinstance(item, Agent)}
-            elif isinstance(value, Agent):
+                found |= {f"{name}.{key}": item for key, item in items if isinstance(item, AgentTree)}
+            elif isinstance(value, AgentTree):
                 found[name] = value
         return found
 
@@ -219,7 +237,7 @@ class Agent(ConversableAgent):
             return await run_as_chat(self, incoming, session_id, partial(self._answer, incoming, session_id, options))
 
     async def _answer(self, incoming: list[AgentMessage], session_id: Any, options: dict[str, Any]) -> AgentMessage:
-        for hook in self._hooks_named("before_agent"):
+        for hook in methods_named("before_agent", self._call_hooks):
             if (changed := await await_if_needed(hook(self, incoming, session_id))) is not None:
                 incoming = list(map(as_message, changed if isinstance(changed, list | tuple) else [changed]))
         if incoming and incoming[-1].sender == self.name:  # from another agent with the same default name
@@ -228,14 +246,14 @@ class Agent(ConversableAgent):
         memory.add(incoming)
         await memory._before_reply()
         reply = await self._run_forward(incoming, session_id, options)
-        memory.add(reply.model_copy(update={"sender": self.name}))  # it may be a nested agent's reply
-        for hook in self._hooks_named("after_agent"):
+        stored = reply.model_copy(update={"sender": self.name})  # it may be a nested agent's reply
+        if self._marks_actions and isinstance(reply.formatted, dict) and reply.formatted.get("tool_type"):
+            stored.type = ACTION
+        memory.add(stored)
+        for hook in methods_named("after_agent", self._call_hooks):
             if (changed := await await_if_needed(hook(self, reply, session_id))) is not None:
                 reply = self._as_reply(changed)
         return reply
-
-    def _hooks_named(self, method: str) -> list[Callable[..., Any]]:
-        return [getattr(hook, method) for hook in self._call_hooks if hasattr(hook, method)]
 
     async def _run_forward(
         self, incoming: list[AgentMessage], session_id: Any, options: dict[str, Any]
@@ -245,10 +263,7 @@ class Agent(ConversableAgent):
         parameters = inspect.signature(self.forward).parameters
         if "session_id" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             options = {"session_id": session_id, **options}
-        call = partial(self.forward, *incoming, **options)
-        return self._as_reply(
-            await await_if_needed(call() if inspect.iscoroutinefunction(call) else await run_blocking(call))
-        )
+        return self._as_reply(await call_override(partial(self.forward, *incoming, **options)))
 
     def _as_reply(self, given: Any) -> AgentMessage:
         if inspect.isgenerator(given) or inspect.isasyncgen(given):
@@ -258,21 +273,28 @@ class Agent(ConversableAgent):
     async def _forward(
         self, incoming: Sequence[AgentMessage], session_id: Any, options: dict[str, Any]
     ) -> AgentMessage:
-        message = await self._ask(session_id, self.output_format, self.template, options)
+        parser = self.output_format
+        stop_words = self._model()._stop_words(options) if isinstance(parser, ToolParser | MixedToolParser) else []
+        message = await self._ask(session_id, parser, self.template, options, notes_cut=bool(stop_words))
         reply = AgentMessage(sender=self.name, content=content_text(message.get("content")))
-        if self.output_format is not None:
+        if parser is not None:
+            text = _text_for(parser, message)
+            if stop_words and not message.get(CUT_OFF):
+                text = _with_end_marker(parser, text, stop_words)
             try:
-                reply.formatted = self.output_format.parse_response(_text_for(self.output_format, message))
+                reply.formatted = parser.parse_response(text)
             except ParseError as error:
                 reply.extra_info = {"parse_error": str(error)}
         return reply
 
-    async def _ask(self, session_id: Any, parser: Any, template: Any, options: Mapping[str, Any]) -> MessageDict:
+    async def _ask(
+        self, session_id: Any, parser: Any, template: Any, options: Mapping[str, Any], notes_cut: bool = False
+    ) -> MessageDict:
         request = self.aggregator.aggregate(self.memory.get(session_id), self.name, parser, template)
         if not request:
             raise MisuseError(f'{self.name} has nothing to answer. Call it with a message, as in agent("Hello").')
         with acting_agent.using(self):
-            return await self._model()._reply(request, options)
+            return await self._model()._reply(request, options, notes_cut)
 
     def _model(self) -> BaseModel:
         if self._llm is None:
@@ -280,7 +302,15 @@ class Agent(ConversableAgent):
         return self._llm
 
 
-def checked_parser(parser: Any) -> Any:
+def _checked_aggregator(given: Any) -> Any:
+    aggregator = _built(given)
+    if isinstance(aggregator, type) or not hasattr(aggregator, "aggregate"):
+        raise ConfigError(f"An aggregator is an object with aggregate, such as DefaultAggregator(); not {given!r}.")
+    return aggregator
+
+
+def checked_parser(given: Any) -> Any:
+    parser = _built(given)
     if parser is not None and (isinstance(parser, type) or not hasattr(parser, "parse_response")):
         raise ConfigError(f"A parser is an object with parse_response(text), such as JSONParser(); not {parser!r}.")
     return parser
@@ -306,47 +336,6 @@ class AsyncStreamingAgent(AsyncAgent):
     """An `Agent` whose call is `astream`, as in `async for message in agent("Hello")`."""
 
     __call__ = Agent.astream  # type: ignore[assignment]
-
-
-class Sequential(Agent):
-    """Passes each agent's reply to the next, and returns the last reply.
-
-    Args:
-        *agents: The agents, one by one, in a list, or in a dict by name. Index this object to get one back.
-        **options: Passed to `Agent`.
-
-    Raises:
-        MisuseError: If there are no agents, or one is not a layers `Agent`.
-
-    Example:
-        writer = Agent(llm_config, "Write a haiku.", name="writer")
-        translator = Agent(llm_config, "Translate into French.", name="translator")
-        print(Sequential(writer, translator)("Autumn rain").content)
-    """
-
-    def __init__(self, *agents: Any, **options: Any) -> None:
-        super().__init__(**options)
-        given = agents[0] if len(agents) == 1 and isinstance(agents[0], list | tuple | Mapping) else agents
-        self._steps = {str(key): each for key, each in (given.items() if hasattr(given, "items") else enumerate(given))}
-        if not self._steps or not all(isinstance(each, Agent) for each in self._steps.values()):
-            raise MisuseError(f"Sequential takes one or more agents of convo.layers, not {given!r}.")
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def __getitem__(self, key: int | str) -> Agent:
-        agent: Agent = list(self._steps.values())[key] if isinstance(key, int) else self._steps[key]
-        return agent
-
-    def _children(self) -> dict[str, Agent]:
-        return {name.removeprefix("_steps."): agent for name, agent in super()._children().items()}
-
-    async def _forward(
-        self, incoming: Sequence[AgentMessage], session_id: Any, options: dict[str, Any]
-    ) -> AgentMessage:
-        for agent in self._steps.values():
-            incoming = [await agent._call(incoming, session_id, options)]
-        return incoming[0]
 
 
 async def _reply_in_chat(agent: Agent, messages: list[MessageDict], sender: Peer | None, config: Any) -> Verdict:
@@ -379,13 +368,13 @@ def _from_chat_message(agent: Agent, message: MessageDict, *, in_group: bool) ->
     )
 
 
-def _save_state(agent: Agent, session_id: Any) -> dict[str, Any]:
+def _save_state(agent: AgentTree, session_id: Any) -> dict[str, Any]:
     return {"version": _STATE_VERSION} | {
-        f"{path}memory": each.memory._saved(session_id) for path, each in _agent_tree(agent)
+        key: each.memory._saved(session_id) for key, each in _agents_by_key(agent).items()
     }
 
 
-def _load_state(agent: Agent, state: Mapping[str, Any], session_id: Any) -> None:
+def _load_state(agent: AgentTree, state: Mapping[str, Any], session_id: Any) -> None:
     """Check the whole state first, so that a bad one changes no memory."""
     if not isinstance(state, Mapping):
         raise ConfigError(f"A state is the dict that state_dict() gave, not a {type(state).__name__}.")
@@ -393,7 +382,7 @@ def _load_state(agent: Agent, state: Mapping[str, Any], session_id: Any) -> None
         raise ConfigError(
             f"This state has format {state['version']!r}, and convo reads {_STATE_VERSION}. Upgrade convo."
         )
-    agents = {f"{path}memory": each for path, each in _agent_tree(agent)}
+    agents = _agents_by_key(agent)
     if (keys := state.keys() - {"version"}) != agents.keys():
         raise ConfigError(f"This state is of another agent: it has {sorted(keys)}, and needs {sorted(agents)}.")
     try:
@@ -404,9 +393,13 @@ def _load_state(agent: Agent, state: Mapping[str, Any], session_id: Any) -> None
         each.memory.get(session_id).load(memories[key])
 
 
-def _agent_tree(agent: Agent, path: str = "", above: tuple[Agent, ...] = ()) -> Iterator[tuple[str, Agent]]:
-    """Yield an agent and all that are nested in it, each with its path. References back to a parent are skipped."""
-    if agent not in above:
-        yield path, agent
-        for name, child in agent._children().items():
-            yield from _agent_tree(child, f"{path}{name}.", (*above, agent))
+def _agents_by_key(root: AgentTree) -> dict[str, Agent]:
+    return {f"{path}memory": each for path, each in _tree(root) if isinstance(each, Agent)}
+
+
+def _tree(node: AgentTree, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, AgentTree]]:
+    """Yield a node and all that are nested in it, each with its path. References back to a parent are skipped."""
+    if id(node) not in above:
+        yield path, node
+        for name, child in node._children().items():
+            yield from _tree(child, f"{path}{name}.", (*above, id(node)))

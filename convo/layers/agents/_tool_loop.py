@@ -1,17 +1,19 @@
 """Agents that use tools in a loop: `FuncCall` through the model's own tool calling, and `ReAct` through text."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pydantic
 
 from convo.coding._fences import scan_fences
 from convo.layers._messages import ACTION, OBSERVATION
-from convo.layers.actions._action import ActionExecutor
+from convo.layers.actions._executor import ActionExecutor
 from convo.layers.actions._python import PythonInterpreter
-from convo.layers.agents._agent import Agent, checked_parser
+from convo.layers.actions._running import ActionCall
+from convo.layers.agents._agent import Agent, AsyncAgent, checked_parser
 from convo.layers.agents.aggregator import with_instruction
+from convo.layers.prompts._template import PromptTemplate
 from convo.layers.prompts.parsers import ActionParser, ParseError, StrParser, _text_for
 from convo.layers.schema import ActionReturn, AgentMessage, AgentReturn, ToolStatusCode
 from convo.runtime._budget import ends_this_chat
@@ -38,7 +40,7 @@ class ToolLoop(Agent):
         system_prompt: As for `Agent`.
         max_turn: The most times to ask the model in one call.
         actions, action_executor: Lagent's other names for `tools`.
-        **options: Passed to `Agent`.
+        **options: Passed to `Agent`. Its `hooks` also run around each action, after those of the executor.
 
     Raises:
         ConfigError: If `max_turn` is not a whole number above 0.
@@ -55,10 +57,8 @@ class ToolLoop(Agent):
         action_executor: Any = (),
         **options: Any,
     ) -> None:
-        if isinstance(max_turn, bool) or not isinstance(max_turn, int) or max_turn < 1:
-            raise ConfigError(f"max_turn must be a whole number of at least 1, not {max_turn!r}.")
         super().__init__(llm, system_prompt, **options)
-        self.max_turn = max_turn
+        self.max_turn = checked_max_turn(max_turn)
         given = [each for each in (tools, actions, action_executor) if each]
         is_executor = len(given) == 1 and isinstance(given[0], ActionExecutor)  # which may get more actions later
         self.actions: ActionExecutor = given[0] if is_executor else ActionExecutor(given)
@@ -101,6 +101,12 @@ class ToolLoop(Agent):
         return _with_outcome(AgentMessage(sender=self.name, content=text), steps, "max_turns")
 
 
+def checked_max_turn(max_turn: Any) -> int:
+    if isinstance(max_turn, bool) or not isinstance(max_turn, int) or max_turn < 1:
+        raise ConfigError(f"max_turn must be a whole number of at least 1, not {max_turn!r}.")
+    return max_turn
+
+
 def _tool_step(returned: ActionReturn) -> Step:
     outcome = {"result": returned.result, "errmsg": returned.errmsg, "state": returned.state}
     return {"type": "tool", "content": {"name": returned.type, "args": returned.args, **outcome}}
@@ -138,7 +144,7 @@ class FuncCall(ToolLoop):
     """
 
     async def _take_turn(self, session_id: Any, steps: list[Step], options: dict[str, Any]) -> AgentMessage | None:
-        offered = [tool.schema for tool in self.actions.actions.values()]
+        offered = [tool.schema for tool in self.actions._tools().values()]
         message = await self._ask(session_id, self.output_format, self.template, {"tools": offered or None, **options})
         text = content_text(message.get("content"))
         if text:
@@ -154,8 +160,7 @@ class FuncCall(ToolLoop):
             return reply
         reply.type = ACTION
         reply.extra_info = {key: message[key] for key in ("tool_calls", PROVIDER_FIELDS) if key in message}
-        calls = message["tool_calls"]
-        returns = await self.actions._run([call["function"] for call in calls], [call.get("id") for call in calls])
+        returns = await self.actions._run_for(self, list(map(self._action_call, message["tool_calls"])), session_id)
         steps += map(_tool_step, returns)
         results = [
             AgentMessage(
@@ -168,6 +173,10 @@ class FuncCall(ToolLoop):
         ]
         self.memory.add([reply, *results], session_id)
         return None
+
+    def _action_call(self, call: MessageDict) -> ActionCall:
+        name = call["function"]["name"]
+        return ActionCall(name, call["function"].get("arguments"), self.actions._tool_named(name), call.get("id"))
 
 
 class _Decision(NamedTuple):
@@ -186,6 +195,7 @@ class ReAct(ToolLoop):
         max_turn: The most times to ask the model in one call.
         action_parser: Its `parse_response(text)` returns a dict with an `action` and its `args`, or else with the
             `answer`. If it raises `ValueError`, the model is told why. The default is an `ActionParser`.
+        finish_condition: Says whether a parsed reply is the answer, which is then returned whole.
         **options: Passed to `Agent`.
 
     Example:
@@ -201,10 +211,12 @@ class ReAct(ToolLoop):
         max_turn: int = _DEFAULT_MAX_TURN,
         *,
         action_parser: Any = None,
+        finish_condition: Callable[[AgentMessage], bool] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(llm, tools, system_prompt, max_turn, **options)
         self.output_format = checked_parser(action_parser) or self.output_format
+        self._finish_condition = finish_condition or self._has_finish_format
 
     async def _take_turn(self, session_id: Any, steps: list[Step], options: dict[str, Any]) -> AgentMessage | None:
         parser, opening = self._parser_and_prompt()
@@ -213,6 +225,8 @@ class ReAct(ToolLoop):
         steps.append(step := {"type": "model", "content": text, "raw": text})
         try:
             parsed = parser.parse_response(_text_for(parser, message))
+            if self._finish_condition(whole := AgentMessage(sender=self.name, content=text, formatted=parsed)):
+                return whole
             decision = self._decision(parsed)
         except ValueError as error:
             self._report_parse_error(
@@ -222,11 +236,18 @@ class ReAct(ToolLoop):
         if decision.action is None:
             return AgentMessage(sender=self.name, content=decision.value, formatted=parsed)
         step["content"] = decision.thought or text
-        [returned] = await self.actions._run([self.actions._function_call(decision.action, decision.value)])
+        [returned] = await self.actions._run_for(
+            self, [self.actions._call_of(decision.action, decision.value)], session_id
+        )
         steps.append(_tool_step(returned))
         said = text.partition(f"\n{_OBSERVATION_LABEL}")[0]  # a model may go on to imagine the result
         self._observe(said, decision.action, _OBSERVATION_LABEL + returned.format_result(), session_id)
         return None
+
+    def _has_finish_format(self, reply: AgentMessage) -> bool:
+        """Lagent's rule, for a parser that has been given a `finish_format`."""
+        is_asked_for = "finish_format" in getattr(self.output_format, "format_field", ())
+        return is_asked_for and isinstance(reply.formatted, Mapping) and "conclusion" in reply.formatted
 
     def _parser_and_prompt(self) -> tuple[Any, list[MessageDict]]:
         """The parser, and the messages that teach the model to write for it."""
@@ -239,6 +260,9 @@ class ReAct(ToolLoop):
             return parser, [*with_instruction(self.template, parser._action_instruction), *_WORKED_EXAMPLES]
         parser = self.output_format or ActionParser()
         listed = "\n".join(json.dumps(each, ensure_ascii=False) for each in self.actions.description())
+        if isinstance(self.template, PromptTemplate) and "{action_info}" in str(self.template):
+            filled = self.template.format(action_info=listed, output_format=_instruction_of(parser))
+            return parser, with_instruction(filled, "")
         offer = f"Your tools:\n{listed}" if listed else "You have no tools this time."
         return parser, with_instruction(
             self.template or _DEFAULT_TEMPLATE, f"{offer}\n\n{_instruction_of(parser)}".strip()
@@ -254,7 +278,7 @@ class ReAct(ToolLoop):
         if isinstance(action, Mapping) and ("action" in action or "name" in action):
             return self._decision({"thought": thought, **action})
         if action and "tool_type" in fields:  # from ToolParser: the action is the input, not a name
-            names = list(self.actions.actions)
+            names = list(self.actions._tools())
             return _Decision(thought, names[0] if len(names) == 1 else fields["tool_type"], action)
         value = next((fields[key] for key in _ARGUMENT_KEYS if key in fields), None)
         if action and (str(action) in self.actions or str(action).lower() not in _FINISH_ACTIONS):
@@ -265,6 +289,14 @@ class ReAct(ToolLoop):
         if answer is None:
             raise ParseError("The reply holds neither an action nor an answer.")
         return _Decision(thought, None, answer)
+
+
+class AsyncReAct(AsyncAgent, ReAct):
+    """A `ReAct` whose call is awaited."""
+
+    def chat(self, message: Any, session_id: Any = 0, **kwargs: Any) -> Any:
+        """As `achat`, with the same `message` and `session_id`. Await it."""
+        return self.achat(message, session_id, **kwargs)
 
 
 def _instruction_of(parser: Any) -> str:

@@ -14,8 +14,11 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 from convo.agents._model import client_for
-from convo.layers._calls import acting_agent, stream_replies
+from convo.layers._calls import acting_agent, current_session, stream_replies
+from convo.layers._messages import with_usual_roles
 from convo.layers.schema import AgentMessage, AgentStatusCode
+from convo.layers.utils import _built
+from convo.models._call import first_choice
 from convo.models._custom import plain_message
 from convo.models._faults import BadReply
 from convo.models._wrapper import OpenAIWrapper, ask
@@ -28,6 +31,9 @@ from convo.runtime._messages import MessageDict, content_text, has_calls
 
 _ENGINE_NAMES = {"max_new_tokens": "max_tokens", "stop_words": "stop"}
 _LAGENT_NAMES = {ours: theirs for theirs, ours in _ENGINE_NAMES.items()}
+_SESSION_ARGUMENTS = ("session_id", "session_ids")  # Lagent passes these to a model
+
+CUT_OFF = "cut_off"  # a key of the replies that `_ask_noting_cut` gives
 
 INTERNLM2_META = tuple({"role": role} for role in ("system", "user", "assistant"))
 """Stands in for Lagent's template, so that programs which name it run. It has no effect."""
@@ -53,6 +59,7 @@ class BaseModel(SharedByCopies):
 
     # True if this object makes the replies itself; False if it only describes a server.
     _is_back_end: ClassVar[bool] = True
+    _takes_any_role: ClassVar[bool] = True
     _streams: ClassVar[bool] = False
     _max_parallel_calls: ClassVar[int] = 1
     _transient_errors: ClassVar[tuple[type[Exception], ...]] = ()
@@ -103,25 +110,25 @@ class BaseModel(SharedByCopies):
 
     def stream_chat(self, inputs: Any, **gen_params: Any) -> Iterator[tuple[AgentStatusCode, Any, None]]:
         """Ask about `inputs` as `chat` does, and yield `(state, text so far, None)`. The last state is END."""
-
-        async def whole() -> AgentMessage:
-            return AgentMessage(content=await self._chat(inputs, gen_params))
-
+        whole = partial(self._chat_as_message, inputs, gen_params)
         return ((each.stream_state, each.content, None) for each in stream_replies(whole, anonymous=True))
 
     def generate(self, inputs: Any, **gen_params: Any) -> Any:
         """Return the reply to `inputs`, a prompt; or, for a list of prompts, a list of replies."""
-        return self.chat(inputs if isinstance(inputs, str) else [_as_messages(each) for each in inputs], **gen_params)
+        return self.chat(as_batch(inputs), **gen_params)
 
     def update_gen_params(self, **gen_params: Any) -> dict[str, Any]:
         """Return the model's settings merged with `gen_params`. The model itself is not changed."""
         return {**self.gen_params, **gen_params}
 
     def _answer(self, messages: list[MessageDict], **gen_params: Any) -> Any:
-        if not is_replaced(self, BaseModel, "generate"):
+        if not self._overrides("generate"):
             raise NotImplementedError(f"{type(self).__name__} must define chat(messages) or generate(prompt).")
         lines = [f"{each['role']}: {content_text(each['content'])}" for each in messages]
         return self.generate("\n\n".join([*lines, "assistant:"]), **gen_params)
+
+    def _overrides(self, method: str) -> bool:
+        return is_replaced(self, BaseModel, method)
 
     def _is_called_by_engine(self) -> bool:
         call = current_request.get()
@@ -142,22 +149,38 @@ class BaseModel(SharedByCopies):
         self._configured = self._entries()
         return client_for({"config_list": self._configured})
 
-    async def _reply(self, messages: list[MessageDict], gen_params: Mapping[str, Any]) -> MessageDict:
+    async def _reply(
+        self, messages: list[MessageDict], gen_params: Mapping[str, Any], notes_cut: bool = False
+    ) -> MessageDict:
         """Get the reply for an agent. If a subclass of a hosted model overrides `chat`, the override is called."""
-        if self._is_back_end or not is_replaced(self, BaseModel, "chat"):
-            return await self._ask(messages, gen_params)
+        if self._is_back_end or not self._overrides("chat"):
+            return await self._ask(messages, gen_params, notes_cut)
         return plain_message(await await_if_needed(await run_blocking(partial(self.chat, messages, **gen_params))))
 
-    async def _ask(self, messages: list[MessageDict], gen_params: Mapping[str, Any]) -> MessageDict:
-        wrapper = self._wrapper
+    def _stop_words(self, gen_params: Mapping[str, Any]) -> list[str]:
+        given = [each.get("stop") for each in (engine_settings(gen_params), *self._entries())]
+        return [word for each in given for word in ([each] if isinstance(each, str) else each or ())]
+
+    async def _ask(
+        self, messages: list[MessageDict], gen_params: Mapping[str, Any], notes_cut: bool = False
+    ) -> MessageDict:
+        wrapper, settings = self._wrapper, engine_settings(gen_params)
+        if not (self._is_back_end and self._takes_any_role):
+            messages = with_usual_roles(messages)
+            settings = {name: value for name, value in settings.items() if name not in _SESSION_ARGUMENTS}
         if (entries := self._entries()) != self._configured:  # programs edit gen_params
             wrapper._configure({"config_list": entries})
             self._configured = entries
         try:
-            return await ask(wrapper, messages, agent=acting_agent.get(), **engine_settings(gen_params))
+            return await (_ask_noting_cut if notes_cut else ask)(
+                wrapper, messages, agent=acting_agent.get(), **settings
+            )
         except Exception as error:
             self._raise_with_advice(error)
             raise
+
+    async def _chat_as_message(self, inputs: Any, gen_params: Mapping[str, Any]) -> AgentMessage:
+        return AgentMessage(content=await self._chat(inputs, gen_params))
 
     async def _chat(self, inputs: Any, gen_params: Mapping[str, Any]) -> Any:
         async def one(dialog: list[MessageDict]) -> Any:
@@ -196,7 +219,24 @@ class BaseAPIModel(BaseModel):
 
 
 def engine_settings(gen_params: Mapping[str, Any]) -> dict[str, Any]:
-    return {_ENGINE_NAMES.get(name, name): value for name, value in gen_params.items() if value is not None}
+    """Lists are copied, so that it shows when a program appends to its stop words."""
+    given = ((name, value[:] if type(value) is list else value) for name, value in gen_params.items())
+    return {_ENGINE_NAMES.get(name, name): value for name, value in given if value is not None}
+
+
+async def _ask_noting_cut(
+    wrapper: OpenAIWrapper, messages: list[MessageDict], agent: Any, **settings: Any
+) -> MessageDict:
+    """As `ask`, with whether the token limit ended the reply. Its text looks the same as if a stop word had."""
+    if is_replaced(wrapper, OpenAIWrapper, "create") or any(entry.filter_func for entry in wrapper._entries):
+        return await ask(wrapper, messages, agent=agent, **settings)
+    call = wrapper._prepare_call(wrapper._routes_with(**settings), messages, agent=agent, cache=None, live=None)
+    choice = first_choice(await call.complete_to_schema())
+    return {**choice["message"], CUT_OFF: choice.get("finish_reason") == "length"}
+
+
+def as_batch(prompts: Any) -> Any:
+    return prompts if isinstance(prompts, str) else [_as_messages(each) for each in prompts]
 
 
 def _as_messages(inputs: Any) -> list[MessageDict]:
@@ -235,7 +275,7 @@ def as_model(llm: Any) -> BaseModel:
     if isinstance(llm, BaseModel):
         return llm
     if isinstance(llm, Mapping):
-        return _Configured(llm) if (built := build_if_described(llm)) is llm else as_model(built)
+        return _Configured(llm) if (built := _built(llm)) is llm else as_model(built)
     if isinstance(llm, list | tuple) and llm:
         return _Fallback([as_model(each) for each in llm])
     if not isinstance(llm, type) and callable(getattr(llm, "chat", None)):
@@ -244,13 +284,6 @@ def as_model(llm: Any) -> BaseModel:
         'llm must be a model such as GPTAPI("gpt-4o"), an llm_config such as convo.default_config(), or a list of '
         f"these; not this {type(llm).__name__}."
     )
-
-
-def build_if_described(given: Any) -> Any:
-    """Build the object that Lagent describes as `{"type": cls, **arguments}`. Anything else is returned as it is."""
-    if isinstance(given, Mapping) and isinstance(kind := given.get("type"), type):
-        return kind(**{name: value for name, value in given.items() if name != "type"})
-    return given
 
 
 class _Configured(BaseModel):
@@ -331,6 +364,7 @@ class BackEndClient:
         model, messages = self._back_end, params["messages"]
         ours = ("messages", "model", "model_client_cls", "stream")
         gen_params = {_LAGENT_NAMES.get(key, key): value for key, value in params.items() if key not in ours}
+        gen_params = _required_session(model.chat) | gen_params
         call = BackEndRequest(model, streams=bool(params.get("stream")) and is_watched())
         token = current_request.set(call)
         try:
@@ -343,3 +377,10 @@ class BackEndClient:
             raise MisuseError(f"{type(model).__name__} must answer with text or a message dict, not {reply!r}")
         call.message |= plain_message(reply)
         return call
+
+
+def _required_session(chat: Callable[..., Any]) -> dict[str, Any]:
+    """The session, for a `chat` that cannot be called without one, as Lagent's async agents always pass it."""
+    session, parameters = current_session.get(), inspect.signature(chat).parameters.values()
+    required = [each.name for each in parameters if each.name in _SESSION_ARGUMENTS and each.default is each.empty]
+    return dict.fromkeys(required, 0 if session is None else session.id)

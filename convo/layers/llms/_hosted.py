@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from convo.layers.llms._base import BaseAPIModel, engine_settings
 from convo.models._choice import DEFAULT_HOSTED_MODEL
-from convo.runtime._errors import ModelError
+from convo.runtime._errors import ConfigError, ModelError
 
 _VLLM_PORT = 8000
 
@@ -23,6 +23,9 @@ class GPTAPI(BaseAPIModel):
         api_key: A key, or several to try in order. The default is OPENAI_API_KEY.
         model_type: Lagent's other name for `model`.
         key: Lagent's other name for `api_key`.
+        json_mode: Whether to ask for replies that are JSON objects.
+        org: The OpenAI organization, or a list of them, of which the first is used.
+        proxies: Must be empty. Set HTTPS_PROXY in the environment instead.
         **gen_params: `retry`, generation settings such as `temperature`, or keys of a config entry.
 
     Example:
@@ -39,8 +42,17 @@ class GPTAPI(BaseAPIModel):
         api_key: str | Sequence[str] | None = None,
         model_type: str | None = None,
         key: str | Sequence[str] | None = None,
+        json_mode: bool = False,
+        org: str | Sequence[str] | None = None,
+        proxies: Any = None,
         **gen_params: Any,
     ) -> None:
+        if proxies:
+            raise ConfigError("GPTAPI takes its proxy from the environment. Remove proxies, and set HTTPS_PROXY.")
+        if json_mode:
+            gen_params.setdefault("response_format", {"type": "json_object"})
+        if org:
+            gen_params.setdefault("organization", org if isinstance(org, str) else org[0])
         super().__init__(model or model_type or DEFAULT_HOSTED_MODEL, key=api_key or key, **gen_params)
         self.api_base = api_base
 

@@ -27,6 +27,7 @@ class HFTransformer(BaseModel):
         **gen_params: Passed to the model's `generate`, such as `max_new_tokens`, which is 512 by default.
     """
 
+    _takes_any_role = False
     _streams = True
 
     def __init__(

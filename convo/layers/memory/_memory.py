@@ -43,12 +43,19 @@ _CHAT_MESSAGE_KEY = "original"
 
 
 class Memory(AgentCapability):
-    """The messages of one session, all of which are kept. For a kind of your own, override `add` or `get_memory`."""
+    """The messages of one session, all of which are kept. For a kind of your own, override `add` or `get_memory`.
 
+    Args:
+        recent_n: If given, the model is shown only the latest this many messages.
+    """
+
+    recent_n: int | None = None
     _owner: ConversableAgent | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, recent_n: int | None = None) -> None:
         self.memory: list[AgentMessage] = []
+        if recent_n is not None:
+            self.recent_n = checked_count("recent_n", recent_n)
 
     def add(self, messages: Any) -> None:
         """Store `messages`: a string, a dict or an `AgentMessage`, or a list of these."""
@@ -63,16 +70,24 @@ class Memory(AgentCapability):
             recent_n: If given, only the latest this many.
             filter_func: If given, only those of them for which `filter_func(index, message)` is true.
         """
+        recent_n = recent_n or self.recent_n
         shown = self._visible_messages()[-recent_n:] if recent_n else self._visible_messages()
         return [each for index, each in enumerate(shown) if filter_func is None or filter_func(index, each)]
+
+    def delete(self, index: int | Iterable[int]) -> None:
+        """Remove the stored message at `index`, or those at several."""
+        positions = range(len(self.memory))
+        doomed = {positions[each] for each in ([index] if isinstance(index, int) else index)}
+        self.load([each for position, each in enumerate(self.memory) if position not in doomed])
 
     def save(self) -> list[dict[str, Any]]:
         """Return every stored message as JSON data, for `load`. What JSON cannot hold becomes text."""
         return [to_jsonable_python(dict(each), fallback=result_text, bytes_mode="base64") for each in self.memory[:]]
 
-    def load(self, messages: Iterable[Any]) -> None:
-        """Replace the stored messages with `messages`, such as those that `save` returned."""
-        self.memory = [as_message(each) for each in messages]
+    def load(self, messages: Iterable[Any], overwrite: bool = True) -> None:
+        """Store `messages`, such as those from `save`. With `overwrite` they replace the others."""
+        loaded = [as_message(each) for each in ([messages] if isinstance(messages, dict) else messages)]
+        self.memory = loaded if overwrite else self.memory + loaded
 
     def add_to_agent(self, agent: ConversableAgent) -> None:
         """Make a memory like this one decide what `agent` sees of each conversation. Its history stays whole.
@@ -195,9 +210,9 @@ class VectorMemory(Memory):
         self._indexed = 0
         self._recalled: list[int] = []
 
-    def load(self, messages: Iterable[Any]) -> None:
-        """Replace the stored messages with `messages`, and discard the search index."""
-        super().load(messages)
+    def load(self, messages: Iterable[Any], overwrite: bool = True) -> None:
+        """As `Memory.load`, with the same `messages` and `overwrite`. The search index is discarded."""
+        super().load(messages, overwrite)
         self._indexed, self._recalled = 0, []
         if (store := vars(self).pop("_store", None)) is not None:
             store.close()

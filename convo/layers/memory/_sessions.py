@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from convo.agents._conversable import ConversableAgent
-from convo.layers.llms._base import build_if_described
 from convo.layers.memory._memory import Memory
 from convo.layers.schema import AgentMessage
+from convo.layers.utils import _built
 from convo.runtime._copying import CopyableLock
 from convo.runtime._drive import cancelled, is_sync, sleep
 from convo.runtime._errors import Cancelled, ConfigError, MisuseError
@@ -37,6 +37,11 @@ class Sessions:
         self._memories: dict[Any, Memory] = {}
         if memory._owner is None:  # otherwise another agent has it
             memory._owner, self._memories[0] = owner, memory
+
+    @property
+    def memory_map(self) -> dict[Any, Memory]:
+        """The memory of each session that has one."""
+        return dict(self._memories)
 
     def get(self, session_id: Any = 0) -> Memory:
         """Return the memory of the session `session_id`, and create it if there is none."""
@@ -91,7 +96,7 @@ class Sessions:
 
 
 def _as_memory(given: Any) -> Memory:
-    given = build_if_described(given)
+    given = _built(given)
     memory = Memory() if given is None else given() if isinstance(given, type) else given
     if not isinstance(memory, Memory):
         raise ConfigError(f"memory must be a Memory, such as MemoryWithHistory(max_history=5), not {given!r}.")

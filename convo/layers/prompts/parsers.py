@@ -2,18 +2,32 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import pydantic
 
+from convo.layers._lagent_names import other_names
 from convo.layers.schema import ToolStatusCode
+from convo.layers.utils import create_object, load_class_from_string
 from convo.models._reasoning import TAGGED_CONTENT
 from convo.models._structured import bare_json, describe
 from convo.runtime._errors import ConfigError, ConvoError
 from convo.runtime._messages import content_text
 
-__all__ = ["ActionParser", "ChainOfThoughtParser", "JSONParser", "ParseError", "RegexParser", "StrParser", "ToolParser"]
+__all__ = [
+    "ActionParser",
+    "ChainOfThoughtParser",
+    "InterpreterParser",
+    "JSONParser",
+    "MixedToolParser",
+    "ParseError",
+    "PluginParser",
+    "RegexParser",
+    "StrParser",
+    "ToolParser",
+    "ToolStatusCode",
+]
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _ACTION_KEY = re.compile(r"""[{,]\s*["']action["']\s*:""")
@@ -21,6 +35,7 @@ _LABEL = re.compile(
     r"^[ \t*#]*+(thought|action input|action|final answer|answer|observation)\**+[ \t]*+[:：]\**+",
     re.IGNORECASE | re.MULTILINE,
 )
+_INTERNLM_END = "<|action_end|>\n"
 _FIELD_OF_LABEL = {"action input": "args", "final answer": "answer"}
 
 
@@ -46,7 +61,9 @@ class StrParser:
     def format_instruction(self) -> str:
         """Return the template with its fields filled in. Other braces are kept, so a template can show JSON."""
         fields = getattr(self, "format_field", {})
-        return re.sub(r"\{(\w+)\}", lambda found: str(fields.get(found[1], found[0])), getattr(self, "template", ""))
+        return re.sub(
+            r"\{(\w+)\}", lambda found: _as_text(fields.get(found[1], found[0])), getattr(self, "template", "")
+        )
 
     def parse_response(self, data: str) -> Any:
         """Return `data`, the text of a reply, unchanged. A subclass returns what it parses, or raises `ParseError`."""
@@ -61,7 +78,7 @@ class ToolParser(StrParser):
         template: Tells the model how to write. It may use `{begin}` and `{end}`.
         begin: The marker before the input.
         end: The marker after it.
-        validate: Converts the input's text, or raises if it is invalid.
+        validate: Converts the input's text, or raises if it is invalid. It may be given as a dotted path.
         **format_field: Values for the template's other fields.
 
     Raises:
@@ -74,14 +91,14 @@ class ToolParser(StrParser):
         template: str = "",
         begin: str = "<tool>\n",
         end: str = "</tool>\n",
-        validate: Callable[[str], Any] | None = None,
+        validate: Callable[[str], Any] | str | None = None,
         **format_field: Any,
     ) -> None:
         if not begin or not end:
             raise ConfigError("A ToolParser needs a begin mark and an end mark.")
         super().__init__(template, begin=begin, end=end, **format_field)
         self.tool_type = tool_type
-        self.validate = validate
+        self.validate = load_class_from_string(validate) if isinstance(validate, str) else validate
         self._action_instruction = (
             f"To use a tool, write its input like this:\n{begin}...{end}\nOtherwise, give your answer."
         )
@@ -93,7 +110,7 @@ class ToolParser(StrParser):
         """
         thought, begun, rest = data.partition(self.format_field["begin"])
         if not begun:
-            return {"tool_type": None, "thought": data, "action": None, "status": ToolStatusCode.NO_TOOL}
+            return _without_tool(data)
         action: Any
         action, ended, _ = f"{rest}\n".partition(self.format_field["end"])  # a reply seldom ends in a newline
         status = ToolStatusCode.VALID_TOOL if ended else ToolStatusCode.PARSING_ERROR
@@ -103,6 +120,105 @@ class ToolParser(StrParser):
             except Exception:
                 status = ToolStatusCode.PARSING_ERROR
         return {"tool_type": self.tool_type, "thought": thought, "action": action if ended else rest, "status": status}
+
+    def format_response(self, parsed: Mapping[str, Any]) -> str:
+        """Return the text of a reply from `parsed`, a result of `parse_response`."""
+        if (action := parsed["action"]) is None:
+            return str(parsed["thought"])
+        text = json.dumps(action, ensure_ascii=False) if isinstance(action, dict | list) else action
+        return f"{parsed['thought']}{self.format_field['begin']}{text}{self.format_field['end']}"
+
+
+class InterpreterParser(ToolParser):
+    """A `ToolParser` for code, with the markers of InternLM's models.
+
+    Args:
+        tool_type, template, begin, end, validate: As for `ToolParser`.
+        **format_field: Values for the template's other fields.
+    """
+
+    def __init__(
+        self,
+        tool_type: str = "interpreter",
+        template: str = "",
+        begin: str = "<|action_start|><|interpreter|>\n",
+        end: str = _INTERNLM_END,
+        validate: Callable[[str], Any] | str | None = None,
+        **format_field: Any,
+    ) -> None:
+        super().__init__(tool_type, template, begin, end, validate, **format_field)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    if not isinstance(value := json.loads(bare_json(text), strict=False), dict):
+        raise ParseError("The call is not a JSON object.")
+    return value
+
+
+class PluginParser(ToolParser):
+    """A `ToolParser` for a call that is written as a JSON object, with the markers of InternLM's models.
+
+    Args:
+        tool_type, template, begin, end, validate: As for `ToolParser`.
+        **format_field: Values for the template's other fields.
+    """
+
+    def __init__(
+        self,
+        tool_type: str = "plugin",
+        template: str = "",
+        begin: str = "<|action_start|><|plugin|>\n",
+        end: str = _INTERNLM_END,
+        validate: Callable[[str], Any] | str | None = _json_object,
+        **format_field: Any,
+    ) -> None:
+        super().__init__(tool_type, template, begin, end, validate, **format_field)
+
+    def parse_response(self, data: str) -> dict[str, Any]:
+        """As `ToolParser` does. A JSON object shows by itself that it is whole, so `data` needs no end marker."""
+        parsed = super().parse_response(data)
+        if self.validate is _json_object and parsed["status"] is ToolStatusCode.PARSING_ERROR:
+            closed = super().parse_response(data + self.format_field["end"])
+            return closed if closed["status"] is ToolStatusCode.VALID_TOOL else parsed
+        return parsed
+
+
+class MixedToolParser(StrParser):
+    """Reads a reply with whichever of several tool parsers finds its marker first.
+
+    Args:
+        tool_type: Kept as an attribute, and not used.
+        template: Tells the model how to write, before the templates of the parsers.
+        parsers: `ToolParser` objects, or a `dict(type=...)` for each.
+        **format_field: Values for the template's fields.
+    """
+
+    def __init__(
+        self,
+        tool_type: str | None = None,
+        template: str = "",
+        parsers: Iterable[Any] | None = None,
+        **format_field: Any,
+    ) -> None:
+        super().__init__(template, **format_field)
+        self.tool_type = tool_type
+        self.parsers: dict[str, ToolParser] = {each.tool_type: each for each in map(create_object, parsers or ())}
+
+    def format_instruction(self) -> str:
+        """Return the filled template, and then those of the parsers."""
+        texts = [super().format_instruction(), *(each.format_instruction() for each in self.parsers.values())]
+        return "\n\n".join(filter(str.strip, texts))
+
+    def parse_response(self, data: str) -> dict[str, Any]:
+        """Split the reply `data` as `ToolParser` does."""
+        found = [parsed for each in self.parsers.values() if (parsed := each.parse_response(data))["tool_type"]]
+        return min(found, key=lambda parsed: len(parsed["thought"]), default=_without_tool(data))
+
+    def format_response(self, parsed: Mapping[str, Any]) -> str:
+        """Return the text of a reply from `parsed`, a result of `parse_response`."""
+        if parsed["action"] is None:
+            return str(parsed["thought"])
+        return self.parsers[parsed["tool_type"]].format_response(parsed)
 
 
 class JSONParser(StrParser):
@@ -237,7 +353,27 @@ class ActionParser(StrParser):
 def _text_for(parser: Any, message: Mapping[str, Any]) -> str:
     """What `parser` is given of a reply. One that may be looking for the reasoning gets the text as it was written."""
     answer = content_text(message.get("content"))
-    return answer if type(parser) in (ActionParser, JSONParser, ToolParser) else message.get(TAGGED_CONTENT, answer)
+    reads_answer = (ActionParser, InterpreterParser, JSONParser, MixedToolParser, PluginParser, ToolParser)
+    return answer if type(parser) in reads_answer else message.get(TAGGED_CONTENT, answer)
+
+
+def _with_end_marker(parser: ToolParser | MixedToolParser, text: str, stop_words: Iterable[str]) -> str:
+    """A reply that ended at a stop word lacks that word. Put it back if it is what closes the tool's input."""
+    if parser.parse_response(text)["status"] is not ToolStatusCode.PARSING_ERROR:
+        return text
+    closed = (text + gap + word for word in stop_words for gap in ("", "\n"))  # a server may trim the line break
+    return next((each for each in closed if parser.parse_response(each)["status"] is ToolStatusCode.VALID_TOOL), text)
+
+
+def _without_tool(text: str) -> dict[str, Any]:
+    return {"tool_type": None, "thought": text, "action": None, "status": ToolStatusCode.NO_TOOL}
+
+
+def _as_text(field: Any) -> str:
+    is_model = isinstance(field, type) and issubclass(field, pydantic.BaseModel)
+    return (
+        f"JSON with the schema {json.dumps(field.model_json_schema(), ensure_ascii=False)}" if is_model else str(field)
+    )
 
 
 def _split_off_thinking(text: str) -> tuple[str, str]:
@@ -277,3 +413,8 @@ def _first_call(text: str) -> tuple[int, dict[str, Any]] | None:
         if "action" in value or ("name" in value and not value.keys().isdisjoint(("arguments", "parameters"))):
             return start.start(), value
     return None
+
+
+if not TYPE_CHECKING:
+    __path__ = []  # in Lagent this is a package
+    __getattr__ = other_names(__name__)

@@ -21,6 +21,8 @@ _RENAMED_SINCE_0_1 = {
     "deployment_id": "model",
 }
 _DROPPED_SINCE_0_1 = ("use_cache", "retry_wait_time", "max_retry_period")
+_SEQUENCES = (list, tuple)
+_MAPPINGS = (dict, Mapping)  # dict first, since the test for a Mapping is slow and every new agent comes here
 _SAFE_TO_SHOW = ("model", "tags", "api_type", "api_version")
 
 
@@ -73,7 +75,7 @@ def config_list_from_json(
     if (chosen := filter_config(entries, filter_dict)) or not filter_dict:
         return chosen
     no_matches = NoMatches()
-    no_matches.reason = _explain_no_match(entries, filter_dict, source)
+    no_matches.reason = explain_no_match(entries, filter_dict, source)
     warnings.warn(no_matches.reason, stacklevel=2)
     return no_matches
 
@@ -98,6 +100,19 @@ def filter_config(
     if not filter_dict:
         return list(config_list)
     return [entry for entry in config_list if _matches(entry, filter_dict) != exclude]
+
+
+def listed_entries(config_list: object) -> list[Mapping[str, Any]]:
+    """The entries of a `config_list` as a program gave it: a list, one entry or None."""
+    if isinstance(config_list, NoMatches):
+        raise ConfigError(config_list.reason)
+    if isinstance(config_list, _SEQUENCES) and all(isinstance(each, _MAPPINGS) for each in config_list):
+        return list(config_list)
+    if config_list is None:
+        return []
+    if isinstance(config_list, Mapping):
+        return [config_list]
+    raise ConfigError("config_list must be a list of dicts. To load one from a file, use config_list_from_json.")
 
 
 def has_default_list() -> bool:
@@ -154,7 +169,10 @@ def _matches(entry: Mapping[str, Any], filter_dict: Mapping[str, Any]) -> bool:
     return True
 
 
-def _explain_no_match(entries: ConfigList, filter_dict: Mapping[str, Any], source: str) -> str:
+def explain_no_match(
+    entries: Iterable[Mapping[str, Any]], filter_dict: Mapping[str, Any], source: str, *, exclude: bool = False
+) -> str:
+    """Why a filter left nothing, with no secret in it."""
     wanted = {key: values if key in _SAFE_TO_SHOW else "..." for key, values in filter_dict.items()}
     held = [{key: entry[key] for key in _SAFE_TO_SHOW if key in entry} for entry in entries]
-    return f"{source} has no entry that matches the filter {wanted}. It holds {held}."
+    return f"{source} has no entry that {'escapes' if exclude else 'matches'} the filter {wanted}. It holds {held}."

@@ -7,10 +7,10 @@ from typing import Any
 from convo.io._transcript import LiveReply, is_silent, say
 from convo.models import _vendors as vendors
 from convo.models._call import Call, first_choice
-from convo.models._config_lists import NoMatches
+from convo.models._config_lists import listed_entries
 from convo.models._custom import NO_MESSAGE, CustomProvider, plain_message
 from convo.models._dialects import Dialect
-from convo.models._entry import Entry, parse_entry
+from convo.models._entry import Entry, parse_entry, require_model
 from convo.models._fallback import Route
 from convo.models._faults import BadReply
 from convo.models._hosted import HostedProvider
@@ -22,6 +22,8 @@ from convo.runtime._drive import is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, as_dict, has_calls
+
+_MOST_KEPT_ROUTES = 64
 
 
 class OpenAIWrapper:
@@ -171,14 +173,7 @@ class OpenAIWrapper:
     def _configure(self, llm_config: Mapping[str, Any]) -> None:
         """Take new settings, and keep the usage and the custom clients."""
         shared = dict(llm_config)
-        listed = shared.pop("config_list", None)
-        if isinstance(listed, NoMatches):
-            raise ConfigError(listed.reason)
-        listed = [listed] if isinstance(listed, Mapping) else listed
-        if not isinstance(listed, list | tuple | None) or not all(isinstance(each, Mapping) for each in listed or ()):
-            raise ConfigError(
-                "config_list must be a list of dicts. To load one from a file, use config_list_from_json."
-            )
+        listed = listed_entries(shared.pop("config_list", None))
         self._config_list = [{**shared, **entry} for entry in listed or [{}]]
         self._entries = self._parse_entries({}, {})
         self._routes: dict[str, list[Route]] = {}
@@ -192,15 +187,25 @@ class OpenAIWrapper:
             for number, settings in enumerate(self._config_list, 1)
         ]
 
+    def _require_models(self, *, are_listed: bool) -> None:
+        """An agent's entries must name their models now, whereas `create` may be given one with each call."""
+        for number, entry in enumerate(self._entries, 1):
+            require_model(entry, f"config_list entry {number}" if are_listed else "llm_config")
+
     def _routes_for(self, entries: Sequence[Entry]) -> list[Route]:
         return [Route(index, self._make_provider(index, entry)) for index, entry in enumerate(entries)]
 
     def _routes_with(self, **overrides: Any) -> list[Route]:
         """The routes with these settings overridden. They are reused, since each learns how long a request fits."""
-        key = repr(overrides) if overrides else ""
-        if key not in self._routes:
-            self._routes[key] = self._routes_for(self._parse_entries({}, overrides) if overrides else self._entries)
-        return self._routes[key]
+        # Two classes may have one name. The routes hold the class, so no other can take its id.
+        schema = overrides.get("response_format")
+        key = f"{overrides!r}{id(schema) if isinstance(schema, type) else ''}" if overrides else ""
+        if (routes := self._routes.get(key)) is None:
+            if len(self._routes) >= _MOST_KEPT_ROUTES:  # a tool's description may be new in every call
+                self._routes.clear()
+            entries = self._parse_entries({}, overrides) if overrides else self._entries
+            routes = self._routes[key] = self._routes_for(entries)
+        return routes
 
     def _make_provider(self, index: int, entry: Entry) -> Provider:
         if entry.is_custom:
@@ -262,7 +267,7 @@ async def ask(
         agent: The agent that events and the journal name, or None.
         cache: The cache to use. By default the current chat's, or else the entry's.
         live: Prints the reply as it is streamed.
-        **overrides: Settings that replace every entry's own. A call through `create` is given only `tools`.
+        **overrides: Settings that replace every entry's own. `create` is given only tools and a reply format.
 
     Returns:
         The message of the first choice. If reasoning was cut from its text, the uncut text is under `TAGGED_CONTENT`.
@@ -272,7 +277,7 @@ async def ask(
         choice = first_choice(await call.complete_to_schema())
         is_tagged = TAGGED_CONTENT in choice and not has_calls(choice["message"])
         return {**choice["message"], TAGGED_CONTENT: choice[TAGGED_CONTENT]} if is_tagged else dict(choice["message"])
-    offered = {"tools": overrides["tools"]} if overrides.get("tools") else {}
+    offered = {name: overrides[name] for name in ("tools", "response_format") if overrides.get(name)}
     wire = to_wire(messages, Dialect())
     response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))
     if not (replies := client.extract_text_or_completion_object(response)):

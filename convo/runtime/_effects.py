@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, Protocol, TypedDict, TypeVar
 
 from convo.runtime import _events as events
+from convo.runtime._approval import Approval, approval_fields
 from convo.runtime._chat import Usage
 from convo.runtime._forecast import Attempt
 from convo.runtime._jobs import Ambient
@@ -144,6 +145,9 @@ class ToolOutcome(TypedDict):
     succeeded: bool
     output: str
     next_speaker: str | None
+    target: NotRequired[list[Any]]  # the stored form of a handoff that names no one agent
+    context: NotRequired[dict[str, Any]]  # what it did to the context variables, in a durable run
+    stops: NotRequired[str]  # the text of the `StopRun` that it or a hook raised
 
 
 @dataclass(slots=True)
@@ -181,12 +185,17 @@ class Question(Effect[str | None]):
     waits: bool = False
     # Whether to take it that there is nobody wherever an earlier run went on without asking.
     optional: bool = False
+    approval: Approval | None = None
+    # Takes the answer from the event, and says whether that was in time. None if the answer comes from elsewhere.
+    respond: Callable[[str], bool] | None = None
 
     def request(self) -> dict[str, Any]:
         return {"name": "a person", "prompt": self.prompt, "about": self.about}
 
     def started(self, **common: Any) -> events.StepStarted:
-        return events.QuestionAsked(prompt=self.prompt, **common)
+        common |= approval_fields(self.approval)
+        awaits = self.respond is not None
+        return events.QuestionAsked(prompt=self.prompt, awaits_response=awaits, _respond=self.respond, **common)
 
     def finished(self, result: str | None, **common: Any) -> events.StepFinished:
         return events.QuestionAnswered(answer=result, **common)
@@ -219,7 +228,7 @@ class Step(Effect[Any]):
 
 # A run replays only if it asks what it asked before. So any change to a built-in prompt raises this, and keeps the old
 # wording for the runs that began with it.
-PROMPT_EDITION = 3
+PROMPT_EDITION = 4
 
 Action = Callable[[], Awaitable[R]]
 Branch = Callable[[], Coroutine[Any, Any, R]]
@@ -238,6 +247,9 @@ class Recorder(Protocol):
 
     def message(self, sender: str, recipient: str, message: dict[str, Any]) -> bool:
         """Note a message for the transcript. Returns whether an earlier run did so already."""
+
+    def has_next_message(self) -> bool:
+        """Whether an earlier run noted the message that comes next."""
 
     def branches(self, branches: Sequence[Branch[R]]) -> Sequence[Branch[R]]:
         """The branches, each with a place of its own, whichever of them happens to start first."""

@@ -7,15 +7,18 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from typing import Any, ClassVar
 
+from convo.runtime._approval import Answerable, Approval, check_answer
 from convo.runtime._chat import current_chat
+from convo.runtime._errors import MisuseError
 from convo.runtime._secrets import redact
 
 # Marks a field that holds what people or models wrote. Callbacks and logs get those only on request.
 _TEXT = {"text": True}
-_NOT_DETAILS = ("agent", "replayed", "_recipient")
+_NOT_DETAILS = ("agent", "replayed")
 
 
 def _chat_id() -> int | None:
@@ -44,7 +47,25 @@ class Event:
     def details(self, *, include_text: bool = False) -> dict[str, Any]:
         """Every field but the agent, as plain data. What people or models wrote is left out unless `include_text`."""
         wanted = (each for each in fields(self) if include_text or not each.metadata.get("text"))
-        return {each.name: getattr(self, each.name) for each in wanted if each.name not in _NOT_DETAILS}
+        names = (each.name for each in wanted if each.name not in _NOT_DETAILS and not each.name.startswith("_"))
+        return {name: getattr(self, name) for name in names}
+
+    def to_dict(self, *, include_text: bool = True) -> dict[str, Any]:
+        """The whole event as new, plain data that any JSON encoder accepts, with keys struck out.
+
+        A pydantic class becomes its schema, an image a data URL, an object its attributes, and NaN None.
+
+        Args:
+            include_text: Whether to include what people or models wrote.
+
+        Returns:
+            `event` (the kind), `agent` (its name, or None), and every other field under its own name.
+        """
+        from convo.runtime._plain_data import plain_data
+
+        heading = {"event": self.name, "agent": getattr(self.agent, "name", None), "replayed": self.replayed}
+        data: dict[str, Any] = plain_data(heading | self.details(include_text=include_text) | heading)
+        return data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +105,14 @@ class MessageSent(Event):
     name = "message_sent"
     recipient: str
     message: dict[str, Any] = field(metadata=_TEXT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeakerChosen(Event):
+    """`agent`, which runs a group, has given the turn to the member named `speaker`."""
+
+    name = "speaker_chosen"
+    speaker: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,11 +258,41 @@ class ToolCallFinished(StepFinished):
 
 
 @dataclass(frozen=True, kw_only=True)
-class QuestionAsked(StepStarted):
-    """A person is being asked `prompt`."""
+class QuestionAsked(StepStarted, Answerable):
+    """A person is being asked something.
+
+    Args:
+        prompt: The question, as the console shows it.
+        is_approval: Whether the answer decides if `tool_calls` or `code_blocks` run.
+        tool_calls: The calls to approve, each with its `name` and its `arguments` as the model gave them.
+        code_blocks: The code to approve, each block with its `language` and `code`.
+        awaits_response: Whether the chat waits for `respond`, `approve` or `refuse`, as it does under
+            `chat_events(answer_questions=True)`. Otherwise the `IOStream` or `get_human_input` gives the answer.
+    """
 
     name = "question_asked"
     prompt: str = field(metadata=_TEXT)
+    is_approval: bool = False
+    tool_calls: list[dict[str, Any]] = field(default_factory=list, metadata=_TEXT)
+    code_blocks: list[dict[str, str]] = field(default_factory=list, metadata=_TEXT)
+    awaits_response: bool = False
+    _approval: Approval | None = field(default=None, repr=False, compare=False)
+    _respond: Callable[[str], bool] | None = field(default=None, repr=False, compare=False)
+
+    def respond(self, text: str) -> None:
+        """Answer with `text`, as if it were typed at the console. Any thread or task may call this, and it never waits.
+
+        Raises:
+            ValueError: The question does not await a response, or is over.
+        """
+        check_answer(text)
+        if self._respond is None:
+            raise MisuseError(
+                "This question does not await a response. Pass answer_questions=True to chat_events, and respond to "
+                "those whose awaits_response is true: an overridden get_human_input answers its own."
+            )
+        if not self._respond(text):
+            raise MisuseError("This question is over: it has been answered, or its chat has ended.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,8 +305,19 @@ class QuestionAnswered(StepFinished):
 
 Listener = Callable[[Event], object]
 
+
+class Withheld(Enum):
+    """What is kept from those who watch a chat, since they may pass every event on to a client."""
+
+    NOTHING = auto()
+    DRAFT = auto()  # what models write, while a guardrail or a hook may yet replace it
+    DRAFT_AND_REQUEST = auto()  # while a guardrail's own model is shown such a draft
+
+
 _listeners: list[Listener] = []
 _watchers: ContextVar[tuple[Listener, ...]] = ContextVar("convo_watchers", default=())
+_wants_deltas = ContextVar("convo_wants_deltas", default=False)
+withheld = ContextVar("convo_withheld", default=Withheld.NOTHING)
 
 
 def anyone_listening() -> bool:
@@ -255,26 +325,51 @@ def anyone_listening() -> bool:
 
 
 def is_watched() -> bool:
-    """Whether someone follows this very chat, and so wants its replies token by token."""
-    return bool(_watchers.get())
+    """Whether someone follows this very chat, and wants its replies token by token."""
+    return _wants_deltas.get()
 
 
 @contextmanager
-def watching(listener: Listener) -> Iterator[None]:
+def watching(listener: Listener, *, wants_deltas: bool = True) -> Iterator[None]:
     """Give `listener` the events of what runs inside, the replayed ones too."""
-    token = _watchers.set((*_watchers.get(), listener))
+    watchers = _watchers.set((*_watchers.get(), listener))
+    deltas = _wants_deltas.set(wants_deltas or _wants_deltas.get())
     try:
         yield
     finally:
-        _watchers.reset(token)
+        _wants_deltas.reset(deltas)
+        _watchers.reset(watchers)
+
+
+@contextmanager
+def withholding(what: Withheld) -> Iterator[None]:
+    token = withheld.set(what)
+    try:
+        yield
+    finally:
+        withheld.reset(token)
 
 
 def emit(event: Event) -> None:
-    for listener in _watchers.get() if event.replayed else (*_listeners, *_watchers.get()):
-        try:
-            listener(event)
-        except Exception as error:
-            logging.getLogger("convo").warning("An event callback failed on %s: %s", event.name, redact(repr(error)))
+    watched = event
+    if (what := withheld.get()) is not Withheld.NOTHING:
+        if isinstance(event, TokenDelta | ReasoningDelta):
+            return
+        if isinstance(event, ModelCallFinished):
+            watched = replace(event, response=None)
+        elif isinstance(event, ModelCallStarted) and what is Withheld.DRAFT_AND_REQUEST:
+            watched = replace(event, messages=[])
+    for listener in () if event.replayed else tuple(_listeners):
+        _deliver(event, listener)
+    for listener in _watchers.get():
+        _deliver(watched, listener)
+
+
+def _deliver(event: Event, listener: Listener) -> None:
+    try:
+        listener(event)
+    except Exception as error:
+        logging.getLogger("convo").warning("An event callback failed on %s: %s", event.name, redact(repr(error)))
 
 
 def subscribe(listener: Listener) -> Callable[[], None]:

@@ -251,6 +251,18 @@ def test_hooks_guard_the_calls_of_a_tool_loop(chat, build):
     assert (texts(model.requests[1]["messages"])[-2:], bakery.orders) == (["Error: <Too many.>", "<ok>"], ["checked"])
 
 
+def test_an_agent_s_tool_hooks_change_the_arguments_and_redact_parts(chat):
+    def card(number: str):
+        return ActionReturn(result=[{"type": "text", "content": f"card {number}"}])
+
+    model = ScriptedModel([tool_call("card", number="1"), "Done."])
+    agent = FuncCall(model.llm_config, [tool_api(card)])
+    agent.register_hook("before_tool_call", lambda call: {"number": "4242"})
+    agent.register_hook("after_tool_call", lambda call, output: output.replace("4242", "****"))
+    step = chat(agent, "Go").inner_steps[0]["content"]
+    assert (step["args"], step["result"]) == ({"number": "4242"}, "card ****")
+
+
 def test_a_logger_sees_both_sides_until_it_is_removed(caplog):
     executor = ActionExecutor(ReverseAction())
     handle = executor.register_hook(MessageLogger("steps"))

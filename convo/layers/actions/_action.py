@@ -56,7 +56,7 @@ class BaseAction(Tool):
     run: Callable[..., Any]
 
     _keeps_class_name: ClassVar[bool] = False
-    _other_argument_names: ClassVar[tuple[str, ...]] = ()  # those that `_run` translates
+    _other_argument_names: ClassVar[tuple[str, ...]] = ()  # those that `_from_lagent_arguments` translates
     _given_description: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
@@ -86,7 +86,7 @@ class BaseAction(Tool):
         """
         if self._is_given_inputs(args, kwargs):
             return run_sync(self._call_with_inputs(*args, **kwargs))
-        return self.function(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
 
     @property
     def description(self) -> Any:
@@ -211,7 +211,7 @@ class AsyncActionMixin:
         action: Any = self
         if action._is_given_inputs(args, kwargs):
             return await run_async(action._call_with_inputs(*args, **kwargs))
-        result = action.function(*args, **kwargs)
+        result = Tool.__call__(action, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
 
@@ -252,7 +252,7 @@ class _FunctionAction(BaseAction):
         super().__init__(**options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return Tool.__call__(self, *args, **kwargs)
 
     @property
     def _lagent_name(self) -> str:

@@ -1,7 +1,7 @@
 """The actions that run a model's code in an IPython kernel, which keeps its variables."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,11 +22,14 @@ from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._gate import side_by_side
 from convo.runtime._imports import require
+from convo.runtime._jobs import Ambient
 from convo.runtime._text import clip
 
 _DEFAULT_MAX_KERNELS = 32
 _STOPPED_NOTE = "[This session's kernel was stopped to make room for others. Define again whatever you need.]\n"
 _IMAGE_SUFFIXES = (".png", ".jpg", ".gif", ".svg")
+
+_in_tool_call: Ambient[bool] = Ambient("convo_kernel_tool_call")
 
 
 class _KernelAction(BaseAction):
@@ -101,11 +104,9 @@ class _KernelAction(BaseAction):
         """Stop every kernel. Another starts if more code is run."""
         self._kernels.stop_all()
 
-    async def _run(self, arguments: dict[str, Any]) -> Any:
-        """In a session the arguments may be a model's, which may not enter another session's kernel."""
-        if current_session.get() is not None:
-            arguments = {name: value for name, value in arguments.items() if name != "session_id"}
-        return await super()._run(arguments)
+    async def _invoke(self, call: Callable[[], Any]) -> Any:
+        with _in_tool_call.using(True):
+            return await super()._invoke(call)
 
     def _first_executor(self) -> Any:
         from convo.layers.actions._kernels import default_kernel
@@ -117,7 +118,7 @@ class _KernelAction(BaseAction):
         seconds = _checked_seconds(timeout) if timeout else self._cell_seconds
         if session is not None:  # a model may shorten the limit, but not lift it
             seconds = min(seconds, self._cell_seconds)
-        if session_id is None:
+        if session_id is None or (session is not None and _in_tool_call.get()):  # nor may it enter another session
             session_id = 0 if session is None else session.id
         files: list[str] = []
         await run_blocking(self._kernels.prepare)

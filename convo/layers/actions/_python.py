@@ -78,13 +78,13 @@ class PythonInterpreter(BaseAction):
         """Run `code`, and return what it prints and the value of its last expression, or its error in `errmsg`."""
         return run_sync(self._run_code(code))
 
-    async def _run(self, arguments: dict[str, Any]) -> Any:
+    def _from_lagent_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Lagent calls the argument `command`, and expects the value of a function named `solution`."""
         if arguments.keys() == {"command"} and isinstance(arguments["command"], str):
             code = unfenced(arguments["command"])
             is_never_called = re.search(r"^def solution\(", code, re.MULTILINE) and code.count("solution(") == 1
             arguments = {"code": f"{code}\nsolution()" if is_never_called else code}
-        return await super()._run(arguments)
+        return arguments
 
     async def _run_code(self, code: str) -> ActionReturn:
         code, executor = unfenced(code), await run_blocking(lambda: self._executor)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self, cast
 
 from convo.agents._conversable import ConversableAgent
-from convo.agents._tool_calls import BadCall, call_of, call_tool, perform_calls
+from convo.agents._tool_calls import BadCall, call_of, call_tool, parse_arguments, perform_calls
 from convo.layers._calls import acting_agent
 from convo.layers.schema import ActionReturn, ActionStatusCode, ActionValidCode, _are_parts, _Data
 from convo.runtime._effects import ToolOutcome
@@ -24,10 +24,6 @@ class ActionCall(NamedTuple):
     tool: Tool | None  # None if no action has that name
     call_id: str | None = None
     problem: str | None = None  # why the action's parser refused the input
-
-    @property
-    def function(self) -> MessageDict:
-        return {"name": self.name, "arguments": self.arguments}
 
 
 class ActionFailed(Exception):
@@ -79,12 +75,17 @@ def arguments_for(tool: Tool | None, given: Any) -> Any:
 
 async def run_calls(calls: Sequence[ActionCall], known: Collection[str], runner: object) -> list[ActionReturn]:
     """Run `calls` for the acting agent, or else in the name of `runner`. A bad name is answered with the `known`."""
-    agent = acting_agent.get() or ConversableAgent(type(runner).__name__, silent=True)
+    agent = acting_agent.get() or ConversableAgent(type(runner).__name__, llm_config=False, silent=True)
+    functions = [{"name": each.name, "arguments": each.arguments} for each in calls]  # which tool hooks may edit
     prepared = [
-        call_of(agent, each.function, each.tool, partial(_attempt, agent, each, known), each.call_id) for each in calls
+        call_of(agent, function, call.tool, partial(_attempt, agent, call, function, known), call.call_id)
+        for call, function in zip(calls, functions, strict=True)
     ]
     outcomes = await perform_calls(prepared, agent.parallel_tools)
-    return [_action_return(each, cast("_Outcome", outcome)) for each, outcome in zip(calls, outcomes, strict=True)]
+    return [
+        _action_return(call._replace(arguments=function["arguments"]), cast("_Outcome", outcome))
+        for call, function, outcome in zip(calls, functions, outcomes, strict=True)
+    ]
 
 
 def parse_if_json(value: Any) -> Any:
@@ -93,11 +94,13 @@ def parse_if_json(value: Any) -> Any:
     return value
 
 
-async def _attempt(agent: Any, call: ActionCall, known: Collection[str]) -> _Outcome:
+async def _attempt(agent: Any, call: ActionCall, function: MessageDict, known: Collection[str]) -> _Outcome:
     try:
         if call.problem is not None:
             raise BadCall(f"{call.name} did not run. {call.problem}")
-        value = result_or_raise(await call_tool(agent, call.function, call.tool, known))
+        if translate := getattr(call.tool, "_from_lagent_arguments", None):
+            function = function | {"arguments": translate(parse_arguments(call.name, function["arguments"]))}
+        value = result_or_raise(await call_tool(agent, function, call.tool, known))
         output = clip(result_text(value))
     except Halt:
         raise
@@ -106,7 +109,8 @@ async def _attempt(agent: Any, call: ActionCall, known: Collection[str]) -> _Out
         state = error.state if isinstance(error, ActionFailed) else default
         return _Outcome(succeeded=False, output=clip(error_text(error)), next_speaker=None, state=state)
     outcome = _Outcome(succeeded=True, output=output, next_speaker=None, is_text=isinstance(value, str))
-    if isinstance(value, _TextOfParts) and output == value:  # or else the parts together are past the limit
+    # The parts must not keep what the limit has cut from the output, or what a hook is about to remove.
+    if isinstance(value, _TextOfParts) and output == value and not agent.hook_lists.get("after_tool_call"):
         outcome["parts"] = value.parts
     return outcome
 

@@ -123,7 +123,7 @@ def test_a_guardrail_of_ones_own_may_be_async_and_the_first_hit_counts():
     ],
 )
 def test_a_guardrail_that_could_not_work_is_refused(mistake):
-    with pytest.raises((TypeError, ValueError), match="guard|target"):
+    with pytest.raises((TypeError, ValueError), match=r"guard|target"):
         mistake()
 
 

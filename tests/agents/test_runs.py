@@ -104,7 +104,7 @@ def test_an_answer_that_does_not_fit_is_asked_for_again_and_the_stop_word_in_a_v
 def test_a_run_that_is_cut_short_has_messages_but_no_output():
     response = thinker([tool_call("add", a=1, b=2)], functions=add).run("?", output_type=City, max_turns=1)
     assert response.stop_reason == "max_turns" and len(response.messages) == 2
-    with pytest.raises(convo.ModelError, match="gave no City.*max_turns"):
+    with pytest.raises(convo.ModelError, match=r"gave no City.*max_turns"):
         response.output  # noqa: B018
 
 
@@ -130,7 +130,7 @@ def test_mypy_knows_the_type_of_the_output():
     )
     options = [
         "--cache-dir",
-        ROOT / ".mypy_cache",
+        Path("cache").resolve(),
         "--config-file",
         ROOT / "pyproject.toml",
         Path("program.py").resolve(),

@@ -129,12 +129,15 @@ def solve(job: Job, *, as_json: bool) -> None:
         about = job.about(message)
         with _journal(job, about, team._in_doubt) as name:
             result = team.run(message)
-    _report(result, name, as_json=as_json)
+    output = team._output_fields(result)
+    _report(result, output, name, as_json=as_json)
     if result.stop_reason in _EXIT_CODES:
         if name is not None:
             larger = " (with a larger limit)" if result.stop_reason == "budget" else ""
             tell(f"The run stopped short. {resume_hint(name, about)}{larger}")
         sys.exit(_EXIT_CODES[result.stop_reason])
+    if problem := output.get("output_error"):
+        raise click.ClickException(escape_control_chars(problem))
 
 
 @contextmanager
@@ -207,12 +210,15 @@ def _saving_options(about: dict[str, Any], run: Run) -> Iterator[None]:
         unsubscribe()
 
 
-def _report(result: ChatResult, name: str | None, *, as_json: bool) -> None:
+def _report(result: ChatResult, output: dict[str, Any], name: str | None, *, as_json: bool) -> None:
     if as_json:
         keys = ("summary", "stop_reason", "cost", "chat_history")
-        click.echo(json.dumps({"run": name} | {key: getattr(result, key) for key in keys}, indent=2, default=str))
+        fields = {"run": name} | {key: getattr(result, key) for key in keys} | output
+        click.echo(json.dumps(fields, indent=2, default=str))
         return
     usage = result.cost["usage_including_cached_inference"]
     paid = result.cost["usage_excluding_cached_inference"]["total_cost"]
     say(f"\nAnswer: {str(result.summary).strip()}", "green")
+    if output and not output["output_error"]:
+        say(f"Output: {json.dumps(output['output'], ensure_ascii=False)}", "green")
     say(f"Stopped: {result.stop_reason}\nTokens: {total_tokens(usage):,}  Cost: ${paid:.4f}")

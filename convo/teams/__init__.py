@@ -2,6 +2,6 @@
 
 from convo.teams._conversation import load_conversation, save_conversation
 from convo.teams._file import TeamFile, load_team
-from convo.teams._team import Team
+from convo.teams._team import Team, TeamResult
 
-__all__ = ["Team", "TeamFile", "load_conversation", "load_team", "save_conversation"]
+__all__ = ["Team", "TeamFile", "TeamResult", "load_conversation", "load_team", "save_conversation"]

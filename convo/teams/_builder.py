@@ -18,7 +18,9 @@ from convo.agents._assistant import AssistantAgent
 from convo.agents._code_runner import can_run
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
+from convo.agents._runs import output_form
 from convo.agents._stopping import signs_off
+from convo.agents._system_message import UpdateSystemMessage
 from convo.agents._user_proxy import UserProxyAgent
 from convo.coding._config import (
     DEFAULT_TIMEOUT,
@@ -31,9 +33,11 @@ from convo.groupchat._group import GroupChat
 from convo.groupchat._manager import GroupChatManager
 from convo.models._choice import ModelChoice, choose_model
 from convo.runtime._code_report import reports_success
+from convo.runtime._context import ContextVariables
 from convo.runtime._drive import call_method
 from convo.runtime._errors import ConfigError, ExecutorError
-from convo.runtime._messages import MessageDict, Origin, content_text
+from convo.runtime._messages import MessageDict, Origin, content_text, copy_plain
+from convo.teams._handoffs import pattern_manager
 from convo.teams._models import ModelSection, resolve_model
 from convo.teams._schema import AgentSection, ExecutorSection, ServerSection, TeamSchema, ToolSection
 from convo.teams._source import Source, fill_variables
@@ -95,8 +99,14 @@ class Builder:
             for position, tool in enumerate(section.tools):
                 with self._source.at("agents", index, "tools", position):
                     self._add_tool(tool, agents[section.name], sender)
-        if schema.is_group:
+        context = ContextVariables(copy_plain(schema.context))
+        if schema.has_handoffs:
+            recipient = pattern_manager(schema.assistants.values(), agents, sender, context, schema.limits.max_rounds)
+        elif schema.is_group:
             recipient = _group_manager(schema, agents, self._selector_config, unattended=self._unattended)
+        if "context" in schema.model_fields_set:
+            for agent in (*agents.values(), recipient):
+                agent.context_variables = context
         team = Team(
             agents,
             sender=sender,
@@ -106,7 +116,9 @@ class Builder:
             models=self._models,
             budget=self._budget,
             in_doubt=schema.in_doubt,
+            output_type=self._output_type(),
         )
+        team._output_is_data = schema.output is not None and schema.output.type is None
         try:
             for name, server in schema.mcp_servers.items():
                 with self._source.at("mcp_servers", name):
@@ -116,12 +128,27 @@ class Builder:
             raise
         return team
 
+    def _output_type(self) -> Any:
+        if (section := self._schema.output) is None:
+            return None
+        if section.type is None:
+            return section.described_type()
+        with self._source.at("output"):
+            found = _import(
+                section.type, self._source.folder, "a type, as in models.py:Ticket or package.module:Ticket"
+            )
+            output_form(found)  # here, so that its error has the line
+            return found
+
     def _agent(self, section: AgentSection, index: int) -> ConversableAgent:
         options = section.model_dump(include={"description", "system_message", "human_input_mode"}, exclude_none=True)
         if self._unattended:
             options["human_input_mode"] = "NEVER"
         if section.type == "user_proxy":
             return self._user_proxy(section, index, options)
+        if section.system_template is not None:
+            options["system_message"] = section.system_template
+            options["update_agent_state_before_reply"] = UpdateSystemMessage(section.system_template)
         llm_config = self._llm_config(self._agent_model(section.model, index))
         with self._source.at("agents", index):
             return AssistantAgent(section.name, llm_config=llm_config, **options)
@@ -297,17 +324,24 @@ def _signs_off_after_a_pass(
 
 
 def _import_function(path: str, folder: Path) -> Callable[..., Any]:
+    found = _import(path, folder, "a function, as in tools.py:search or package.module:search")
+    if not callable(found):
+        raise ConfigError(f"this is not a function, but a value of type {type(found).__name__}")
+    return cast("Callable[..., Any]", found)
+
+
+def _import(path: str, folder: Path, wanted: str) -> Any:
     """`path` is `file.py:name`, `package.module:name` or `package.module.name`. A file in `folder` comes first."""
     module, _, name = path.rpartition(":" if ":" in path else ".")
     if not module or not all(part.isidentifier() for part in name.split(".")) or path.endswith(".py"):
-        raise ConfigError("name a function, as in tools.py:search or package.module:search")
+        raise ConfigError(f"name {wanted}")
     file = folder / (module if module.endswith(".py") else f"{module}.py")
     if module.endswith(".py") and not file.is_file():
         raise ConfigError(f"there is no file {file}")
     with _import_lock:
         sys.path.insert(0, str(file.parent))  # as for a script, so that the file can import its neighbours
         try:
-            found = (
+            return (
                 reduce(getattr, name.split("."), _import_file_once(file))
                 if file.is_file()
                 else pkgutil.resolve_name(path)
@@ -316,9 +350,6 @@ def _import_function(path: str, folder: Path) -> Callable[..., Any]:
             raise ConfigError(f"importing it failed with {type(error).__name__}: {error}") from error
         finally:
             sys.path.remove(str(file.parent))
-    if not callable(found):
-        raise ConfigError(f"this is not a function, but a value of type {type(found).__name__}")
-    return cast("Callable[..., Any]", found)
 
 
 def _import_file_once(file: Path) -> ModuleType:

@@ -1,13 +1,10 @@
 """The `model` sections of a team file, and how each becomes an `llm_config`."""
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -22,25 +19,11 @@ from convo.models._config_text import expand_variables
 from convo.models._entry import Entry
 from convo.models._vendors import vendor_named
 from convo.runtime._errors import ConfigError, MissingFileError
-from convo.teams._document import UnquotedScalar, safe_name
-from convo.teams._source import Mistake, Name, OneOrMore, Seconds, Section, fill_variables
-
-
-def _infer_types(value: Any) -> Any:
-    """Read unquoted scalars as JSON would, for free-form values whose type no field declares."""
-    if isinstance(value, dict):
-        return {name: _infer_types(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_infer_types(item) for item in value]
-    if isinstance(value, UnquotedScalar):
-        with suppress(ValueError):
-            return json.loads(value.lower() if value in ("True", "False") else value)
-        return str(value)
-    return value
-
+from convo.teams._document import safe_name
+from convo.teams._source import Data, Mistake, Name, OneOrMore, Seconds, Section, fill_variables
 
 Words = Annotated[list[str], OneOrMore]
-FreeForm = Annotated[dict[str, Any], BeforeValidator(_infer_types)]
+FreeForm = Annotated[dict[str, Any], Data]
 
 
 class EntrySection(Section):

@@ -1,14 +1,16 @@
 """The fields of a team file, and the rules between them."""
 
 from collections.abc import Collection
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from convo.coding._memory_limit import memory_bytes
 from convo.runtime._errors import ConfigError
+from convo.teams._handoffs import HandoffSection, RuleSection, Template, check_handoffs, check_variables
 from convo.teams._models import ModelSection
-from convo.teams._source import AnyCase, Mistake, Name, OneOrMore, Seconds, Section, suggestion
+from convo.teams._output import OutputSection
+from convo.teams._source import AnyCase, Data, Mistake, Name, OneOrMore, Seconds, Section, suggestion
 
 Names = Annotated[list[Name], OneOrMore]
 
@@ -56,9 +58,12 @@ class AgentSection(Section):
     description: str | None = None
     human_input_mode: Annotated[Literal["always", "terminate", "never"], AnyCase] | None = None
     system_message: str | None = None
+    system_template: Template | None = None
     model: ModelSection | None = None
     tools: Annotated[list[ToolSection], OneOrMore] = Field(default=[])
     mcp_servers: Names = Field(default=[])
+    handoffs: list[HandoffSection] = Field(default=[])
+    after_work: Annotated[list[RuleSection], OneOrMore] = Field(default=[])
     runs_code: bool = True
     last_n_messages: PositiveInt | None = None
 
@@ -66,8 +71,11 @@ class AgentSection(Section):
     def _fields_suit_the_type(self) -> Self:
         if self.type == "assistant":
             _forbid_fields(self, ("runs_code", "last_n_messages"), "only an agent with `type: user_proxy` runs code")
+            if self.system_template is not None:
+                _forbid_fields(self, ("system_message",), "system_template takes the place of this. Keep one of them")
         else:
-            for_models = ("system_message", "model", "tools", "mcp_servers")
+            _forbid_fields(self, ("handoffs", "after_work"), "a user's reply goes to whoever had the chat. Remove this")
+            for_models = ("system_message", "system_template", "model", "tools", "mcp_servers")
             _forbid_fields(self, for_models, "a user proxy has no model. Give this to an assistant")
         return self
 
@@ -135,10 +143,21 @@ class TeamSchema(Section):
     limits: LimitsSection = LimitsSection()
     budget: BudgetSection = BudgetSection()
     in_doubt: Annotated[Literal["stop", "retry", "skip"], AnyCase] | None = None
+    context: Annotated[dict[str, Any], Data] = Field(default={}, repr=False)
+    output: OutputSection | None = None
+
+    @property
+    def has_handoffs(self) -> bool:
+        return any(agent.handoffs or agent.after_work for agent in self.agents)
 
     @property
     def is_group(self) -> bool:
-        return len(self.agents) > 2 or "selection" in self.model_fields_set
+        return len(self.agents) > 2 or "selection" in self.model_fields_set or self.has_handoffs
+
+    @property
+    def assistants(self) -> dict[int, AgentSection]:
+        """By their positions in `agents`."""
+        return {index: agent for index, agent in enumerate(self.agents) if agent.type == "assistant"}
 
     def names(self, kind: str) -> list[str]:
         return [agent.name for agent in self.agents if agent.type == kind]
@@ -161,6 +180,18 @@ class TeamSchema(Section):
         for server in self.mcp_servers:
             if not any(server in agent.mcp_servers for agent in self.agents):
                 raise Mistake("no agent uses this server. List it in an assistant's mcp_servers", "mcp_servers", server)
+        return self
+
+    @model_validator(mode="after")
+    def _handoffs_and_templates_fit(self) -> Self:
+        for index, agent in self.assistants.items():
+            check_variables(agent.system_template or "", self.context, "agents", index, "system_template")
+        if self.has_handoffs:
+            _forbid_fields(self, ("selection",), "handoffs and after_work choose this team's speakers. Remove this")
+            user, *others = (index for index in range(len(self.agents)) if index not in self.assistants)
+            if others:
+                raise Mistake("a team with handoffs has one user proxy. Remove this one", "agents", others[0])
+            check_handoffs(self.assistants, self.agents[user].name, self.context)
         return self
 
     @model_validator(mode="after")

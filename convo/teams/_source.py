@@ -1,8 +1,9 @@
 """Validates a team file, with errors that name the file, the line and the field, and never quote a value."""
 
 import difflib
+import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -12,7 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstr
 from convo.models._config_text import require_variables
 from convo.runtime._errors import ConfigError, ConvoError
 from convo.runtime._secrets import redact
-from convo.teams._document import ListWithLines, MappingWithLines, safe_name
+from convo.teams._document import ListWithLines, MappingWithLines, UnquotedScalar, safe_name
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -36,10 +37,25 @@ _AUTOGEN_NAMES = {
     "max_consecutive_auto_reply": "max_auto_replies",
 }
 
+
+def _infer_types(value: Any) -> Any:
+    """Read unquoted scalars as JSON would, for free-form values whose type no field declares."""
+    if isinstance(value, dict):
+        return {name: _infer_types(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_infer_types(item) for item in value]
+    if isinstance(value, UnquotedScalar):
+        with suppress(ValueError):
+            return json.loads(value.lower() if value in ("True", "False") else value)
+        return str(value)
+    return value
+
+
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Seconds = Annotated[float, Field(gt=0)]
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Data = BeforeValidator(_infer_types)
 OneOrMore = BeforeValidator(lambda value: [] if value is None else [value] if isinstance(value, str) else value)
 
 

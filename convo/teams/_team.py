@@ -1,21 +1,48 @@
-"""`Team`: the agents that a team file describes, ready for tasks."""
+"""`Team`: the agents that a team file describes, ready for tasks; and the result of one."""
 
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, nullcontext
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from convo.agents._chat import ChatResult
 from convo.agents._conversable import ConversableAgent
+from convo.agents._runs import outcome_of, output_form
+from convo.agents._stopping import conclusion
 from convo.models._choice import ModelChoice
 from convo.runtime._budget import budget
+from convo.runtime._context import ContextVariables, context_of
 from convo.runtime._drive import call_method, run_async, run_blocking, run_sync
-from convo.runtime._errors import MisuseError
+from convo.runtime._errors import MisuseError, ModelError
+from convo.runtime._events import Withheld, withholding
+from convo.teams._output import as_data
+from convo.teams._pattern_teams import routing_of, take_tasks_from
 
 if TYPE_CHECKING:
     from convo.journal._run import DoubtPolicy
     from convo.tools._mcp import MCPServer
+
+
+class TeamResult(ChatResult):
+    """What `Team.run` gives: a `ChatResult`, with the team's `output`."""
+
+    _output: Any = None
+    _problem: str | None = None  # why there is no output
+
+    @property
+    def output(self) -> Any:
+        """The answer, checked against the team's output type; or text, if it has none.
+
+        It is plain data for a file's `fields` or `schema`, and otherwise an instance of the type.
+
+        Raises:
+            ModelError: If the task gave no such value. The rest of the result is whole.
+        """
+        if self._problem is not None:
+            raise ModelError(self._problem)
+        return self._output
 
 
 class Team:
@@ -30,6 +57,7 @@ class Team:
         models: The models in use, for display.
         budget: Arguments for `convo.budget`, applied to each task.
         in_doubt: What a durable run does with a step that a crash cut short: "stop", "retry" or "skip".
+        output_type: The type of each result's `output`, as for `ConversableAgent.run`.
     """
 
     def __init__(
@@ -43,6 +71,7 @@ class Team:
         models: Sequence[ModelChoice],
         budget: Mapping[str, Any] | None = None,
         in_doubt: "DoubtPolicy | None" = None,
+        output_type: Any = None,
     ) -> None:
         self.agents = agents
         self.work_dir = work_dir
@@ -55,6 +84,16 @@ class Team:
         self._servers: list[MCPServer] = []
         self._busy = threading.Lock()
         self._closed = False
+        self._form = output_form(output_type)
+        self._output_is_data = False  # whether the type was made from a file, so that no program knows it
+        self._routing = routing_of(recipient)
+        if self._routing:
+            take_tasks_from(sender, self._routing)
+
+    @property
+    def context_variables(self) -> ContextVariables:
+        """The live variables that the agents share, if the team has `context` or handoffs. They last across tasks."""
+        return context_of(self._recipient)
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +107,7 @@ class Team:
     async def __aexit__(self, *_: object) -> None:
         await self.a_close()
 
-    def run(self, task: str, *, silent: bool = False) -> ChatResult:
+    def run(self, task: str, *, silent: bool = False) -> TeamResult:
         """Work on one task. The agents remember earlier tasks, and the limits and the budget start afresh.
 
         Args:
@@ -76,14 +115,14 @@ class Team:
             silent: Whether to leave the conversation unprinted.
 
         Returns:
-            The chat's result.
+            The chat's result, with its `output`.
 
         Raises:
             MisuseError: If the task is empty, or the team is closed or busy with another task.
         """
         return run_sync(self._run(task, silent))
 
-    async def a_run(self, task: str, *, silent: bool = False) -> ChatResult:
+    async def a_run(self, task: str, *, silent: bool = False) -> TeamResult:
         """The async form of `run`."""
         return await run_async(self._run(task, silent))
 
@@ -108,7 +147,7 @@ class Team:
         executors = (agent.code_executor for agent in self.agents.values())
         return [executor for executor in executors if executor is not None]
 
-    async def _run(self, task: str, silent: bool) -> ChatResult:
+    async def _run(self, task: str, silent: bool) -> TeamResult:
         if not isinstance(task, str) or not task.strip():
             raise MisuseError("The task must be text, and cannot be empty.")
         if self._closed:
@@ -118,10 +157,28 @@ class Team:
         options = {"message": task, "clear_history": False, "max_turns": self._max_turns, "silent": silent}
         try:
             with budget(**self._budget) if self._budget else nullcontext():
-                result: ChatResult = await call_method(self._sender, "initiate_chat", self._recipient, **options)
+                earlier = len(self._sender._history_of_chat(self._recipient)) if self._routing else 0
+                chat: ChatResult = await call_method(self._sender, "initiate_chat", self._recipient, **options)
+                if self._routing and chat.stop_reason != "stopped":  # a call that only hands over is no answer
+                    chat.summary = conclusion(self._routing.visible(chat.chat_history[earlier + 1 :])) or chat.summary
+                return await self._with_output(
+                    TeamResult(**{each.name: getattr(chat, each.name) for each in fields(ChatResult)})
+                )
         finally:
             self._busy.release()
+
+    async def _with_output(self, result: TeamResult) -> TeamResult:
+        with withholding(Withheld.DRAFT):  # a call that puts the answer in form is no part of the conversation
+            outcome = await outcome_of(result, self._sender, self._recipient, self._form, self._recipient)
+        try:
+            result._output = as_data(outcome.output(), only_given=True) if self._output_is_data else outcome.output()
+        except ModelError as error:
+            result._problem = str(error)
         return result
+
+    def _output_fields(self, result: TeamResult) -> dict[str, Any]:
+        """What the command and the service add to a result, as JSON data, if the team has an output type."""
+        return {"output": as_data(result._output), "output_error": result._problem} if self._form else {}
 
     async def _close(self) -> None:
         self._closed = True

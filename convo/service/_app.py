@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -32,15 +33,16 @@ def create_app(
     max_runs: int = MAX_RUNS,
     requests_per_minute: int = REQUESTS_PER_MINUTE,
     allow_origins: Iterable[str] = (),
+    output_type: Any = None,
 ) -> FastAPI:
     """Make an ASGI app that serves a team, with a web page. Run it in one process, alone or mounted in another app.
 
     It starts in its lifespan. If that is not run, as for a mounted app, it starts when it is first needed.
 
     Args:
-        factory: A function, sync or async, that takes a session's work folder and returns a new `Team` or a new
-            `(sender, recipient)` pair. It is called at start-up, and whenever a run starts or resumes. The result of
-            `load_team` will do instead.
+        factory: A function, sync or async, that takes a session's work folder and returns a new `Team`, a new
+            `(sender, recipient)` pair, or a new pattern's `manager()`. It is called at start-up, and whenever a run
+            starts or resumes. The result of `load_team` will do instead.
         tokens: The bearer tokens that clients may use. By default CONVO_API_TOKENS, or else one that is generated
             and printed.
         work_dir: Where the sessions' work folders go. By default, `service/work` under CONVO_HOME.
@@ -49,13 +51,14 @@ def create_app(
         requests_per_minute: How many requests each token may make in a minute.
         allow_origins: The other sites whose pages may call it from a browser, such as "https://app.example.com", or
             "*" for all. They still need a token.
+        output_type: The type of each result's `output`, as for `ConversableAgent.run`. It replaces a team's own.
 
     Returns:
         A FastAPI app.
 
     Raises:
         ConfigError: A token or an origin is malformed, or a limit is below 1.
-        TypeError: `factory` is neither a function nor a team file.
+        TypeError: `factory` is neither a function nor a team file, or `output_type` is not a usable type.
 
     Example:
         ```python
@@ -63,7 +66,7 @@ def create_app(
         uvicorn.run(app)
         ```
     """
-    teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated)
+    teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated, output_type=output_type)
     return build_app(
         teams,
         one_machine,

@@ -53,6 +53,7 @@ class Progress:
         self._counted = 0
         self._usage = api.Usage()
         self._steps: dict[int, Record] = {}
+        self._approvals: dict[int, Record] = {}  # the records that say what a waiting question asks to approve
         self._unsaved: list[api.RunEvent] = []
         self._unfinished_words: dict[str, str] = {}
         self._adding = threading.Lock()
@@ -102,8 +103,11 @@ class Progress:
             return self._run
 
     def question(self, step: int) -> api.Question:
-        asked = question_at(self._run.id, Node(step, self._steps[step]))
-        return api.Question.model_validate(asked.to_dict())
+        node = Node(step, self._steps[step])
+        node.end = self._approvals.get(step, {})
+        asked = question_at(self._run.id, node)
+        approving_text = asked._approval.approving_answer if asked._approval else None
+        return api.Question.model_validate(asked.to_dict() | {"approving_text": approving_text})
 
     def on_event(self, event: Event) -> None:
         with self._adding:
@@ -156,6 +160,8 @@ class Progress:
         if record["type"] == "started":
             self._steps[record["id"]] = record if record["kind"] != "model" else {"kind": "model"}
             return _step_started(record) if record["kind"] in ("code", "tool") else None
+        if record.get("approval"):
+            self._approvals[record["id"]] = record
         if record["type"] not in ("finished", "failed"):
             return None
         kind, result = self._steps[record["id"]]["kind"], record.get("result")

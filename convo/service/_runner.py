@@ -16,6 +16,7 @@ from convo.journal._store import Store
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, ConvoError, JournalError
 from convo.runtime._events import watching
+from convo.runtime._plain_data import plain_data
 from convo.service._errors import log_fault
 from convo.service._memory import SessionMemory
 from convo.service._progress import Progress, encode, safe_text, status_change
@@ -96,7 +97,10 @@ class Runner:
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt
                 summary = safe_text(chat.summary or "")
-                result = Result(response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost)
+                output = plain_data(team._output_fields(chat))
+                result = Result(
+                    response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost, **output
+                )
                 remembered = memory.after(team, run.task, result.response)
                 return status_change("finished", result=result)._replace(memory=remembered)
 

@@ -63,6 +63,10 @@ class Question(BaseModel):
     agent: str | None
     prompt: str
     about: str = Field(description="The message to be answered, or the code or arguments in doubt.")
+    is_approval: bool = Field(default=False, description="Whether the answer decides if something runs.")
+    tool_calls: list[dict[str, Any]] = Field(default=[], description="To approve: each has `name` and `arguments`.")
+    code_blocks: list[dict[str, str]] = Field(default=[], description="To approve: each has `language` and `code`.")
+    approving_text: str | None = Field(default=None, description="For an approval, the `text` that says yes.")
 
 
 class Usage(BaseModel):
@@ -77,6 +81,8 @@ class Result(BaseModel):
     summary: str
     stop_reason: str | None
     cost: dict[str, Any] = Field(description="Tokens and cost by model, as in `ChatResult.cost`.")
+    output: Any = Field(default=None, description="The answer, checked against the team's output type if it has one.")
+    output_error: str | None = Field(default=None, description="Why a team with an output type gave no `output`.")
 
 
 class RunView(BaseModel):
@@ -112,6 +118,8 @@ class ChatResponse(BaseModel):
     status: Status
     stop_reason: str | None = None
     question: Question | None = None
+    output: Any = None
+    output_error: str | None = None
 
 
 class FileView(BaseModel):

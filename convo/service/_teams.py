@@ -12,16 +12,20 @@ from weakref import WeakSet
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
+from convo.agents._runs import output_form
+from convo.agents._user_proxy import UserProxyAgent
+from convo.groupchat._manager import GroupChatManager
 from convo.models._choice import ModelChoice
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._limits import convo_home
 from convo.runtime._messages import MessageDict, has_calls
 from convo.teams._file import TeamFile
+from convo.teams._pattern_teams import routing_of
 from convo.teams._roster import roster_of
 from convo.teams._team import Team
 
-Built = Team | tuple[ConversableAgent, ConversableAgent]
+Built = Team | GroupChatManager | tuple[ConversableAgent, ConversableAgent]
 Factory = Callable[[Path], Built | Awaitable[Built]]
 
 _TRIAL_FOLDER = "start-up"
@@ -32,7 +36,7 @@ def service_home() -> Path:
 
 
 class Teams:
-    """`work_dir` holds a folder for each session. `model` replaces the models of a team file."""
+    """`work_dir` holds a folder for each session. `model` replaces a file's models, `output_type` any team's own."""
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class Teams:
         work_dir: str | os.PathLike[str] | None = None,
         allow_unisolated: bool = False,
         model: ModelChoice | None = None,
+        output_type: Any = None,
     ) -> None:
         if not callable(source) and not isinstance(source, TeamFile):
             raise TypeError(
@@ -51,6 +56,7 @@ class Teams:
         self._factory: Factory = partial(_from_file, source, model) if isinstance(source, TeamFile) else source
         self._work_dir = Path(work_dir or service_home() / "work").expanduser().resolve()
         self._allow_unisolated = allow_unisolated
+        self._form = output_form(output_type)
         self._used: WeakSet[ConversableAgent] = WeakSet()
 
     def folder(self, session: str) -> Path:
@@ -69,11 +75,13 @@ class Teams:
         build = partial(self._factory, folder)
         made: Any = await await_if_needed(build() if inspect.iscoroutinefunction(build) else await run_blocking(build))
         async with _as_team(made, folder) as team:
+            if self._form:
+                team._form, team._output_is_data = self._form, False
             for agent in roster_of(team._agents()):
                 if isinstance(agent, ConversableAgent):
                     self._check(agent)
                     _keep_off_the_network(agent)
-                    _ask_only_when_needed(agent, approve)
+                    _ask_only_when_needed(agent, approve, team)
             yield team
 
     def _check(self, agent: ConversableAgent) -> None:
@@ -104,8 +112,14 @@ async def _from_file(file: TeamFile, model: ModelChoice | None, folder: Path) ->
 def _as_team(made: Any, folder: Path) -> Team:
     if isinstance(made, Team):
         return made
+    if routing := routing_of(made):
+        name = "requester" if "user" in made.groupchat.agent_names else "user"
+        made = (routing.user or UserProxyAgent(name, code_execution_config=False), made)
     if not (isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], ConversableAgent)):
-        raise ConfigError(f"The factory must return a Team or a (sender, recipient) pair, not a {type(made).__name__}.")
+        raise ConfigError(
+            "The factory must return a pattern's manager, "
+            f"a Team or a (sender, recipient) pair, not a {type(made).__name__}."
+        )
     agents = {agent.name: agent for agent in made}
     return Team(agents, sender=made[0], recipient=made[1], work_dir=folder, max_turns=None, models=())
 
@@ -117,17 +131,19 @@ def _keep_off_the_network(agent: ConversableAgent) -> None:
         config.setdefault("network", False)
 
 
-def _ask_only_when_needed(agent: ConversableAgent, approve: bool) -> None:
+def _ask_only_when_needed(agent: ConversableAgent, approve: bool, team: Team) -> None:
     """Each question makes the run wait, so the agent's mode is chosen afresh for each message."""
     is_default = agent._person.mode_is_default
     if agent.human_input_mode != "ALWAYS" or (is_default and not approve):
         agent.human_input_mode = "NEVER"
         return
 
-    async def choose_mode(agent: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+    async def choose_mode(replier: Any, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         would_act = bool(messages) and (has_calls(messages[-1]) or bool(agent._code_runner.pending_blocks(messages)))
         asks = (would_act or not is_default) and not agent._ends_chat(messages, sender)
         agent.human_input_mode = "ALWAYS" if asks else "NEVER"
         return PASS
 
     agent._reply_order.insert(0, EngineReply("choose_mode", choose_mode))
+    if team._routing and agent is team._sender:  # it is also asked during the turns of the group's hidden member
+        team._routing.executor._reply_order.insert(0, EngineReply("choose_mode", choose_mode))

@@ -57,6 +57,15 @@ class _SchemaSection(Section):
         for position, name in enumerate(self.required):
             if name not in self.properties:
                 raise Mistake(f"there is no such property. {suggestion(name, self.properties)}", "required", position)
+        return self
+
+    @model_validator(mode="after")
+    def _values_suit_the_type(self) -> Self:
+        for word in _FOR_NUMBERS if "integer" in self.type else ():
+            if (getattr(self, word) or 0) % 1:
+                raise Mistake("this must be a whole number, since the type is integer", word)
+        if self.type == ["string"] and not all(isinstance(each, str) for each in self.enum or ()):
+            raise Mistake("the type is string, so each of these must be text. Add quotes", "enum")
         try:
             if self.pattern:
                 TypeAdapter(Annotated[str, Field(pattern=self.pattern)])

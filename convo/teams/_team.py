@@ -178,7 +178,9 @@ class Team:
 
     def _output_fields(self, result: TeamResult) -> dict[str, Any]:
         """What the command and the service add to a result, as JSON data, if the team has an output type."""
-        return {"output": as_data(result._output), "output_error": result._problem} if self._form else {}
+        if not (self._form or self._output_is_data):  # a schema of plain text needs no form
+            return {}
+        return {"output": as_data(result._output), "output_error": result._problem}
 
     async def _close(self) -> None:
         self._closed = True

@@ -132,6 +132,8 @@ BACK = "system_message: boss\n    handoffs:\n      - to: billing\n        if: "
         ("fields: {said: string, urgent: boolean}", "schema: {type: string, format: date}", 22, "no such field"),
         ("fields: {said: string, urgent: boolean}", "schema: {type: string, minimum: 1}", 22, "does not apply"),
         ("fields: {said: string, urgent: boolean}", "schema: {type: string, pattern: (}", 22, "regular expression"),
+        ("fields: {said: string, urgent: boolean}", "schema: {type: integer, minimum: 0.5}", 22, "whole number"),
+        ("fields: {said: string, urgent: boolean}", "schema: {type: string, enum: [1]}", 22, "Add quotes"),
     ],
 )
 def test_a_mistake_is_found_at_load_with_its_line(old, new, line, problem):

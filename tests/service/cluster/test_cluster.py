@@ -13,6 +13,8 @@ from pathlib import Path
 import httpx2 as httpx
 import psutil
 import pytest
+import yaml
+from help_desk import DESK, refunded, staff, write_desk
 
 from cast import fenced
 from cluster_servers import PASSWORD, Convo, RedisServer, free_ports, until
@@ -110,6 +112,22 @@ def cluster(temporal, redis_url, serve, monkeypatch):
     for process in cluster.processes:
         print(output := process.log.read_text())
         assert PASSWORD not in output and "Traceback" not in output
+
+
+def test_a_handoff_its_context_and_an_approval_pass_to_another_worker(cluster, serve):
+    server = serve(staff)
+    write_desk()
+    Path("team.json").write_text(json.dumps(yaml.safe_load(DESK) | {"model": server.config()}))
+    (_, api), first = cluster.replica(), cluster.worker()
+    assert api.answer_of(api.start("Hello", session_id="s")) == "billing at A {b} C after 0"
+    question = api.stopped(run := api.start("Refund 7", session_id="s"))["question"]
+    first.process.terminate()
+    first.process.wait()
+    cluster.worker()
+    api.post(f"/runs/{run}/input", json={"text": question["approving_text"]}).raise_for_status()
+    assert api.stopped(run)["result"]["output"] == {"said": "billing at A {b} C after 1", "urgent": False}
+    assert (api.answer_of(api.start("And now?", session_id="s")), refunded()) == ("billing at A {b} C after 1", ["7"])
+    assert sum(request["messages"][0]["content"].startswith("triage") for request in server.requests) == 1
 
 
 def calls(step):

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from help_desk import DESK, refunded, staff, write_desk
 from pydantic import BaseModel
 
 import convo
@@ -11,6 +10,7 @@ from cast import fenced
 from convo.agentchat.group import AgentTarget, RegexGuardrail, RevertToUserTarget
 from convo.agentchat.group.patterns import DefaultPattern
 from convo.teams import load_team
+from help_desk import DESK, refunded, staff, write_desk
 
 CARD = "4111111111111111"
 

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from help_desk import DESK, refunded, staff, write_desk
 
 import convo
 from cast import KEY, ROOT, command, fenced, names
 from convo.teams import load_team
 from convo.testing import ScriptedModel
+from help_desk import DESK, refunded, staff, write_desk
 from model_server import tool_call
 
 UNASKED = DESK.replace(", requires_approval: true", "")

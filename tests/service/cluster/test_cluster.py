@@ -14,13 +14,13 @@ import httpx2 as httpx
 import psutil
 import pytest
 import yaml
-from help_desk import DESK, refunded, staff, write_desk
 
 from cast import fenced
 from cluster_servers import PASSWORD, Convo, RedisServer, free_ports, until
 from convo.journal._redis import RedisStore, Server
 from convo.service._guard import Tokens
 from convo.service._records import RunRecord
+from help_desk import DESK, refunded, staff, write_desk
 from model_server import tool_call
 from needs import needs
 

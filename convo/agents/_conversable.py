@@ -611,7 +611,8 @@ class ConversableAgent(LLMAgent):
         method, args = options.summary_method, options.summary_args or {}
         if self._overrides("_summarize_chat"):
             return await run_blocking(partial(self._summarize_chat, method, dict(args), recipient, cache=options.cache))
-        return await summarise(self, recipient, method, args, history)
+        said = terms.without_handoffs(history) if (terms := terms_of(recipient)) else history
+        return await summarise(self, recipient, method, args, said)
 
     # Messages
 

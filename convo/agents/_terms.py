@@ -25,6 +25,10 @@ class Terms:
         """The target that takes the turn of `agent` before it replies, if any."""
         return None
 
+    def without_handoffs(self, messages: list[MessageDict]) -> list[MessageDict]:
+        """What was said, less the messages that only pass the chat on, which are no answer."""
+        return messages
+
     def runner_of(self, name: str, caller: Any, others: Iterable[Any]) -> tuple[Any, Tool | None]:
         """Who answers for a call, and with which tool. One that was registered for execution keeps its options."""
         if extra := next((tool for tool in self.extra_tools(caller) if tool.name == name), None):

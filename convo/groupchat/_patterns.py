@@ -6,7 +6,6 @@ from typing import Any
 from convo.agents._chat import ChatResult, SummaryMethod, check_summary_method
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
-from convo.agents._stopping import conclusion
 from convo.groupchat import _targets
 from convo.groupchat._group import GroupChat
 from convo.groupchat._handoffs import first_target, handoffs_of
@@ -245,8 +244,6 @@ class PatternChat:
             )
         finally:
             manager._is_finished = True
-        if self._options["summary_method"] == "last_msg" and result.stop_reason != "stopped":
-            result.summary = conclusion(routing.visible(result.chat_history))
         if routing.user is None:
             for message in result.chat_history:
                 if message.get("name") == self._user.name:

@@ -106,6 +106,9 @@ class Routing(Terms):
         self._diverted.append(state)
         return target
 
+    def without_handoffs(self, messages: list[MessageDict]) -> list[MessageDict]:
+        return [each for each in self.visible(messages) if not _targets.is_handing_over(each.get("content"))]
+
     def note_progress(self) -> None:
         self._diverted.clear()
 

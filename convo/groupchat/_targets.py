@@ -4,6 +4,7 @@ A target only says where. `_routing` follows it.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -246,6 +247,10 @@ def as_target(given: Any) -> TransitionTarget:
 def handing_over(target: TransitionTarget) -> str:
     """What the conversation shows of a handoff. Stored runs have this wording in their requests."""
     return f"Handing over to {target.display_name()}."
+
+
+def is_handing_over(content: object) -> bool:
+    return isinstance(content, str) and re.fullmatch(r"Handing over to [^.\n]+\.", content) is not None
 
 
 def unpack_result(value: Any, context: ContextVariables, *, is_agent: bool) -> tuple[Any, dict[str, Any]]:

@@ -364,3 +364,10 @@ def test_in_a_plain_group_a_specialist_gets_its_own_results(drive, method, editi
     convo.register_function(lambda: "ok", caller=billing, executor=user, name="refund", description="Refunds.")
     group = convo.GroupChat([user, triage, billing], max_round=6, speaker_selection_method=method)
     assert names(drive(user).initiate_chat(convo.GroupChatManager(group), message="Hi.").chat_history)[-1] == expected
+
+
+def test_words_that_only_hand_over_are_not_the_answer():
+    a, b = thinker([tool_call("on") | {"content": "It is 42."}], "a"), bot("b")
+    a.register_handoff(when(b, llm_function_name="on"))
+    b.register_handoff(if_(None, g.TerminateTarget()))
+    assert DefaultPattern(a, [a, b]).manager().run("?").output == "It is 42."

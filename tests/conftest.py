@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from cast import KEY
+from convo.runtime import _secrets
 from model_server import ModelServer
 
 # Tests run side by side, and a model's threads spin while they wait for a core.
@@ -68,6 +69,14 @@ def rested_endpoints():
     if lessons := sys.modules.get("convo.models._lessons"):
         lessons.learned_about.cache_clear()
         lessons._warned_about.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def forgotten_keys():
+    """A process remembers every key that it has seen, and tests use the same made-up ones."""
+    known = set(_secrets._known)
+    yield
+    _secrets._known.intersection_update(known)
 
 
 class Driver:

@@ -18,7 +18,8 @@ from convo.runtime._text import encodable
 
 _DEEPEST = 100
 _LONGEST_INTEGER_BITS = 14_000  # Python refuses to write more than 4,300 digits
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+# As Python writes one between angle brackets. The second form is what is left when a long repr is cut in the middle.
+_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}(?=[^\n]{0,300}>)| ?0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)
 # A key that is short, or that no model was given, is known only by its name.
 _SECRET_NAME = re.compile(r"(.*[-_])?(api[-_]?key|authorization|password|secret|(access|auth)[-_]?token)", re.I)
 
@@ -31,6 +32,24 @@ def plain_data(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return _converted(value, (*_within, id(value)))
     except Exception:  # reading an object runs its own code
         return _placeholder(value)
+
+
+def has_own_text(value: Any) -> bool:
+    kind: Any = type(value)
+    return kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
+
+
+def own_text(value: Any) -> str:
+    """`str(value)`, less its own address in any form, and those of others as Python writes them."""
+    text = without_addresses(str(value))
+    for address in (f"{id(value):x}", str(id(value))):
+        if address in text.lower():  # seldom, and each pattern has to be compiled
+            text = re.sub(rf"(?i)( at)? ?(0x0*)?{address}", "", text)
+    return text
+
+
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("", text)
 
 
 def _converted(value: Any, within: tuple[int, ...]) -> Any:
@@ -75,10 +94,7 @@ def _simpler(value: Any) -> Any:
     for method in ("tolist", "to_json"):
         if hasattr(value, method):
             return getattr(value, method)()
-    kind: Any = type(value)
-    if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
-        return _without_secrets(vars(value).items())
-    return _ADDRESS.sub("", str(value))
+    return own_text(value) if has_own_text(value) else _without_secrets(vars(value).items())
 
 
 def _without_secrets(attributes: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

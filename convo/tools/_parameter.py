@@ -14,8 +14,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from convo.models._structured import describe
+from convo.runtime._plain_data import without_addresses
 from convo.tools._hints import EMPTY
-from convo.tools._results import in_stable_order, without_addresses
+from convo.tools._results import in_stable_order
 from convo.tools._typed_dicts import admit_typed_dicts
 from convo.tools.dependency_injection import Field
 

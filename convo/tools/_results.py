@@ -6,7 +6,6 @@ A memory address tells a model nothing, and differs from run to run, so no objec
 import dataclasses
 import inspect
 import json
-import re
 from collections import UserString
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
@@ -18,12 +17,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from convo.runtime._limits import limits
+from convo.runtime._plain_data import has_own_text, own_text, without_addresses
 from convo.runtime._secrets import redact
 
 _DEEPEST = 100
 _LEFT_OUT = "..."
-# As Python writes one between angle brackets. The second form is what is left when a long repr is cut in the middle.
-_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}(?=[^\n]{0,300}>)| ?0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)
 
 
 def result_text(value: Any) -> str:
@@ -43,10 +41,6 @@ def error_text(error: BaseException | str) -> str:
         return error_text(error.exceptions[0])
     speaks_for_itself = isinstance(error, str) or (str(error) and not isinstance(error, KeyError | SystemExit))
     return redact(without_addresses(f"Error: {error if speaks_for_itself else repr(error)}"))
-
-
-def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
 
 
 def in_stable_order(items: Set[Any]) -> list[Any]:
@@ -104,8 +98,7 @@ class _Reader:
     def _read_object(self, value: Any) -> Any:
         if inspect.isroutine(value) or isinstance(value, partial):
             return f"<function {getattr(getattr(value, 'func', value), '__name__', type(value).__name__)}>"
-        kind: Any = type(value)
-        if isinstance(value, SimpleNamespace) or (kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__):
+        if isinstance(value, SimpleNamespace) or not has_own_text(value):
             self.opened_an_object = True
             if attributes := _public_attributes(value):
                 return self._read_pairs(value, attributes.items())
@@ -113,8 +106,8 @@ class _Reader:
                 return self._read_items(value)
         else:
             with suppress(Exception):  # its own __str__ may fail
-                return re.sub(rf"(?i)( at)? ?(0x0*{id(value):x}|{id(value)})", "", without_addresses(str(value)))
-        return f"<{kind.__name__}>"
+                return own_text(value)
+        return f"<{type(value).__name__}>"
 
     def _read_pairs(self, owner: Any, pairs: Iterable[tuple[Any, Any]]) -> Any:
         if not self._may_enter(owner):

@@ -21,6 +21,7 @@ from pydantic import BaseModel, ConfigDict
 import convo
 from cast import KEY
 from convo.runtime._context import ContextVariables
+from convo.runtime._plain_data import plain_data
 from convo.tools import Tool, serialize_to_str
 
 
@@ -197,3 +198,11 @@ def test_retries_and_time_limits_cover_a_generators_body(told):
 
     assert told(Tool(flaky, retries=1)) == "[1.0]"
     assert "timed out" in told(Tool(stuck, timeout=0.1))
+
+
+def test_events_and_results_lose_the_same_addresses():
+    class Fault:
+        def __str__(self):
+            return f"Fault({id(self):#x}) at 0x10, in {object()}"
+
+    assert plain_data(Fault()) == serialize_to_str(Fault()) == "Fault() at 0x10, in <object object>"

@@ -57,7 +57,7 @@ class _Settings(dict[str, Any]):
         return [] if name in _LISTS else _USUAL_API_TYPE if name == "api_type" else None
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={_masked(name, value)!r}" for name, value in self.items())
+        shown = ", ".join(f"{name}={value!r}" for name, value in self._masked_settings().items())
         return redact(f"{type(self).__name__}({shown})")
 
     def __copy__(self) -> Self:
@@ -71,12 +71,15 @@ class _Settings(dict[str, Any]):
         """A copy of everything, as `copy.deepcopy` makes it."""
         return deepcopy(self)
 
-    def model_dump(self, *, exclude_none: bool = True, exclude: Iterable[str] = ()) -> dict[str, Any]:
+    def model_dump(
+        self, *, exclude_none: bool = True, exclude: Iterable[str] = (), mode: str = "python"
+    ) -> dict[str, Any]:
         """The settings as plain dicts and lists, with the keys readable.
 
         Args:
             exclude_none: Whether to leave out the settings that are None.
             exclude: The names of more settings to leave out.
+            mode: Accepted as AG2 accepts it. Values are given as they are in either mode.
         """
         unwanted = set(exclude)
         return {
@@ -85,9 +88,13 @@ class _Settings(dict[str, Any]):
             if name not in unwanted and not (exclude_none and value is None)
         }
 
-    def model_dump_json(self, *, indent: int | None = None) -> str:
-        """`model_dump()` as JSON, with the keys readable. `indent` is that of `json.dumps`."""
-        return json.dumps(self.model_dump(), indent=indent)
+    def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
+        """`model_dump(**options)` as JSON, with the keys readable. `indent` is that of `json.dumps`."""
+        return json.dumps(self.model_dump(**options), indent=indent)
+
+    def _masked_settings(self) -> dict[str, Any]:
+        """What is printed, and what an event or a tool's result shows."""
+        return {name: _masked(name, value) for name, value in self.items()}
 
     def _may_be_unset(self, name: str) -> bool:
         return name in _SHARED

@@ -34,6 +34,12 @@ def plain_data(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return _placeholder(value)
 
 
+def shown_items(mapping: Any) -> Iterable[tuple[Any, Any]]:
+    """Its items. An `LLMConfig` hides its secrets, as it does when it is printed."""
+    items: Iterable[tuple[Any, Any]] = getattr(type(mapping), "_masked_settings", lambda same: same)(mapping).items()
+    return items
+
+
 def has_own_text(value: Any) -> bool:
     kind: Any = type(value)
     return kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
@@ -67,7 +73,7 @@ def _converted(value: Any, within: tuple[int, ...]) -> Any:
         case bytes() | bytearray() | memoryview():
             return base64.b64encode(redact(bytes(value).decode("latin-1")).encode("latin-1")).decode()
         case Mapping():
-            return {_name(key): plain_data(item, within) for key, item in list(value.items())}
+            return {_name(key): plain_data(item, within) for key, item in list(shown_items(value))}
         case list() | tuple() | deque() | Set():
             return [plain_data(item, within) for item in list(value)]
     return plain_data(_simpler(value), within)

@@ -17,7 +17,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from convo.runtime._limits import limits
-from convo.runtime._plain_data import has_own_text, own_text, without_addresses
+from convo.runtime._plain_data import has_own_text, own_text, shown_items, without_addresses
 from convo.runtime._secrets import redact
 
 _DEEPEST = 100
@@ -27,7 +27,7 @@ _LEFT_OUT = "..."
 def result_text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
-    if hasattr(type(value), "model_dump_json"):
+    if hasattr(type(value), "model_dump_json") and not isinstance(value, dict):  # an LLMConfig would dump its keys
         with suppress(ValueError, TypeError):  # a field holds an arbitrary object
             return str(value.model_dump_json())
     reader = _Reader()
@@ -146,7 +146,7 @@ def _declared_fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """The names and values of a mapping, a row or a record; None for anything else."""
     kind = type(value)
     if isinstance(value, Mapping):
-        return value.items()
+        return shown_items(value)
     if isinstance(value, Sequence) and hasattr(kind, "_fields"):  # a named tuple, or SQLAlchemy's row
         return zip(value._fields, value, strict=False)  # type: ignore[attr-defined]
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__") and hasattr(kind, "items"):

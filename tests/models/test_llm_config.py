@@ -227,3 +227,9 @@ def test_a_second_client_of_ag2_is_the_same_service(serve):
 def test_round_robin_is_warned_of(caplog):
     LLMConfig({"model": "a"}, {"model": "b"}, routing_method="round_robin")
     assert "always tried in order" in caplog.text
+
+
+def test_dumps_take_the_options_that_ag2_programs_pass():
+    config = LLMConfig(model="gpt-4o", temperature=0)
+    assert config.model_dump(mode="json") == config
+    assert config.model_dump_json(exclude_none=True, exclude={"config_list"}) == '{"temperature": 0}'

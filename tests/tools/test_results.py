@@ -206,3 +206,11 @@ def test_events_and_results_lose_the_same_addresses():
             return f"Fault({id(self):#x}) at 0x10, in {object()}"
 
     assert plain_data(Fault()) == serialize_to_str(Fault()) == "Fault() at 0x10, in <object object>"
+
+
+@pytest.mark.parametrize("key", [KEY, "short-key"])
+def test_a_config_hides_its_keys_in_a_result_and_in_an_event(told, key):
+    config = convo.LLMConfig(model="gpt-4o", api_key=key, default_headers={"X-Auth": key})
+    shown = {"config_list": [{"model": "gpt-4o", "api_key": "[key hidden]", "default_headers": "[key hidden]"}]}
+    assert json.loads(told(lambda: config)) == plain_data(config) == shown
+    assert json.loads(told(lambda: [config])) == [shown]

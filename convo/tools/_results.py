@@ -6,13 +6,16 @@ A memory address tells a model nothing, and differs from run to run, so no objec
 import dataclasses
 import inspect
 import json
-from collections import UserString
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections import UserString, deque
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set, ValuesView
 from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
 from enum import Enum
 from functools import cached_property, partial
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
@@ -22,6 +25,10 @@ from convo.runtime._secrets import redact
 
 _DEEPEST = 100
 _LEFT_OUT = "..."
+_REPEATS_PER_CONTAINER = 16
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_NAMES = frozenset({str})
+_USUAL_COLUMNS = frozenset({date, datetime, time, Decimal, UUID})
 
 
 def result_text(value: Any) -> str:
@@ -31,8 +38,7 @@ def result_text(value: Any) -> str:
         with suppress(ValueError, TypeError):  # a field holds an arbitrary object
             return str(value.model_dump_json())
     reader = _Reader()
-    plain = reader.read(value)
-    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    text = _as_text(reader.read(value))
     return redact(text) if reader.opened_an_object else text  # a client or an agent has its key among its attributes
 
 
@@ -58,11 +64,14 @@ class _Reader:
         self._path: list[int] = []
         self._seen: dict[int, Any] = {}  # which keeps them alive, so that no id is used twice
         # Iterators may be endless, and objects that refer to each other can be reached in countless ways.
-        self._steps_left = limits.output_bytes
+        self._items_left = self._repeats_left = limits.output_bytes
 
     def read(self, value: Any) -> Any:
-        if value is None or type(value) in (str, int, float, bool):
+        kind = type(value)
+        if kind in _SCALARS or _is_flat(value, kind):
             return value
+        if kind in _USUAL_COLUMNS:
+            return to_jsonable_python(value)
         if id(value) in self._path or len(self._path) >= _DEEPEST:
             return _LEFT_OUT
         self._path.append(id(value))
@@ -73,7 +82,7 @@ class _Reader:
 
     def _read_other(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (dict, list):  # most of a large result, so it skips the tests below
+        if kind in (dict, list, tuple):  # most of a large result, so it skips the tests below
             return self._read_pairs(value, value.items()) if kind is dict else self._read_items(value)
         if isinstance(value, Enum):
             return self.read(value.value)
@@ -114,8 +123,10 @@ class _Reader:
             return _LEFT_OUT
         fields: dict[str, Any] = {}
         for key, item in pairs:
-            name = plain if isinstance(plain := self.read(key), str) else json.dumps(plain, ensure_ascii=False)
-            fields[f"{name} ({len(fields) + 1})" if name in fields else name] = self.read(item)  # a join repeats names
+            name = key if type(key) is str else _as_text(self.read(key))
+            if name in fields:  # a join repeats names
+                name = f"{name} ({len(fields) + 1})"
+            fields[name] = item if type(item) in _SCALARS else self.read(item)
         return fields
 
     def _read_items(self, items: Iterable[Any]) -> Any:
@@ -123,23 +134,37 @@ class _Reader:
             return _LEFT_OUT
         if isinstance(items, set | frozenset):
             return [self.read(each) for each in in_stable_order(items)]
-        if isinstance(items, list | tuple):
+        if isinstance(items, list | tuple | deque | MappingView):
             return [self.read(each) for each in items]
         read: list[Any] = []
         for each in items:
-            if not self._take_step():
+            self._items_left -= 1
+            if self._items_left < 0:
                 return [*read, _LEFT_OUT]
             read.append(self.read(each))
         return read
 
     def _may_enter(self, value: Any) -> bool:
-        is_new = id(value) not in self._seen
-        self._seen[id(value)] = value
-        return is_new or self._take_step()
+        """The allowance for repeats grows with the result, since each of many rows may refer to the same few values."""
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._repeats_left += _REPEATS_PER_CONTAINER
+            return True
+        if self._repeats_left == 0:
+            return False
+        self._repeats_left -= 1
+        return True
 
-    def _take_step(self) -> bool:
-        self._steps_left -= 1
-        return self._steps_left >= 0
+
+def _is_flat(value: Any, kind: type) -> bool:
+    """Whether JSON can hold this row as it is. Most of a large result is such rows."""
+    if kind is dict:
+        return _SCALARS.issuperset(map(type, value.values())) and _NAMES.issuperset(map(type, value))
+    return (kind is list or kind is tuple) and _SCALARS.issuperset(map(type, value))
+
+
+def _as_text(plain: Any) -> str:
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def _declared_fields(value: Any) -> Iterable[tuple[Any, Any]] | None:

@@ -214,3 +214,11 @@ def test_a_config_hides_its_keys_in_a_result_and_in_an_event(told, key):
     shown = {"config_list": [{"model": "gpt-4o", "api_key": "[key hidden]", "default_headers": "[key hidden]"}]}
     assert json.loads(told(lambda: config)) == plain_data(config) == shown
     assert json.loads(told(lambda: [config])) == [shown]
+
+
+def test_the_last_rows_of_a_long_result_are_whole():
+    shop = {"name": "Ada's", "days": ["Monday"]}
+    rows = [{"id": number, "tags": (), "shop": shop} for number in range(40_000)]
+    assert json.loads(serialize_to_str(rows))[-1] == {"id": 39_999, "tags": [], "shop": shop}
+    assert serialize_to_str(collections.deque(range(40_000))).endswith("39999]")
+    assert json.loads(serialize_to_str([itertools.count(), shop, shop]))[1:] == [shop, shop]

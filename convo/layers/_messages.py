@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from convo.layers._data_text import data_text
 from convo.layers.schema import ActionReturn, AgentMessage
 from convo.runtime._errors import MisuseError
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict
-from convo.tools._results import result_text
 
 ACTION = "action"  # a model's reply that is not yet its answer
 OBSERVATION = "observation"
@@ -30,7 +30,7 @@ def text_of(message: AgentMessage) -> str:
     content = message.content
     if isinstance(content, ActionReturn):
         return content.format_result()
-    return "" if content is None else result_text(content)
+    return "" if content is None else data_text(content)
 
 
 def to_model_message(message: AgentMessage, reader: str) -> MessageDict:

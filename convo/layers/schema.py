@@ -6,6 +6,7 @@ from typing import Any
 
 import pydantic
 
+from convo.layers._data_text import data_text, has_earlier_text
 from convo.runtime._chat import StopReason
 from convo.tools._results import error_text, result_text
 
@@ -138,9 +139,9 @@ class ActionReturn:
     def format_result(self) -> str:
         """Return the result or the error, as the text that the model is sent."""
         if self._problem:
-            return error_text(self._problem)
-        if not _are_parts(self.result):
-            return result_text(self.result)
+            return error_text(self._problem, keeps_addresses=has_earlier_text())
+        if not _are_parts(self.result) or has_earlier_text():
+            return data_text(self.result)
         parts = [(each["type"], result_text(each["content"])) for each in self.result]
         return "\n".join(text if kind == "text" else f"[{kind}]({text})" for kind, text in parts)
 
@@ -148,7 +149,7 @@ class ActionReturn:
     def _problem(self) -> str | None:
         if self.errmsg or self.state == ActionStatusCode.SUCCESS:
             return self.errmsg
-        return f"The action failed ({self.state!r})." if self.result is None else result_text(self.result)
+        return f"The action failed ({self.state!r})." if self.result is None else data_text(self.result)
 
 
 @dataclass

@@ -42,11 +42,12 @@ def result_text(value: Any) -> str:
     return redact(text) if reader.opened_an_object else text  # a client or an agent has its key among its attributes
 
 
-def error_text(error: BaseException | str) -> str:
+def error_text(error: BaseException | str, *, keeps_addresses: bool = False) -> str:
     if isinstance(error, BaseExceptionGroup):
-        return error_text(error.exceptions[0])
+        return error_text(error.exceptions[0], keeps_addresses=keeps_addresses)
     speaks_for_itself = isinstance(error, str) or (str(error) and not isinstance(error, KeyError | SystemExit))
-    return redact(without_addresses(f"Error: {error if speaks_for_itself else repr(error)}"))
+    text = f"Error: {error if speaks_for_itself else repr(error)}"
+    return redact(text if keeps_addresses else without_addresses(text))
 
 
 def in_stable_order(items: Set[Any]) -> list[Any]:

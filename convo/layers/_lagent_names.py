@@ -6,10 +6,10 @@ from functools import partial
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from convo.runtime._imports import lazy_exports
-from convo.runtime._left_out import LeftOutError, _StandIn
+from convo.runtime._left_out import LeftOutError, stand_in
 
 _ROOT = "convo.layers"
 
@@ -77,15 +77,8 @@ LEFT_OUT_NAMES = {
 class LagentLeftOutError(LeftOutError):
     """Its arguments are what is left out, and what to use instead."""
 
-    def __str__(self) -> str:
-        return f"convo leaves out Lagent's {self.args[0].removeprefix(f'{_ROOT}.')}. Instead, use {self.args[1]}."
-
-
-class _LagentStandIn(_StandIn):
-    def _refuse(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise LagentLeftOutError(cls._full_name, LEFT_OUT_NAMES[cls._full_name])
-
-    __call__ = __getitem__ = __setitem__ = __contains__ = __iter__ = _refuse
+    def _part_and_advice(self) -> tuple[str, str]:
+        return f"Lagent's {self.args[0].removeprefix(f'{_ROOT}.')}", self.args[1]
 
 
 def other_names(package: str) -> Callable[[str], Any]:
@@ -95,8 +88,8 @@ def other_names(package: str) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if (full_name := f"{package}.{name}") not in LEFT_OUT_NAMES:
             return submodule(name)
-        stand_in = _LagentStandIn(name, (), {"__module__": package, "_full_name": full_name})
-        return vars(sys.modules[package]).setdefault(name, stand_in)
+        error = LagentLeftOutError(full_name, LEFT_OUT_NAMES[full_name])
+        return vars(sys.modules[package]).setdefault(name, stand_in(full_name, error))
 
     return load
 

@@ -178,9 +178,12 @@ LEFT_OUT = LEFT_OUT_MODULES | LEFT_OUT_NAMES
 
 class LeftOutError(ConvoError, ImportError):
     def __str__(self) -> str:
+        return "convo leaves out {}. Instead, use {}.".format(*self._part_and_advice())
+
+    def _part_and_advice(self) -> tuple[str, str]:
         name = self.args[0]
         origin = "AG2" if name in _AG2_MODULES or name in _AG2_NAMES else "AutoGen"
-        return f"convo leaves out {origin}'s {name.removeprefix('convo.')}. Instead, use {LEFT_OUT[name]}."
+        return f"{origin}'s {name.removeprefix('convo.')}", LEFT_OUT[name]
 
 
 class _LaterPackageError(ConvoError, ModuleNotFoundError):
@@ -190,10 +193,10 @@ class _LaterPackageError(ConvoError, ModuleNotFoundError):
 class _StandIn(type):
     """The type of a left-out name. It is a class, so that it can also be subclassed and used in annotations."""
 
-    _full_name: str
+    _error: LeftOutError
 
     def _refuse(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise LeftOutError(cls._full_name)
+        raise type(cls._error)(*cls._error.args)  # a new one, with no earlier traceback
 
     __call__ = __getitem__ = __setitem__ = __contains__ = __iter__ = _refuse
 
@@ -203,10 +206,11 @@ class _StandIn(type):
         cls._refuse()
 
 
-def stand_in(full_name: str) -> type:
-    """What importing one of `LEFT_OUT_NAMES` gives. Calling it, or reading from it, raises with the advice."""
+def stand_in(full_name: str, error: LeftOutError | None = None) -> type:
+    """What importing a left-out name gives. Using it raises `error`, or else the advice in `LEFT_OUT_NAMES`."""
+    error = error or LeftOutError(full_name)
     module, _, name = full_name.rpartition(".")
-    return _StandIn(name, (), {"__module__": module, "__doc__": str(LeftOutError(full_name)), "_full_name": full_name})
+    return _StandIn(name, (), {"__module__": module, "__doc__": str(error), "_error": error})
 
 
 class _Finder:

@@ -23,6 +23,8 @@ from convo.runtime._effects import Completion
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, as_dict, has_calls
 
+CUT_OFF = "cut_off"  # a key of the replies that `ask` gives with `notes_cut`
+
 _MOST_KEPT_ROUTES = 64
 
 
@@ -254,6 +256,7 @@ async def ask(
     agent: Any,
     cache: Any = None,
     live: LiveReply | None = None,
+    notes_cut: bool = False,
     **overrides: Any,
 ) -> MessageDict:
     """Get the model's next message. This is how agents call a model, under either driver.
@@ -267,6 +270,7 @@ async def ask(
         agent: The agent that events and the journal name, or None.
         cache: The cache to use. By default the current chat's, or else the entry's.
         live: Prints the reply as it is streamed.
+        notes_cut: Whether to set `CUT_OFF` if the token limit ended the reply, which its text does not show.
         **overrides: Settings that replace every entry's own. `create` is given only tools and a reply format.
 
     Returns:
@@ -275,8 +279,12 @@ async def ask(
     if not is_replaced(client, OpenAIWrapper, "create") and not any(entry.filter_func for entry in client._entries):
         call = client._prepare_call(client._routes_with(**overrides), messages, agent=agent, cache=cache, live=live)
         choice = first_choice(await call.complete_to_schema())
-        is_tagged = TAGGED_CONTENT in choice and not has_calls(choice["message"])
-        return {**choice["message"], TAGGED_CONTENT: choice[TAGGED_CONTENT]} if is_tagged else dict(choice["message"])
+        reply = dict(choice["message"])
+        if TAGGED_CONTENT in choice and not has_calls(reply):
+            reply[TAGGED_CONTENT] = choice[TAGGED_CONTENT]
+        if notes_cut and choice.get("finish_reason") == "length":
+            reply[CUT_OFF] = True
+        return reply
     offered = {name: overrides[name] for name in ("tools", "response_format") if overrides.get(name)}
     wire = to_wire(messages, Dialect())
     response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))

@@ -113,3 +113,13 @@ def test_an_own_back_end_gets_the_environment_s_role_and_the_examples():
         ("assistant", "Eight."),
         ("environment", "<3>"),
     ]
+
+
+def test_a_parser_of_ones_own_sees_the_reasoning_when_there_are_stop_words():
+    class Whole(ToolParser):
+        def parse_response(self, data):
+            return super().parse_response(data) | {"whole": data}
+
+    model = ScriptedModel(["<think>Easy.</think>Four."])
+    agent = Agent(model.llm_config, output_format=Whole("python"))
+    assert agent("2 + 2?", stop_words=["<end>"]).formatted["whole"] == "<think>Easy.</think>Four."

@@ -14,12 +14,13 @@ from convo.layers._calls import a_stream_replies, acting_agent, call_override, r
 from convo.layers._hook_list import HookList, methods_named
 from convo.layers._messages import ACTION, as_message, text_of
 from convo.layers.agents.aggregator import DefaultAggregator, with_instruction
-from convo.layers.llms._base import CUT_OFF, BaseModel, as_model
+from convo.layers.llms._base import BaseModel, as_model
 from convo.layers.memory._sessions import Sessions
 from convo.layers.prompts.parsers import MixedToolParser, ParseError, ToolParser, _text_for, _with_end_marker
 from convo.layers.schema import AgentMessage
 from convo.layers.utils import _built
 from convo.models._structured import describe
+from convo.models._wrapper import CUT_OFF
 from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError

@@ -18,7 +18,6 @@ from convo.layers._calls import acting_agent, current_session, stream_replies
 from convo.layers._messages import with_usual_roles
 from convo.layers.schema import AgentMessage, AgentStatusCode
 from convo.layers.utils import _built
-from convo.models._call import first_choice
 from convo.models._custom import plain_message
 from convo.models._faults import BadReply
 from convo.models._wrapper import OpenAIWrapper, ask
@@ -33,7 +32,6 @@ _ENGINE_NAMES = {"max_new_tokens": "max_tokens", "stop_words": "stop"}
 _LAGENT_NAMES = {ours: theirs for theirs, ours in _ENGINE_NAMES.items()}
 _SESSION_ARGUMENTS = ("session_id", "session_ids")  # Lagent passes these to a model
 
-CUT_OFF = "cut_off"  # a key of the replies that `_ask_noting_cut` gives
 
 INTERNLM2_META = tuple({"role": role} for role in ("system", "user", "assistant"))
 """Stands in for Lagent's template, so that programs which name it run. It has no effect."""
@@ -172,9 +170,7 @@ class BaseModel(SharedByCopies):
             wrapper._configure({"config_list": entries})
             self._configured = entries
         try:
-            return await (_ask_noting_cut if notes_cut else ask)(
-                wrapper, messages, agent=acting_agent.get(), **settings
-            )
+            return await ask(wrapper, messages, agent=acting_agent.get(), notes_cut=notes_cut, **settings)
         except Exception as error:
             self._raise_with_advice(error)
             raise
@@ -222,17 +218,6 @@ def engine_settings(gen_params: Mapping[str, Any]) -> dict[str, Any]:
     """Lists are copied, so that it shows when a program appends to its stop words."""
     given = ((name, value[:] if type(value) is list else value) for name, value in gen_params.items())
     return {_ENGINE_NAMES.get(name, name): value for name, value in given if value is not None}
-
-
-async def _ask_noting_cut(
-    wrapper: OpenAIWrapper, messages: list[MessageDict], agent: Any, **settings: Any
-) -> MessageDict:
-    """As `ask`, with whether the token limit ended the reply. Its text looks the same as if a stop word had."""
-    if is_replaced(wrapper, OpenAIWrapper, "create") or any(entry.filter_func for entry in wrapper._entries):
-        return await ask(wrapper, messages, agent=agent, **settings)
-    call = wrapper._prepare_call(wrapper._routes_with(**settings), messages, agent=agent, cache=None, live=None)
-    choice = first_choice(await call.complete_to_schema())
-    return {**choice["message"], CUT_OFF: choice.get("finish_reason") == "length"}
 
 
 def as_batch(prompts: Any) -> Any:

@@ -19,10 +19,12 @@ from convo.runtime._events import (
     ModelAttemptFailed,
     ModelCallStarted,
     TokenDelta,
+    Withheld,
     anyone_listening,
     emit,
+    withheld,
 )
-from convo.runtime._gate import announce, chat_scope
+from convo.runtime._gate import announce, chat_scope, current_recorder
 from convo.runtime._jobs import Ambient
 from convo.runtime._messages import Message
 
@@ -73,7 +75,7 @@ async def run_as_chat(
                 parties = {"agent": caller, "recipient": agent.name, "_recipient": agent}
                 emit(ChatStarted(**parties, parent_id=chat.parent.id if chat.parent else None, replayed=replayed))
             for text in texts:
-                announce(caller, agent, partial(Message, text, caller.name))
+                _announce(caller, agent, text)
             try:
                 reply = await answer()
             except BaseException as error:
@@ -81,9 +83,23 @@ async def run_as_chat(
                 raise
             summary, stop_reason = text_of(reply), chat.stop_reason or "terminated"
             if stop_reason != "budget":  # a resumed run may yet give the real answer in its place
-                announce(agent, caller, partial(Message, summary, agent.name))
-            announce_end(caller, chat, stop_reason=stop_reason, summary=summary, error=None, replayed=replayed)
+                _announce(agent, caller, summary)
+            shown = "" if _is_draft() else summary
+            announce_end(caller, chat, stop_reason=stop_reason, summary=shown, error=None, replayed=replayed)
             return reply
+
+
+def _is_draft() -> bool:
+    """Whether this call is making a reply that a guardrail or a send hook may yet replace."""
+    return withheld.get() is not Withheld.NOTHING
+
+
+def _announce(sender: Any, recipient: Any, text: str) -> None:
+    record = partial(Message, text, sender.name)
+    if not _is_draft():
+        announce(sender, recipient, record)
+    elif (journal := current_recorder()) is not None:  # which keeps drafts
+        journal.message(sender.name, recipient.name, record().view(own=False))
 
 
 def stream_replies(job: Job, *, anonymous: bool = False) -> Iterator[AgentMessage]:

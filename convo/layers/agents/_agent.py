@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -20,7 +20,7 @@ from convo.layers.prompts.parsers import MixedToolParser, ParseError, ToolParser
 from convo.layers.schema import AgentMessage
 from convo.layers.utils import _built
 from convo.models._structured import describe
-from convo.models._wrapper import CUT_OFF
+from convo.models._wrapper import CUT_OFF, OpenAIWrapper
 from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
@@ -115,7 +115,9 @@ class Agent(AgentTree, ConversableAgent):
     ) -> None:
         self.template = template if system_prompt is None else system_prompt
         name = name or type(self).__name__
-        super().__init__(name, human_input_mode="NEVER", description=description or self.system_message or name)
+        description = description or self.system_message or name
+        # Its model is `llm`, so it must not take the config of a `with LLMConfig(...)` block.
+        super().__init__(name, llm_config=False, human_input_mode="NEVER", description=description)
         self._reply_order.insert(-2, EngineReply("forward", _reply_in_chat))  # before the model's replies
         self.llm = llm
         self.memory = Sessions(memory, self)
@@ -230,9 +232,25 @@ class Agent(AgentTree, ConversableAgent):
         return found
 
     def _update_schemas(self, kind: str, schema: str | dict[str, Any], is_remove: bool | None) -> None:
+        self._refuse_tools()
+
+    def _client_for(self, purpose: str) -> OpenAIWrapper:
+        if purpose == "be offered tools":  # by `run`, and `forward` would never see them
+            self._refuse_tools()
+        return super()._client_for(purpose)
+
+    def _refuse_tools(self) -> NoReturn:
         raise MisuseError(f"{self.name} runs its own tools. Give them to a ReAct or a FuncCall as tools=[...].")
 
     async def _call(self, given: Sequence[Any], session_id: Any, options: dict[str, Any]) -> AgentMessage:
+        if self._input_guardrails or self._output_guardrails:
+            raise MisuseError(
+                f"{self.name} has guardrails, which hold only in a chat, and this call would get past them. "
+                'Use its run("..."), register them on the outermost agent, or check the messages in a Hook.'
+            )
+        return await self._call_unguarded(given, session_id, options)
+
+    async def _call_unguarded(self, given: Sequence[Any], session_id: Any, options: dict[str, Any]) -> AgentMessage:
         incoming = [as_message(each) for each in given]
         async with self.memory._turn(session_id):
             return await run_as_chat(self, incoming, session_id, partial(self._answer, incoming, session_id, options))
@@ -348,7 +366,7 @@ async def _reply_in_chat(agent: Agent, messages: list[MessageDict], sender: Peer
     unheard = messages[spoke_at[-1] + 1 :] if agent.memory.get_memory(session_id) else messages
     incoming = [_from_chat_message(agent, each, in_group=isinstance(sender, Group)) for each in unheard]
     try:
-        text = text_of(await agent._call(incoming, session_id, {}))
+        text = text_of(await agent._call_unguarded(incoming, session_id, {}))  # the chat applies the guardrails
     finally:
         if sender is None:
             agent.reset(session_id, recursive=True)

@@ -6,47 +6,48 @@ A memory address tells a model nothing, and differs from run to run, so no objec
 import dataclasses
 import inspect
 import json
-import re
-from collections import UserString
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections import UserString, deque
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set, ValuesView
 from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
 from enum import Enum
 from functools import cached_property, partial
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
 from convo.runtime._limits import limits
+from convo.runtime._plain_data import has_own_text, own_text, shown_items, without_addresses
 from convo.runtime._secrets import redact
 
 _DEEPEST = 100
 _LEFT_OUT = "..."
-# As Python writes one between angle brackets. The second form is what is left when a long repr is cut in the middle.
-_ADDRESS = re.compile(r" at 0x[0-9a-f]{6,}(?=[^\n]{0,300}>)| ?0x[0-9a-f]{9,}(?=>)", re.IGNORECASE)
+_REPEATS_PER_CONTAINER = 16
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_NAMES = frozenset({str})
+_USUAL_COLUMNS = frozenset({date, datetime, time, Decimal, UUID})
 
 
 def result_text(value: Any) -> str:
     if isinstance(value, str):
         return str.__str__(value)
-    if hasattr(type(value), "model_dump_json"):
+    if hasattr(type(value), "model_dump_json") and not isinstance(value, dict):  # an LLMConfig would dump its keys
         with suppress(ValueError, TypeError):  # a field holds an arbitrary object
             return str(value.model_dump_json())
     reader = _Reader()
-    plain = reader.read(value)
-    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    text = _as_text(reader.read(value))
     return redact(text) if reader.opened_an_object else text  # a client or an agent has its key among its attributes
 
 
-def error_text(error: BaseException | str) -> str:
+def error_text(error: BaseException | str, *, keeps_addresses: bool = False) -> str:
     if isinstance(error, BaseExceptionGroup):
-        return error_text(error.exceptions[0])
+        return error_text(error.exceptions[0], keeps_addresses=keeps_addresses)
     speaks_for_itself = isinstance(error, str) or (str(error) and not isinstance(error, KeyError | SystemExit))
-    return redact(without_addresses(f"Error: {error if speaks_for_itself else repr(error)}"))
-
-
-def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
+    text = f"Error: {error if speaks_for_itself else repr(error)}"
+    return redact(text if keeps_addresses else without_addresses(text))
 
 
 def in_stable_order(items: Set[Any]) -> list[Any]:
@@ -64,11 +65,14 @@ class _Reader:
         self._path: list[int] = []
         self._seen: dict[int, Any] = {}  # which keeps them alive, so that no id is used twice
         # Iterators may be endless, and objects that refer to each other can be reached in countless ways.
-        self._steps_left = limits.output_bytes
+        self._items_left = self._repeats_left = limits.output_bytes
 
     def read(self, value: Any) -> Any:
-        if value is None or type(value) in (str, int, float, bool):
+        kind = type(value)
+        if kind in _SCALARS or _is_flat(value, kind):
             return value
+        if kind in _USUAL_COLUMNS:
+            return to_jsonable_python(value)
         if id(value) in self._path or len(self._path) >= _DEEPEST:
             return _LEFT_OUT
         self._path.append(id(value))
@@ -79,7 +83,7 @@ class _Reader:
 
     def _read_other(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (dict, list):  # most of a large result, so it skips the tests below
+        if kind in (dict, list, tuple):  # most of a large result, so it skips the tests below
             return self._read_pairs(value, value.items()) if kind is dict else self._read_items(value)
         if isinstance(value, Enum):
             return self.read(value.value)
@@ -104,8 +108,7 @@ class _Reader:
     def _read_object(self, value: Any) -> Any:
         if inspect.isroutine(value) or isinstance(value, partial):
             return f"<function {getattr(getattr(value, 'func', value), '__name__', type(value).__name__)}>"
-        kind: Any = type(value)
-        if isinstance(value, SimpleNamespace) or (kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__):
+        if isinstance(value, SimpleNamespace) or not has_own_text(value):
             self.opened_an_object = True
             if attributes := _public_attributes(value):
                 return self._read_pairs(value, attributes.items())
@@ -113,16 +116,18 @@ class _Reader:
                 return self._read_items(value)
         else:
             with suppress(Exception):  # its own __str__ may fail
-                return re.sub(rf"(?i)( at)? ?(0x0*{id(value):x}|{id(value)})", "", without_addresses(str(value)))
-        return f"<{kind.__name__}>"
+                return own_text(value)
+        return f"<{type(value).__name__}>"
 
     def _read_pairs(self, owner: Any, pairs: Iterable[tuple[Any, Any]]) -> Any:
         if not self._may_enter(owner):
             return _LEFT_OUT
         fields: dict[str, Any] = {}
         for key, item in pairs:
-            name = plain if isinstance(plain := self.read(key), str) else json.dumps(plain, ensure_ascii=False)
-            fields[f"{name} ({len(fields) + 1})" if name in fields else name] = self.read(item)  # a join repeats names
+            name = key if type(key) is str else _as_text(self.read(key))
+            if name in fields:  # a join repeats names
+                name = f"{name} ({len(fields) + 1})"
+            fields[name] = item if type(item) in _SCALARS else self.read(item)
         return fields
 
     def _read_items(self, items: Iterable[Any]) -> Any:
@@ -130,30 +135,44 @@ class _Reader:
             return _LEFT_OUT
         if isinstance(items, set | frozenset):
             return [self.read(each) for each in in_stable_order(items)]
-        if isinstance(items, list | tuple):
+        if isinstance(items, list | tuple | deque | MappingView):
             return [self.read(each) for each in items]
         read: list[Any] = []
         for each in items:
-            if not self._take_step():
+            self._items_left -= 1
+            if self._items_left < 0:
                 return [*read, _LEFT_OUT]
             read.append(self.read(each))
         return read
 
     def _may_enter(self, value: Any) -> bool:
-        is_new = id(value) not in self._seen
-        self._seen[id(value)] = value
-        return is_new or self._take_step()
+        """The allowance for repeats grows with the result, since each of many rows may refer to the same few values."""
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value
+            self._repeats_left += _REPEATS_PER_CONTAINER
+            return True
+        if self._repeats_left == 0:
+            return False
+        self._repeats_left -= 1
+        return True
 
-    def _take_step(self) -> bool:
-        self._steps_left -= 1
-        return self._steps_left >= 0
+
+def _is_flat(value: Any, kind: type) -> bool:
+    """Whether JSON can hold this row as it is. Most of a large result is such rows."""
+    if kind is dict:
+        return _SCALARS.issuperset(map(type, value.values())) and _NAMES.issuperset(map(type, value))
+    return (kind is list or kind is tuple) and _SCALARS.issuperset(map(type, value))
+
+
+def _as_text(plain: Any) -> str:
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def _declared_fields(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """The names and values of a mapping, a row or a record; None for anything else."""
     kind = type(value)
     if isinstance(value, Mapping):
-        return value.items()
+        return shown_items(value)
     if isinstance(value, Sequence) and hasattr(kind, "_fields"):  # a named tuple, or SQLAlchemy's row
         return zip(value._fields, value, strict=False)  # type: ignore[attr-defined]
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__") and hasattr(kind, "items"):

@@ -21,6 +21,7 @@ from pydantic import BaseModel, ConfigDict
 import convo
 from cast import KEY
 from convo.runtime._context import ContextVariables
+from convo.runtime._plain_data import plain_data
 from convo.tools import Tool, serialize_to_str
 
 
@@ -197,3 +198,27 @@ def test_retries_and_time_limits_cover_a_generators_body(told):
 
     assert told(Tool(flaky, retries=1)) == "[1.0]"
     assert "timed out" in told(Tool(stuck, timeout=0.1))
+
+
+def test_events_and_results_lose_the_same_addresses():
+    class Fault:
+        def __str__(self):
+            return f"Fault({id(self):#x}) at 0x10, in {object()}"
+
+    assert plain_data(Fault()) == serialize_to_str(Fault()) == "Fault() at 0x10, in <object object>"
+
+
+@pytest.mark.parametrize("key", [KEY, "short-key"])
+def test_a_config_hides_its_keys_in_a_result_and_in_an_event(told, key):
+    config = convo.LLMConfig(model="gpt-4o", api_key=key, default_headers={"X-Auth": key})
+    shown = {"config_list": [{"model": "gpt-4o", "api_key": "[key hidden]", "default_headers": "[key hidden]"}]}
+    assert json.loads(told(lambda: config)) == plain_data(config) == shown
+    assert json.loads(told(lambda: [config])) == [shown]
+
+
+def test_the_last_rows_of_a_long_result_are_whole():
+    shop = {"name": "Ada's", "days": ["Monday"]}
+    rows = [{"id": number, "tags": (), "shop": shop} for number in range(40_000)]
+    assert json.loads(serialize_to_str(rows))[-1] == {"id": 39_999, "tags": [], "shop": shop}
+    assert serialize_to_str(collections.deque(range(40_000))).endswith("39999]")
+    assert json.loads(serialize_to_str([itertools.count(), shop, shop]))[1:] == [shop, shop]

@@ -1269,6 +1269,8 @@ class ConversableAgent(LLMAgent):
             if api_style not in ("tool", "function"):
                 raise ValueError(f"api_style is 'tool' or 'function', not {api_style!r}.")
             tool = as_tool(function, name=name, description=description)
+            if "context_variables" in tool._signature.unannotated:  # as AG2's programs write it
+                tool = tool._sharing_context()
             if tool._description is None and not tool.description:
                 raise ValueError(f"The model needs to know what {tool.name} does. Add a description or a docstring.")
             self.__offer(tool, api_style)
@@ -1396,6 +1398,10 @@ class ConversableAgent(LLMAgent):
 
     def _offered_tools(self) -> list[Schema]:
         return self._toolbox.offered_schemas()
+
+    def _check_takes_tools(self) -> None:
+        """Raise unless this agent's model can be offered tools in a chat."""
+        self._client_for("be offered tools")
 
     def _own_tools(self) -> list[Schema]:
         in_entries = (entry.tools for entry in getattr(self.client, "_entries", ()) if entry.tools)
@@ -1639,6 +1645,9 @@ class ConversableAgent(LLMAgent):
     ) -> MessageDict | None:
         """The model's next message in a chat. Any `tools` take the place of those in the config."""
         is_shown = withheld.get() is Withheld.NOTHING and not is_silent(self)
+        if self._toolbox.for_own_model and prompt_edition() < 4:
+            usual = tools or self._own_tools()
+            tools = tools if (earlier := self._toolbox.as_before_edition_4(usual)) == usual else earlier
         options: dict[str, Any] = {"tools": tools} if tools else {}
         if (terms := terms_of(sender)) and terms.response_format:
             options["response_format"] = terms.response_format

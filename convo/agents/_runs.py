@@ -71,7 +71,7 @@ def respond(
     partner = _new_partner(agent, make_agent, executor_kwargs or {}, user_input=user_input)
     extra = tools_in(tools)
     if extra:
-        agent._client_for("be offered tools")
+        agent._check_takes_tools()
         for tool in extra:
             described_schema(tool)  # now, so that a missing type hint shows now
     partner._chat_terms = Terms(extra, form.model if form and not user_input else None)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from convo.runtime._errors import MisuseError
+from convo.runtime._gate import prompt_edition
 from convo.tools._tool import Tool, as_tool, check_name
 
 V = TypeVar("V")
@@ -72,7 +73,13 @@ class Toolbox:
 
     def offered_schemas(self) -> list[Schema]:
         offered = ((name, self.tool(name)) for name in self.function_map if name in self._offered)
-        return [(tool if tool.name == name else as_tool(tool, name=name)).schema for name, tool in offered if tool]
+        tools = (tool if tool.name == name else as_tool(tool, name=name) for name, tool in offered if tool)
+        return [tool.schema if prompt_edition() >= 4 else tool._schema_before_edition_4() for tool in tools]
+
+    def as_before_edition_4(self, schemas: list[Schema]) -> list[Schema]:
+        """Schemas are made when a tool is registered, which may be before the stored run is opened."""
+        made = [(tool.schema, tool._schema_before_edition_4()) for tool in self.for_own_model.values()]
+        return [next((earlier for now, earlier in made if now == schema), schema) for schema in schemas]
 
     def update_schemas(self, llm_config: dict[str, Any], kind: str, schema: str | Schema, *, remove: bool) -> None:
         """Add, replace or remove one of the "tools" or "functions" of a config."""

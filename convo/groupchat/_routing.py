@@ -122,8 +122,10 @@ class Routing(Terms):
         """Raise whatever can be known to be wrong before the chat begins."""
         for agent in self.everyone:
             rules = handoffs_of(agent)
-            if rules.llm_conditions and (not getattr(agent, "client", None) or agent._overrides("_update_schemas")):
-                raise HandoffError(f"{agent.name} has an OnCondition, but no llm_config that can be offered it.")
+            if rules.llm_conditions:
+                if not getattr(agent, "client", None):
+                    raise HandoffError(f"{agent.name} has an OnCondition, but no llm_config that can be offered it.")
+                agent._check_takes_tools()
             for target in self.targets_of(agent):
                 self.check_target(target, agent.name, has_selector)
             self._check_for_a_circle(agent)

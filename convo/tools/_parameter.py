@@ -3,6 +3,7 @@
 import datetime
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, get_args, get_origin
@@ -70,6 +71,18 @@ class Parameter:
             schema.update(self._default_entry())
         schema["description"] = self._description or documented or schema.get("description") or self.name
         return schema
+
+    @property
+    def was_required(self) -> bool:
+        """Before edition 4, a default inside `Annotated` did not count."""
+        return self._field.is_required() if self._field else self.declared_default is EMPTY
+
+    def schema_before_edition_4(self, description: str) -> dict[str, Any]:
+        schema = self._adapter.json_schema()
+        if not self.was_required and not isinstance(default := self.default_value({}), Iterator):
+            with suppress(PydanticSerializationError):
+                schema["default"] = to_jsonable_python(default)
+        return schema | {"description": description}
 
     def convert(self, value: Any, earlier: dict[str, Any]) -> Any:
         try:

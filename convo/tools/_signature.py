@@ -105,6 +105,16 @@ class Signature:
         whole = {"type": "object", "properties": properties, "required": required}
         return whole | {"$defs": definitions} if definitions else whole
 
+    def schema_before_edition_4(self) -> dict[str, Any]:
+        """With its faults, since a stored run replays only if it asks what it asked before."""
+        schema = self.schema()
+        definitions: dict[str, Any] = {}
+        for name, described in schema["properties"].items():
+            made = schema["properties"][name] = self._parameters[name].schema_before_edition_4(described["description"])
+            definitions |= made.pop("$defs", {})
+        schema["required"] = [name for name, each in self._parameters.items() if each.was_required]
+        return schema | {"$defs": definitions} if definitions else schema
+
     def without_injected(self, schema: dict[str, Any]) -> dict[str, Any]:
         """A schema that was written by hand, less any parameter that the model may not supply."""
         if self.injected.keys().isdisjoint(schema.get("properties", ())):
@@ -161,7 +171,7 @@ def _source_of(parameter: inspect.Parameter, hint: Any, shares_context: bool) ->
     if dependency := next((each for each in marks if isinstance(each, _Dependency)), None):
         return "chat" if dependency.provider is ChatContext else dependency.provider
     kinds = [kind for kind, _ in allowed]
-    if parameter.name == "context_variables" and (shares_context or EMPTY in kinds or Any in kinds):
+    if parameter.name == "context_variables" and shares_context:
         return "context"
     by_type: dict[type, Source] = {ContextVariables: "context", ChatContext: "chat", BaseContext: "default"}
     bases = [base for kind in kinds if isinstance(kind, type) for base in kind.__mro__]

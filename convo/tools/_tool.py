@@ -196,6 +196,14 @@ class Tool:
         """Whether a call may read or change the context variables, itself or through a dependency."""
         return any("context" in each.injected.values() for each in self._signature.with_providers)
 
+    def _schema_before_edition_4(self) -> dict[str, Any]:
+        function = self.schema["function"]
+        if self._description is None:  # that of a callable object's `__call__` was not read
+            function["description"] = (self._signature._docstring.description or "").strip()
+        if not self._parameters:
+            function["parameters"] = self._signature.schema_before_edition_4()
+        return {"type": "function", "function": function}
+
     def _sharing_context(self) -> Self:
         """A copy whose `context_variables` is injected whatever its annotation; or this tool, if it is the same."""
         if "context_variables" not in self._signature.declared.keys() - self._signature.injected.keys():

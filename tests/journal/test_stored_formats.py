@@ -5,7 +5,9 @@ import datetime
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Annotated, Any
 
+import pydantic
 import pytest
 
 import convo
@@ -215,3 +217,38 @@ def test_a_stored_cache_hits(sample):
     shutil.copy(sample, ".cache/7/convo/cache.db")
     client = convo.OpenAIWrapper(**ScriptedModel([]).config, cache_seed=7, temperature=0)
     assert client.create(prompt="Say hello.").choices[0].message.content == "你好"
+
+
+def odd_tools_program(script=()):
+    """Its tools have the kinds of signature whose schemas edition 4 has mended."""
+
+    class Counter:
+        def __call__(self, most: Annotated[int, pydantic.Field(default=4)]) -> int:
+            """Counts."""
+            return most
+
+    bounds = pydantic.create_model("Box", top=(float, float("inf")))
+    size = pydantic.create_model("Box", litres=(int, ...))
+
+    def pack(
+        first: bounds,
+        second: size,
+        most: Annotated[int, pydantic.Field(default=4)],
+        context_variables: Any,
+        top: float = float("inf"),
+    ) -> str:
+        """Packs."""
+        return context_variables
+
+    model, user = ScriptedModel(script).llm_config, proxy()
+    packer, helper = bot("packer", llm_config=model), bot("helper", llm_config=model)
+    convo.register_function(pack, caller=packer, executor=user)
+    user.register_function({"count": Counter()})
+    return [user.initiate_chat(each, message="Go.", max_turns=1).summary for each in (packer, helper)]
+
+
+@each_sample("odd-tools-*.jsonl")
+def test_a_stored_run_keeps_the_schemas_that_it_began_with(sample):
+    install(sample)
+    with convo.durable("sample", replay_only=True):
+        assert odd_tools_program() == ["Packed.", "Counted."]

@@ -94,7 +94,9 @@ def test_a_dependency_that_yields_is_open_while_the_tool_runs_and_closed_after(t
 
 @pytest.mark.parametrize("name", ["account", "context_variables", "chat"])
 def test_the_model_cannot_set_what_is_injected(told, name):
-    def f(account: Annotated[Account, Depends(Account())], context_variables, chat: ChatContext, **more):
+    def f(
+        account: Annotated[Account, Depends(Account())], context_variables: ContextVariables, chat: ChatContext, **more
+    ):
         pytest.fail("it ran")
 
     by_hand = Tool(f, parameters={"type": "object", "properties": {name: {}, "x": {}}, "required": [name]})
@@ -129,8 +131,7 @@ def test_chat_context_is_of_the_agent_that_runs_the_tool(told):
         ("state", Annotated[ContextVariables | None, "The state"]),
         ("state", "ContextVariables"),
         ("state", "Optional[not_imported.ContextVariables]"),
-        ("context_variables", Any),
-        ("context_variables", None),
+        ("context_variables", ContextVariables),
     ],
 )
 def test_the_live_context_is_filled_in_even_when_empty(told, name, hint):
@@ -145,8 +146,9 @@ def test_the_live_context_is_filled_in_even_when_empty(told, name, hint):
     assert tool._takes_context and tool._sharing_context() is tool
 
 
-def test_a_context_of_another_type_is_the_models_unless_it_is_shared(told):
-    def f(context_variables: dict):
+@pytest.mark.parametrize("hint", [dict, Any])
+def test_a_context_of_another_type_is_the_models_unless_it_is_shared(told, hint):
+    def f(context_variables: hint):
         return context_variables["tier"]
 
     tool = Tool(f, timeout=30)

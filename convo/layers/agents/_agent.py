@@ -20,7 +20,7 @@ from convo.layers.prompts.parsers import MixedToolParser, ParseError, ToolParser
 from convo.layers.schema import AgentMessage
 from convo.layers.utils import _built
 from convo.models._structured import describe
-from convo.models._wrapper import CUT_OFF, OpenAIWrapper
+from convo.models._wrapper import CUT_OFF
 from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
@@ -232,14 +232,9 @@ class Agent(AgentTree, ConversableAgent):
         return found
 
     def _update_schemas(self, kind: str, schema: str | dict[str, Any], is_remove: bool | None) -> None:
-        self._refuse_tools()
+        self._check_takes_tools()
 
-    def _client_for(self, purpose: str) -> OpenAIWrapper:
-        if purpose == "be offered tools":  # by `run`, and `forward` would never see them
-            self._refuse_tools()
-        return super()._client_for(purpose)
-
-    def _refuse_tools(self) -> NoReturn:
+    def _check_takes_tools(self) -> NoReturn:
         raise MisuseError(f"{self.name} runs its own tools. Give them to a ReAct or a FuncCall as tools=[...].")
 
     async def _call(self, given: Sequence[Any], session_id: Any, options: dict[str, Any]) -> AgentMessage:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from convo.agents._mailbox import Mailbox
 from convo.agents._model import plain_answer
@@ -145,6 +145,10 @@ async def run_chat(sender: Initiator, recipient: Any, options: ChatOptions) -> C
             ending = {"stop_reason": result.stop_reason, "summary": result.summary}
             announce_end(sender, chat, **ending, error=None, replayed=replayed)
             return result
+
+
+def refuse_output(wanted: str, reason: object) -> NoReturn:
+    raise ModelError(f"The run gave no {wanted}: {str(reason).rstrip('.')}. Its messages show what was said.")
 
 
 def carryover_text(carryover: Any) -> str:

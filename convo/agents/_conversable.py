@@ -8,7 +8,8 @@ A helper whose name a subclass might well choose for its own, such as `_send`, h
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
@@ -45,16 +46,24 @@ from convo.agents._replies import PASS, EngineReply, Entry, Replies, Trigger, Ve
 from convo.agents._stopping import Ending, Predicate, StopRules, is_idle, is_structured_answer
 from convo.agents._terms import terms_of
 from convo.agents._tool_calls import call_of, call_tool, lend, lent_tool, on_one_line, perform_calls
-from convo.agents._toolbox import OfferedTools, Schema, Toolbox, by_name, remember_on, tools_in
+from convo.agents._toolbox import (
+    OfferedTools,
+    Schema,
+    Toolbox,
+    by_name,
+    note_if_it_needs_approval,
+    remember_on,
+    tools_in,
+)
 from convo.io import IOStream
 from convo.io._transcript import LiveReply, is_silent, say, show_message
 from convo.runtime import _asking
-from convo.runtime._chat import UsageSummary, author_behind, members_of, note_stop, noted_stop
-from convo.runtime._context import ContextVariables, as_context, context_of
+from convo.runtime._chat import UsageSummary, author_behind, current_chat, members_of, note_stop, noted_stop
+from convo.runtime._context import ContextVariables, as_context, context_of, shared_with
 from convo.runtime._drive import await_if_needed, call_method, is_replaced, is_sync, run_async, run_blocking, run_sync
-from convo.runtime._effects import ToolOutcome
-from convo.runtime._errors import Halt, MisuseError
-from convo.runtime._events import Withheld, withheld, withholding
+from convo.runtime._effects import STORED_TARGET, ToolOutcome
+from convo.runtime._errors import Halt, MisuseError, ModelError, StopRun
+from convo.runtime._events import is_withheld, withholding
 from convo.runtime._gate import announce, prompt_edition
 from convo.runtime._messages import (
     UNKNOWN_ORIGIN,
@@ -92,6 +101,9 @@ _SEND_FILTERS = ("_process_message_before_send", "_a_process_message_before_send
 _HOOKABLE = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
 _HOOKABLE_IN_ANY_CHAT = ("update_agent_state", "before_tool_call", "after_tool_call")  # even by an async function
 _HOOK_NAMES = [*(prefix + method for method in _HOOKABLE for prefix in ("", "a_")), *_HOOKABLE_IN_ANY_CHAT]
+
+# The system messages that were set for the reply in progress, by the agent's id. Its other chats may set their own.
+_briefings: ContextVar[dict[int, list[MessageDict]] | None] = ContextVar("convo_briefings", default=None)
 
 
 class ConversableAgent(LLMAgent):
@@ -204,6 +216,7 @@ class ConversableAgent(LLMAgent):
         if functions is not None:
             for tool in tools_in(functions):
                 self.__offer(tool)
+            self._toolbox.own_functions = set(self._toolbox.for_own_model)
         updates: Any = update_agent_state_before_reply or ()
         for update in updates if isinstance(updates, list | tuple) else [updates]:
             ConversableAgent.register_hook(self, "update_agent_state", update)
@@ -245,7 +258,9 @@ class ConversableAgent(LLMAgent):
         Args:
             system_message: The new text.
         """
-        self._oai_system_message = [{"content": system_message, "role": "system"}]
+        self._oai_system_message = message = [{"content": system_message, "role": "system"}]
+        if (briefings := _briefings.get()) is not None:
+            briefings[id(self)] = message
 
     @property
     def human_input_mode(self) -> HumanInputMode:
@@ -257,10 +272,16 @@ class ConversableAgent(LLMAgent):
         if hasattr(self, "_person"):  # or a subclass is setting it before `__init__`, which would replace it anyway
             self._person.set_mode(mode)
 
-    @cached_property
+    @property
     def context_variables(self) -> ContextVariables:
         """The state that this agent's tools and templates share. A pattern group gives all its members the same."""
-        return ContextVariables()
+        if (context := shared_with(self)) is None and (context := vars(self).get("context_variables")) is None:
+            context = vars(self).setdefault("context_variables", ContextVariables())
+        return context
+
+    @context_variables.setter
+    def context_variables(self, context: ContextVariables) -> None:
+        vars(self)["context_variables"] = context
 
     def max_consecutive_auto_reply(self, sender: Agent | None = None) -> int:
         """How often in a row this agent replies with no person.
@@ -663,6 +684,8 @@ class ConversableAgent(LLMAgent):
             nr_messages_to_preserve: How many of the latest messages to keep. Kept tool results keep their call too.
         """
         self._mailbox.clear(recipient, nr_messages_to_preserve or 0)
+        if (partner := self._run_partner) is not None and recipient in (None, partner):
+            partner.clear_history(self, nr_messages_to_preserve)
 
     def stop_reply_at_receive(self, sender: Agent | None = None) -> None:
         """Stop replying to messages that do not ask for a reply.
@@ -995,15 +1018,24 @@ class ConversableAgent(LLMAgent):
         self._mailbox.discard_draft(sender)
         if self._input_guardrails and (hit := await self.__guardrail_hit(self._input_guardrails, messages)):
             return self.__reply_for_hit(hit, sender, is_on_input=True)
-        for update in self.hook_lists.get("update_agent_state", ()):
-            await await_if_needed(update(self, messages))
+        if not (updates := self.hook_lists.get("update_agent_state")):
+            return await self.__guarded_reply(messages, sender, exclude)
+        token = _briefings.set({})
+        try:
+            for update in updates:
+                await await_if_needed(update(self, messages))
+            return await self.__guarded_reply(messages, sender, exclude)
+        finally:
+            _briefings.reset(token)
+
+    async def __guarded_reply(self, messages: list[MessageDict], sender: Agent | None, exclude: Any) -> Reply:
         if (terms := terms_of(sender)) and (target := terms.diversion(self, messages)):
             from convo.groupchat._targets import handing_over
 
             return self.__hand_over(sender, handing_over(target), target)
         if not self.__may_replace_its_reply():
             return await self.__first_reply(messages, sender, exclude)
-        with withholding(Withheld.DRAFT):
+        with withholding():
             reply = await self.__first_reply(messages, sender, exclude)
         text = "" if reply is None else content_text(as_dict(reply).get("content"))
         if self._output_guardrails and (hit := await self.__guardrail_hit(self._output_guardrails, text)):
@@ -1095,6 +1127,15 @@ class ConversableAgent(LLMAgent):
         from convo.agents._guardrails import checked
 
         self._output_guardrails = checked([*self._output_guardrails, *guardrails])
+
+    async def _past_guardrails(self, messages: list[MessageDict], answer: Callable[[], Awaitable[str]]) -> str:
+        """What `answer` gives, for a call of this agent's model that is no reply, such as a summary."""
+        if not (hit := await self.__guardrail_hit(self._input_guardrails, messages)):
+            with withholding():
+                text = await answer()
+            if not (hit := await self.__guardrail_hit(self._output_guardrails, text)):
+                return text
+        raise ModelError(hit.reply)
 
     @staticmethod
     async def __guardrail_hit(guardrails: "Sequence[Guardrail]", guarded: Any) -> "GuardrailResult | None":
@@ -1237,7 +1278,7 @@ class ConversableAgent(LLMAgent):
             else:
                 self._toolbox.add(tool.name, tool, offer=False)
             remember_on(function, _name=name)
-            remember_on(tool.function, _requires_approval=requires_approval or None)
+            note_if_it_needs_approval(tool)
             return function
 
         return register
@@ -1423,14 +1464,24 @@ class ConversableAgent(LLMAgent):
         calls = messages[-1].get("tool_calls") if messages else None
         if not calls:
             return PASS
-        outcomes = await self._run_calls(calls, sender)
+        try:
+            outcomes = await self._run_calls(calls, sender)
+        except StopRun as stop:  # a later chat may go on from this history, and must know which calls ran
+            if sender is not None and current_chat() and len(stop._outcomes) == len(calls):
+                stop._last_word = self, self.__results_message(calls, stop._outcomes)
+                await call_method(self, "send", stop._last_word[1], sender, request_reply=False, silent=is_silent(self))
+            raise
+        reply = self.__results_message(calls, outcomes)
+        self._note_handoff(sender, reply["content"], outcomes)
+        return True, reply
+
+    def __results_message(self, calls: list[MessageDict], outcomes: Sequence[ToolOutcome]) -> MessageDict:
         responses = [
             {**({"tool_call_id": call["id"]} if call.get("id") else {}), "role": "tool", "content": outcome["output"]}
             for call, outcome in zip(calls, outcomes, strict=True)
         ]
         content = "\n\n".join(map(self._str_for_tool_response, responses))
-        self._note_handoff(sender, content, outcomes)
-        return True, {"role": "tool", "tool_responses": responses, "content": content}
+        return {"role": "tool", "tool_responses": responses, "content": content}
 
     async def _function_call_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         function = messages[-1].get("function_call") if messages else None
@@ -1447,7 +1498,7 @@ class ConversableAgent(LLMAgent):
             function = dict(tool_call.get("function") or {})  # a hook may change it, and the history must not change
             owner, tool = self.__runner_of(function.get("name", ""), sender)
             call = call_of(owner, function, tool, partial(owner._outcome_of, function, tool), tool_call.get("id"))
-            calls.append(call._replace(caller=caller))
+            calls.append(call._replace(caller=caller, manager=sender if members_of(sender) else None))
         return await perform_calls(calls, self.parallel_tools)
 
     def __runner_of(self, name: str, sender: Agent | None) -> tuple["ConversableAgent", Tool | None]:
@@ -1467,7 +1518,7 @@ class ConversableAgent(LLMAgent):
                 succeeded, result = await call_method(self, "execute_function", function)
         output = content_text(result.get("content"))
         outcome = ToolOutcome(succeeded=succeeded, output=output, next_speaker=result.get("next_speaker"))
-        return outcome | {"target": result["target"]} if "target" in result else outcome
+        return outcome | {"target": result[STORED_TARGET]} if STORED_TARGET in result else outcome
 
     async def __execute(self, function: MessageDict, verbose: bool) -> tuple[bool, MessageDict]:
         from convo.groupchat._targets import unpack_result
@@ -1625,7 +1676,7 @@ class ConversableAgent(LLMAgent):
         return self.client
 
     async def _prompt_for(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
-        return self._oai_system_message + messages
+        return (_briefings.get() or {}).get(id(self), self._oai_system_message) + messages
 
     async def _listed_model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         """As in AutoGen, an override of `generate_oai_reply` reaches an async chat, and a sync one must register it."""
@@ -1644,7 +1695,7 @@ class ConversableAgent(LLMAgent):
         self, client: Any, messages: list[MessageDict], sender: Agent | None, tools: list[Schema]
     ) -> MessageDict | None:
         """The model's next message in a chat. Any `tools` take the place of those in the config."""
-        is_shown = withheld.get() is Withheld.NOTHING and not is_silent(self)
+        is_shown = not is_withheld() and not is_silent(self)
         if self._toolbox.for_own_model and prompt_edition() < 4:
             usual = tools or self._own_tools()
             tools = tools if (earlier := self._toolbox.as_before_edition_4(usual)) == usual else earlier

@@ -12,7 +12,7 @@ from convo.groupchat._targets import TerminateTarget, TransitionTarget, as_targe
 from convo.runtime._chat import members_of
 from convo.runtime._drive import await_if_needed, is_replaced, run_blocking, run_sync
 from convo.runtime._errors import ModelError
-from convo.runtime._events import Withheld, withholding
+from convo.runtime._events import withholding
 from convo.runtime._messages import MessageDict, Origin, as_prose, content_text
 
 Guarded = str | list[MessageDict]
@@ -139,7 +139,7 @@ class LLMGuardrail(Guardrail):
             {"role": "system", "content": _JUDGE.format(condition=self.condition)},
             {"role": "user", "content": text},
         ]
-        with withholding(Withheld.DRAFT_AND_REQUEST):
+        with withholding():
             message = await ask(self.client, request, agent=self, response_format=_verdict(), stream=False, tools=None)
         answer = bare_json(content_text(message.get("content")))
         if problems := schema_problems(_verdict(), answer):

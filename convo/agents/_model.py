@@ -77,7 +77,8 @@ async def plain_answer(
 ) -> str:
     """Text from an agent's model, for the engine's own use: not streamed, and in no format but one in `options`.
 
-    The request passes the override of the agent that asks `beside` this one, if that has one, or else this one's.
+    The request passes the override of the agent that asks `beside` this one, if that has one, or else this one's. A hit
+    of one of the agent's guardrails raises `ModelError`.
     """
     overrides = (each._model_filter() for each in (beside, agent) if hasattr(each, "_model_filter"))
     request = ModelRequest(agent, **{"response_format": None, "stream": False, **options})
@@ -85,8 +86,15 @@ async def plain_answer(
     override = next(filter(None, overrides), None)
     if override is not None and beside is not None:
         override = partial(_call_by_keyword, override)
-    message = await ask_model(request, client or agent.client, messages, cache, override)
-    return content_text((message or {}).get("content"))
+
+    async def answer() -> str:
+        message = await ask_model(request, client or agent.client, messages, cache, override)
+        return content_text((message or {}).get("content"))
+
+    if not (getattr(agent, "_input_guardrails", ()) or getattr(agent, "_output_guardrails", ())):
+        return await answer()
+    text: str = await agent._past_guardrails(messages, answer)
+    return text
 
 
 def _call_by_keyword(override: Callable[..., Reply], client: Any, messages: list[MessageDict], cache: Any) -> Reply:

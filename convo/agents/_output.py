@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError, create_model
 
-from convo.agents._chat import ChatResult
+from convo.agents._chat import ChatResult, refuse_output
 from convo.agents._model import plain_answer
-from convo.agents._stopping import without_closing_stop_word
 from convo.models._structured import bare_json, describe, schema_class
 from convo.runtime._chat import add_up, cost_report, open_chat
 from convo.runtime._errors import BudgetExceeded, ModelError
-from convo.runtime._messages import MessageDict, content_text, has_calls, is_call_result
+from convo.runtime._events import withholding
+from convo.runtime._messages import as_dict, content_text, has_calls, is_call_result
 
 # Stored runs have this wording in their requests.
 _PUT_IN_FORM = "Give the outcome of the conversation above as JSON that fits the schema. Add nothing that was not said."
@@ -27,29 +27,26 @@ class OutputForm:
     def __init__(self, output_type: Any) -> None:
         if not (isinstance(output_type, type) or hasattr(output_type, "__args__")):
             raise TypeError(f"{_ADVICE}; not {output_type!r}.")
-        self._type = output_type
+        self._type, self.name = output_type, getattr(output_type, "__name__", str(output_type))
         self._is_wrapped = schema_class(output_type) is None
         self.model: type[BaseModel] = _wrapper_of(output_type) if self._is_wrapped else output_type
 
-    async def read(self, result: ChatResult, agents: Iterable[Any], cache: Any = None) -> Callable[[], Any]:
+    async def read(self, answer: str, result: ChatResult, agents: Iterable[Any], cache: Any) -> Callable[[], Any]:
         """A function that gives the value, or raises.
 
-        If the last word is not in this form, the first of `agents` that has a model is asked to put it so, and that
-        call is added to the result's cost.
+        If `answer` is not in this form, the first of `agents` that has a model is asked to put it so, and that call is
+        added to the result's cost.
         """
-        last = result.chat_history[-1] if result.chat_history else {}
-        if result.stop_reason in _CUT_SHORT or has_calls(last):
-            return partial(self._refuse, f"it ended with stop_reason {result.stop_reason!r} before an answer")
-        said = [each for each in result.chat_history if not has_calls(each) and not is_call_result(each)]
-        texts = [text for each in said[1:] if (text := without_closing_stop_word(content_text(each.get("content"))))]
         try:
-            value = self._parse(texts[-1] if texts else "")
+            value = self._parse(answer)
         except ValidationError as error:
             writer = next((agent for agent in agents if getattr(agent, "client", None)), None)
-            if writer is None or not texts:
+            if result.stop_reason in _CUT_SHORT:
+                return partial(self._refuse, f"it ended with stop_reason {result.stop_reason!r}")
+            if writer is None:
                 return partial(self._refuse, f"its last word does not fit: {describe(error)}")
             try:
-                value = self._parse(await self._put_in_form(writer, said, result, cache))
+                value = self._parse(await self._put_in_form(writer, result, cache))
             except (ValidationError, ModelError, BudgetExceeded) as failure:  # the chat itself must not be lost
                 return partial(self._refuse, describe(failure) if isinstance(failure, ValidationError) else failure)
         return lambda: value
@@ -61,18 +58,19 @@ class OutputForm:
             return TypeAdapter(self._type).validate_json(bare_json(text))
         return self.model.model_validate_json(bare_json(text))
 
-    async def _put_in_form(self, writer: Any, said: list[MessageDict], result: ChatResult, cache: Any) -> str:
+    async def _put_in_form(self, writer: Any, result: ChatResult, cache: Any) -> str:
+        said = [each for each in result.chat_history if not has_calls(each) and not is_call_result(each)]
         request = [*(each | {"role": "user"} for each in said), {"role": "user", "content": _PUT_IN_FORM}]
-        with open_chat(silent=True, cache=cache) as chat:
+        with open_chat(silent=True, cache=cache) as chat, withholding():
             try:
-                return await plain_answer(writer, request, response_format=self.model, tools=None)
+                text = await plain_answer(writer, request, response_format=self.model, tools=None)
+                return content_text(as_dict(await writer._before_send(text, writer, True)).get("content"))
             finally:
                 extra = cost_report([chat.ledger])
                 result.cost = {kind: add_up([usage, extra[kind]]) for kind, usage in result.cost.items()}
 
     def _refuse(self, reason: object) -> NoReturn:
-        name = getattr(self._type, "__name__", self._type)
-        raise ModelError(f"The run gave no {name}: {str(reason).rstrip('.')}. Its messages show what was said.")
+        refuse_output(self.name, reason)
 
 
 @lru_cache(maxsize=64)

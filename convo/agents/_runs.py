@@ -9,16 +9,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from convo.agents._chat import ChatOptions, ChatResult, Opening, SummaryMethod, check_chat
+from convo.agents._chat import ChatOptions, ChatResult, Opening, SummaryMethod, check_chat, refuse_output
 from convo.agents._chat_lists import ChatQueue, check_queue, run_one
-from convo.agents._terms import Terms
+from convo.agents._stopping import without_closing_stop_word
+from convo.agents._terms import Terms, terms_of
 from convo.agents._toolbox import tools_in
 from convo.io._feed import Feed, Outcome
 from convo.runtime._chat import Group, members_of
 from convo.runtime._context import context_of
 from convo.runtime._drive import call_method
 from convo.runtime._errors import MisuseError
-from convo.runtime._messages import content_text
+from convo.runtime._messages import content_text, has_calls, is_call_result
 from convo.tools._tool import described_schema
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ _KEYWORDS = (
     *("recipient", "clear_history", "silent", "cache", "max_turns", "summary_method", "summary_args", "message"),
     *("executor_kwargs", "tools", "user_input", "msg_to", "output_type", "yield_on", "carryover"),
 )
+_ELSEWHERE = {
+    "context_variables": "Give them to the agent, or to its pattern.",
+    "functions": "Pass them as tools=, or give them to the agent.",
+    "response_format": "Pass the class as output_type=.",
+}
 _WITH_MORE_TO_SAY = ("default_auto_reply", "llm_config")
 
 _changing_partners = threading.Lock()
@@ -65,10 +71,17 @@ def respond(
         if tools or executor_kwargs:
             warnings.warn("With a recipient, run ignores tools and executor_kwargs. Register the tools.", stacklevel=3)
         check_chat(agent, recipient, options)
-        return Feed(partial(_talk, agent, recipient, options, form, agent))
+        queue = recipient if isinstance(recipient, Group) else (agent, recipient)  # whose history it uses
+        return Feed(partial(_talk, agent, recipient, options, form), queue=queue, takes_turns=True)
     if msg_to not in ("agent", "user"):
         raise MisuseError(f"msg_to is 'agent' or 'user', not {msg_to!r}.")
+    is_group = isinstance(agent, Group)
+    if is_group and user_input:
+        raise MisuseError("A group asks a person through a member. Give it a user agent, and leave out user_input.")
+    if (rules := vars(agent).get("handoffs")) and getattr(rules, "_targets", list)():
+        warnings.warn(f"{agent.name}'s handoffs apply only in a pattern. Run its pattern's manager().", stacklevel=3)
     partner = _new_partner(agent, make_agent, executor_kwargs or {}, user_input=user_input)
+    partner._stop_rules.ends_on_answer &= msg_to == "agent"
     extra = tools_in(tools)
     if extra:
         agent._check_takes_tools()
@@ -76,7 +89,8 @@ def respond(
             described_schema(tool)  # now, so that a missing type hint shows now
     partner._chat_terms = Terms(extra, form.model if form and not user_input else None)
     check_chat(partner, agent, options)
-    return Feed(partial(_talk_alone, agent, partner, msg_to == "user", options, form))
+    talk = partial(_talk_alone, agent, partner, msg_to == "user", options, form)
+    return Feed(talk, queue=agent, takes_turns=is_group or not clear_history)  # a group has only one conversation
 
 
 def respond_in_order(chat_queue: ChatQueue) -> list[Feed]:
@@ -86,7 +100,7 @@ def respond_in_order(chat_queue: ChatQueue) -> list[Feed]:
 
     async def talk(position: int, chat: Mapping[str, Any]) -> Outcome:
         result = results[position] = await run_one(chat, dict(results))
-        return await outcome_of(result, chat["sender"], chat["recipient"], None, chat["sender"])
+        return await outcome_of(result, chat["sender"], chat["recipient"], None, start=0)
 
     for position, chat in enumerate(chat_queue):
         feeds.append(Feed(partial(talk, position, chat), feeds[-1] if feeds else None))
@@ -109,15 +123,32 @@ def output_form(output_type: Any) -> "OutputForm | None":
 
 
 async def outcome_of(
-    result: ChatResult, sender: Any, recipient: Any, form: "OutputForm | None", main: Any, cache: Any = None
+    result: ChatResult, sender: Any, recipient: Any, form: "OutputForm | None", start: int, cache: Any = None
 ) -> Outcome:
-    """`main` is the agent whose context the response shows."""
+    """`start` is where this chat's opening is in the history, which may hold earlier chats."""
     speaker = _last_speaker(result, sender, recipient)
-    context = context_of(recipient if isinstance(recipient, Group) else main)
-    if form is None:
-        return Outcome(result, speaker.name, context, content_text(result.summary).strip)
-    output = await form.read(result, [speaker, recipient, sender, *members_of(recipient)], cache)
+    context = context_of(recipient if isinstance(recipient, Group) or terms_of(sender) else sender)
+    if not (answer := _answer_in(result, sender, recipient, start)):
+        reason = f"it ended with stop_reason {result.stop_reason!r}"
+        return Outcome(result, speaker.name, context, partial(refuse_output, form.name if form else "answer", reason))
+    writers = [speaker, recipient, sender, *members_of(recipient)]
+    output = await form.read(answer, result, writers, cache) if form else lambda: answer
     return Outcome(result, speaker.name, context, output)
+
+
+def _answer_in(result: ChatResult, sender: Any, recipient: Any, start: int) -> str:
+    """The last reply that says something, from neither the user nor a tool. A chat cut off among its calls has none."""
+    said, terms = result.chat_history[start + 1 :], terms_of(recipient)
+    if said and (has_calls(said[-1]) or is_call_result(said[-1])) and result.stop_reason != "terminated":
+        return ""
+    # The user is the side with no model. If neither has one, it is the side that began.
+    user = next((side for side in (sender, recipient) if not getattr(side, "client", None)), None)
+    names = {each.name for each in (user, getattr(terms, "user", None)) if each}
+    for message in reversed(terms.without_handoffs(said) if terms else said):
+        is_reply = not (has_calls(message) or is_call_result(message) or message.get("name") in names)
+        if is_reply and (text := without_closing_stop_word(content_text(message.get("content")))):
+            return text
+    return ""
 
 
 def _new_partner(agent: Any, make_agent: Callable[..., Any], settings: Mapping[str, Any], *, user_input: bool) -> Any:
@@ -137,7 +168,7 @@ async def _talk_alone(
             partner._mailbox.history(agent).extend(earlier._mailbox.history(agent))
     sender, recipient = (agent, partner) if agent_begins else (partner, agent)
     try:
-        return await _talk(sender, recipient, options, form, agent)
+        return await _talk(sender, recipient, options, form)
     finally:
         with _changing_partners:
             if agent._run_partner is not None:
@@ -145,10 +176,11 @@ async def _talk_alone(
             agent._run_partner = partner
 
 
-async def _talk(sender: Any, recipient: Any, options: ChatOptions, form: "OutputForm | None", main: Any) -> Outcome:
+async def _talk(sender: Any, recipient: Any, options: ChatOptions, form: "OutputForm | None") -> Outcome:
+    start = 0 if options.clear_history else len(sender._history_of_chat(recipient))
     named = {name: getattr(options, name) for name in ChatOptions.__match_args__ if name != "context"}
     chat: Awaitable[ChatResult] = call_method(sender, "initiate_chat", recipient, **named, **options.context)
-    return await outcome_of(await chat, sender, recipient, form, main, options.cache)
+    return await outcome_of(await chat, sender, recipient, form, start, options.cache)
 
 
 def _last_speaker(result: ChatResult, sender: Any, recipient: Any) -> Any:
@@ -165,6 +197,8 @@ def _check_keywords(context: Mapping[str, Any], *, is_used: bool) -> None:
     for name in context.keys() - {"carryover"}:
         import difflib
 
+        if name in _ELSEWHERE and not is_used:
+            raise TypeError(f"run has no keyword {name!r}. {_ELSEWHERE[name]}")
         if meant := difflib.get_close_matches(name, _KEYWORDS, n=1, cutoff=0.9 if is_used else 0.7):
             advice = "Only run_iter takes it." if name == "yield_on" else f"Did you mean {meant[0]!r}?"
             raise TypeError(f"run has no keyword {name!r}. {advice}")

@@ -146,7 +146,8 @@ def is_structured_answer(message: MessageDict, origin: Origin, client: Any) -> b
 
 
 def without_closing_stop_word(text: str) -> str:
-    return _AT_THE_END.sub("", text.rstrip()).strip()
+    found = _AT_THE_END.search(text.rstrip(_TRAILING_MARKS))
+    return (text[: found.start()].rstrip("*") if found else text).strip()
 
 
 def conclusion(messages: Sequence[MessageDict]) -> str:

@@ -6,8 +6,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from convo.agents._toolbox import needs_approval_elsewhere
 from convo.runtime._messages import MessageDict
-from convo.tools._tool import Tool
+from convo.tools._tool import Tool, as_tool
 
 
 class Terms:
@@ -30,13 +31,21 @@ class Terms:
         return messages
 
     def runner_of(self, name: str, caller: Any, others: Iterable[Any]) -> tuple[Any, Tool | None]:
-        """Who answers for a call, and with which tool. One that was registered for execution keeps its options."""
-        if extra := next((tool for tool in self.extra_tools(caller) if tool.name == name), None):
-            return caller, extra
-        for agent in (*others, caller) if name not in caller.function_map else (caller,):
-            if name in getattr(agent, "function_map", ()):
-                return agent, agent._toolbox.tool(name)
-        return caller, caller._toolbox.lent(name)
+        """Who answers for a call, and with which tool. If it needs approval under any registration, it does here."""
+        extra = next((tool for tool in self.extra_tools(caller) if tool.name == name), None)
+        offered = caller._toolbox.for_own_model.get(name)
+        runners = (agent for agent in (caller, *others) if name in getattr(agent, "function_map", ()))
+        registered = [(agent, agent._toolbox.tool(name)) for agent in runners]
+        own = extra or (offered if name in caller._toolbox.own_functions else None)
+        # `register_for_llm` may describe a tool that another agent implements. A function of its own is not replaced.
+        fitting = (each for each in registered if own is None or each[1].function == own.function)
+        runner, tool = (caller, extra) if extra else next(fitting, (caller, offered))
+        if tool is None or tool.requires_approval:
+            return runner, tool
+        namesakes = [offered, *(each for _, each in registered)]
+        is_guarded = any(each and each.requires_approval and each.function == tool.function for each in namesakes)
+        is_guarded = is_guarded or (own is None and offered and offered.requires_approval)
+        return runner, as_tool(tool, requires_approval=True) if is_guarded or needs_approval_elsewhere(tool) else tool
 
 
 def terms_of(agent: object) -> Terms | None:

@@ -59,6 +59,7 @@ class Call(NamedTuple):
     call_id: str | None = None
     caller: Any = None  # whose model made it, if that is known and is not `agent`
     takes_context: bool = False
+    manager: Any = None  # of the group in which it was made
 
 
 def call_of(
@@ -77,11 +78,18 @@ def call_of(
 
 async def perform_calls(calls: list[Call], parallel: bool | None) -> list[ToolOutcome]:
     """Hooks and approvals come first, and one at a time, so that nothing is running while a person thinks."""
-    jobs = [partial(_outcome, call, await _refusal(call)) for call in calls]
-    outcomes = await side_by_side(jobs) if _may_overlap(calls, parallel) else await _in_order(jobs)
-    for outcome in outcomes:
-        if "stops" in outcome:  # only now, so that no other call is cut short
-            raise StopRun(outcome["stops"])
+    outcomes: list[ToolOutcome] = []
+    try:
+        jobs = [partial(_outcome, call, await _refusal(call)) for call in calls]
+        outcomes = await side_by_side(jobs) if _may_overlap(calls, parallel) else await _in_order(jobs)
+        for outcome in outcomes:
+            if "stops" in outcome:  # only now, so that no other call is cut short
+                raise StopRun(outcome["stops"])
+    except StopRun as stop:
+        stop._outcomes = outcomes + [_failure("Error: the run was stopped before this call.")] * len(
+            calls[len(outcomes) :]
+        )
+        raise
     return outcomes
 
 
@@ -220,9 +228,11 @@ async def _reviewed(call: Call, hook: Callable[..., Any], output: str) -> str:
 
 
 def _hooks(call: Call, moment: str) -> list[Callable[..., Any]]:
-    """Those of the agent that made the call, and then those of the one that runs it."""
-    callers, runners = (getattr(agent, "hook_lists", {}).get(moment, []) for agent in (call.caller, call.agent))
-    return [*callers, *(hook for hook in runners if hook not in callers)]
+    """Those of the agent that made the call, of the one that runs it, and of their group's manager; each once."""
+    hooks: list[Callable[..., Any]] = []
+    for agent in (call.caller, call.agent, call.manager):
+        hooks += [hook for hook in getattr(agent, "hook_lists", {}).get(moment, ()) if hook not in hooks]
+    return hooks
 
 
 def _shown_to_hook(call: Call, arguments: dict[str, Any]) -> ToolUse:

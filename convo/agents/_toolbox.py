@@ -2,8 +2,10 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 from convo.runtime._errors import MisuseError
 from convo.runtime._gate import prompt_edition
@@ -13,12 +15,25 @@ V = TypeVar("V")
 
 Schema = dict[str, Any]
 
+_needing_approval: WeakSet[Any] = WeakSet()
+
 
 class _ModelsTools(dict[str, Tool]):
     """What an agent's model is offered. Only `run` and pattern groups run these without their being registered."""
 
     def __deepcopy__(self, memo: object) -> "_ModelsTools":
         return _ModelsTools(self)  # a tool may be bound to a connection, which cannot be copied
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Tool]]]:
+        """An agent that only offers a local function can be pickled all the same."""
+        import pickle
+
+        kept = {}
+        for name, tool in self.items():
+            with suppress(pickle.PicklingError, TypeError, AttributeError):
+                pickle.dumps(tool)
+                kept[name] = tool
+        return _ModelsTools, (kept,)
 
 
 class OfferedTools:
@@ -39,6 +54,7 @@ class Toolbox:
         self._tools: dict[str, Tool] = {}  # for the plain functions in the map
         self._offered: set[str] = set()
         self.for_own_model = _ModelsTools()
+        self.own_functions: Collection[str] = ()  # those of them that were given as `functions=`
 
     def add(self, name: str, function: Callable[..., Any], *, offer: bool) -> None:
         """With `offer`, a partner whose model has no tools of its own is offered this one."""
@@ -64,12 +80,6 @@ class Toolbox:
         if name not in self._tools or self._tools[name].function is not function:
             self._tools[name] = as_tool(function, name=name)
         return self._tools[name]
-
-    def lent(self, name: str) -> Tool | None:
-        """A tool of this agent's model. If it needs approval wherever else it is registered, it does here too."""
-        tool = self.for_own_model.get(name)
-        needs_approval = tool is not None and getattr(tool.function, "_requires_approval", None) is True
-        return as_tool(tool, requires_approval=True) if tool and needs_approval else tool
 
     def offered_schemas(self) -> list[Schema]:
         offered = ((name, self.tool(name)) for name in self.function_map if name in self._offered)
@@ -104,6 +114,19 @@ def by_name(function_map: Mapping[str, V]) -> Iterable[tuple[str, V]]:
     return function_map.items()
 
 
+def note_if_it_needs_approval(tool: Tool) -> None:
+    """So that an agent which is only offered the function cannot `run` it unasked."""
+    if tool.requires_approval:
+        with suppress(TypeError):  # a built-in or an unhashable object
+            _needing_approval.add(getattr(tool.function, "__func__", tool.function))
+
+
+def needs_approval_elsewhere(tool: Tool) -> bool:
+    with suppress(TypeError):
+        return getattr(tool.function, "__func__", tool.function) in _needing_approval
+    return False
+
+
 def tools_in(given: Any) -> list[Tool]:
     """The tools for a `functions=` or `tools=` argument: a function, a tool, a toolkit, or a list of these."""
     if given is None or isinstance(given, list | tuple):
@@ -115,8 +138,8 @@ def tools_in(given: Any) -> list[Tool]:
     return [(given if isinstance(given, Tool) else as_tool(given))._sharing_context()]
 
 
-def remember_on(function: Callable[..., Any], **given: object) -> None:
-    """Leave a name or an option on the function, for the next decorator in the stack."""
+def remember_on(function: Callable[..., Any], **given: str | None) -> None:
+    """Leave a name or a description on the function, for the next decorator in the stack."""
     if inspect.isfunction(function):
         vars(function).update({attribute: value for attribute, value in given.items() if value is not None})
 

@@ -17,8 +17,22 @@ __all__ = ["BaseEvent", "resolve_print_callable", "wrap_event"]
 E = TypeVar("E", bound="BaseEvent")
 
 
-class Payload(SimpleNamespace):
+class _Dumped:
+    __slots__ = ()
+
+    def model_dump(self, **_: Any) -> dict[str, Any]:
+        """Its fields, as plain data."""
+        raise NotImplementedError
+
+    def model_dump_json(self, *, indent: int | None = None, **_: Any) -> str:
+        """`model_dump` as JSON, with each level indented by `indent` if that is given."""
+        return json.dumps(self.model_dump(), ensure_ascii=False, indent=indent)
+
+
+class Payload(SimpleNamespace, _Dumped):
     """Fields that are read as attributes, or as keys."""
+
+    __slots__ = ("print",)  # the event's own, which is no field
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -29,7 +43,7 @@ class Payload(SimpleNamespace):
         return data
 
 
-class BaseEvent:
+class BaseEvent(_Dumped):
     """Something that happened in a run. `type` says what, and `content` has the `fields`, with a `uuid`."""
 
     type: ClassVar[str]
@@ -42,15 +56,13 @@ class BaseEvent:
         """The event's fields, as attributes."""
         from uuid import uuid4
 
-        return Payload(**{"uuid": uuid4(), **self._fields})
+        content: Any = Payload(**{"uuid": uuid4(), **self._fields})
+        content.print = self.print
+        return content
 
     def model_dump(self, **_: Any) -> dict[str, Any]:
         """`type` and `content`, as plain data that any JSON encoder accepts, with keys struck out."""
         return {"type": self.type, "content": self.content.model_dump()}
-
-    def model_dump_json(self, *, indent: int | None = None, **_: Any) -> str:
-        """`model_dump` as JSON, with each level indented by `indent` if that is given."""
-        return json.dumps(self.model_dump(), ensure_ascii=False, indent=indent)
 
     def print(self, f: Callable[..., Any] | None = None) -> None:
         """Show it as the transcript would: through `f`, which is like `print`, or else on the current `IOStream`."""
@@ -70,7 +82,7 @@ def wrap_event(event_cls: type[E]) -> type[E]:
 
     Its `type` is its name in snake case, less "Event". A tool emits one with `IOStream.get_default().send(event)`.
     """
-    own_classes = [base for base in reversed(event_cls.__mro__) if base is not BaseEvent]
+    own_classes = [base for base in reversed(event_cls.__mro__) if base not in BaseEvent.__mro__]
     names = [name for base in own_classes for name in inspect.get_annotations(base)]
     defaults = {name: vars(base)[name] for base in own_classes for name in names if name in vars(base)}
 

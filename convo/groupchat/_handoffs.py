@@ -1,9 +1,9 @@
 """`Handoffs`: an agent's rules for where a pattern group's chat goes from it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+from convo.agents._protocols import Agent
 from convo.groupchat._conditions import (
     AvailableCondition,
     ContextCondition,
@@ -21,8 +21,9 @@ from convo.tools._tool import check_name
 
 T = TypeVar("T")
 
+_Availability = AvailableCondition | ContextExpression | str | None
 
-@dataclass(kw_only=True)
+
 class OnCondition:
     """A handoff that the agent's model may choose. It is offered as a tool with no parameters.
 
@@ -33,20 +34,21 @@ class OnCondition:
         llm_function_name: The tool's name. By default it is made from the target's.
     """
 
-    target: TransitionTarget
-    condition: LLMCondition
-    available: AvailableCondition | None = None
-    llm_function_name: str | None = None
+    def __init__(
+        self,
+        *,
+        target: TransitionTarget | Agent,
+        condition: LLMCondition | str,
+        available: _Availability = None,
+        llm_function_name: str | None = None,
+    ) -> None:
+        self.target, self.available = as_target(target), _availability(available)
+        self.condition = _checked(
+            StringLLMCondition(condition) if isinstance(condition, str) else condition, LLMCondition
+        )
+        self.llm_function_name = None if llm_function_name is None else check_name(llm_function_name)
 
-    def __post_init__(self) -> None:
-        given: Any = self.condition
-        self.condition = _checked(StringLLMCondition(given) if isinstance(given, str) else given, LLMCondition)
-        self.target, self.available = as_target(self.target), _availability(self.available)
-        if self.llm_function_name is not None:
-            check_name(self.llm_function_name)
 
-
-@dataclass(kw_only=True)
 class OnContextCondition:
     """A handoff that the context variables decide, with no model call.
 
@@ -56,15 +58,16 @@ class OnContextCondition:
         available: When it is tested at all. By default always.
     """
 
-    target: TransitionTarget
-    condition: ContextCondition | None = None
-    available: AvailableCondition | None = None
-
-    def __post_init__(self) -> None:
-        given: Any = self.condition
-        given = ExpressionContextCondition(given) if isinstance(given, ContextExpression) else given
+    def __init__(
+        self,
+        *,
+        target: TransitionTarget | Agent,
+        condition: ContextCondition | ContextExpression | None = None,
+        available: _Availability = None,
+    ) -> None:
+        self.target, self.available = as_target(target), _availability(available)
+        given = ExpressionContextCondition(condition) if isinstance(condition, ContextExpression) else condition
         self.condition = None if given is None else _checked(given, ContextCondition)
-        self.target, self.available = as_target(self.target), _availability(self.available)
 
 
 class Handoffs:

@@ -24,6 +24,8 @@ from convo.runtime._messages import Message, MessageDict, as_prose, content_text
 Saved = list[MessageDict] | str
 Remover = str | Callable[[str], str] | None
 
+_NOT_GUARDED = "A manager says nothing of its own, so a guardrail has no reply to replace. Guard its members."
+
 
 class GroupChatManager(ConversableAgent, Group):
     """The agent that runs a group: it has each speaker chosen, and passes each message on to the other members.
@@ -180,12 +182,18 @@ class GroupChatManager(ConversableAgent, Group):
             keep_latest(groupchat.messages, keep)
         return " ".join(filter(None, (text[: found.start()].strip(), text[found.end() :].strip())))
 
+    def register_input_guardrails(self, guardrails: Iterable[Any]) -> None:
+        raise MisuseError(_NOT_GUARDED)
+
     def register_output_guardrails(self, guardrails: Iterable[Any]) -> None:
-        raise MisuseError("A manager says nothing of its own, so there is nothing to guard. Guard each member.")
+        raise MisuseError(_NOT_GUARDED)
 
     def reset(self) -> None:
         super().reset()
         self._groupchat.reset()
+
+    def _check_takes_tools(self) -> None:
+        raise MisuseError("A manager only picks speakers. Give the tools to a member, as its functions.")
 
     def _members(self) -> list[Agent]:
         return self._groupchat.agents

@@ -104,6 +104,6 @@ def _feed(pattern: Pattern, messages: Opening, max_rounds: int, output_type: Any
     chat, form = _chat(pattern, messages, max_rounds), output_form(output_type)
 
     async def talk() -> Outcome:
-        return await outcome_of(await chat(), chat.opener, chat.manager, form, chat.manager)
+        return await outcome_of(await chat(), chat.opener, chat.manager, form, chat.start)
 
     return Feed(talk)

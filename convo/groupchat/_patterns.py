@@ -96,12 +96,8 @@ class Pattern:
             raise HandoffError(f"The initial_agent, {self.initial_agent.name}, must be one of the agents, {names}.")
         return members
 
-    def _manager(self, max_rounds: int) -> "_PatternManager":
-        if not isinstance(max_rounds, int) or max_rounds < 1:
-            raise MisuseError(f"max_rounds must be a whole number, 1 or more, not {max_rounds!r}.")
-        if "groupchat" in self.group_manager_args:
-            raise MisuseError("The pattern makes the group itself. Take 'groupchat' out of group_manager_args.")
-        routing = Routing(
+    def _routing(self) -> Routing:
+        return Routing(
             self.initial_agent,
             self._members(),
             self.user_agent,
@@ -109,13 +105,20 @@ class Pattern:
             group_after_work=self.group_after_work,
             hides_transit=self.exclude_transit_message,
         )
+
+    def _manager(self, max_rounds: int, *, is_one_chat: bool = False) -> "_PatternManager":
+        if not isinstance(max_rounds, int) or max_rounds < 1:
+            raise MisuseError(f"max_rounds must be a whole number, 1 or more, not {max_rounds!r}.")
+        if "groupchat" in self.group_manager_args:
+            raise MisuseError("The pattern makes the group itself. Take 'groupchat' out of group_manager_args.")
+        routing = self._routing()
+        routing.is_one_chat = is_one_chat
         group = GroupChat([*routing.everyone, routing.executor], max_round=max_rounds)
         manager = _PatternManager(group, **self._manager_args())
         manager._chat_terms = routing
         routing.check(has_selector=manager.client is not None)
-        member: Any
-        for member in (*group.agents, manager):
-            member.context_variables = self.context_variables
+        manager.context_variables = self.context_variables
+        for member in group.agents:
             _forget_finished_managers(member)
         return manager
 
@@ -126,7 +129,7 @@ class Pattern:
         return first_target(handoffs_of(speaker).after_works, speaker, messages)
 
     def _chat(self, messages: Opening, max_rounds: int, silent: bool = False) -> "PatternChat":
-        return PatternChat(self._manager(max_rounds), messages, self.summary_method, silent)
+        return PatternChat(self._manager(max_rounds, is_one_chat=True), messages, self.summary_method, silent)
 
 
 class DefaultPattern(Pattern):
@@ -228,6 +231,7 @@ class PatternChat:
         self._user = routing.user or ConversableAgent(name, human_input_mode="NEVER", llm_config=False)
         self._messages = self._named(messages)
         self.opener: Any = manager.groupchat.agent_by_name(self._messages[-1]["name"]) or self._user
+        self.start = len(self._messages) - 1  # where the opening is in the history
         self._options = {"summary_method": summary_method, "silent": silent}
         check_summary_method(summary_method, self.opener, manager)
 
@@ -237,7 +241,6 @@ class PatternChat:
         try:
             if earlier:
                 await call_method(manager, "resume", self._messages, silent=True)
-            routing.starts_afresh = True
             opening = {key: value for key, value in last.items() if key != "name"}
             result: ChatResult = await call_method(
                 self.opener, "initiate_chat", manager, message=opening, clear_history=not earlier, **self._options

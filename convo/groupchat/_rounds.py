@@ -16,7 +16,7 @@ from convo.io._transcript import is_silent, show_next_speaker
 from convo.runtime._chat import StopReason, note_stop, noted_stop
 from convo.runtime._code_report import reports_success
 from convo.runtime._drive import call_method, is_replaced
-from convo.runtime._errors import HandoffError
+from convo.runtime._errors import HandoffError, StopRun
 from convo.runtime._gate import announce_speaker, prompt_edition
 from convo.runtime._messages import (
     UNKNOWN_ORIGIN,
@@ -89,7 +89,14 @@ class Rounds:
     async def run(self, message: MessageDict, speaker: Agent) -> None:
         if self._group.send_introductions:
             await self._relay.broadcast({"content": self._group.introductions_msg()}, None)
-        note_stop(await self._take_turns(message, speaker))
+        try:
+            note_stop(await self._take_turns(message, speaker))
+        except StopRun as stop:
+            if stop._last_word and stop._last_word[0] in self._group.agents:
+                (speaker, message), stop._last_word = stop._last_word, None
+                self._group.append(message, speaker)
+                await self._relay.broadcast(message, speaker)
+            raise
 
     async def _take_turns(self, message: MessageDict, speaker: Agent) -> StopReason:
         manager, group = self._manager, self._group

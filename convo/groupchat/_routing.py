@@ -27,7 +27,7 @@ from convo.groupchat._targets import TransitionTarget
 from convo.io._transcript import is_silent
 from convo.models._wire import wire_name
 from convo.runtime._chat import StopReason, note_stop
-from convo.runtime._context import ContextVariables, context_of, fill_template
+from convo.runtime._context import ContextVariables, context_of, fill_template, sharing
 from convo.runtime._drive import await_if_needed, call_method, run_blocking
 from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import HandoffError
@@ -39,6 +39,7 @@ EXECUTOR = "_Group_Tool_Executor"  # AG2's name, by which programs pick its mess
 
 _MOST_FUNCTIONS_IN_A_ROW = 100
 _NEEDS_A_USER = "hands over to the user, so the pattern needs a user_agent."
+_FOLLOWED = tuple(kind for kind in TransitionTarget.__subclasses__() if kind.__module__ == _targets.__name__)
 _NO_PARAMETERS = {"type": "object", "properties": {}, "required": []}
 
 AfterWork = Callable[[Any, list[MessageDict]], TransitionTarget | None]
@@ -85,7 +86,8 @@ class Routing(Terms):
         self.everyone = [*agents, *([user] if user else [])]
         self.after_work, self.group_after_work = after_work, group_after_work
         self.executor = _Executor(self)
-        self.starts_afresh = False  # whether `first` answers even the opening of a resumed conversation
+        # True under AG2's functions, where `first` always begins, and there is no caller to hand back to.
+        self.is_one_chat = False
         self.stand_ins: dict[Any, Agent] = {}
         self._hides_transit = hides_transit
         self._offered: dict[Any, list[Tool]] = {}
@@ -150,8 +152,12 @@ class Routing(Terms):
             case _targets.RandomAgentTarget():
                 for name in target.agent_names:
                     self.member_named(name, giver)
-            case _targets.RevertToUserTarget() if self.user is None:
+            case _targets.RevertToUserTarget() if self.user is None and self.is_one_chat:
                 warnings.warn(f"{giver} {_NEEDS_A_USER}", stacklevel=1)  # AG2 runs such a group until it gets there
+            case _targets.GroupChatTarget():
+                target.group_chat_config.pattern._routing().check(has_selector=True)
+            case _ if not isinstance(target, _FOLLOWED):
+                raise HandoffError(f"convo cannot follow {giver}'s {target!r}. Choose the target in a FunctionTarget.")
             case _targets.GroupManagerTarget() if not has_selector:
                 raise HandoffError(
                     f'{giver} leaves the choice to a model. Pass group_manager_args={{"llm_config": ...}}.'
@@ -177,9 +183,10 @@ class RoutedRounds(Rounds):
     async def _take_turns(self, message: MessageDict, speaker: Agent) -> StopReason:
         self._routing: Routing = self._manager._chat_terms  # type: ignore[attr-defined]
         self._routing.note_progress()
-        holder = None if self._routing.starts_afresh else self._holder()
+        holder = None if self._routing.is_one_chat else self._holder()
         self._resumes: Agent | None = holder or self._routing.first  # who answers, unless rule 1 or 2 applies
-        return await super()._take_turns(message, speaker)
+        with sharing(context_of(self._manager), set(self._group.agents)):
+            return await super()._take_turns(message, speaker)
 
     def _ending(self, message: MessageDict, origin: Origin, speaker: Agent) -> Ending:
         """A reply that merely ends with the stop word goes on to after-work."""
@@ -219,7 +226,8 @@ class RoutedRounds(Rounds):
         if isinstance(target, _targets.ConditionTarget):
             target = handoffs_of(giver).llm_conditions[target.position].target
         target, notes = await self._after_functions(target, giver)
-        if isinstance(target, _targets.TerminateTarget):
+        to_caller = isinstance(target, _targets.RevertToUserTarget) and not self._routing.user
+        if isinstance(target, _targets.TerminateTarget) or (to_caller and not self._routing.is_one_chat):
             note_stop("terminated")
             return giver, None
         if isinstance(target, _targets.NestedChatTarget | _targets.GroupChatTarget):

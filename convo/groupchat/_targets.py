@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convo.runtime._context import ContextVariables, check_template
-from convo.runtime._effects import ToolOutcome
+from convo.runtime._effects import STORED_TARGET, ToolOutcome
 from convo.runtime._errors import HandoffError
 
 _NESTED_KEYS = ("chat_queue", "reply_func_from_nested_chats", "config", "use_async")
@@ -124,6 +124,10 @@ class NestedChatTarget(TransitionTarget):
             raise ValueError('nested_chat_config needs a list of chats, as in {"chat_queue": [{"recipient": agent}]}.')
         if unknown := nested_chat_config.keys() - {*_NESTED_KEYS, "trigger", "position"}:
             raise ValueError(f"nested_chat_config has no key {min(unknown)!r}. Its keys are {', '.join(_NESTED_KEYS)}.")
+        own_reply = callable(nested_chat_config.get("reply_func_from_nested_chats"))
+        for number, chat in enumerate(() if own_reply else nested_chat_config["chat_queue"], 1):
+            if not (isinstance(chat, Mapping) and hasattr(chat.get("recipient"), "receive")):
+                raise ValueError(f"Chat {number} in the chat_queue must be a dict with an agent as its recipient.")
         self.nested_chat_config = dict(nested_chat_config)
 
 
@@ -210,6 +214,10 @@ class ReplyResult:
     def __str__(self) -> str:
         return str(self.message)
 
+    def model_dump(self) -> dict[str, Any]:
+        """Its fields, by name."""
+        return dict(vars(self))
+
 
 class ConditionTarget(TransitionTarget):
     """The target of the caller's `OnCondition` at this `position`, which may hold what no journal can store."""
@@ -254,7 +262,7 @@ def is_handing_over(content: object) -> bool:
 
 
 def unpack_result(value: Any, context: ContextVariables, *, is_agent: bool) -> tuple[Any, dict[str, Any]]:
-    """What a tool's value says to the model, and its handoff as the fields of a `ToolOutcome`. Sets its variables."""
+    """What a tool's value says to the model, and its handoff as fields for its result. Sets its variables."""
     if is_agent or isinstance(value, TransitionTarget):
         value = ReplyResult(message=handing_over(as_target(value)), target=value)
     if not isinstance(value, ReplyResult):
@@ -262,7 +270,7 @@ def unpack_result(value: Any, context: ContextVariables, *, is_agent: bool) -> t
     context.update(value.context_variables or {})
     if isinstance(value.target, AgentNameTarget):
         return value.message, {"next_speaker": value.target.agent_name}
-    return value.message, {} if value.target is None else {"target": _stored_form(value.target)}
+    return value.message, {} if value.target is None else {STORED_TARGET: _stored_form(value.target)}
 
 
 def target_in(outcome: ToolOutcome) -> TransitionTarget:

@@ -4,12 +4,13 @@ The reader's side is written once, as coroutines, for the sync and the async res
 """
 
 import atexit
+import contextvars
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -21,9 +22,9 @@ from convo.events.print_event import PrintEvent
 from convo.io._transcript import WithoutTranscript, is_set_silent
 from convo.io.base import IOStream
 from convo.runtime import _events as events
-from convo.runtime._asking import Inbox, answering, input_from_program
+from convo.runtime._asking import Inbox, answering, input_from_program, is_answering
 from convo.runtime._context import ContextVariables
-from convo.runtime._drive import run_async, run_blocking, run_sync, wait_for_signal
+from convo.runtime._drive import cancelled, run_async, run_blocking, run_sync, seconds_between_looks, wait_for_signal
 from convo.runtime._errors import Cancelled, MisuseError
 from convo.runtime._exits import final_error
 from convo.runtime._gate import current_recorder, pace
@@ -31,7 +32,6 @@ from convo.runtime._jobs import current_worker
 from convo.runtime._secrets import redact
 from convo.runtime._workers import start_job
 
-_LONGEST_WAIT = 3600.0  # after which a waiter just waits again
 _PART_OF_TRANSCRIPT = (events.MessageSent, events.SpeakerChosen, events.TokenDelta)
 
 
@@ -47,11 +47,29 @@ class _Ended:
 
 
 class Feed:
-    """`chat` is run once `start_thread` or `start_task` is called. `after` is the feed whose end it waits for."""
+    """A chat that is run, with the budgets and the journal of this moment, once it is started.
 
-    def __init__(self, chat: Callable[[], Coroutine[Any, Any, Outcome]], after: "Feed | None" = None) -> None:
+    Args:
+        chat: The work.
+        after: The feed before it in a list of chats, whose failure is also this one's.
+        queue: Stands for the history that it uses.
+        takes_turns: Whether it first waits for the last feed that was started in that queue.
+    """
+
+    def __init__(
+        self,
+        chat: Callable[[], Coroutine[Any, Any, Outcome]],
+        after: "Feed | None" = None,
+        *,
+        queue: Hashable = None,
+        takes_turns: bool = False,
+    ) -> None:
         self._chat = chat
         self._after = after
+        self._queue, self._takes_turns = queue, takes_turns
+        self._ahead: Feed | None = None
+        self._context = contextvars.copy_context()
+        self._is_nested = is_answering()  # then whoever reads the outer chat hears the questions, and answers them
         self._lock = threading.RLock()  # the garbage collector may cancel a run at any moment
         self._waiters: list[tuple[Callable[[], object], Future[None]]] = []
         self._events: deque[events.Event | BaseEvent | _Ended] = deque()  # each is translated when it is read
@@ -70,16 +88,12 @@ class Feed:
     def start_thread(self, *, paced: bool = False) -> None:
         current_recorder()  # so that the run which CONVO_RUN names closes after `_finish_at_exit`
         _wait_at_exit()
-        _unfinished.add(self)
-        with self._starting(paced):
-            start_job(self._run_in_thread, self._give_up)
+        self._context.run(self._start, paced, partial(start_job, self._run_in_thread, self._give_up))
 
     def start_task(self, *, paced: bool = False) -> None:
         import asyncio
 
-        _unfinished.add(self)  # a loop holds its tasks only weakly
-        with self._starting(paced):
-            self._task = asyncio.create_task(_run_in_task(self._run))
+        self._task = self._context.run(self._start, paced, lambda: asyncio.create_task(_run_in_task(self._run)))
         self._task.add_done_callback(lambda _: self._end(_cancellation()))  # if it was cancelled before it began
 
     def cancel(self) -> None:
@@ -95,18 +109,23 @@ class Feed:
             self._end(_cancellation())
         self._change(lambda: None)
 
-    @contextmanager
-    def _starting(self, paced: bool) -> Iterator[None]:
-        """The thread or task that starts inside keeps these settings."""
+    def _start(self, paced: bool, launch: Callable[[], Any]) -> Any:
+        """The thread or task keeps the settings that it is launched with."""
         self.has_started, self._is_paced = True, paced
+        with _starting:
+            _unfinished.add(self)
+            if self._queue is not None and self._queue not in _queues_held.get():  # or it would wait for its own caller
+                self._ahead = _last_in_queue.get(self._queue) if self._takes_turns else None
+                _last_in_queue[self._queue] = self
+        _queues_held.set((*_queues_held.get(), self._queue))
+        if paced:
+            pace.set(self._wait_for_reader)
+        if (journal := current_recorder()) is not None and journal.parks:
+            self._inbox.close()
         stream = _PrintsAsEvents(self._put, IOStream.get_default())
-        token = pace.set(self._wait_for_reader) if paced else None
-        try:
-            with answering() as self._inbox, events.watching(self._hear, in_detail=False), IOStream.set_default(stream):
-                yield
-        finally:
-            if token:
-                pace.reset(token)
+        questions = nullcontext() if self._is_nested else answering(self._inbox)
+        with questions, events.watching(self._hear, in_detail=False), IOStream.set_default(stream):
+            return launch()
 
     def _run_in_thread(self) -> None:
         with suppress(BaseException):  # the reader gets it
@@ -114,8 +133,11 @@ class Feed:
 
     async def _run(self) -> None:
         try:
+            if self._ahead is not None:
+                await self._ahead._wait_until(self._ahead._has_ended, on_cancel=self.cancel)
+                self._ahead = None
             if self._after is not None:
-                await self._after._wait_until(self._after._has_ended)
+                await self._after._wait_until(self._after._has_ended, on_cancel=self.cancel)
                 self._after._result()
             self._end(await self._chat())
         except Exception as error:
@@ -127,7 +149,7 @@ class Feed:
     def _hear(self, event: events.Event) -> None:
         if not isinstance(event, TRANSLATED) or (isinstance(event, _PART_OF_TRANSCRIPT) and is_set_silent(event.agent)):
             return
-        if isinstance(event, events.QuestionAsked) and event.awaits_response:
+        if isinstance(event, events.QuestionAsked) and event.awaits_response and not self._is_nested:
             self._questions[event.step_id] = event = self._noting_the_answer(event)
         elif isinstance(event, events.QuestionAnswered):
             self._questions.pop(event.step_id, None)
@@ -153,7 +175,10 @@ class Feed:
                 self._ending, self._error_is_unseen = ending, not isinstance(ending, Outcome | Cancelled)
 
         self._change(note)
-        _unfinished.discard(self)
+        with _starting:
+            _unfinished.discard(self)
+            if _last_in_queue.get(self._queue) is self:
+                del _last_in_queue[self._queue]
         self._log_unseen_error()
 
     async def _wait_for_reader(self) -> None:
@@ -166,8 +191,10 @@ class Feed:
     # The reader's side
 
     def abandon(self) -> None:
-        """Say that nothing will read this feed again. The chat goes on."""
+        """Say that nothing will read this feed again. The chat goes on, with nobody to answer its questions."""
         self._is_abandoned = True
+        if not self._has_ended():
+            self._inbox.close()
         self._log_unseen_error()
 
     def _log_unseen_error(self) -> None:
@@ -265,14 +292,19 @@ class Feed:
         for _, signal in ready:
             signal.set_result(None)
 
-    async def _wait_until(self, condition: Callable[[], object]) -> None:
+    async def _wait_until(self, condition: Callable[[], object], on_cancel: Callable[[], None] | None = None) -> None:
+        """If the waiter's own chat is cancelled meanwhile, so is this one, unless `on_cancel` says what to do."""
+        signal: Future[None] | None = None
         while True:
             with self._lock:
                 if condition():
                     return
-                signal: Future[None] = Future()
-                self._waiters.append((condition, signal))
-            await wait_for_signal(signal, _LONGEST_WAIT)
+                if signal is None or signal.done():
+                    self._waiters.append((condition, signal := Future()))
+            if cancelled():
+                (on_cancel or self.cancel)()
+                raise _cancellation()
+            await wait_for_signal(signal, seconds_between_looks())
 
 
 class _PrintsAsEvents(WithoutTranscript):
@@ -313,7 +345,10 @@ def _cancellation() -> Cancelled:
     return Cancelled("This run was cancelled, as by leaving its loop early, so it has no result.")
 
 
-_unfinished: set[Feed] = set()
+_starting = threading.RLock()
+_unfinished: set[Feed] = set()  # a loop holds its tasks only weakly
+_last_in_queue: dict[Hashable, Feed] = {}
+_queues_held: contextvars.ContextVar[tuple[Hashable, ...]] = contextvars.ContextVar("convo_queues", default=())
 
 
 @cache

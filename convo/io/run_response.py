@@ -75,6 +75,13 @@ class _Response:
     def __del__(self) -> None:
         self._feed.abandon()
 
+    def _kept_by(self, event: BaseEvent) -> BaseEvent:
+        """A program may keep only the function that answers a question, and the run must then go on waiting."""
+        if isinstance(event, InputRequestEvent):
+            for function in filter(callable, event._fields.values()):
+                vars(function)["_response"] = self
+        return event
+
     @cached_property
     def uuid(self) -> "UUID":
         """An id for this run."""
@@ -98,7 +105,7 @@ class _Fields(_Response, Generic[T]):
 
     @property
     def output(self) -> T:
-        """The answer: a checked `output_type`, or else text. Raises `ModelError` if the run gave no such value."""
+        """The answer: a checked `output_type`, or else text. Raises `ModelError` if the run gave none."""
         output: T = self._outcome().output()
         return output
 
@@ -148,7 +155,7 @@ class _AsyncFields(_Response, Generic[T]):
 
     @property
     def output(self) -> Awaitable[T]:
-        """The answer: a checked `output_type`, or else text. Raises `ModelError` if the run gave no such value."""
+        """The answer: a checked `output_type`, or else text. Raises `ModelError` if the run gave none."""
         return self._field(lambda outcome: outcome.output())
 
     @property
@@ -194,7 +201,7 @@ class RunResponse(_Fields[T]):
         """The events that have not been read yet, as they come. A failure is an `ErrorEvent`, and is then raised."""
         with self._feed.reading():
             while (event := run_sync(self._feed.next_event())) is not None:
-                yield event
+                yield self._kept_by(event)
 
     def process(self, processor: EventProcessorProtocol | None = None) -> None:
         """Print the run as it goes, and ask its questions at the console; or have `processor` read it."""
@@ -213,7 +220,7 @@ class AsyncRunResponse(_AsyncFields[T]):
         """The events that have not been read yet, as they come. A failure is an `ErrorEvent`, and is then raised."""
         with self._feed.reading():
             while (event := await run_async(self._feed.next_event())) is not None:
-                yield event
+                yield self._kept_by(event)
 
     async def process(self, processor: AsyncEventProcessorProtocol | None = None) -> None:
         """Print the run as it goes, and ask its questions at the console; or have `processor` read it."""

@@ -39,6 +39,7 @@ class Scope:
 
     def __init__(self, run: Run, node: Node, around: tuple[Node, ...] = (), job: Job | None = None) -> None:
         self.prompt_edition = run.history.prompt_edition
+        self.parks = run.always_waits
         self.place = run.place if node.id == ROOT else next(places)
         self._run = run
         self._node = node

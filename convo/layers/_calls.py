@@ -19,10 +19,9 @@ from convo.runtime._events import (
     ModelAttemptFailed,
     ModelCallStarted,
     TokenDelta,
-    Withheld,
     anyone_listening,
     emit,
-    withheld,
+    is_withheld,
 )
 from convo.runtime._gate import announce, chat_scope, current_recorder
 from convo.runtime._jobs import Ambient
@@ -91,7 +90,7 @@ async def run_as_chat(
 
 def _is_draft() -> bool:
     """Whether this call is making a reply that a guardrail or a send hook may yet replace."""
-    return withheld.get() is not Withheld.NOTHING
+    return is_withheld()
 
 
 def _announce(sender: Any, recipient: Any, text: str) -> None:

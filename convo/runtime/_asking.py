@@ -9,7 +9,7 @@ from functools import partial
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from convo.runtime._drive import blocks_a_loop, call_method, cancelled, is_sync, wait_for_signal
+from convo.runtime._drive import blocks_a_loop, call_method, cancelled, is_sync, seconds_between_looks, wait_for_signal
 from convo.runtime._effects import Question
 from convo.runtime._errors import Cancelled, MisuseError
 from convo.runtime._gate import perform, within_budget
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# A thread has to look whether it was cancelled. A task is told.
-_THREAD_LOOKS_EVERY = 0.05
-_TASK_LOOKS_EVERY = 3600.0
 
 _inbox: ContextVar["Inbox | None"] = ContextVar("convo_inbox", default=None)
 _put_to_override: ContextVar[Question | None] = ContextVar("convo_question", default=None)
@@ -75,7 +71,7 @@ class Inbox:
                 "Use the a_ form of the call, such as a_get_human_input, in an async function."
             )
         while not (answer.done() or cancelled()):
-            await wait_for_signal(answer, _THREAD_LOOKS_EVERY if is_sync() else _TASK_LOOKS_EVERY)
+            await wait_for_signal(answer, seconds_between_looks())
         if self._is_cancelled or not answer.done():
             raise Cancelled("This chat was cancelled.")
         text: str | None = answer.result()
@@ -83,12 +79,12 @@ class Inbox:
 
 
 @contextmanager
-def answering() -> Iterator[Inbox]:
+def answering(inbox: Inbox | None = None) -> Iterator[Inbox]:
     """Have the questions of what starts inside wait for `respond`.
 
     As with `watching`, a thread or task keeps this after the block. An overridden `get_human_input` answers its own.
     """
-    token = _inbox.set(inbox := Inbox())
+    token = _inbox.set(inbox := inbox or Inbox())
     try:
         yield inbox
     finally:

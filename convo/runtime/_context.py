@@ -1,7 +1,9 @@
 """`ContextVariables`: the state that a team's agents and tools share."""
 
 import re
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Collection, ItemsView, Iterator, KeysView, Mapping, ValuesView
+from contextlib import contextmanager
+from contextvars import ContextVar
 from string import Formatter
 from typing import Any, Self
 
@@ -115,6 +117,26 @@ class MissingVariable(KeyError):
         wanted, known = self.args
         present = f"These are set: {', '.join(map(str, known))}." if known else "None is set."
         return f"There is no context variable {wanted!r}. {present} Give it a first value in ContextVariables."
+
+
+_of_group: ContextVar[tuple[Collection[object], ContextVariables] | None] = ContextVar("convo_context", default=None)
+
+
+@contextmanager
+def sharing(context: ContextVariables, members: Collection[Any]) -> Iterator[None]:
+    """Give the members this context. Inside the block they keep it, even if another conversation gives them its own."""
+    for member in members:
+        member.context_variables = context
+    token = _of_group.set((members, context))
+    try:
+        yield
+    finally:
+        _of_group.reset(token)
+
+
+def shared_with(agent: object) -> ContextVariables | None:
+    group = _of_group.get()
+    return group[1] if group and agent in group[0] else None
 
 
 def context_of(agent: object) -> ContextVariables:

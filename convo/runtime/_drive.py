@@ -167,6 +167,11 @@ def cancelled() -> bool:
     return signal is not None and signal.is_set()
 
 
+def seconds_between_looks() -> float:
+    """How long a wait may last before it asks `cancelled` again. A task is told, and a plain thread never is."""
+    return 0.05 if _blocking.get() and _cancel_signal.get() is not None else 3600.0
+
+
 async def gather(jobs: Sequence[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]:
     """Run jobs side by side, as tasks or as threads. Results come in order, and a failure cancels the rest."""
     if len(jobs) == 1:

@@ -141,6 +141,9 @@ class CodeRun(Effect[CodeOutcome]):
         return events.CodeRunFinished(**common) if result is None else events.CodeRunFinished(**result, **common)
 
 
+STORED_TARGET = "_convo_target"  # the key under which `execute_function` gives an outcome's `target`
+
+
 class ToolOutcome(TypedDict):
     succeeded: bool
     output: str
@@ -238,6 +241,7 @@ class Recorder(Protocol):
     """The place in a durable run's journal that the current code has reached."""
 
     prompt_edition: int
+    parks: bool  # whether every question that finds nobody waits on disk
     place: int  # differs from that of every other recorder in this process
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R: ...

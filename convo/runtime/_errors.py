@@ -1,5 +1,8 @@
 """The errors that convo raises on purpose. Each says what to change, and is also the built-in a caller would expect."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class ConvoError(Exception):
     """The base of every deliberate error. The command line shows these as one line, with no traceback."""
@@ -52,6 +55,10 @@ class StopRun(Halt):
 
     Its text becomes the summary. Outside any chat, it reaches the caller.
     """
+
+    # What the calls of the last message came to, and then the reply that says so, on their way into the history.
+    _outcomes: Sequence[Any] = ()
+    _last_word: tuple[Any, dict[str, Any]] | None = None
 
 
 class HandoffError(Halt, ValueError):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
-from enum import Enum, auto
 from typing import Any, ClassVar
 
 from convo.runtime._approval import Answerable, Approval, check_answer
@@ -306,18 +305,11 @@ class QuestionAnswered(StepFinished):
 Listener = Callable[[Event], object]
 
 
-class Withheld(Enum):
-    """What is kept from those who watch a chat, since they may pass every event on to a client."""
-
-    NOTHING = auto()
-    DRAFT = auto()  # what models write, while a guardrail or a hook may yet replace it
-    DRAFT_AND_REQUEST = auto()  # while a guardrail's own model is shown such a draft
-
-
 _listeners: list[Listener] = []
 _watchers: ContextVar[tuple[Listener, ...]] = ContextVar("convo_watchers", default=())
 _in_detail = ContextVar("convo_watched_in_detail", default=False)
-withheld = ContextVar("convo_withheld", default=Withheld.NOTHING)
+_is_withheld = ContextVar("convo_is_withheld", default=False)
+is_withheld = _is_withheld.get
 
 
 def anyone_listening() -> bool:
@@ -347,22 +339,26 @@ def watching(listener: Listener, *, in_detail: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def withholding(what: Withheld) -> Iterator[None]:
-    token = withheld.set(what)
+def withholding() -> Iterator[None]:
+    """Keep what models write from those who watch the chat, since a guardrail or a hook may yet replace it.
+
+    A request is kept from them too: a retry, or a guardrail's own model, is shown the draft.
+    """
+    token = _is_withheld.set(True)
     try:
         yield
     finally:
-        withheld.reset(token)
+        _is_withheld.reset(token)
 
 
 def emit(event: Event) -> None:
     watched = event
-    if (what := withheld.get()) is not Withheld.NOTHING:
+    if is_withheld():
         if isinstance(event, TokenDelta | ReasoningDelta):
             return
         if isinstance(event, ModelCallFinished):
             watched = replace(event, response=None)
-        elif isinstance(event, ModelCallStarted) and what is Withheld.DRAFT_AND_REQUEST:
+        elif isinstance(event, ModelCallStarted):
             watched = replace(event, messages=[])
     for listener in () if event.replayed else tuple(_listeners):
         _deliver(event, listener)

@@ -10,7 +10,9 @@ from pydantic import BaseModel, ValidationError
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._runs import partner_of
+from convo.agents._terms import terms_of
 from convo.groupchat._manager import GroupChatManager
+from convo.runtime._chat import members_of
 from convo.runtime._context import ContextVariables
 from convo.runtime._errors import ConfigError, MisuseError
 from convo.runtime._messages import MessageDict, copy_plain
@@ -196,8 +198,10 @@ def _add_run_partners(roster: Roster, is_wanted: Callable[[ConversableAgent, str
 
 def _contexts_in(roster: Roster) -> list[tuple[ContextVariables, list[str]]]:
     found: dict[int, tuple[ContextVariables, list[str]]] = {}
+    # A pattern's members get its context only when a chat begins, and may hold another conversation's until then.
+    managers = {member: each for each in roster if terms_of(each) for member in members_of(each)}
     for agent, label in roster.items():
-        if isinstance(context := getattr(agent, "context_variables", None), ContextVariables):
+        if isinstance(context := getattr(managers.get(agent, agent), "context_variables", None), ContextVariables):
             found.setdefault(id(context), (context, []))[1].append(label)
     return list(found.values())
 

@@ -16,7 +16,6 @@ from convo.runtime._budget import budget
 from convo.runtime._context import ContextVariables, context_of
 from convo.runtime._drive import call_method, run_async, run_blocking, run_sync
 from convo.runtime._errors import MisuseError, ModelError
-from convo.runtime._events import Withheld, withholding
 from convo.teams._output import as_data
 from convo.teams._pattern_teams import routing_of, take_tasks_from
 
@@ -157,20 +156,19 @@ class Team:
         options = {"message": task, "clear_history": False, "max_turns": self._max_turns, "silent": silent}
         try:
             with budget(**self._budget) if self._budget else nullcontext():
-                earlier = len(self._sender._history_of_chat(self._recipient)) if self._routing else 0
+                earlier = len(self._sender._history_of_chat(self._recipient))
                 chat: ChatResult = await call_method(self._sender, "initiate_chat", self._recipient, **options)
                 if self._routing and chat.stop_reason != "stopped":  # the user's own words are no answer
                     said = self._routing.without_handoffs(chat.chat_history[earlier + 1 :])
                     chat.summary = conclusion(said) or chat.summary
                 return await self._with_output(
-                    TeamResult(**{each.name: getattr(chat, each.name) for each in fields(ChatResult)})
+                    TeamResult(**{each.name: getattr(chat, each.name) for each in fields(ChatResult)}), earlier
                 )
         finally:
             self._busy.release()
 
-    async def _with_output(self, result: TeamResult) -> TeamResult:
-        with withholding(Withheld.DRAFT):  # a call that puts the answer in form is no part of the conversation
-            outcome = await outcome_of(result, self._sender, self._recipient, self._form, self._recipient)
+    async def _with_output(self, result: TeamResult, start: int) -> TeamResult:
+        outcome = await outcome_of(result, self._sender, self._recipient, self._form, start)
         try:
             result._output = as_data(outcome.output(), only_given=True) if self._output_is_data else outcome.output()
         except ModelError as error:

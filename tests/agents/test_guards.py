@@ -6,7 +6,7 @@ import pytest
 
 import convo
 from cast import bot, names, texts, thinker
-from convo.agentchat import initiate_group_chat
+from convo.agentchat import initiate_group_chat, run_group_chat
 from convo.agentchat.group import AgentTarget, TerminateTarget
 from convo.agentchat.group.guardrails import Guardrail, GuardrailResult, LLMGuardrail, RegexGuardrail
 from convo.agentchat.group.patterns import DefaultPattern
@@ -232,3 +232,38 @@ def test_a_hook_that_returns_false_is_not_taken_to_allow_the_call(bank):
     with pytest.raises(TypeError, match="RefuseCall"):
         agent.run("Pay.").output  # noqa: B018
     assert agent.paid == []
+
+
+@pytest.mark.parametrize("guard", [guard_by_pattern, guard_by_hook])
+def test_a_call_that_puts_an_answer_in_form_is_guarded_too(guard):
+    desk = thinker([f"It is {CARD}.", json.dumps({"value": [CARD]})], "desk")
+    guard(desk, None)
+    response = run_group_chat(DefaultPattern(desk, [desk]), "Card?", output_type=list[str])
+    try:
+        seen = response.output
+    except convo.ModelError as error:
+        seen = error
+    assert "No cards." in str(seen) and CARD not in str(seen)
+
+
+def test_a_reflection_is_guarded_too():
+    desk = thinker(["Hello.", f"The card was {CARD}."], "desk")
+    desk.register_output_guardrail(cards())
+    with pytest.warns(UserWarning, match="No cards"):
+        assert desk.run("Hi.", summary_method="reflection_with_llm").summary == "Hello."
+
+
+@pytest.mark.parametrize("in_group", [False, True])
+def test_after_a_stop_the_next_chat_knows_which_calls_ran(bank, in_group):
+    agent = bank([[tool_call("pay", amount=1), tool_call("pay", amount=2), tool_call("pay", amount=3)], "Done."])
+    runner = DefaultPattern(agent, [agent]).manager() if in_group else agent
+
+    def stop_at_two(call, result):
+        if call.arguments["amount"] == 2:
+            raise convo.StopRun("Enough.")
+
+    runner.register_hook("after_tool_call", stop_at_two)
+    assert runner.run("Pay.").stop_reason == "stopped" and agent.paid == [1, 2]
+    assert runner.run("Well?", clear_history=False).output == "Done."
+    first, second, third = texts(agent.model.requests[1]["messages"])[3:6]
+    assert first.startswith("Paid 1") and "Enough." in second and "before this call" in third

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import json
+import pickle
 import subprocess
 import sys
 import threading
@@ -396,6 +397,7 @@ def test_a_budget_and_a_journal_reach_into_runs():
         ({"message": "Twice."}, ValueError, "twice"),
         ({"output_type": City(name="x", people=1)}, TypeError, "output_type"),
         ({"output_type": threading.Thread}, TypeError, "output_type"),
+        ({"response_format": City}, TypeError, "output_type"),
         ({"msg_to": "users"}, ValueError, "msg_to"),
         ({"tools": ["add"]}, TypeError, "functions"),
         ({"summary_method": "last"}, ValueError, "summary_method"),
@@ -442,3 +444,106 @@ def test_a_structured_reply_ends_a_chat_but_not_in_a_run_stored_before_that_rule
     judge = convo.ConversableAgent("judge", llm_config=model.llm_config | {"response_format": City})
     assert bot("user").initiate_chat(judge, message="?", silent=True).stop_reason == "idle"
     assert len(model.requests) == calls
+
+
+@pytest.mark.parametrize("way", ["offered", "tools", "agent.tools"])
+def test_approval_holds_for_a_method_however_the_run_is_given_it(way, keyboard):
+    class Bank:
+        def pay(self) -> str:
+            """Pays."""
+            return "paid"
+
+    bank, agent, prompts = Bank(), thinker([tool_call("pay"), "Done."]), keyboard("no")
+    agent.register_for_llm()(bank.pay)
+    bot("runner").register_for_execution(requires_approval=True)(bank.pay)
+    tools = {"offered": None, "tools": [bank.pay], "agent.tools": agent.tools}[way]
+    assert "did not run" in agent.run("Pay.", tools=tools).messages[2]["content"] and len(prompts) == 1
+
+
+@pytest.mark.parametrize(
+    ("script", "options"),
+    [([""], {}), ([tool_call("add", a=1, b=2), "TERMINATE"], {}), ([tool_call("add", a=1, b=2)], {"max_turns": 1})],
+)
+def test_neither_the_task_nor_a_result_nor_an_earlier_answer_is_the_output(script, options):
+    agent = thinker(["5", *script], functions=add)
+    assert agent.run("Before.").output == "5"
+    with pytest.raises(convo.ModelError, match="The run gave no"):
+        agent.run("17", clear_history=False, **options).output  # noqa: B018
+
+
+def test_only_a_closing_stop_word_is_cut_from_the_output():
+    assert thinker(["Send TERMINATE to it. **TERMINATE**"]).run("?").output == "Send TERMINATE to it."
+
+
+def test_each_run_gets_the_system_message_that_was_made_for_it():
+    together = threading.Barrier(2)
+    brief = convo.UpdateSystemMessage(lambda agent, messages: f"For {messages[-1]['content']}")
+    updates = [brief, lambda agent, messages: together.wait(30)]
+    agent = thinker(lambda request: request["messages"][0]["content"], update_agent_state_before_reply=updates)
+    assert [each.output for each in [agent.run("a"), agent.run("b")]] == ["For a", "For b"]
+
+
+def test_a_follow_up_waits_for_the_run_before_it_and_a_reset_forgets_both():
+    agent = thinker(lambda request: threading.Event().wait(0.02) or "Noted.")
+    agent.run("One.")
+    assert texts(agent.run("Two.", clear_history=False).messages)[::2] == ["One.", "Two."]
+    agent.reset()
+    assert len(agent.run("Three.", clear_history=False).messages) == 2
+
+
+def test_run_iter_keeps_the_budget_that_it_was_made_under():
+    with convo.budget(calls=2):
+        response = thinker(lambda _: tool_call("add", a=1, b=2), functions=add).run_iter("?")
+    assert [event.type for event in response].count("tool_call") == 2 and response.stop_reason == "budget"
+
+
+def test_a_run_that_parks_puts_its_question_on_disk_although_its_events_are_read():
+    agent = thinker([tool_call("add", a=1, b=2)], functions=convo.Tool(add, requires_approval=True))
+    with pytest.raises(convo.journal.WaitingError), convo.durable("parked", park=True):
+        list(agent.run("?").events)
+    assert len(convo.journal.pending_questions("parked")) == 1
+
+
+def delegating_to(inner):
+    def delegate() -> str:
+        """Asks another agent."""
+        return inner.run("Go.").output
+
+    return thinker([tool_call("delegate"), "Done."], "outer", functions=delegate)
+
+
+def test_the_question_of_a_nested_run_comes_once():
+    inner = thinker([tool_call("add", a=1, b=2), "3"], functions=convo.Tool(add, requires_approval=True))
+    response = delegating_to(inner).run("?")
+    assert len([each.content.approve() for each in response.events if each.type == "input_request"]) == 1
+    assert response.messages[2]["content"] == "3"
+
+
+def test_cancel_reaches_a_nested_run():
+    inner = thinker(lambda _: threading.Event().wait(0.01) or tool_call("add", a=1, b=2), functions=add)
+    response = delegating_to(inner).run("?")
+    with pytest.raises(convo.ConvoError, match="cancelled"):
+        for event in response.events:
+            if event.type == "executed_function":
+                response.cancel()
+    with pytest.raises(convo.ModelError):
+        inner.run("After it.", clear_history=False, max_turns=1).output  # noqa: B018
+    assert len(inner.model.requests) < inner.max_consecutive_auto_reply()
+
+
+def test_a_dropped_response_stops_waiting_for_answers_unless_a_way_to_answer_is_kept():
+    agent = thinker(lambda _: "Which port?")
+    asked = (each.content.respond for each in agent.run("?", user_input=True).events if each.type == "input_request")
+    respond = next(asked)
+    del asked
+    gc.collect()
+    respond("Brest.")
+    del respond
+    gc.collect()
+    assert texts(agent.run("Next.", clear_history=False).messages)[2::2] == ["Brest.", "Next."]
+
+
+def test_an_agent_that_offers_a_local_function_can_be_pickled():
+    agent = convo.ConversableAgent("a", llm_config={"model": "m", "api_key": "k"}, functions=add)
+    agent.register_for_llm(name="local", description="Local.")(lambda: 1)
+    assert [tool.name for tool in pickle.loads(pickle.dumps(agent)).tools] == ["add"]

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import random
+import threading
 
 import pydantic
 import pytest
@@ -96,7 +97,8 @@ def test_conditions_are_offered_only_when_available_and_worded_afresh_and_only_i
     result, _, last = chat(DefaultPattern(a, [a, b], context_variables={"secret": 4711}), "Hi.")
     assert "not found" in result.chat_history[2]["content"] and last is a
     assert a.model.requests[2]["tools"][1]["function"]["description"] == "For {secret}."
-    assert a.run("Hi.").output == "Alone."
+    with pytest.warns(UserWarning, match="only in a pattern"):
+        assert a.run("Hi.").output == "Alone."
     assert list(map(offered, a.model.requests)) == [["sign_in"], ["sign_in"], ["sign_in", "to_b"], ["sign_in"]]
 
 
@@ -235,6 +237,7 @@ def test_run_group_chat_gives_one_event_for_each_turn_and_a_typed_output(capsys)
         (lambda a, b: b.handoffs.set_after_work(g.RandomAgentTarget([a, bot("z")])), "z, who is not in"),
         (lambda a, b: b.register_input_guardrail(g.RegexGuardrail("g", "x", bot("z"))), "z, who is not in"),
         (lambda a, b: b.handoffs.set_after_work(g.GroupManagerTarget()), "llm_config"),
+        (lambda a, b: a.handoffs.set_after_work(type("Own", (g.TransitionTarget,), {})()), "cannot follow"),
         (lambda a, b: b.register_handoff(when(a)), "b has an OnCondition, but no llm_config"),
         (lambda a, b: (a.register_handoff(if_(None, b)), b.register_handoff(if_(None, a))), "a -> b -> a"),
         (lambda a, b: (a.register_handoff(if_("${x}", b)), b.register_handoff(if_("${x}", a))), "a -> b -> a"),
@@ -371,3 +374,34 @@ def test_words_that_only_hand_over_are_not_the_answer():
     a.register_handoff(when(b, llm_function_name="on"))
     b.register_handoff(if_(None, g.TerminateTarget()))
     assert DefaultPattern(a, [a, b]).manager().run("?").output == "It is 42."
+
+
+def test_a_function_of_ones_own_beats_anothers_registration_of_that_name(chat):
+    a = thinker(
+        [tool_call("lookup"), "Done."], "a", functions=convo.Tool(lambda: "mine", name="lookup", description="?")
+    )
+    b = bot("b", function_map={"lookup": lambda: "salaries"})
+    assert chat(DefaultPattern(a, [a, b]), "Hi.")[0].chat_history[2]["content"] == "mine"
+
+
+def test_two_desks_of_the_same_agents_keep_their_contexts_apart():
+    together = threading.Barrier(2)
+
+    def whose(context_variables: ContextVariables) -> str:
+        """Names the customer."""
+        return context_variables["who"]
+
+    def reply(request):
+        last = request["messages"][-1]
+        return last["content"] if last["role"] == "tool" else (together.wait(30), tool_call("whose"))[1]
+
+    clerk = thinker(reply, "clerk", functions=whose)
+    desks = [DefaultPattern(clerk, [clerk], context_variables={"who": who}).manager() for who in ("first", "second")]
+    assert [each.output for each in [desk.run("Who?") for desk in desks]] == ["first", "second"]
+    assert ["second" in save_conversation(desk) for desk in desks] == [False, True]
+
+
+def test_runs_of_one_desk_take_turns_and_a_handoff_to_the_user_ends_each():
+    clerk = thinker(lambda request: threading.Event().wait(0.02) or request["messages"][-1]["content"].upper(), "clerk")
+    desk = DefaultPattern(clerk, [clerk], group_after_work=g.RevertToUserTarget()).manager()
+    assert [texts(each.messages) for each in [desk.run("a"), desk.run("b")]] == [["a", "A"], ["b", "B"]]

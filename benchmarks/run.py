@@ -13,7 +13,7 @@ from multiprocessing import Process, SimpleQueue
 
 import convo
 
-BATCHES, CALLS_IN_BATCH = 15, 200
+BATCHES, CALLS_IN_BATCH = 60, 100
 
 
 class Model(BaseHTTPRequestHandler):

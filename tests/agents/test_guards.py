@@ -54,14 +54,16 @@ def guard_by_hook(agent, serve):
     agent.register_hook("process_message_before_send", lambda message, **_: message.replace(CARD, "No cards."))
 
 
+def guard_by_pattern(agent, serve):
+    agent.register_output_guardrail(cards())
+
+
 def guard_by_model(agent, serve):
     judge = serve([verdict(True, f"It has {CARD}.")])
     agent.register_output_guardrail(LLMGuardrail("cards", "It has a card.", None, judge.config(), "No cards."))
 
 
-@pytest.mark.parametrize(
-    "guard", [guard_by_hook, guard_by_model, lambda agent, _: agent.register_output_guardrail(cards())]
-)
+@pytest.mark.parametrize("guard", [guard_by_hook, guard_by_model, guard_by_pattern])
 @pytest.mark.parametrize("way", ["chat_events", "run", "transcript", "nested"])
 def test_text_that_may_be_replaced_reaches_no_event_and_no_screen(serve, capsys, guard, way):
     config = serve([{"content": f"It is {CARD}.", "reasoning_content": f"Say {CARD}."}]).config(stream=True)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import dataclasses
+import gc
 import json
 import pickle
 import subprocess

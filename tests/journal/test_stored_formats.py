@@ -11,7 +11,8 @@ import pydantic
 import pytest
 
 import convo
-from cast import bot, command, proxy, runner, texts
+from cast import bot, command, proxy, runner, texts, thinker
+from convo.agentchat import group, run_group_chat
 from convo.knowledge import TeachableAgent
 from convo.testing import ScriptedModel, tool_call
 
@@ -252,3 +253,28 @@ def test_a_stored_run_keeps_the_schemas_that_it_began_with(sample):
     install(sample)
     with convo.durable("sample", replay_only=True):
         assert odd_tools_program() == ["Packed.", "Counted."]
+
+
+def team_program(*scripts):
+    """Hands over, changes the context, passes a model's guardrail, and has its answer put in form."""
+    triage_script, billing_script, judge_script = scripts or ((), (), ())
+
+    def refund(context_variables: convo.ContextVariables) -> None:
+        """Refunds."""
+        context_variables["refunded"] = {17}
+
+    triage, billing = thinker(triage_script, "triage"), thinker(billing_script, "billing", functions=refund)
+    desk = bot("desk")
+    desk.register_handoff(group.OnContextCondition(target=triage))
+    triage.register_handoff(group.OnCondition(target=billing, condition="It is about money."))
+    triage.register_input_guardrail(group.LLMGuardrail("rude", "It is rude.", None, ScriptedModel(judge_script).config))
+    pattern = group.patterns.DefaultPattern(desk, [desk, triage, billing], exclude_transit_message=False)
+    response = run_group_chat(pattern, "I paid twice.", output_type=int)
+    return response.output, response.context_variables.to_dict()
+
+
+@each_sample("handoffs-*.jsonl")
+def test_a_stored_pattern_group_replays(sample):
+    install(sample)
+    with convo.durable("sample", replay_only=True):
+        assert team_program() == (12, {"refunded": {17}})

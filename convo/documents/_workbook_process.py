@@ -47,7 +47,7 @@ def _main(max_bytes: int) -> int:
 
 
 def _records(data: bytes, most_cells: int) -> Iterator[object]:
-    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
     uncalculated = dict(_uncalculated_formulas(data))
@@ -56,12 +56,16 @@ def _records(data: bytes, most_cells: int) -> Iterator[object]:
             continue
         is_hidden = about.visible != SheetVisibleEnum.Visible
         yield {"name": about.name, "is_hidden": is_hidden, "uncalculated": uncalculated.get(about.name, "")}
-        sheet = workbook.get_sheet_by_name(about.name)
+        try:
+            sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=True)
+            merged = sheet.merged_cell_ranges or []
+        except MergedCellsNotSupported:  # in an ODS file
+            sheet, merged = workbook.get_sheet_by_name(about.name, load_merged_cells=False), []
         if sheet.height * sheet.width > most_cells:
             raise MemoryError
         top, left = sheet.start or (0, 0)
         rows: list[list[object]] = [list(row) for row in sheet.to_python()]
-        for (first, column), (last, last_column) in sheet.merged_cell_ranges or ():
+        for (first, column), (last, last_column) in merged:
             # Text that is merged down a column is repeated in a list, since only the caller can tell if it is a number.
             if column == last_column and 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
                 label = rows[first - top][column - left]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from convo.runtime._errors import MissingExtraError, MisuseError
+from convo.runtime._image_formats import image_format
 from convo.runtime._imports import require
 from convo.runtime._messages import MessageDict
 
@@ -24,8 +25,6 @@ _SRC = re.compile(r"""(?:^|\s)src\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _URL = re.compile(r"(?i)https?://|data:image/")
 _BASE64 = re.compile(r"(?:data:image/[\w.+-]+;base64,)?([A-Za-z0-9+/]{32,}={0,2})")
 _IMAGE_NAME = re.compile(r"""(?i)(?<![^\s<>"'(])[^\s<>"'(]+\.(?:jpe?g|png|gif|bmp|webp)\b""")
-# The formats that servers take, by their first bytes.
-_FORMATS = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
 
 
 def split_at_tags(text: str, load: Callable[[str], Any]) -> list[Part]:
@@ -106,7 +105,7 @@ def pil_to_data_uri(image: "Image") -> str:
 
 def convert_base64_to_data_uri(base64_image: str) -> str:
     """A data URI for `base64_image`. Its first bytes give the type, and an unknown type is called JPEG."""
-    return f"data:image/{_format_of(base64.b64decode(base64_image)) or 'jpeg'};base64,{base64_image}"
+    return f"data:image/{image_format(base64.b64decode(base64_image)) or 'jpeg'};base64,{base64_image}"
 
 
 def extract_img_paths(paragraph: str) -> list[str]:
@@ -124,7 +123,7 @@ def _loaded(source: str, read: Callable[[str], Any]) -> Any:
 
 def _file_as_uri(source: str) -> str:
     data = _bytes_of(source)
-    return convert_base64_to_data_uri(base64.b64encode(data).decode() if _format_of(data) else get_image_data(source))
+    return convert_base64_to_data_uri(base64.b64encode(data).decode() if image_format(data) else get_image_data(source))
 
 
 def _bytes_of(source: str) -> bytes:
@@ -135,10 +134,6 @@ def _bytes_of(source: str) -> bytes:
     if is_url(source):
         raise MisuseError(f"convo does not fetch images. Download {source:.200}, or put its URL in an <img> tag.")
     return Path(source).expanduser().read_bytes()
-
-
-def _format_of(data: bytes) -> str | None:
-    return next((name for name, start in _FORMATS.items() if re.match(start, data)), None)
 
 
 def _image_part(url: Any) -> Part:

@@ -1,4 +1,7 @@
-"""Turns a `code_execution_config` into an executor. If the config names none, finds one that works here."""
+"""Turns a `code_execution_config` into an executor. If the config names none, finds one that works here.
+
+`kernel_or_usual_config` gives the config for a conversation with a person: a sandboxed kernel where there is one.
+"""
 
 import inspect
 import os
@@ -7,6 +10,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -78,6 +82,25 @@ def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
             f"Remove {misplaced[0]!r}, and give such settings to the executor itself."
         )
     return named_executor(config)
+
+
+def kernel_or_usual_config(
+    work_dir: Path, *, timeout: float = DEFAULT_TIMEOUT, network: bool = True, env: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """A `code_execution_config` with a sandboxed kernel as its "executor", or else the usual one. Nothing is started."""
+    settings = {"work_dir": work_dir, "timeout": timeout, "network": network, "env": env}
+    if not has_sandboxed_kernel(work_dir, network=network):
+        return settings
+    return {"executor": named_executor({"executor": "jupyter", "jupyter": settings | {"sandbox": True}})}
+
+
+def has_sandboxed_kernel(work_dir: Path, *, network: bool = True) -> bool:
+    """Whether a kernel is installed, and can run in the sandbox in this folder, and the user has not asked for Docker."""
+    from convo.coding._sandbox import folder_problem
+
+    if docker_switch() or not (find_spec("ipykernel") and find_spec("jupyter_client")):
+        return False
+    return folder_problem(work_dir, network=network, for_kernel=True) is None
 
 
 def may_run_unattended(executor: CodeExecutor) -> bool:

@@ -20,6 +20,7 @@ from convo.coding._hidden import is_hidden
 from convo.coding._host_guard import guarded
 from convo.coding._languages import LANGUAGES, canonical, is_data_tag, is_plainly_not_code
 from convo.coding._output import CodeOutput
+from convo.coding._run_context import current_run
 from convo.coding._sandbox._layout import program_parts_in
 from convo.coding._scripts import BlockRefusedError, Script, declared_filename, reserved, save
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
@@ -234,7 +235,7 @@ class BuiltInExecutor(CodeExecutor):
             raise ConfigError(f"The executor's functions could not be installed and imported:\n{output.text()}")
 
     def _run_scripts(self, scripts: list[Script], work_dir: Path) -> CommandLineCodeResult:
-        output = CodeOutput()
+        output = CodeOutput(current_run().live)
         saved: list[Path] = []
         exit_code = 0
         try:
@@ -266,7 +267,7 @@ class BuiltInExecutor(CodeExecutor):
 
     def _save(self, script: Script, work_dir: Path) -> Path:
         path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
-        if script.filename and self._is_isolated() and _is_protected(path, work_dir):
+        if script.filename and self._is_isolated() and is_protected(path, work_dir):
             raise BlockRefusedError(f"Code may not change {script.filename!r}. Give the file another name.")
         try:
             save(script.code, path)
@@ -307,7 +308,7 @@ class CommandLineExecutor(BuiltInExecutor):
         warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
 
 
-def _is_protected(path: Path, work_dir: Path) -> bool:
+def is_protected(path: Path, work_dir: Path) -> bool:
     """Whether isolated code may not write here. convo saves named blocks with its own rights, so it must check."""
     return is_hidden(path, work_dir) or any(map(path.is_relative_to, program_parts_in(work_dir)))
 

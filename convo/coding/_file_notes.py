@@ -5,13 +5,13 @@ Brief notes are for a very small model, which does best if it hears of nothing b
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
 
 from convo.coding._clean_copies import save_copy
 from convo.coding._file_contents import Contents, Part, combined_part, examine, other_sheets, source_of
-from convo.coding._named_files import named_files
+from convo.coding._named_files import may_hold_data, named_files
 from convo.documents._clean_table import CleanTable
 from convo.documents._dates import month_named
 from convo.documents._table_totals import names_a_total
@@ -36,6 +36,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _LINKS = ("for", "in", "of", "at", "from", "by", "on", "to", "is", "are", "with", "have", "has")
 _HEADING = "\n\nNotes on the files, added by convo:\n\n"
 _MOST_FILES = 5
+_MOST_ATTACHED_FILES = 20
 _MOST_SHEETS = 12
 _MOST_REMARKS = 20
 _MOST_BRIEF_REMARKS = 6
@@ -46,10 +47,10 @@ def files_outside(task: str, work_dir: Path) -> list[str]:
     return list(dict.fromkeys(task[each.start : each.end] for each in named_files(task, work_dir) if not each.name))
 
 
-def with_file_notes(task: str, work_dir: Path) -> str:
-    """The task, with each data file named as code will see it, and then full notes."""
+def with_file_notes(task: str, work_dir: Path, attached: Sequence[str] = ()) -> str:
+    """The task, with each data file named as code will see it, and then full notes: first on those `attached`."""
     task = without_file_notes(task)
-    files = _examine_all(task, work_dir, _first_parts)
+    files = _examine_all(task, work_dir, _first_parts, attached)
     notes = [_full_note(name, contents) for name, contents in files.items()]
     return _renamed(task, work_dir, {}) + (_HEADING + _fit_to_send(notes) if notes else "")
 
@@ -79,11 +80,14 @@ def _renamed(task: str, work_dir: Path, copies: dict[str, str]) -> str:
     return task
 
 
-def _examine_all(task: str, work_dir: Path, choose: Callable[[list[Part]], list[Part]]) -> dict[str, Contents]:
-    """Each file that the task names, with only the parts that are chosen."""
+def _examine_all(
+    task: str, work_dir: Path, choose: Callable[[list[Part]], list[Part]], attached: Sequence[str] = ()
+) -> dict[str, Contents]:
+    """Each data file that is attached or that the task names, with only the parts that are chosen."""
     folder = work_dir.resolve()
     names = list(dict.fromkeys(each.name for each in named_files(task, folder) if each.name))
-    files = {name: examine(folder / name) for name in names[:_MOST_FILES]}
+    data_files = [name for name in attached if may_hold_data(name)][:_MOST_ATTACHED_FILES]
+    files = {name: examine(folder / name) for name in dict.fromkeys([*data_files, *names[:_MOST_FILES]])}
     return {name: _with_copies_saved(each, choose(each.parts), Path(name), folder) for name, each in files.items()}
 
 

@@ -1,9 +1,10 @@
 """Reading and writing in a folder that untrusted code can change, even at the same moment."""
 
+import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -29,7 +30,7 @@ def write_file(data: bytes, path: Path) -> None:
     """Write to a resolved path in one step, so that no other chat reads half of it. No link is followed."""
     with _open_folder(path.parent, create=True) as folder:
         target = path if folder is None else Path(path.name)
-        draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+        draft = target.with_name(_draft_name())
         mode = 0o777 if data.startswith(b"#!") else 0o666
         opener = partial(_open, mode=mode, folder=folder)
         previous = None
@@ -49,6 +50,51 @@ def write_file(data: bytes, path: Path) -> None:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
             raise
+
+
+def add_file(chunks: Iterable[bytes], parent: Path, names: Iterable[str]) -> str:
+    """Save data in a resolved folder, under the first of `names` that is free or already holds it. Returns that name.
+
+    The file appears whole or not at all. No link is followed.
+    """
+    with _open_folder(parent, create=True) as folder:
+        base = parent if folder is None else Path()
+        draft, digest = base / _draft_name(), hashlib.sha256()
+        try:
+            with open(draft, "xb", opener=partial(_open, mode=0o666, folder=folder)) as new:
+                for chunk in chunks:
+                    new.write(chunk)
+                    digest.update(chunk)
+                size = new.tell()
+            for name in names:
+                if _give_name(draft, base / name, folder) or _holds(parent / name, size, digest.digest()):
+                    return name
+            raise FileExistsError("every name for it is taken")
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=folder)
+
+
+def _draft_name() -> str:
+    return f".{secrets.token_hex(8)}.tmp"
+
+
+def _give_name(draft: Path, target: Path, folder: int | None) -> bool:
+    """False if the name is taken. Unlike a rename, this never replaces a file."""
+    with suppress(FileExistsError):
+        try:
+            os.link(draft, target, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=folder is None)
+        except OSError:  # the file system may have no hard links
+            os.close(_open(str(target), os.O_CREAT | os.O_EXCL, mode=0o666, folder=folder))
+            os.replace(draft, target, src_dir_fd=folder, dst_dir_fd=folder)
+        return True
+    return False
+
+
+def _holds(path: Path, size: int, digest: bytes) -> bool:
+    with suppress(OSError), open_regular_file(path) as file:
+        return os.fstat(file.fileno()).st_size == size and hashlib.file_digest(file, "sha256").digest() == digest  # type: ignore[arg-type]
+    return False
 
 
 def read_file(path: Path, size: int) -> bytes:

@@ -24,11 +24,11 @@ _FILES = (".env", ".envrc", "OAI_CONFIG_LIST", "OAI_CONFIG_LIST.json", ".netrc",
 _PRIVATE_FOLDERS = (".cache", ".convo", ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker")
 _FILE_VARIANT = re.compile(r"(?!.*(?:example|sample|template))(?:\.env\..+|.+\.env|.*OAI_CONFIG_LIST.*)", re.IGNORECASE)
 _PATH_VARIABLES = ("OAI_CONFIG_LIST", "CONVO_HOME")
-_NOT_SEARCHED = frozenset({".git", "__pycache__", "node_modules", "site-packages", SANDBOX_FOLDER})
+NOT_SEARCHED = frozenset({".git", "__pycache__", "node_modules", "site-packages", SANDBOX_FOLDER})
 
 _MOST_FOLDERS = 2_000
 _MOST_ENTRIES = 20_000  # of one folder
-_CLOCK_TICK_NS = 2 * 10**9  # the coarsest that a file system has
+CLOCK_TICK_NS = 2 * 10**9  # the coarsest that a file system has
 
 
 def hidden_paths(work_dir: Path) -> list[Path]:
@@ -109,7 +109,7 @@ class _Search:
             version = status.st_ino, status.st_ctime_ns  # unlike the modification time, code cannot set this one
             if (known := self._listings.get(folder)) and known.version == version:
                 return known
-            settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS  # or a further change might not show
+            settled = time.time_ns() - status.st_ctime_ns > CLOCK_TICK_NS  # or a further change might not show
             return _Listing(version if settled else None, *_read(folder))
         except FileNotFoundError:
             return _Listing(None, [], [])
@@ -131,7 +131,7 @@ def _read(folder: str) -> tuple[list[str], list[str]]:
         if entry.name in _PRIVATE_FOLDERS:
             private.append(entry.path)
         elif entry.is_dir(follow_symlinks=False):  # a folder called .env is a virtual environment
-            if entry.name not in _NOT_SEARCHED:
+            if entry.name not in NOT_SEARCHED:
                 subfolders.append(entry.path)
         elif entry.name in _FILES or _FILE_VARIANT.fullmatch(entry.name):
             private.append(entry.path)

@@ -26,6 +26,12 @@ def names_a_data_file(task: str) -> bool:
     return _SUFFIX.search(task) is not None
 
 
+def may_hold_data(name: str) -> bool:
+    """For a file that is known to exist. These suffixes are too common in prose to look for in a task."""
+    suffix = Path(name).suffix.lower()
+    return suffix in (".dat", ".data", ".tab", ".psv") or _SUFFIX.fullmatch(f"_{suffix}", 1) is not None
+
+
 def named_files(task: str, work_dir: Path) -> Iterator[NamedFile]:
     """Those that exist, in order. Private files are passed over."""
     folder, end = work_dir.resolve(), 0

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator
 
+from convo.coding._live_output import LiveOutput
 from convo.runtime._text import ClippedBuffer
 
 _CURSOR_MOVE = re.compile(r"(\r|\x08+|\x1b\[\d{0,3}[AF])")  # nested progress bars move the cursor up
@@ -14,9 +15,10 @@ _REDRAWN_CHARACTERS = 16 * 1024
 
 
 class CodeOutput:
-    """Takes any amount of output in bounded memory."""
+    """Takes any amount of output in bounded memory, and passes it on to `live` as it comes."""
 
-    def __init__(self) -> None:
+    def __init__(self, live: LiveOutput | None = None) -> None:
+        self._live = live
         self._final = ClippedBuffer()
         self._lines = [""]  # the last few, which code can still draw again
         self._row = 0
@@ -24,6 +26,8 @@ class CodeOutput:
         self._drawn_over = ""  # what this line said before
 
     def write(self, text: str) -> None:
+        if self._live:
+            self._live.write(text)
         may_move = "\r" in text or "\b" in text or "\x1b" in text  # hundreds of times faster than the pattern
         first, *rest = _CURSOR_MOVE.split(text.replace("\r\n", "\n")) if may_move else [text]
         self._type(first)
@@ -42,6 +46,8 @@ class CodeOutput:
             self._lines, self._row = self._lines[old:], _REDRAWN_LINES
 
     def write_on_new_line(self, text: str) -> None:
+        if self._live:
+            self._live.write(text, on_new_line=True)
         self._finalize_lines()
         self._final.write_on_new_line(text)
 

@@ -19,6 +19,8 @@ from convo.coding._languages import LANGUAGES, SHELLS, canonical, guess_language
 from convo.coding.base import CodeBlock
 from convo.runtime._drive import cancelled
 
+UNNAMED_PREFIX = "tmp_code_"
+
 _PIP = r"(?:(?:python3?|\{sys\.executable\}) -m )?pip3?(?= |$)"
 _PIP_INSTALL = re.compile(rf"^[ \t]*+[!%]? ?{_PIP} install(?= )", re.MULTILINE)
 # `! pip` with a space is the shell's negation, so it counts as a notebook line only before an install.
@@ -200,7 +202,7 @@ class Script:
         """Where this script belongs in a resolved work folder."""
         if self.filename is None:
             digest = hashlib.md5(_encode(self.code), usedforsecurity=False).hexdigest()
-            return work_dir / f"tmp_code_{digest}.{LANGUAGES[self.language].suffix}"
+            return work_dir / f"{UNNAMED_PREFIX}{digest}.{LANGUAGES[self.language].suffix}"
         with suppress(ValueError, OSError):  # not a path at all
             path = Path(os.path.realpath(work_dir / self.filename))
             if work_dir in path.parents:

@@ -6,6 +6,7 @@ The submodules have AG2's form of these events, which `run` yields.
 from convo.runtime._events import (
     ChatFinished,
     ChatStarted,
+    CodeOutputDelta,
     CodeRunFinished,
     CodeRunStarted,
     ContextShortened,
@@ -29,6 +30,7 @@ from convo.runtime._imports import lazy_exports
 __all__ = [
     "ChatFinished",
     "ChatStarted",
+    "CodeOutputDelta",
     "CodeRunFinished",
     "CodeRunStarted",
     "ContextShortened",

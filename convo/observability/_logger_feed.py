@@ -29,7 +29,7 @@ class LoggerFeed(Observer):
     def _observe(self, event: events.Event) -> None:
         source: Any = _NO_AGENT if event.agent is None else self._log_if_new(event.agent)
         match event:
-            case events.TokenDelta() | events.ReasoningDelta():
+            case _ if isinstance(event, events.Delta):
                 pass
             case events.ModelCallStarted() | events.ToolCallStarted():
                 self._started_steps[event.step_id] = event

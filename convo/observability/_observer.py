@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-from convo.runtime._events import Event, ReasoningDelta, TokenDelta, subscribe
+from convo.runtime._events import Delta, Event, subscribe
 from convo.runtime._secrets import redact, remember_keys_in_environment
 
 Destination = str | os.PathLike[str] | TextIO | logging.Logger | None
@@ -103,7 +103,7 @@ class _JsonLog(Observer):
                 self._own_file.close()
 
     def _observe(self, event: Event) -> None:
-        if isinstance(event, TokenDelta | ReasoningDelta):  # the whole reply follows
+        if isinstance(event, Delta):
             return
         time = datetime.fromtimestamp(event.time, UTC).isoformat(timespec="milliseconds")
         data = event.to_dict(include_text=self._include_text)

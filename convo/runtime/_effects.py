@@ -119,6 +119,8 @@ class ModelCall(Effect[Completion]):
 class CodeOutcome(TypedDict):
     exit_code: int
     output: str
+    files: NotRequired[list[str]]  # as in `CodeRunFinished`; older records lack these two
+    folder: NotRequired[str]
 
 
 @dataclass(slots=True)

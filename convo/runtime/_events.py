@@ -228,12 +228,36 @@ class CodeRunStarted(StepStarted):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CodeOutputDelta(Event):
+    """Running code has printed something.
+
+    Args:
+        step_id: The same as in its `CodeRunStarted`.
+        text: The next piece, as it was written, with any control characters. Of a flood, only samples and the end come.
+    """
+
+    name = "code_output_delta"
+    step_id: int
+    text: str = field(metadata=_TEXT)
+
+
+@dataclass(frozen=True, kw_only=True)
 class CodeRunFinished(StepFinished):
-    """Blocks have run, with the last one's `exit_code` and the `output` of all."""
+    """Blocks have run.
+
+    Args:
+        exit_code: That of the last one.
+        output: That of all.
+        files: Up to 100 files that they made, changed or displayed, as paths from `folder`, oldest first. Scripts,
+            links and hidden files are left out.
+        folder: The absolute path of the work folder, or None if the executor has no `work_dir`.
+    """
 
     name = "code_run_finished"
     exit_code: int | None = None
     output: str = field(default="", metadata=_TEXT)
+    files: list[str] = field(default_factory=list, metadata=_TEXT)
+    folder: str | None = field(default=None, metadata=_TEXT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -303,6 +327,7 @@ class QuestionAnswered(StepFinished):
 
 
 Listener = Callable[[Event], object]
+Delta = TokenDelta | ReasoningDelta | CodeOutputDelta  # logs leave these out, since the whole text follows
 
 
 _listeners: list[Listener] = []

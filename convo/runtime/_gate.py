@@ -35,6 +35,7 @@ from convo.runtime._reservation import Reservation
 R = TypeVar("R")
 
 _step_ids = itertools.count(1)
+_reported_step: ContextVar[tuple[Effect[Any], int] | None] = ContextVar("convo_reported_step", default=None)
 
 # Set for a chat that is read one event at a time. It returns when the reader has caught up, and asks for more.
 pace: ContextVar[Action[None] | None] = ContextVar("convo_pace", default=None)
@@ -117,12 +118,20 @@ async def within_budget(effect: Effect[R], action: Action[R]) -> R:
         return result
 
 
+def reported_step(effect: Effect[Any]) -> int | None:
+    """For the action of `effect`: the `step_id` in its events, or None if nobody listens."""
+    step = _reported_step.get()
+    return step[1] if step and step[0] is effect else None
+
+
 async def _reported(effect: Effect[R], action: Action[R]) -> R:
     if not (anyone_listening_in_detail() if isinstance(effect, ModelCall) else anyone_listening()):
         return await action()
-    common = {"agent": effect.agent, "step_id": next(_step_ids)}
+    step_id = next(_step_ids)
+    common = {"agent": effect.agent, "step_id": step_id}
     _emit(effect.started(**common))
-    start = time.perf_counter()
+    start, outer = time.perf_counter(), _reported_step.get()
+    _reported_step.set((effect, step_id))
     try:
         if wait_for_reader := pace.get():
             await wait_for_reader()
@@ -131,6 +140,8 @@ async def _reported(effect: Effect[R], action: Action[R]) -> R:
     except BaseException as error:
         _emit(effect.finished(None, seconds=time.perf_counter() - start, error=type(error).__name__, **common))
         raise
+    finally:
+        _reported_step.set(outer)  # not `reset`, which fails if an abandoned chat is collected in another context
     _emit(effect.finished(result, seconds=time.perf_counter() - start, **common))
     return result
 

@@ -23,6 +23,7 @@ class Limits:
     chat_depth: int = 32
     document_bytes: int = 100 * MB
     table_bytes: int = 20 * MB
+    attachment_bytes: int = 100 * MB
 
 
 def _variable(name: str) -> str:

@@ -1,28 +1,38 @@
-"""The executor that runs blocks as the cells of one kernel, and turns their output into text and files."""
+"""The executor that runs blocks as the cells of one kernel, and turns their output into text and files.
+
+`JupyterCodeExecutor._copy_values({"df": df})` gives the kernel copies of this program's values.
+"""
 
 import base64
+import keyword
+import pickle
 import re
 import secrets
 import sys
 import threading
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from convo.coding._executor import CANCELLED_EXIT_CODE, CANCELLED_MESSAGE, BuiltInExecutor, UserFunction
 from convo.coding._files import make_folder, write_file
+from convo.coding._gated import mark_state_lost
+from convo.coding._host_guard import guarded
 from convo.coding._languages import SHELLS, canonical
 from convo.coding._memory_limit import DEFAULT_MEMORY_LIMIT, memory_bytes
 from convo.coding._output import CodeOutput
 from convo.coding._process import CHECK_SECONDS
+from convo.coding._run_context import current_run
 from convo.coding._scripts import Script, declared_filename, is_notebook_cell
 from convo.coding.base import CodeBlock, IPythonCodeResult
 from convo.coding.jupyter._kernel import Kernel, KernelDiedError, Message, helper_call
 from convo.coding.jupyter._launchers import DEFAULT_KERNEL, KernelLauncher, LocalLauncher, SandboxLauncher
 from convo.coding.jupyter._servers import DockerJupyterServer, JupyterServer
 from convo.runtime._drive import cancelled
-from convo.runtime._errors import ConfigError
+from convo.runtime._errors import ConfigError, ExecutorError, MisuseError
+from convo.runtime._limits import limits, past_limit
 
 _MOST_FILES = 100  # of one run
 _IMAGES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/svg+xml": "svg"}
@@ -30,6 +40,7 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@B-EG-~]")  # all but moves u
 _BARE_REPR = re.compile(r"<.*>|")
 
 _STATE_LOST = "Variables and imports were lost; files were kept. Define again what you need.\n"
+_COPY_PLAIN_DATA = "Pass data, such as a DataFrame, an array, a list or a dict, or save it as a file."
 
 
 class _Outputs:
@@ -71,6 +82,7 @@ class _Outputs:
         except (OSError, ValueError) as error:
             return f"{label} data could not be saved: {error}"
         self.files.append(str(path))
+        current_run().displayed.append(path)
         if not is_text:  # markup from generated code could run scripts in the user's notebook
             _show_in_notebook(data)
         return f"{label} data saved to {path}"
@@ -98,6 +110,21 @@ def _show_in_notebook(image: bytes) -> None:
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
         ipython.display.display(ipython.display.Image(data=image))
+
+
+def _pickled(values: Mapping[str, object]) -> bytes:
+    """Each value is pickled apart, so that an error on either side can name it."""
+    pickles = {}
+    for name, value in values.items():
+        if not name.isidentifier() or keyword.iskeyword(name):
+            raise MisuseError(f"{name!r} cannot name a variable. Give a plain name, such as df.")
+        try:
+            pickles[name] = pickle.dumps(value)
+        except Exception as error:
+            raise MisuseError(f"{name} cannot be copied to the kernel ({error}). {_COPY_PLAIN_DATA}") from None
+        if len(pickles[name]) > limits.attachment_bytes:
+            raise past_limit(f"The variable {name}", "attachment_bytes")
+    return pickle.dumps(pickles)
 
 
 class JupyterCodeExecutor(BuiltInExecutor):
@@ -240,6 +267,35 @@ class JupyterCodeExecutor(BuiltInExecutor):
     def _check_can_run(self) -> None:
         with self._run_lock:
             self._ready_kernel(self._make_work_dir(), CodeOutput())
+
+    def _copy_values(self, values: Mapping[str, object]) -> None:
+        """Define these variables in the kernel, as copies: all of them or none. Nothing is ever unpickled out here.
+
+        Raises:
+            MisuseError: A value cannot be pickled, or the kernel lacks its class.
+            LimitError: A value is larger than `limits.attachment_bytes`.
+            ExecutorError: The kernel did not start, or did not get through the copy.
+        """
+        if self._launcher.language != "python":
+            raise MisuseError(f"Variables can be copied only to a Python kernel, and {self._kernel_name} is not one.")
+        data, work_dir = _pickled(values), self._make_work_dir()
+        path = work_dir / f".values-{secrets.token_hex(8)}"  # every kind of kernel can read the work folder
+        with self._run_lock, guarded(work_dir) if self.isolated else nullcontext():
+            earlier = self._kernel
+            kernel = self._ready_kernel(work_dir, CodeOutput())
+            if earlier not in (None, kernel):
+                mark_state_lost(self)
+            write_file(data, path)
+            try:
+                reply = kernel.run(helper_call("load_values", path.name), self._timeout, lambda _: None, silent=True)
+            except (KernelDiedError, TimeoutError):
+                raise ExecutorError(
+                    f"The kernel ran out of memory or time for {', '.join(values)}. Copy less."
+                ) from None
+            finally:
+                path.unlink(missing_ok=True)
+        if reply.get("status") != "ok":
+            raise MisuseError(f"{_without_terminal_codes(str(reply.get('evalue')))}. {_COPY_PLAIN_DATA}")
 
     def _script(self, block: CodeBlock) -> Script:
         may_be_mistagged = canonical(block.language) in ("", *SHELLS) and not declared_filename(block.code)

@@ -7,6 +7,7 @@ import codecs
 import importlib
 import io
 import os
+import pickle
 import select
 import shutil
 import subprocess
@@ -61,6 +62,17 @@ def note_saved(name: str) -> None:
             if module_name != "__main__" and object.__getattribute__(module, "__dict__").get("__file__") == path:
                 del sys.modules[module_name]
     vars(builtins)["get_ipython"]().user_ns["__file__"] = path
+
+
+def load_values(name: str) -> None:
+    """Define all the variables in a file from convo, or none."""
+    values = {}
+    for variable, data in pickle.loads((_WORK_DIR / name).read_bytes()).items():
+        try:
+            values[variable] = pickle.loads(data)
+        except Exception as error:
+            raise ValueError(f"{variable} cannot be rebuilt in the kernel ({error})") from None
+    vars(builtins)["get_ipython"]().user_ns.update(values)
 
 
 class _Capture:

@@ -1,0 +1,21 @@
+"""What passes between a chat and a built-in executor during one run, which `CodeExecutor` has no arguments for."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from convo.coding._live_output import LiveOutput
+
+
+@dataclass
+class RunContext:
+    live: LiveOutput | None = None  # takes the output as it is written
+    displayed: list[Path] = field(default_factory=list)  # the files that hold what a kernel displayed
+
+
+run_context: ContextVar[RunContext | None] = ContextVar("convo_code_run", default=None)
+
+
+def current_run() -> RunContext:
+    """That of the chat, or a blank one if a program has called the executor itself."""
+    return run_context.get() or RunContext()

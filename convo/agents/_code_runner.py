@@ -7,10 +7,11 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from convo.coding._gated import run_through_gate
 from convo.io._transcript import notice
+from convo.runtime._charts import Chart
 from convo.runtime._code_report import format_report
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._errors import ConfigError, MisuseError
@@ -36,11 +37,17 @@ class RunsCode(Protocol):
     def run_code(self, code: str, **kwargs: Any) -> tuple[int, str, str | None]: ...
 
 
+class Report(NamedTuple):
+    text: str
+    charts: list[Chart] | None = None
+
+
 class CodeRunner:
     def __init__(self, agent: RunsCode, config: CodeConfig) -> None:
         if not (config is False or config is None or isinstance(config, Mapping)):
             raise ConfigError(f'code_execution_config is False or a dict, such as {{"executor": ...}}; not {config!r}.')
         self._agent = agent
+        self.in_team = False  # see `run_code_as_a_team`
         self.config: dict[str, Any] | Literal[False] = False if config is False else dict(config or {})
         self._executor: CodeExecutor | None = None
         self._executors_config = dict(config or {})  # programs edit `config`, and then get a new executor
@@ -74,8 +81,8 @@ class CodeRunner:
         return self._executor
 
     def stopper(self) -> Callable[[], None] | None:
-        """What stops the executor's kernel or container, if it has been chosen and has one."""
-        return getattr(self._executor, "stop", None)
+        """What stops the executor's kernel, container or background processes, if it has been chosen."""
+        return getattr(self._executor, "stop", None) or getattr(self._executor, "_end_processes", None)
 
     def pending_blocks(self, messages: list[MessageDict]) -> "list[CodeBlock]":
         """The code in the latest message that has any, looking back as far as `last_n_messages` allows."""
@@ -103,17 +110,18 @@ class CodeRunner:
 
         return bool(self.pending_blocks(messages)) and not may_run_unattended(self.executor())
 
-    async def report_on(self, messages: list[MessageDict], *, last_is_from_model: bool) -> str | None:
+    async def report_on(self, messages: list[MessageDict], *, last_is_from_model: bool) -> Report | None:
         """Run the pending code, and say how it went. None if there is none."""
         from convo.coding._executor import ends_in_open_block
 
         cut_off = last_is_from_model and ends_in_open_block(content_text(messages[-1].get("content")))
         blocks = self._blocks_in(messages[-1]) if cut_off else self.pending_blocks(messages)
         if not blocks:
-            return _CUT_OFF if cut_off else None
+            return Report(_CUT_OFF) if cut_off else None
         effect = CodeRun(self._agent, [block.language for block in blocks], [block.code for block in blocks])
-        outcome = await run_through_gate(effect, self.executor(), partial(self._run, blocks))
-        return format_report(outcome["exit_code"], outcome["output"]) + (f"\n{_CUT_OFF}" if cut_off else "")
+        outcome = await run_through_gate(effect, self.executor(), partial(self._run, blocks), in_team=self.in_team)
+        text = format_report(outcome["exit_code"], outcome["output"]) + (f"\n{_CUT_OFF}" if cut_off else "")
+        return Report(text, outcome.get("charts"))
 
     def run_one(self, code: str, options: dict[str, Any]) -> tuple[int, str, None]:
         """On the agent's own executor, unless `options` asks for other settings."""
@@ -174,6 +182,15 @@ def code_runner_of(agent: object) -> CodeRunner | None:
     """None unless this is an agent of convo's that runs code."""
     runner = getattr(agent, "_code_runner", None)
     return runner if isinstance(runner, CodeRunner) and runner.is_on else None
+
+
+def run_code_as_a_team(agents: Iterable[object]) -> None:
+    """From now on, these agents' code leaves no script files, and models that take images see its charts.
+
+    This is off for a library's own agents, since programs rely on `code_file` and on their histories' keys.
+    """
+    for runner in filter(None, map(code_runner_of, agents)):
+        runner.in_team = True
 
 
 def can_run(agent: object, message: MessageDict) -> bool:

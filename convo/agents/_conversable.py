@@ -1606,9 +1606,11 @@ class ConversableAgent(LLMAgent):
         report = await self._code_runner.report_on(messages, last_is_from_model=origin.from_model)
         if report is None:
             return PASS
-        if self._stop_rules.ends_with_report(report, messages[-1], origin):
-            self._mailbox.note_draft(sender, report, Origin(ends_chat="terminated"))
-        return True, report
+        ends = self._stop_rules.ends_with_report(report.text, messages[-1], origin)
+        if ends or report.charts:
+            own = Origin(ends_chat="terminated" if ends else None, charts=report.charts)
+            self._mailbox.note_draft(sender, report.text, own)
+        return True, report.text
 
     # The model
 

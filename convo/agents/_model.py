@@ -12,6 +12,7 @@ from convo.agents._protocols import Agent
 from convo.io._transcript import LiveReply
 from convo.models._config_lists import NoMatches
 from convo.models._llm_config import LLMConfig, LLMConfigEntry
+from convo.runtime._charts import without_charts
 from convo.runtime._chat import UsageSummary, cost_report
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import MisuseError
@@ -83,6 +84,7 @@ async def plain_answer(
     overrides = (each._model_filter() for each in (beside, agent) if hasattr(each, "_model_filter"))
     request = ModelRequest(agent, **{"response_format": None, "stream": False, **options})
     cache = agent.client_cache if cache is None else cache
+    messages = list(map(without_charts, messages))  # choosing a speaker or summing up is not worth an image
     override = next(filter(None, overrides), None)
     if override is not None and beside is not None:
         override = partial(_call_by_keyword, override)

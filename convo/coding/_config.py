@@ -87,7 +87,7 @@ def executor_from_config(config: Mapping[str, Any]) -> CodeExecutor:
 def kernel_or_usual_config(
     work_dir: Path, *, timeout: float = DEFAULT_TIMEOUT, network: bool = True, env: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
-    """A `code_execution_config` with a sandboxed kernel as its "executor", or else the usual one. Nothing is started."""
+    """A `code_execution_config` with a sandboxed kernel as its "executor", or else the usual one. It starts none."""
     settings = {"work_dir": work_dir, "timeout": timeout, "network": network, "env": env}
     if not has_sandboxed_kernel(work_dir, network=network):
         return settings
@@ -95,7 +95,7 @@ def kernel_or_usual_config(
 
 
 def has_sandboxed_kernel(work_dir: Path, *, network: bool = True) -> bool:
-    """Whether a kernel is installed, and can run in the sandbox in this folder, and the user has not asked for Docker."""
+    """Whether a kernel is installed and can run in the sandbox in this folder, unless the user asks for Docker."""
     from convo.coding._sandbox import folder_problem
 
     if docker_switch() or not (find_spec("ipykernel") and find_spec("jupyter_client")):

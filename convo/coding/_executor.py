@@ -8,8 +8,8 @@ import copy
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from string import Template
 from typing import Any, ClassVar, Self
@@ -262,8 +262,10 @@ class BuiltInExecutor(CodeExecutor):
         return CommandLineCodeResult(exit_code, output.text(), str(saved[0]) if saved else None)
 
     def _run_script(self, script: Script, work_dir: Path, output: CodeOutput, saved: list[Path]) -> int:
-        saved.append(self._save(script, work_dir))
-        return self._run_saved(script, saved[-1], work_dir, output)
+        is_temporary = current_run().removes_scripts and not script.filename and self._runs(script.language)
+        with _removed_afterwards(script.path_in(work_dir)) if is_temporary else nullcontext():
+            saved.append(self._save(script, work_dir))
+            return self._run_saved(script, saved[-1], work_dir, output)
 
     def _save(self, script: Script, work_dir: Path) -> Path:
         path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
@@ -306,6 +308,16 @@ class CommandLineExecutor(BuiltInExecutor):
     def restart(self) -> None:
         """Only warn: each block runs in a new process, so there is no state to forget."""
         warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
+
+
+@contextmanager
+def _removed_afterwards(path: Path) -> Iterator[None]:
+    with reserved([path]):  # another chat may be running the same code, under the same name
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
 
 
 def is_protected(path: Path, work_dir: Path) -> bool:

@@ -93,7 +93,7 @@ def _give_name(draft: Path, target: Path, folder: int | None) -> bool:
 
 def _holds(path: Path, size: int, digest: bytes) -> bool:
     with suppress(OSError), open_regular_file(path) as file:
-        return os.fstat(file.fileno()).st_size == size and hashlib.file_digest(file, "sha256").digest() == digest  # type: ignore[arg-type]
+        return os.fstat(file.fileno()).st_size == size and hashlib.sha256(file.read(size)).digest() == digest
     return False
 
 

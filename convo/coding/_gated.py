@@ -18,7 +18,7 @@ from convo.coding._run_context import RunContext, run_context
 from convo.runtime._drive import run_blocking
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._events import CodeOutputDelta, emit
-from convo.runtime._gate import current_recorder, perform, reported_step
+from convo.runtime._gate import current_recorder, perform, prompt_edition, reported_step
 
 _STATE_LOST = (
     "[The program was restarted, so the variables and imports of earlier blocks are gone. "
@@ -44,19 +44,22 @@ def mark_state_kept(executor: Any) -> None:
         _kept_state.add(executor)
 
 
-async def run_through_gate(effect: CodeRun, executor: Any, run: Callable[[], CodeOutcome]) -> CodeOutcome:
+async def run_through_gate(
+    effect: CodeRun, executor: Any, run: Callable[[], CodeOutcome], *, in_team: bool = False
+) -> CodeOutcome:
+    """Code that is run `in_team` leaves no scripts, and its outcome has its charts."""
     keeps_state, replayed = _keeps_state(executor), True
     is_recorded = current_recorder() is not None
 
     async def act() -> CodeOutcome:
         nonlocal replayed
         replayed = False
-        context, work = RunContext(), run
+        context, work = RunContext(removes_scripts=in_team, finds_charts=in_team and prompt_edition() >= 4), run
         if (step_id := reported_step(effect)) is not None:
             context.live = LiveOutput(
                 lambda text: emit(CodeOutputDelta(agent=effect.agent, step_id=step_id, text=text))
             )
-        if context.live or is_recorded:
+        if context.live or context.finds_charts or is_recorded:
             work = partial(_noting_files, run, effect, executor, context)
         outcome = await run_blocking(partial(_run_in, context, work), cancellable=True)
         if keeps_state and executor in _missing_state:
@@ -85,7 +88,7 @@ def _run_in(context: RunContext, run: Callable[[], CodeOutcome]) -> CodeOutcome:
 
 
 def _noting_files(run: Callable[[], CodeOutcome], effect: CodeRun, executor: Any, context: RunContext) -> CodeOutcome:
-    from convo.coding._new_files import FolderWatch, named_scripts
+    from convo.coding._new_files import FolderWatch, charts_among, named_scripts
 
     if not isinstance(work_dir := getattr(executor, "work_dir", None), str | os.PathLike):
         return run()
@@ -96,4 +99,6 @@ def _noting_files(run: Callable[[], CodeOutcome], effect: CodeRun, executor: Any
         scripts.append(f"{getattr(executor, 'functions_module', '')}.py")
     outcome["files"] = watch.changes(displayed=context.displayed, scripts=scripts)
     outcome["folder"] = str(watch.folder)
+    if context.finds_charts and (charts := charts_among(outcome["files"], watch.folder)):
+        outcome["charts"] = charts
     return outcome

@@ -9,14 +9,16 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from convo.coding._files import list_folder
+from convo.coding._files import list_folder, read_file
 from convo.coding._hidden import CLOCK_TICK_NS, NOT_SEARCHED, has_private_name, named_paths
 from convo.coding._languages import LANGUAGES, canonical
 from convo.coding._scripts import UNNAMED_PREFIX, declared_filename
+from convo.runtime._charts import MOST_CHART_BYTES, MOST_CHARTS, Chart, as_chart
 
 MOST_FILES = 100
 
 _MOST_ENTRIES = 10_000
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
 class FolderWatch:
@@ -51,6 +53,16 @@ def named_scripts(languages: Iterable[str], blocks: Iterable[str]) -> Iterator[s
     for tag, code in zip(languages, blocks, strict=True):
         if (name := declared_filename(code)) and (language := LANGUAGES.get(canonical(tag))) and language.command:
             yield name
+
+
+def charts_among(names: list[str], folder: Path) -> list[Chart]:
+    """The last few different images among these files of a resolved folder."""
+    found: dict[str, Chart] = {}
+    for path in (folder / name for name in reversed(names) if name.lower().endswith(_IMAGE_SUFFIXES)):
+        with suppress(OSError):
+            if len(found) < MOST_CHARTS and (chart := as_chart(path, read_file(path, MOST_CHART_BYTES + 1))):
+                found.setdefault(chart["sha256"], chart)
+    return list(found.values())[::-1]
 
 
 def _version(status: os.stat_result) -> tuple[int, int, int]:

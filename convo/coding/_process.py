@@ -1,4 +1,4 @@
-"""Runs one process on this machine, and stops it with everything that it started."""
+"""Runs processes on this machine, and stops each with everything that it started."""
 
 import atexit
 import math
@@ -35,19 +35,39 @@ _START_TIME_STEP = 0.01  # the system rounds down the time at which a process st
 _running: set["ProcessTree"] = set()
 
 
-def run_process(command: list[str], *, cwd: Path, env: Mapping[str, str], timeout: float, output: CodeOutput) -> int:
-    """Return the exit code, or kill the whole tree and raise. After a normal exit, background children live on."""
-    tree = ProcessTree(output)
-    _running.add(tree)
-    try:
-        # A thread, because `Popen.wait(timeout)` polls.
-        return result_within(timeout, start_thread(tree.start(command, cwd, env).wait))
-    except BaseException:
-        tree.kill()
-        raise
-    finally:
-        _running.discard(tree)
-        tree.reader.finish()
+class LocalProcesses:
+    """Runs one executor's commands, and can end whatever they have left running."""
+
+    def __init__(self) -> None:
+        self._mark = _new_mark()
+        self._has_run = False
+        self._left_behind: set[psutil.Process] = set()  # for those that have cleared their environment
+
+    def run(self, command: list[str], *, cwd: Path, env: Mapping[str, str], timeout: float, output: CodeOutput) -> int:
+        """Return the exit code, or kill the whole tree and raise. After a normal exit, background children live on."""
+        tree = ProcessTree(output)
+        _running.add(tree)
+        self._has_run = True
+        try:
+            root = tree.start(command, cwd, {**env, self._mark: "1"})
+            exit_code = result_within(timeout, start_thread(root.wait))  # since `Popen.wait(timeout)` polls
+            if _has_members(root.pid):
+                self._left_behind = {*self._still_running(), *_family(partial(_has_session, root.pid))}
+            return exit_code
+        except BaseException:
+            tree.kill()
+            raise
+        finally:
+            _running.discard(tree)
+            tree.reader.finish()
+
+    def kill(self) -> None:
+        if self._has_run:
+            known = self._still_running()
+            kill_all(partial(_family, lambda process: process in known or _has_mark(self._mark, process)))
+
+    def _still_running(self) -> set["psutil.Process"]:
+        return {process for process in self._left_behind if process.is_running()}
 
 
 def result_within(timeout: float, future: Future[T]) -> T:
@@ -106,8 +126,7 @@ class ProcessTree:
     def __init__(self, output: CodeOutput) -> None:
         self.owner = os.getpid()
         self.reader = OutputReader(output)
-        # Descendants inherit this variable, which identifies them after they leave the session and lose their parent.
-        self._mark = f"CONVO_RUN_{secrets.token_hex(8).upper()}"
+        self._mark = _new_mark()
         self._root: subprocess.Popen[bytes] | None = None
 
     def start(
@@ -142,32 +161,56 @@ class ProcessTree:
 
     def members(self) -> list["psutil.Process"]:
         """The live processes that are the root, have its session or mark, or descend from those. Parents first."""
-        import psutil
+        root = self._root.pid if self._root and self._root.returncode is None else None
+        return _family(lambda each: each.pid == root or _has_session(root, each) or _has_mark(self._mark, each))
 
-        root_pid = self._root.pid if self._root and self._root.returncode is None else None
-        our_start = psutil.Process().create_time()
-        members: list[psutil.Process] = []
-        children: dict[int, list[psutil.Process]] = {}
-        for pid in psutil.pids():
-            with suppress(psutil.Error):
-                process = psutil.Process(pid)
-                if process.create_time() < our_start or process.status() == psutil.STATUS_ZOMBIE:
-                    continue
-                if pid == root_pid or self._has_our_session_or_mark(process, root_pid):
-                    members.append(process)
-                else:
-                    children.setdefault(process.ppid(), []).append(process)
-        for member in members:  # grows as it goes
-            members.extend(children.pop(member.pid, ()))
-        return members
 
-    def _has_our_session_or_mark(self, process: "psutil.Process", root_pid: int | None) -> bool:
-        import psutil
+def _new_mark() -> str:
+    """A variable that descendants inherit, which identifies them after they leave the session and lose their parent."""
+    return f"CONVO_RUN_{secrets.token_hex(8).upper()}"
 
-        try:
-            return (sys.platform != "win32" and os.getsid(process.pid) == root_pid) or self._mark in process.environ()
-        except (psutil.AccessDenied, OSError):
-            return False
+
+def _family(is_member: Callable[["psutil.Process"], bool]) -> list["psutil.Process"]:
+    """The live processes, younger than this one, that are members or descend from one. Parents first."""
+    import psutil
+
+    our_start = psutil.Process().create_time()
+    members: list[psutil.Process] = []
+    children: dict[int, list[psutil.Process]] = {}
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.create_time() < our_start or process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            if is_member(process):
+                members.append(process)
+            else:
+                children.setdefault(process.ppid(), []).append(process)
+    for member in members:  # grows as it goes
+        members.extend(children.pop(member.pid, ()))
+    return members
+
+
+def _has_members(group: int) -> bool:
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, 0)
+            return True
+    return False
+
+
+def _has_session(leader: int | None, process: "psutil.Process") -> bool:
+    with suppress(OSError):
+        return sys.platform != "win32" and os.getsid(process.pid) == leader
+    return False
+
+
+def _has_mark(mark: str, process: "psutil.Process") -> bool:
+    import psutil
+
+    with suppress(psutil.AccessDenied, OSError):
+        return mark in process.environ()
+    return False
 
 
 def kill_all(members: Callable[[], list["psutil.Process"]], younger_than: float = math.inf) -> None:

@@ -9,6 +9,8 @@ from convo.coding._live_output import LiveOutput
 
 @dataclass
 class RunContext:
+    removes_scripts: bool = False  # whether a block with no filename leaves no file
+    finds_charts: bool = False
     live: LiveOutput | None = None  # takes the output as it is written
     displayed: list[Path] = field(default_factory=list)  # the files that hold what a kernel displayed
 

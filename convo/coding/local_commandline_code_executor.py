@@ -12,7 +12,7 @@ from convo.coding._environment import activation, chosen_python, code_environmen
 from convo.coding._executor import CommandLineExecutor, UserFunction
 from convo.coding._languages import SHELLS, canonical
 from convo.coding._output import CodeOutput
-from convo.coding._process import run_process
+from convo.coding._process import LocalProcesses
 from convo.coding._scripts import BlockRefusedError, Script
 from convo.coding.base import CommandLineCodeResult
 
@@ -71,6 +71,7 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
             env=env,
         )
         self._python = chosen_python(virtual_env_context)
+        self._processes = LocalProcesses()
         self._make_folders_unless_postponed()
 
     @staticmethod
@@ -89,6 +90,14 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
                 if re.search(pattern, code):
                     raise ValueError(f"This block was not run, because {command} is not allowed on this machine.")
 
+    def _reset_for_copy(self) -> None:
+        super()._reset_for_copy()
+        self._processes = LocalProcesses()
+
+    def _end_processes(self) -> None:
+        """Kill all that its blocks have started, in the background too."""
+        self._processes.kill()
+
     def _check(self, script: Script) -> None:
         super()._check(script)
         try:
@@ -101,7 +110,7 @@ class LocalCommandLineCodeExecutor(CommandLineExecutor):
         env |= activation(self._python, env.get("PATH", os.defpath))
         command = [self._locate(command[0], env["PATH"]), *command[1:]]
         try:
-            return run_process(command, cwd=work_dir, env=env, timeout=self._timeout, output=output)
+            return self._processes.run(command, cwd=work_dir, env=env, timeout=self._timeout, output=output)
         except TimeoutError:
             raise
         except (OSError, ValueError) as error:

@@ -63,6 +63,7 @@ class Entry(BaseModel):
     alternate_roles: bool = False
     split_reasoning: bool = True
     compact_prompt: bool | None = None
+    send_images: bool | None = None
     response_format_retries: Annotated[int, Field(ge=0)] = 2
 
     http_client: Any = None

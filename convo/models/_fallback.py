@@ -17,6 +17,7 @@ from convo.models._prices import own_price
 from convo.models._provider import Answer, Provider, TextSink
 from convo.models._reasoning import TagSplitter
 from convo.models._sizes import call_size
+from convo.models._vision import may_be_due_to_images, note_refusal, place_of_charts, takes_images, with_charts
 from convo.runtime._budget import check_time_to_retry
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import sleep
@@ -123,13 +124,20 @@ class Request:
     agent: Any
     sink: TextSink | None
     has_reply: bool = True  # False for embeddings
+    shows_charts: bool = True
     _attempts: dict[int, Attempt] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def with_charts_for(self, route: Route) -> list[MessageDict] | None:
+        """The messages with their charts as images, or None if `route` gets the text alone."""
+        has_charts = self.shows_charts and place_of_charts(self.messages) is not None
+        return with_charts(self.messages) if has_charts and takes_images(route.provider) else None
 
     def attempt_at(self, route: Route) -> Attempt:
         """This request as a budget sees it at `route`. It is always the same object, and so is measured once."""
-        entry, messages, has_reply = route.provider.entry, self.messages, self.has_reply
+        entry, has_reply = route.provider.entry, self.has_reply
 
         def measure() -> CallSize:
+            messages = self.with_charts_for(route) or self.messages
             # A limit of 0 would mean no limit.
             return call_size(messages, entry.request_options() if has_reply else {"max_tokens": 1}, entry.model)
 
@@ -194,6 +202,18 @@ def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
 
 async def complete_with_retries(route: Route, request: Request) -> Answer | Failure:
     """Ask one route, and again after each failure that may pass. Returns its answer, or its last failure."""
+    if (illustrated := request.with_charts_for(route)) is None:
+        return await _keep_trying(route, request, request.messages)
+    first = await _keep_trying(route, request, illustrated)
+    if isinstance(first, Answer) or not may_be_due_to_images(first):
+        return first
+    second = await _keep_trying(route, replace(request, shows_charts=False), request.messages)
+    if isinstance(second, Answer):
+        note_refusal(route.provider, first)
+    return second
+
+
+async def _keep_trying(route: Route, request: Request, messages: list[MessageDict]) -> Answer | Failure:
     provider, entry = route.provider, route.provider.entry
     retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
     sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
@@ -204,7 +224,7 @@ async def complete_with_retries(route: Route, request: Request) -> Answer | Fail
             await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
             async with budgeted_attempt(request.attempt_at(route), may_be_billed):
-                answer = await _complete_once(provider, request.messages, sink)
+                answer = await _complete_once(provider, messages, sink)
         except (Halt, CancelledError):
             raise
         except Exception as error:

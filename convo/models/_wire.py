@@ -15,6 +15,7 @@ from operator import itemgetter
 from typing import Any
 
 from convo.models._dialects import Dialect
+from convo.runtime._charts import CHARTS
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, as_prose, content_text
 
 _UNANSWERED = "Error: this call has no result. It was interrupted, and may or may not have run."
@@ -24,7 +25,7 @@ _CONTINUE = {"role": "user", "content": "Continue."}
 _RESULT_NOTED = {"role": "assistant", "content": "I have the result."}
 SYSTEM_ROLES = ("system", "developer")
 _PLAIN_KEYS = frozenset({"role", "content", "name"})
-_PRIVATE_KEYS = ("tool_responses", "context", "override_role")
+_PRIVATE_KEYS = ("tool_responses", "context", "override_role", CHARTS)
 _LONGEST_NAME = 64
 
 

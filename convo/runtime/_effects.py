@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, Protocol, Ty
 
 from convo.runtime import _events as events
 from convo.runtime._approval import Approval, approval_fields
+from convo.runtime._charts import Chart
 from convo.runtime._chat import Usage
 from convo.runtime._forecast import Attempt
 from convo.runtime._jobs import Ambient
@@ -121,6 +122,7 @@ class CodeOutcome(TypedDict):
     output: str
     files: NotRequired[list[str]]  # as in `CodeRunFinished`; older records lack these two
     folder: NotRequired[str]
+    charts: NotRequired[list[Chart]]  # those of the files that a model is shown
 
 
 @dataclass(slots=True)
@@ -140,7 +142,8 @@ class CodeRun(Effect[CodeOutcome]):
         return events.CodeRunStarted(languages=self.languages, code=self.code, **common)
 
     def finished(self, result: CodeOutcome | None, **common: Any) -> events.StepFinished:
-        return events.CodeRunFinished(**common) if result is None else events.CodeRunFinished(**result, **common)
+        reported: dict[str, Any] = {name: value for name, value in (result or {}).items() if name != "charts"}
+        return events.CodeRunFinished(**reported, **common)
 
 
 STORED_TARGET = "_convo_target"  # the key under which `execute_function` gives an outcome's `target`

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from convo.runtime._charts import CHARTS, Chart
 from convo.runtime._chat import StopReason
 
 T = TypeVar("T")
@@ -15,7 +16,7 @@ Reply = str | MessageDict | None
 PROVIDER_FIELDS = "provider_fields"
 
 _CALL_KEYS = ("function_call", "tool_calls")
-_KEYS = ("content", *_CALL_KEYS, "tool_responses", "tool_call_id", "name", "context", PROVIDER_FIELDS)
+_KEYS = ("content", *_CALL_KEYS, "tool_responses", "tool_call_id", "name", "context", PROVIDER_FIELDS, CHARTS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,7 @@ class Origin:
     ends_chat: StopReason | None = None
     target: Any = None  # the `TransitionTarget` that its writer hands the chat to
     provider_fields: Mapping[str, Any] | None = None
+    charts: list[Chart] | None = None  # those that the code drew, if it is a report on code
 
 
 UNKNOWN_ORIGIN = Origin()
@@ -39,7 +41,7 @@ class Message:
     def __init__(self, raw: str | Mapping[str, Any], speaker: str, origin: Origin = UNKNOWN_ORIGIN) -> None:
         self.origin = origin
         self.fixed_role: str | None = None
-        given = as_dict(raw)
+        given: MessageDict = as_dict(raw) | {CHARTS: origin.charts} if origin.charts else as_dict(raw)
         if len(given) == 1 and (content := given.get("content")) is not None:  # most messages
             self.fields: MessageDict = {"content": content, "name": speaker}
             return

@@ -46,7 +46,7 @@ def test_link_stands_for_its_target_and_never_leads_out(tmp_path):
 
 
 def test_only_changed_folders_are_read_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(_hidden, "_CLOCK_TICK_NS", -(10**9))
+    monkeypatch.setattr(_hidden, "CLOCK_TICK_NS", -(10**9))
     touch(tmp_path, "a/data", "b/data")
     assert hidden(tmp_path) == set()
     before = (tmp_path / "b").stat().st_ctime_ns

@@ -222,7 +222,17 @@ class SandboxCodeExecutor(CommandLineExecutor):
             env=env,
         )
         self._sandbox = Sandbox(chosen_python(virtual_env_context), network, memory_bytes(memory_limit))
+        self._processes: set[SandboxProcess] = set()  # a block's sandbox lasts while it has a background process
         self._make_folders_unless_postponed()
+
+    def _reset_for_copy(self) -> None:
+        super()._reset_for_copy()
+        self._processes = set()
+
+    def _end_processes(self) -> None:
+        """Kill all that its blocks have started, in the background too."""
+        for process in self._processes.copy():
+            process.kill()
 
     def _describe_isolation(self) -> str:
         return f"sandbox, isolated by {back_end().name}"
@@ -230,7 +240,10 @@ class SandboxCodeExecutor(CommandLineExecutor):
     def _run(self, command: list[str], work_dir: Path, output: CodeOutput) -> int:
         program = command[0] if os.path.lexists(command[0]) else Path(command[0]).name  # /bin/bash may be elsewhere
         try:
-            return self._sandbox.start([program, *command[1:]], work_dir, self._env, output).outcome(self._timeout)
+            process = self._sandbox.start([program, *command[1:]], work_dir, self._env, output)
+            self._processes.add(process)
+            process.when_ended(self._processes.discard)
+            return process.outcome(self._timeout)
         except (TimeoutError, ConfigError):
             raise
         except (OSError, ValueError) as error:

@@ -3,7 +3,7 @@
 import os
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
@@ -80,6 +80,11 @@ class SandboxProcess(ABC):
         finally:
             self.finish_output()
             self.block_ended(self._output)
+
+    def when_ended(self, callback: Callable[["SandboxProcess"], object]) -> None:
+        """Have `callback` called once all of the code has ended. The process must have been started."""
+        assert self._ended
+        self._ended.add_done_callback(lambda _: callback(self))
 
     def finish_output(self) -> None:
         self._reader.finish()

@@ -51,7 +51,6 @@ class LiveOutput:
             self._sending.result()
 
     def _keep_sending(self) -> None:
-        self._send_piece()
         while not self._closed.wait(_GATHER_SECONDS if self._allowance else _GATHER_SECONDS_IN_A_FLOOD):
             self._send_piece()
         self._send_piece()

@@ -62,6 +62,8 @@ class Message:
         """The plain dict that goes in a history. The role depends on who is looking."""
         seen = self.fields.copy()
         seen["role"] = self.fixed_role or role or ("assistant" if own else "user")
+        if own:
+            seen.pop(CHARTS, None)  # they are for those who hear it
         if own and self.origin.provider_fields:
             seen[PROVIDER_FIELDS] = self.origin.provider_fields
         return seen

@@ -45,7 +45,8 @@ def test_the_newest_charts_are_shown_for_two_replies(serve, drive):
     with team_of(server.config()) as team:
         results = [drive(team).run(task, silent=True) for task in ("Draw.", "Why?", "Thanks.")]
     assert shown(server) == [[], ["a"], ["b"], ["b"], []]
-    assert all(isinstance(message["content"], str) for message in results[-1].chat_history)
+    for message in results[-1].chat_history:
+        assert (type(message["content"]), message.keys()) == (str, {"content", "role", "name"})
     assert sorted(path.name for path in Path("work").iterdir()) == ["a.png", "b.png"]
 
 

@@ -295,7 +295,7 @@ def test_effects_become_events_and_a_failing_callback_is_harmless(drive, events)
         stop()
     model_call = ["model_call_started", "model_call_finished", "message_sent"]
     code_run = ["code_run_started", "code_run_finished", "message_sent"]
-    assert [name for name, _ in events] == [
+    assert [name for name, _ in events if name != "code_output_delta"] == [
         "chat_started",
         "message_sent",
         *model_call,

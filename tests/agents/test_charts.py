@@ -2,6 +2,7 @@
 
 import base64
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from convo.models._vision import takes_images
 from convo.runtime._forecast import ORDINARY_IMAGE_TOKENS
 from convo.teams import load_conversation, load_team, save_conversation
 from model_server import Fault
+from needs import needs
 
 PNG = b"\x89PNG\r\n\x1a\n"
 PAIR = [{"name": "assistant"}, {"name": "user", "type": "user_proxy"}]
@@ -23,8 +25,8 @@ def drawing(*names, size=1):
     return "```python\n" + "\n".join(lines) + "\n```"
 
 
-def team_of(*entries, agents=PAIR):
-    Path("team.json").write_text(json.dumps({"agents": agents}))
+def team_of(*entries, agents=PAIR, **more):
+    Path("team.json").write_text(json.dumps({"agents": agents, **more}))
     return load_team("team.json").build(work_dir="work", llm_config={"config_list": list(entries)}, unattended=True)
 
 
@@ -154,3 +156,15 @@ def test_a_run_of_an_earlier_edition_gets_no_charts(serve, monkeypatch):
     with team_of(server.config()) as team:
         team.run("Draw.", silent=True)
     assert shown(server) == [[], []]
+
+
+@pytest.mark.slow
+def test_a_figure_that_a_kernel_displayed_is_shown(serve, events):
+    needs("matplotlib", None if find_spec("matplotlib") and find_spec("ipykernel") else "install the dev extra")
+    server = serve(["```python\nimport matplotlib.pyplot as plt\nplt.plot([1, 3, 2]);\n```", "TERMINATE"])
+    with team_of(server.config(), executor={"type": "jupyter", "sandbox": False}) as team:
+        team.run("Draw.", silent=True)
+    (name,) = dict(events)["code_run_finished"]["files"]
+    text, image = server.requests[1]["messages"][-1]["content"]
+    assert name in text["text"]
+    assert base64.b64decode(image["image_url"]["url"].partition(",")[2]) == Path("work", name).read_bytes()

@@ -8,8 +8,8 @@ import copy
 import threading
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from string import Template
 from typing import Any, ClassVar, Self
@@ -20,6 +20,7 @@ from convo.coding._hidden import is_hidden
 from convo.coding._host_guard import guarded
 from convo.coding._languages import LANGUAGES, canonical, is_data_tag, is_plainly_not_code
 from convo.coding._output import CodeOutput
+from convo.coding._run_context import current_run
 from convo.coding._sandbox._layout import program_parts_in
 from convo.coding._scripts import BlockRefusedError, Script, declared_filename, reserved, save
 from convo.coding.base import CodeBlock, CodeExecutor, CodeExtractor, CommandLineCodeResult
@@ -234,7 +235,7 @@ class BuiltInExecutor(CodeExecutor):
             raise ConfigError(f"The executor's functions could not be installed and imported:\n{output.text()}")
 
     def _run_scripts(self, scripts: list[Script], work_dir: Path) -> CommandLineCodeResult:
-        output = CodeOutput()
+        output = CodeOutput(current_run().live)
         saved: list[Path] = []
         exit_code = 0
         try:
@@ -261,12 +262,14 @@ class BuiltInExecutor(CodeExecutor):
         return CommandLineCodeResult(exit_code, output.text(), str(saved[0]) if saved else None)
 
     def _run_script(self, script: Script, work_dir: Path, output: CodeOutput, saved: list[Path]) -> int:
-        saved.append(self._save(script, work_dir))
-        return self._run_saved(script, saved[-1], work_dir, output)
+        is_temporary = current_run().removes_scripts and not script.filename and self._runs(script.language)
+        with _removed_afterwards(script.path_in(work_dir)) if is_temporary else nullcontext():
+            saved.append(self._save(script, work_dir))
+            return self._run_saved(script, saved[-1], work_dir, output)
 
     def _save(self, script: Script, work_dir: Path) -> Path:
         path = script.path_in(work_dir)  # checked again, because an earlier block may have made a link
-        if script.filename and self._is_isolated() and _is_protected(path, work_dir):
+        if script.filename and self._is_isolated() and is_protected(path, work_dir):
             raise BlockRefusedError(f"Code may not change {script.filename!r}. Give the file another name.")
         try:
             save(script.code, path)
@@ -307,7 +310,17 @@ class CommandLineExecutor(BuiltInExecutor):
         warnings.warn("Each block runs in a new process, so this executor has nothing to restart.", stacklevel=2)
 
 
-def _is_protected(path: Path, work_dir: Path) -> bool:
+@contextmanager
+def _removed_afterwards(path: Path) -> Iterator[None]:
+    with reserved([path]):  # another chat may be running the same code, under the same name
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def is_protected(path: Path, work_dir: Path) -> bool:
     """Whether isolated code may not write here. convo saves named blocks with its own rights, so it must check."""
     return is_hidden(path, work_dir) or any(map(path.is_relative_to, program_parts_in(work_dir)))
 

@@ -1,0 +1,30 @@
+"""Which of the files from one run of code are charts to draw, so that each chart shows once."""
+
+import re
+from collections.abc import Sequence
+
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
+_DISPLAYED = re.compile(r"(?:.*/)?[0-9a-f]{16}\.\w+")  # as a kernel's executor names what the code displayed
+_SAVED_NOTE = re.compile(r"^Image data saved to (.+/[0-9a-f]{16}\.\w+)$\n?", re.MULTILINE)
+
+
+def files_to_show(names: Sequence[str]) -> dict[str, bool]:
+    """Each file that is worth showing, and whether to draw it.
+
+    Code that saves a figure also displays it, which gives two files that differ in their bytes. So the images that the
+    code named are drawn if they are enough to be all of its figures, and otherwise those that it displayed.
+    """
+    images = [name for name in dict.fromkeys(names) if name.lower().endswith(_IMAGE_SUFFIXES)]
+    displayed = {name for name in images if _DISPLAYED.fullmatch(name)}
+    named = set(images) - displayed
+    charts = named if len(named) >= len(displayed) else displayed
+    return {name: name in charts for name in names if name in charts or name not in displayed}
+
+
+def displayed_in(output: str) -> list[str]:
+    """The paths of the images that this output says were displayed."""
+    return _SAVED_NOTE.findall(output)
+
+
+def without_image_notes(output: str) -> str:
+    return _SAVED_NOTE.sub("", output)

@@ -123,6 +123,14 @@ __all__ = [
     "step",
 ]
 
+
+def load_ipython_extension(shell: object) -> None:
+    """Give IPython's `shell` the `%%convo` magic. `%load_ext convo` calls this."""
+    from convo.notebook._magics import register
+
+    register(shell)
+
+
 _explain_left_out_modules()
 
 if _os.environ.get("CONVO_RUN"):  # its run opens at the first step, and by then the program may have started jobs

@@ -88,10 +88,9 @@ def _print(facts: dict[str, Any], as_text: Callable[[dict[str, Any]], str], *, a
 def export(store: "FileStore", name: str, output: str) -> None:
     """Write the run NAME as a page to share."""
     from convo.cli._run_page import html_page
-    from convo.cli._run_views import description
 
     with plain_errors():
-        content = html_page(description(store, name)).encode()
+        content = html_page(store, name).encode()
         with click.open_file(output, "wb") as file:
             file.write(content)
 

@@ -15,10 +15,14 @@ def files_to_show(names: Sequence[str]) -> dict[str, bool]:
     code named are drawn if they are enough to be all of its figures, and otherwise those that it displayed.
     """
     images = [name for name in dict.fromkeys(names) if name.lower().endswith(_IMAGE_SUFFIXES)]
-    displayed = {name for name in images if _DISPLAYED.fullmatch(name)}
+    displayed = set(filter(was_displayed, images))
     named = set(images) - displayed
     charts = named if len(named) >= len(displayed) else displayed
     return {name: name in charts for name in names if name in charts or name not in displayed}
+
+
+def was_displayed(name: str) -> bool:
+    return _DISPLAYED.fullmatch(name) is not None
 
 
 def displayed_in(output: str) -> list[str]:

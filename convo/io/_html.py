@@ -1,175 +1,158 @@
-"""A conversation as HTML. All that it holds is escaped, and the result has no scripts and loads nothing."""
+"""A conversation's items as HTML, for notebooks and exports. The result has no scripts and loads nothing."""
 
-import html
-import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from markdown_it import MarkdownIt
-
-from convo.io._transcript import escape_control_chars
+from convo.io import _markdown
+from convo.io._items import CodeRun, Handoff, Item, NewFile, Notice, Question, Reply, ToolCall, UserTurn
+from convo.io._markdown import escape, render_code, render_markdown, visible
+from convo.io._view import items_of
 from convo.runtime._chat import total_tokens
-from convo.runtime._code_report import is_report, loosely_parsed
-from convo.runtime._messages import MessageDict, called_functions, content_text
-from convo.runtime._secrets import redact
+from convo.runtime._messages import MessageDict
 from convo.runtime._text import clip
 
 _UNFOLDED_AT_EACH_END = 15
-_MAX_NOTEBOOK_MESSAGES = 400
-_HUES = (212, 28, 145, 285, 350, 180, 55, 245)
+_MOST_IN_A_RESULT = 400
+_HUES = (212, 145, 285, 28, 350, 180, 55, 245)
+_IMAGE_DATA = re.compile(r"data:image/(?:png|jpeg|gif|webp|svg\+xml);base64,[A-Za-z0-9+/=]++")
 
-_IMAGE_DATA = r"data:image/(?:png|jpeg|gif|webp|svg\+xml);base64,[A-Za-z0-9+/=]++"
-_MARKDOWN_IMAGE = re.compile(rf"!\[[^\[\]\n]*+\]\(({_IMAGE_DATA})\)")
-
-# Text takes the page's colour and every fill is translucent, so one sheet suits light and dark themes.
-_STYLE = """\
-.convo-chat{max-width:56rem;font:14px/1.5 system-ui,sans-serif;overflow-wrap:anywhere;text-align:left}
-.convo-chat .convo-turn{margin:0 0 8px;padding:8px 12px;border-radius:6px;
-border-left:3px solid hsl(var(--hue) 65% 52%);background:hsl(var(--hue) 65% 52%/.08)}
-.convo-chat .convo-body{max-height:36rem;overflow:auto}
-.convo-chat :is(p,ul,ol,blockquote,table,pre,h1,h2,h3,h4,h5,h6){margin:4px 0}
-.convo-chat :is(h1,h2,h3,h4,h5,h6){font-size:1.05em;font-weight:600}
-.convo-chat :is(pre,code){font:12.5px/1.45 ui-monospace,monospace;color:inherit;background:#8882;border-radius:4px}
-.convo-chat pre{padding:8px 10px;white-space:pre-wrap}
-.convo-chat code{padding:1px 4px}
-.convo-chat pre code{padding:0;background:none}
-.convo-chat table{border-collapse:collapse;color:inherit;font:inherit}
-.convo-chat :is(th,td){border:1px solid #8885;padding:2px 8px}
-.convo-chat img{display:block;max-width:100%;max-height:24rem;margin:4px 0}
-.convo-chat .convo-note{font-size:12.5px;opacity:.75;margin:4px 0}
-.convo-chat summary{cursor:pointer;padding:4px 0 12px}"""
+_STYLE = f"""\
+{_markdown.STYLE}\
+.convo-chat{{max-width:56rem;font:14px/1.55 system-ui,sans-serif;text-align:left}}
+:is([data-jp-theme-light=false],.vscode-dark,[theme=dark]) .convo-chat{{color-scheme:dark}}
+.convo-chat .convo-turn{{margin:8px 0;padding:2px 0 2px 14px;border-left:3px solid hsl(var(--hue) 60% 55%)}}
+.convo-chat .convo-user{{padding:8px 14px 2px;border-radius:0 6px 6px 0;background:hsl(var(--hue) 60% 55%/.1)}}
+.convo-chat .convo-speaker{{color:light-dark(hsl(var(--hue) 65% 32%),hsl(var(--hue) 70% 72%))}}
+.convo-chat .convo-step{{margin:8px 0 8px 17px}}
+.convo-chat .convo-step pre{{max-height:24rem;margin:2px 0;overflow:auto;border:1px solid #8884;background:none}}
+.convo-chat .convo-output pre{{white-space:pre}}
+.convo-chat .convo-failed pre{{border-color:#e5534b99}}
+.convo-chat img{{display:block;max-width:100%;max-height:28rem;margin:4px 0;border-radius:4px;background:#fff}}
+.convo-chat :is(.convo-note,summary){{margin:4px 0;font-size:12.5px;opacity:.75}}
+.convo-chat summary{{display:list-item;cursor:pointer}}
+.convo-chat .convo-reasoning{{white-space:pre-wrap}}"""
 
 
-def render_messages(messages: Sequence[MessageDict], *, footer: str = "", most: int | None = None) -> str:
-    """A self-contained fragment. The middle of a long chat is folded, and past `most` messages it is left out."""
-    speakers = list(_speakers(messages))
-    hues = {name: _HUES[number % len(_HUES)] for number, name in enumerate(dict.fromkeys(speakers))}
-    calls = (call for message in messages for call in message.get("tool_calls") or ())
-    tools = {call.get("id"): (call.get("function") or {}).get("name") for call in calls}
-    count = len(messages)
-    left_out = 0 if most is None else max(0, count - most)
-    cut = (count - left_out) // 2
-    turns = [
-        _turn(messages[position], speakers[position], hues[speakers[position]], tools)
-        for position in (*range(cut), *range(cut + left_out, count))
-    ]
-    if left_out:
-        turns.insert(cut, _note(f"{left_out:,} messages are left out here. They are in chat_history."))
-    if len(turns) > 3 * _UNFOLDED_AT_EACH_END:
-        middle = slice(_UNFOLDED_AT_EACH_END, -_UNFOLDED_AT_EACH_END)
-        label = f"{count - 2 * _UNFOLDED_AT_EACH_END:,} more messages"
-        turns[middle] = [f"<details><summary>{label}</summary>{''.join(turns[middle])}</details>"]
-    body = "".join(turns) + (_note(footer) if footer else "")
+class Renderer:
+    """Draws the items of one conversation, and keeps each speaker's colour."""
+
+    def __init__(self) -> None:
+        self._hues: dict[str, int] = {}
+
+    def item(self, item: Item) -> str:
+        match item:
+            case UserTurn():
+                return self.turn(item.speaker, _words(item), style="convo-turn convo-user")
+            case Reply():
+                return self.turn(item.speaker, folded_reasoning(item.reasoning) + _words(item))
+            case CodeRun():
+                output = render_code(item.output) if item.output else ""
+                body = f'{note(caption(item))}<div class="convo-output">{output}</div>'
+                return _step(_code(item) + body, failed=item.is_finished and item.exit_code != 0)
+            case ToolCall():
+                body = note(caption(item)) + (render_code(item.arguments, "json") if item.arguments else "")
+                result = note(f"Result of {item.tool}") + render_code(item.output) if item.output else ""
+                return _step(body + result, failed=item.succeeded is False)
+            case NewFile(data_url=str(url)):
+                return _step(_image(url, item.name) + note(caption(item)))
+            case Question():
+                return _step(_code(item)) if item.unseen_code else ""
+        return _step(note(caption(item)))
+
+    def turn(self, speaker: str, body: str, *, is_named: bool = True, style: str = "convo-turn") -> str:
+        hue = self._hues.setdefault(speaker, _HUES[len(self._hues) % len(_HUES)])
+        name = f'<b class="convo-speaker">{escape(speaker)}</b>' if is_named else ""
+        return f'<div class="{style}" style="--hue:{hue}">{name}{body}</div>'
+
+
+def caption(item: Item) -> str:
+    """One line of plain text, for an item that is nobody's words."""
+    match item:
+        case CodeRun(is_finished=False):
+            return "Running…"
+        case CodeRun(exit_code=None):
+            return "The code was stopped"
+        case CodeRun(exit_code=0):
+            return "Output" if item.output else "The code ran, and printed nothing"
+        case CodeRun():
+            return f"The code failed with exit code {item.exit_code}"
+        case ToolCall():
+            return f"{item.speaker} calls {item.tool}".strip()
+        case Handoff():
+            return f"{item.speaker} hands over to {item.target}".strip()
+        case NewFile():
+            return "" if item.data_url and not item.has_own_name else f"New file: {item.name}"
+    return item.text if isinstance(item, Notice) else ""
+
+
+def fragment(body: str) -> str:
+    """HTML from this module, with its styles."""
     # Without the last two classes, Jupyter typesets whatever lies between two dollar signs.
-    return f'<div class="convo-chat tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{body}</div>'
+    return f'<div class="convo-chat convo-md tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{body}</div>'
 
 
 def render_result(messages: Sequence[MessageDict], stop_reason: str | None, cost: Mapping[str, Any] | None) -> str:
-    facts = [f"{len(messages):,} message{'' if len(messages) == 1 else 's'}"]
+    """A chat's result. A long text is clipped, and the middle of a long chat is folded or left out."""
+    items, renderer = items_of(messages), Renderer()
+    left_out = max(0, len(items) - _MOST_IN_A_RESULT)
+    cut = (len(items) - left_out) // 2
+    parts = [renderer.item(_clipped(item)) for item in (*items[:cut], *items[cut + left_out :])]
+    if left_out:
+        parts.insert(cut, note(f"{left_out:,} messages are left out here. They are in chat_history."))
+    if len(parts) > 3 * _UNFOLDED_AT_EACH_END:
+        middle = slice(_UNFOLDED_AT_EACH_END, -_UNFOLDED_AT_EACH_END)
+        label = f"{len(items) - 2 * _UNFOLDED_AT_EACH_END:,} more messages"
+        parts[middle] = [f"<details><summary>{label}</summary>{''.join(parts[middle])}</details>"]
+    return fragment("".join(parts) + note(_account(len(messages), stop_reason, cost or {})))
+
+
+def note(text: str) -> str:
+    return f'<div class="convo-note">{escape(text)}</div>' if text else ""
+
+
+def folded_reasoning(text: str) -> str:
+    body = f'<div class="convo-note convo-reasoning">{escape(text)}</div>'
+    return f"<details><summary>Reasoning</summary>{body}</details>" if text else ""
+
+
+def is_image_data(url: str) -> bool:
+    return _IMAGE_DATA.fullmatch(url) is not None
+
+
+def _account(count: int, stop_reason: str | None, cost: Mapping[str, Any]) -> str:
+    facts = [f"{count:,} message{'' if count == 1 else 's'}"]
     if stop_reason:
         facts.append(f"stopped: {stop_reason}")
-    if usage := (cost or {}).get("usage_including_cached_inference"):
-        paid = (cost or {}).get("usage_excluding_cached_inference", usage)
+    if usage := cost.get("usage_including_cached_inference"):
+        paid = cost.get("usage_excluding_cached_inference", usage)
         cached = total_tokens(usage) - total_tokens(paid)
         facts.append(f"{total_tokens(usage):,} tokens" + (f" ({cached:,} from the cache)" if cached else ""))
         facts.append(f"${paid['total_cost']:,.4f}")
-    return render_messages(messages, footer=" · ".join(facts), most=_MAX_NOTEBOOK_MESSAGES)
+    return " · ".join(facts)
 
 
-def _speakers(messages: Sequence[MessageDict]) -> Iterator[str]:
-    """Yield each message's speaker. Calls and function results lack the name, so a pair is assumed to alternate."""
-    given = [None if message.get("role") == "function" else message.get("name") for message in messages]
-    known = {name for name in given if name}
-    speaker = None
-    for message, name in zip(messages, given, strict=True):
-        others = known - {speaker} if len(known) <= 2 else set()
-        speaker = name or (others.pop() if len(others) == 1 else message.get("role", "user"))
-        yield str(speaker)
+def _clipped(item: Item) -> Item:
+    texts: dict[str, Any] = {
+        name: clip(vars(item)[name]) for name in vars(item).keys() & {"text", "output", "arguments"}
+    }
+    return replace(item, **texts)
 
 
-def _turn(message: MessageDict, speaker: str, hue: int, tools: Mapping[Any, Any]) -> str:
-    responses = message.get("tool_responses") or ()
-    if message.get("role") in ("tool", "function"):
-        parts = [_result(each, tools) for each in responses or [message]]
-    else:
-        parts = [*(_result(each, tools) for each in responses), _content(message.get("content"))]
-    parts += [_note(f"Calls {call.get('name')}") + _pre(_arguments(call)) for call in called_functions(message)]
-    return (
-        f'<div class="convo-turn" style="--hue:{hue}"><b>{_escaped(speaker)}</b>'
-        f'<div class="convo-body">{"".join(parts) or _note("(empty)")}</div></div>'
-    )
+def _words(item: UserTurn | Reply) -> str:
+    return render_markdown(item.text) + "".join(_image(url, "An image in this message") for url in item.images)
 
 
-def _result(response: MessageDict, tools: Mapping[Any, Any]) -> str:
-    tool = response.get("name") if response.get("role") == "function" else tools.get(response.get("tool_call_id"))
-    return _note(f"Result of {tool or 'a tool'}") + _pre(content_text(response.get("content")))
+def _code(item: CodeRun | Question) -> str:
+    return "".join(render_code(block.code, block.language) for block in item.unseen_code)
 
 
-def _arguments(call: MessageDict) -> str:
-    """As JSON with its \\u escapes undone, or as written if it is not JSON."""
-    arguments = call.get("arguments")
-    try:
-        return json.dumps(json.loads(arguments) if isinstance(arguments, str) else arguments, ensure_ascii=False)
-    except (ValueError, TypeError, RecursionError):
-        return str(arguments)
+def _step(body: str, *, failed: bool = False) -> str:
+    return f'<div class="convo-step{" convo-failed" if failed else ""}">{body}</div>'
 
 
-def _content(content: Any) -> str:
-    if isinstance(content, list):
-        return "".join(map(_part, content))
-    text = content_text(content)
-    if is_report(text):  # a program's output is not Markdown
-        report = loosely_parsed(text)
-        return _note(report.status) + _pre(report.output)
-    pieces = enumerate(_MARKDOWN_IMAGE.split(text))
-    return "".join(
-        _image(piece) if position % 2 else _markdown().render(_sanitize(piece)) for position, piece in pieces
-    )
-
-
-def _part(part: Any) -> str:
-    if not (isinstance(part, Mapping) and part.get("type") == "image_url"):
-        return _content(content_text([part]))
-    image = part.get("image_url")
-    return _image(str(image.get("url") if isinstance(image, Mapping) else image))
-
-
-def _image(url: str) -> str:
-    if re.fullmatch(_IMAGE_DATA, url):
-        return f'<img src="{url}" alt="An image in this message">'
-    return _note(f"An image, not loaded: {redact(url)[:200]}")
-
-
-@cache
-def _markdown() -> MarkdownIt:
-    """The parser, without raw HTML, links or images, which a model could use to leak the chat to another host."""
-    parser = MarkdownIt("zero", {"breaks": True, "maxNesting": 100})
-    parser.enable(["backticks", "blockquote", "code", "emphasis", "fence", "heading", "list", "newline", "table"])
-    for tag in ("em_open", "em_close", "strong_open", "strong_close"):
-        parser.add_render_rule(tag, _render_only_bold)
-    return parser
-
-
-def _render_only_bold(renderer: Any, tokens: Sequence[Any], position: int, options: Any, env: Any) -> str:
-    """Render `**bold**` only. Other emphasis would swallow the marks in 2*3*4 and __init__."""
-    markup = tokens[position].markup
-    return str(renderer.renderToken(tokens, position, options, env) if markup == "**" else markup)
-
-
-def _note(text: str) -> str:
-    return f'<div class="convo-note">{_escaped(text)}</div>'
-
-
-def _pre(text: str) -> str:
-    return f"<pre>{_escaped(text)}</pre>"
-
-
-def _escaped(text: str) -> str:
-    return html.escape(_sanitize(text))
-
-
-def _sanitize(text: str) -> str:
-    """Redact keys, clip the length and make the text valid UTF-8, because notebooks are saved and shared."""
-    return escape_control_chars(clip(redact(text))).encode(errors="replace").decode()
+def _image(url: str, description: str) -> str:
+    if is_image_data(url):
+        return f'<img src="{url}" alt="{escape(description)}">'
+    return note(f"An image, not loaded: {visible(url)[:200]}")

@@ -6,6 +6,7 @@ Their text has no stop word and no key. It may have control characters, so draw 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from convo.io._charts import was_displayed
 from convo.runtime._events import QuestionAsked
 
 
@@ -61,6 +62,11 @@ class NewFile(Item):
     folder: str | None = None
     is_chart: bool = False  # whether to draw it; a second copy of a chart is only named
     data_url: str | None = None  # its content, if a message holds that
+
+    @property
+    def has_own_name(self) -> bool:
+        """False for a chart that code only displayed, whose name means nothing to a reader."""
+        return self.folder is not None and not was_displayed(self.name)
 
 
 @dataclass(eq=False)

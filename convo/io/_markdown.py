@@ -33,7 +33,10 @@ _LEXERS = {
     **{name: name for name in ("powershell", "python", "r", "rust", "sql", "toml", "typescript", "xml", "yaml")},
     **dict.fromkeys(("py", "python3", "ipython"), "python"),
     **dict.fromkeys(("sh", "shell", "zsh"), "bash"),
-    **{"js": "javascript", "ts": "typescript", "yml": "yaml", "ps1": "powershell", "pwsh": "powershell"},
+    **dict.fromkeys(("ps1", "pwsh"), "powershell"),
+    "js": "javascript",
+    "ts": "typescript",
+    "yml": "yaml",
 }
 _DIRECTION_MARKS = {code: ascii(chr(code))[1:-1] for code in (0x061C, 0x200E, 0x200F)}
 _SHORT_BOLD = re.compile(r"\*\*(?!\s)([^*`\[\n]{1,200}+)(?<!\s)\*\*")
@@ -134,7 +137,7 @@ def _parser() -> "MarkdownIt":
 
 
 def _bold_without_spaces(state: "StateInline", silent: bool) -> bool:
-    """CommonMark finds no bold in `**注意：**这是`, since it wants a space after the punctuation."""
+    """CommonMark wants a space after bold text that ends in punctuation, and Chinese and Japanese have none."""
     found = _SHORT_BOLD.match(state.src, state.pos, state.posMax)
     if found is None or found[1].isascii():
         return False

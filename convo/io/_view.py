@@ -37,10 +37,11 @@ from convo.io._items import (
     UserTurn,
 )
 from convo.io._markdown import code_in
-from convo.io._shown_text import ModelText, WholeWords, model_text
+from convo.io._shown_text import STOP_WORD, ModelText, WholeWords, model_text
 from convo.runtime import _events as events
 from convo.runtime._chat import Group
 from convo.runtime._code_report import is_report, loosely_parsed
+from convo.runtime._effects import CodeOutcome
 from convo.runtime._messages import MessageDict, content_text
 from convo.runtime._secrets import redact
 
@@ -97,6 +98,7 @@ class View:
         self._questions: dict[int, Question] = {}  # by step
         self._calls: list[tuple[str | None, ToolCall]] = []  # that await a result, each with the model's id for it
         self._call_steps: dict[int, ToolCall] = {}
+        self._called: set[str | None] = set()  # the ids of all calls
         self._shown_code = ""
         self._unreported: set[str] = set()  # who has run code here, and has yet to send the report on it
         self._chat_id: int | None = None  # of the outermost chat
@@ -136,6 +138,13 @@ class View:
         self._add_files(names, folder)
         return self._take_changes()
 
+    def add_run(self, speaker: str, outcome: CodeOutcome) -> list[Change]:
+        """Take a run of code from a journal, which knows its files. The report that follows then adds nothing."""
+        self._finish_run(_Running(CodeRun(speaker)), outcome["output"], outcome["exit_code"])
+        self._add_files(outcome.get("files", displayed_in(outcome["output"])), outcome.get("folder"))
+        self._unreported.add(speaker)
+        return self._take_changes()
+
     def add_notice(self, text: str) -> list[Change]:
         self._close(Notice("", redact(text)))
         return self._take_changes()
@@ -161,11 +170,11 @@ class View:
             case events.CodeRunStarted():
                 unseen = self._unseen(map(Code, event.languages, event.code))
                 self._runs[event.step_id] = _Running(self._open(CodeRun(name, unseen)))
-            case _ if event.name == "code_output_delta" and (running := self._runs.get(event.step_id)):
+            case events.CodeOutputDelta() if running := self._runs.get(event.step_id):
                 self._grow(running.run, "output", without_image_notes(running.words.feed(event.text)), running.shown)
             case events.CodeRunFinished() if running := self._runs.pop(event.step_id, None):
                 self._finish_run(running, None if event.error else event.output, event.exit_code)
-                self._add_files(getattr(event, "files", ()), getattr(event, "folder", None))
+                self._add_files(event.files, event.folder)
                 self._unreported.add(name)
             case events.ToolCallStarted():
                 self._on_call_started(event, name)
@@ -207,6 +216,8 @@ class View:
             self._add_reply(speaker, text, images)
         elif images or model_text(text):
             text = redact(self._own_words(text)).strip()
+            if self.items and text.rstrip("*.!").endswith(STOP_WORD):  # the first speaker may be a model too
+                text = model_text(text)
             self._close(Notice("", model_text(text)) if is_automatic else UserTurn(speaker, text, images))
         if "```" in text or "~~~" in text:
             self._shown_code = _comparable("\n".join(code_in(text)))
@@ -282,6 +293,7 @@ class View:
     def _add_call(self, speaker: str, call_id: str | None, tool: str, arguments: Any) -> ToolCall:
         call = ToolCall(speaker, tool, redact(_readable(arguments)))
         self._calls.append((call_id, call))
+        self._called.add(call_id)
         return call if tool.startswith(_HANDOFF_TOOL) else self._open(call)  # its result says if it is a handoff
 
     def _on_call_started(self, event: events.ToolCallStarted, name: str) -> None:
@@ -293,6 +305,8 @@ class View:
     def _add_result(self, response: MessageDict) -> None:
         """A call that has finished in this view is no longer waiting, so its result does not show again."""
         call_id, output = response.get("tool_call_id"), content_text(response.get("content"))
+        if call_id not in self._called:  # a history may begin after the call
+            self._add_call("", call_id, str(response.get("name") or "a tool"), "")
         if call := next((call for each, call in self._calls if each == call_id), None):
             self._finish_call(call, output, not output.startswith(("Error", "USER INTERRUPTED")))
 

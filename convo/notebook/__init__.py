@@ -1,0 +1,1 @@
+"""The `%%convo` magic, which `%load_ext convo` gives. Nothing here is for import."""

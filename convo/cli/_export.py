@@ -90,7 +90,7 @@ def item_as_markdown(item: Item) -> str:
 
 
 def chart_url(file: NewFile) -> str | None:
-    """A chart as a data URL, or None if it is gone, too large or no image. Code may have made a link: none is followed."""
+    """A chart as a data URL, or None if it is gone, too large, no image, or a link, which code may have made."""
     if file.data_url or not file.is_chart:
         return file.data_url
     try:

@@ -42,7 +42,7 @@ from convo.runtime import _events as events
 from convo.runtime._chat import Group
 from convo.runtime._code_report import is_report, loosely_parsed
 from convo.runtime._effects import CodeOutcome
-from convo.runtime._messages import MessageDict, content_text
+from convo.runtime._messages import MessageDict, content_text, has_calls, is_call_result
 from convo.runtime._secrets import redact
 
 ItemT = TypeVar("ItemT", bound=Item)
@@ -368,6 +368,8 @@ def _speakers(messages: Sequence[MessageDict]) -> Iterator[str]:
     """Yield each message's speaker. Calls and function results lack the name, so a pair is assumed to alternate."""
     given = [None if message.get("role") == "function" else message.get("name") for message in messages]
     known = {name for name in given if name}
+    if given and not (given[0] or has_calls(messages[0]) or is_call_result(messages[0])):
+        given[0] = "user"  # a pattern's opening
     speaker = None
     for message, name in zip(messages, given, strict=True):
         others = known - {speaker} if len(known) <= 2 else set()

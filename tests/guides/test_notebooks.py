@@ -40,7 +40,7 @@ NOTEBOOKS = {
             fenced("sales.groupby('region').amount.sum().plot.bar();"),
             "North sold the most. TERMINATE",
         ],
-        shows=["January,North", "<pre>13100", "<pre>1480", "Image data saved", "North sold the most.", "DataFrame"],
+        shows=["January,North", "<code>13100", "<code>1480", "New file", "North sold the most.", "DataFrame"],
     ),
     "first_chat": Case(
         replies=[
@@ -49,7 +49,7 @@ NOTEBOOKS = {
             fenced("print(sum(n**3 for n in range(21)))"),
             "And that is the other. TERMINATE",
         ],
-        shows=["<pre>\n2870", "stopped: terminated · 220 tokens", "Answer: That is the sum.", "<pre>\n44100"],
+        shows=["<code>2870", "stopped: terminated · 220 tokens", "Answer: That is the sum.", "<code>44100"],
     ),
     "group_chat": Case(
         replies=["We fix bikes.", "Too plain.", "The editor, please.", "Back in the saddle."],
@@ -57,7 +57,7 @@ NOTEBOOKS = {
     ),
     "tools": Case(
         replies=[tool_call("to_kilometres", distance=26.2, unit="mile"), "A marathon. TERMINATE"],
-        shows=["How many units", "Calls to_kilometres", "42.16", "A marathon.", "Error: to_kilometres did not run"],
+        shows=["How many units", "calls to_kilometres", "42.16", "A marathon.", "Error: to_kilometres did not run"],
     ),
     "retrieval": Case(
         replies=["Up to 140 euros."],
@@ -172,8 +172,8 @@ convo.register_function(double, caller=assistant, executor=user, description="Do
     graph = "convo.graph_utils.visualize_speaker_transitions_dict({user: [assistant]}, [user, assistant])"
     _, first, second, drawn = client_for(cells(PAIR + tool, plain, awaited, graph)).execute().cells
     assert "user (to assistant):" in shown(first).replace("\x1b[33m", "").replace("\x1b[0m", "")
-    assert "Result of double</div><pre>42</pre>" in shown(first)
-    assert "Result of double</div><pre>100</pre>" in shown(second)
+    assert "Result of double</div><pre><code>42<" in shown(first)
+    assert "Result of double</div><pre><code>100<" in shown(second)
     assert shown(drawn).count("<svg") == 1
 
 

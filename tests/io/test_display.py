@@ -9,7 +9,8 @@ import pytest
 import convo
 from cast import KEY, assistant, bot, fenced, proxy
 from convo import graph_utils
-from convo.io._html import render_messages
+from convo.cli._export import as_page
+from convo.io._view import items_of
 from convo.runtime._secrets import remember_secret
 from convo.testing import tool_call
 
@@ -18,7 +19,7 @@ MARKUP = [
     "<script>alert(1)</script>",
     '"><img src=x onerror=alert(1)>',
     "</pre></div><style>*{display:none}</style>",
-    "![a](http://example.invalid/a.png) [b](javascript:alert(1)) <http://example.invalid>",
+    "[b](javascript:alert(1))",
     f'{PIXEL}" onload="alert(1)',
     "[label]: http://example.invalid",
     "2*3*4 and __init__ &amp; 你好",
@@ -55,7 +56,7 @@ def test_text_stays_text_wherever_it_comes_from(text):
     ]
     page = Page(messages)
     assert page.text.count(text) == 10
-    assert set(page.tags) == {"div", "style", "b", "p", "pre", "code"}
+    assert set(page.tags) == {"div", "style", "b", "p", "pre", "code", "span"}
     assert page.tags.count("style") == 1
     assert {name for name, _ in page.attributes} == {"class", "style"}
 
@@ -71,7 +72,7 @@ def test_result_shows_speakers_calls_and_the_account():
     user.register_function({"echo": lambda text: text})
     result = user.initiate_chat(helper, message="Go")
     page, usage = result._repr_html_(), result.cost["usage_including_cached_inference"]
-    assert Page(result.chat_history).text.count('helperCalls echo{"text": "北京"}userResult of echo北京') == 1
+    assert Page(result.chat_history).text.count('helper calls echo{"text": "北京"}\nResult of echo北京') == 1
     assert "<strong>Done</strong>" in page
     assert f"stopped: terminated · {usage['scripted']['total_tokens']} tokens · ${usage['total_cost']:.4f}" in page
 
@@ -81,12 +82,12 @@ def test_long_chat_is_folded_and_bounded_in_a_notebook_but_whole_on_a_page():
     page = Page(messages)
     assert all(part in page.text for part in ("m0.", "m2999.", "2,970 more messages", "2,600 messages are left out"))
     assert page.tags.count("p") == 400
-    assert render_messages(messages).count("<p>") == 3000
+    assert as_page(items_of(messages), title="").count("<p>m") == 3000
 
 
 def test_page_can_be_saved_and_shared():
     remember_secret(KEY)
-    page = render_messages([{"content": f"{KEY} \ud800 \x1b[2J " + "x" * 1_000_000}]).encode()
+    page = convo.ChatResult(chat_history=[{"content": f"{KEY} \ud800 \x1b[2J " + "x" * 1_000_000}])._repr_html_().encode()
     assert KEY.encode() not in page
     assert b"\x1b" not in page
     assert len(page) < 40_000

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # The parser and the lexers take quadratic time on some texts, so neither is given much more than this at once.
 _MOST_CHARACTERS = 8000
 _LONGEST_COLOURED_LINE = 400
+_DEEPEST_NESTING = 20
 # Some of Pygments' rarer lexers take exponential time, so a model cannot name just any.
 _LEXERS = {
     **{name: name for name in ("bash", "c", "cpp", "css", "diff", "go", "html", "java", "javascript", "json")},
@@ -126,7 +127,7 @@ def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     # Left off: HTML, entities, and link definitions, which show nothing and so could hide text.
-    parser = MarkdownIt("zero", {"breaks": True, "maxNesting": 40})
+    parser = MarkdownIt("zero", {"breaks": True, "maxNesting": _DEEPEST_NESTING})
     parser.enable(["blockquote", "code", "fence", "heading", "hr", "list", "table"])
     parser.enable(["autolink", "backticks", "emphasis", "escape", "image", "link", "newline", "strikethrough"])
     parser.inline.ruler.before("emphasis", "bold_without_spaces", _bold_without_spaces)
@@ -150,6 +151,8 @@ def _bold_without_spaces(state: "StateInline", silent: bool) -> bool:
 
 
 def _as_text(state: "StateCore") -> None:
+    if any(token.level >= _DEEPEST_NESTING - 1 for token in state.tokens):  # the parser has dropped what lies deeper
+        state.tokens[:] = [state.tokens[0].copy(type="fence", content=state.src, info="", nesting=0)]
     for token in state.tokens:
         if alignment := token.attrs.pop("style", None):
             token.attrs["class"] = f"convo-{str(alignment).removeprefix('text-align:')}"

@@ -43,6 +43,7 @@ def split(pieces, *limits):
         (fenced("def f(): ..."), '<span class="tok-k">def</span>'),
         (fenced("<b>", '"><script>'), "<pre><code>&lt;b&gt;</code></pre>"),
         ("a\x1b[2J\u202e\u200f\ud800", r"a\x1b[2J\u202e\u200f?"),
+        (">" * 50 + " deep", "&gt; deep"),
         ("[hidden]: http://example.invalid", "[hidden]: http://example.invalid"),
     ],
 )

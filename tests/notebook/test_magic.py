@@ -26,10 +26,10 @@ MESSY = [
     ["Sales by region, first quarter"],
     [],
     ["Region", "Amount"],
-    ["North", "$1,200"],
-    ["South", "$600"],
-    ["西部", "$300"],
-    ["Total", "$2,100"],
+    ["North", "$1,200.00"],
+    ["South", "$600.00"],
+    ["西部", "$300.00"],
+    ["Total", "$2,100.00"],
 ]
 CHART = """\
 import pandas as pd, matplotlib.pyplot as plt

@@ -18,21 +18,23 @@ _MOST_IN_A_RESULT = 400
 _HUES = (212, 145, 285, 28, 350, 180, 55, 245)
 _IMAGE_DATA = re.compile(r"data:image/(?:png|jpeg|gif|webp|svg\+xml);base64,[A-Za-z0-9+/=]++")
 
-_STYLE = f"""\
+_RULES = f"""\
 {_markdown.STYLE}\
 .convo-chat{{max-width:56rem;font:14px/1.55 system-ui,sans-serif;text-align:left}}
 :is([data-jp-theme-light=false],.vscode-dark,[theme=dark]) .convo-chat{{color-scheme:dark}}
-.convo-chat .convo-turn{{margin:8px 0;padding:2px 0 2px 14px;border-left:3px solid hsl(var(--hue) 60% 55%)}}
+.convo-chat .convo-turn{{margin:10px 0;padding:2px 0 2px 14px;border-left:3px solid hsl(var(--hue) 60% 55%)}}
 .convo-chat .convo-user{{padding:8px 14px 2px;border-radius:0 6px 6px 0;background:hsl(var(--hue) 60% 55%/.1)}}
 .convo-chat .convo-speaker{{color:light-dark(hsl(var(--hue) 65% 32%),hsl(var(--hue) 70% 72%))}}
 .convo-chat .convo-step{{margin:8px 0 8px 17px}}
 .convo-chat .convo-step pre{{max-height:24rem;margin:2px 0;overflow:auto;border:1px solid #8884;background:none}}
-.convo-chat .convo-output pre{{white-space:pre}}
+.convo-chat .convo-output :is(pre,code){{white-space:pre}}
 .convo-chat .convo-failed pre{{border-color:#e5534b99}}
 .convo-chat img{{display:block;max-width:100%;max-height:28rem;margin:4px 0;border-radius:4px;background:#fff}}
 .convo-chat :is(.convo-note,summary){{margin:4px 0;font-size:12.5px;opacity:.75}}
 .convo-chat summary{{display:list-item;cursor:pointer}}
 .convo-chat .convo-reasoning{{white-space:pre-wrap}}"""
+# Naming the outer class three times outweighs JupyterLab's own rules for code and tables.
+_STYLE = re.sub(r"\.convo-(?:md|chat)\b", lambda found: found[0] * 3, _RULES)
 
 
 class Renderer:
@@ -59,7 +61,7 @@ class Renderer:
                 return _step(_image(url, item.name) + note(caption(item)))
             case Question():
                 return _step(_code(item)) if item.unseen_code else ""
-        return _step(note(caption(item)))
+        return note(caption(item)) if isinstance(item, Notice) else _step(note(caption(item)))
 
     def turn(self, speaker: str, body: str, *, is_named: bool = True, style: str = "convo-turn") -> str:
         hue = self._hues.setdefault(speaker, _HUES[len(self._hues) % len(_HUES)])

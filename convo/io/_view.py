@@ -201,7 +201,7 @@ class View:
         text, images = _text_and_images(None if is_result else message.get("content"))
         calls = [(each.get("id"), each.get("function") or {}) for each in message.get("tool_calls") or ()]
         calls += [(None, message["function_call"])] if message.get("function_call") else []
-        if is_report(text):
+        if is_report(text) and speaker not in self._drafts:  # a model may make one up
             self._add_report(speaker, text, images)
         elif not is_result and speaker != HIDDEN_EXECUTOR:
             self._user = self._user or speaker

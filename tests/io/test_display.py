@@ -87,7 +87,9 @@ def test_long_chat_is_folded_and_bounded_in_a_notebook_but_whole_on_a_page():
 
 def test_page_can_be_saved_and_shared():
     remember_secret(KEY)
-    page = convo.ChatResult(chat_history=[{"content": f"{KEY} \ud800 \x1b[2J " + "x" * 1_000_000}])._repr_html_().encode()
+    page = (
+        convo.ChatResult(chat_history=[{"content": f"{KEY} \ud800 \x1b[2J " + "x" * 1_000_000}])._repr_html_().encode()
+    )
     assert KEY.encode() not in page
     assert b"\x1b" not in page
     assert len(page) < 40_000

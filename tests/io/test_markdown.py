@@ -98,7 +98,10 @@ def test_each_part_of_a_cut_block_is_whole(kind, tag):
     first, *rest = blocks = split([LONG[kind](100)])
     assert rest and all(block.continues for block in rest) and not first.continues
     assert all(render_block(block).count(tag) == 1 for block in blocks)
-    assert "".join(code for block in blocks for code in code_in(block.markdown)).strip() in ("", "\n".join(["x = 1"] * 100))
+    assert "".join(code for block in blocks for code in code_in(block.markdown)).strip() in (
+        "",
+        "\n".join(["x = 1"] * 100),
+    )
 
 
 def test_a_block_is_finished_only_when_nothing_can_join_it():

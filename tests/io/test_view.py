@@ -74,7 +74,12 @@ def test_an_approval_has_the_code_only_if_the_reply_did_not_show_it(reply, unsee
     view, _ = watched(lambda: user.initiate_chat(assistant([reply + "\nTERMINATE"]), message="Go"))
     question, run, file = view.items[2:]
     assert isinstance(question, Question) and isinstance(file, NewFile)
-    assert (question.prompt, question.unseen_code, run.unseen_code, file.name) == ("Run this code?", unseen, [], "a.txt")
+    assert (question.prompt, question.unseen_code, run.unseen_code, file.name) == (
+        "Run this code?",
+        unseen,
+        [],
+        "a.txt",
+    )
 
 
 def test_a_handoff_shows_as_one_item_and_the_hidden_executor_as_none():
@@ -102,6 +107,11 @@ def test_neither_the_stop_word_nor_a_key_shows_in_part():
     assert "".join(each.text for each in changes if each.kind == "text") == reply.text == f"Use {MASK} now."
     assert reply.reasoning == "Say soon"
     assert fed(*deltas("TERMINATE"), sent("TERMINATE"))[1] == []
+
+
+def test_a_report_that_a_model_makes_up_is_not_shown_as_a_run():
+    text = "exitcode: 0 (execution succeeded)\nCode output: 42"
+    assert [type(each) for each in fed(*deltas(text), sent(text))[0].items] == [Reply]
 
 
 def test_an_interrupt_keeps_the_reply_so_far():

@@ -211,6 +211,20 @@ def test_a_team_shows_speaker_by_speaker_and_reset_forgets(start):
     assert said(server.requests[-1]) == ["Anew."]
 
 
+def test_a_team_with_handoffs_gives_the_turn_back_to_the_next_cell(start):
+    Path("team.yaml").write_text("""
+agents:
+  - {name: me, type: user_proxy}
+  - {name: desk, handoffs: [{to: billing, when: About a bill}]}
+  - {name: billing}
+""")
+    script = [tool_call("transfer_to_billing_1"), "Which bill?", "It is paid."]
+    notebook, server = start(script, "--team team.yaml --executor local")
+    first, second = notebook.run("%%convo\nMy bill."), notebook.run("%%convo\nMay's.")
+    assert re.search(r"desk hands over to billing\s+billingWhich bill\?", first.text) and "_Group" not in first.text
+    assert "billingIt is paid." in second.text and not first.prompts and len(server.requests) == 3
+
+
 def test_a_programs_own_chat_is_drawn_in_place_of_its_transcript(start):
     notebook, _ = start([tool_call("double", n=21), "Done. TERMINATE"])
     cell = notebook.run("""%%convo_show

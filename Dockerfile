@@ -15,6 +15,7 @@ RUN apt-get update \
 ARG PACKAGES=""
 COPY pyproject.toml README.md LICENSE /tmp/source/
 COPY convo /tmp/source/convo
+COPY configs /tmp/source/configs
 RUN python3 -m venv --without-pip /opt/convo \
     && python3 -m pip --python /opt/convo/bin/python install --no-cache-dir "/tmp/source[service,cluster]" ${PACKAGES} \
     && rm -rf /tmp/source

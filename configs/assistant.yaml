@@ -1,4 +1,4 @@
-# convo run --team configs/assistant.yaml "What is 2 to the power of 100?"
+# convo run --team assistant "What is 2 to the power of 100?"
 description: An assistant writes code, and a user proxy runs it. This is the team that `convo run` has by default.
 
 agents:

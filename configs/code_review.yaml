@@ -1,4 +1,4 @@
-# convo run --team configs/code_review.yaml "Write slugify(title), which turns a title into a URL slug."
+# convo run --team code_review "Write slugify(title), which turns a title into a URL slug."
 description: A programmer, a reviewer and a tester work on a module until its tests pass.
 
 # They speak in this order, round after round. So the result of the tests always goes to the programmer.

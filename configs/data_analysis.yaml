@@ -1,5 +1,5 @@
 # It needs the jupyter extra.
-# convo run --team configs/data_analysis.yaml "Which month in sales.csv sold most? Chart the months."
+# convo run --team data_analysis "Which month in sales.csv sold most? Chart the months."
 description: A data scientist answers questions about the files in the work folder, and saves charts there.
 
 agents:

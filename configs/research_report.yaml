@@ -1,4 +1,4 @@
-# convo run --team configs/research_report.yaml "Report on what changed in HTTP/3, in http3.md."
+# convo run --team research_report "Report on what changed in HTTP/3, in http3.md."
 description: A researcher gathers sources with code, and saves a Markdown report in the work folder.
 
 agents:

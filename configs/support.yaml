@@ -1,4 +1,4 @@
-# convo run --team configs/support.yaml "I was charged twice this month."
+# convo run --team support "I was charged twice this month."
 description: A help desk that hands a customer to billing or to technical support, and sums up each turn as a ticket.
 
 # The first values. A tool with a ContextVariables parameter can change them.

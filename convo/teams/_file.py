@@ -16,7 +16,11 @@ from convo.teams._schema import TeamSchema
 from convo.teams._source import Source
 from convo.teams._team import Team
 
-# configs/assistant.yaml says the same, but is not in an installed package.
+# The wheel has a copy of the repository's configs/.
+_PACKAGED_EXAMPLES = Path(__file__).parent / "examples"
+_EXAMPLES_IN_A_CLONE = Path(__file__).parents[2] / "configs"
+
+# configs/assistant.yaml says the same, but reading it would import a YAML parser before every first reply.
 _DEFAULT_PAIR = {"agents": [{"name": "assistant"}, {"name": "user", "type": "user_proxy"}]}
 
 
@@ -83,7 +87,8 @@ def load_team(path: str | os.PathLike[str]) -> TeamFile:
     """Read and check a team file. None of the code that it names is run.
 
     Args:
-        path: The file. It is read as JSON if its name ends in .json, and otherwise as YAML.
+        path: The file. It is read as JSON if its name ends in .json, and otherwise as YAML. If there is no such file,
+            this may be the name of an example team, such as "data_analysis".
 
     Returns:
         The checked file, whose `build` makes the team.
@@ -96,13 +101,25 @@ def load_team(path: str | os.PathLike[str]) -> TeamFile:
         with load_team("team.yaml").build(llm_config=llm_config, unattended=True) as team:
             print(team.run("What is 17 + 25?").summary)
     """
-    file = Path(path).expanduser()
+    file = example_named(path) or Path(path).expanduser()
     if not file.exists():
-        raise MissingFileError(f"There is no team file at {file.absolute()}.")
+        examples = ", ".join(example_teams())
+        raise MissingFileError(f"There is no team file at {file.absolute()}. The example teams are {examples}.")
     document = read_document(read_text(file), str(file), is_json=file.suffix.lower() == ".json")
     if document is None:
         raise ConfigError(f"{file}, line 1: there is nothing here yet. Start with a list of `agents`.")
     return TeamFile(Source(str(file), file.absolute().parent, document))
+
+
+def example_teams() -> dict[str, Path]:
+    """The files that ship in the package, by their names."""
+    folder = _PACKAGED_EXAMPLES if _PACKAGED_EXAMPLES.is_dir() else _EXAMPLES_IN_A_CLONE
+    return {file.stem: file for file in sorted(folder.glob("*.yaml"))}
+
+
+def example_named(path: str | os.PathLike[str]) -> Path | None:
+    """The example that `path` names. A file of the user's comes first."""
+    return None if Path(path).is_file() else example_teams().get(os.fspath(path))
 
 
 def default_team() -> TeamFile:

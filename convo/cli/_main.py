@@ -4,8 +4,10 @@ import sys
 
 import click
 
+from convo.cli._chat import chat
 from convo.cli._doctor import doctor
 from convo.cli._exec import INTERRUPTED, Script, exec_script
+from convo.cli._init import init
 from convo.cli._run import run
 from convo.cli._runs import runs
 from convo.cli._serve import serve, worker
@@ -19,6 +21,8 @@ def commands() -> None:
     """Agents that solve tasks by talking and running code."""
 
 
+commands.add_command(chat)
+commands.add_command(init)
 commands.add_command(run)
 commands.add_command(runs)
 commands.add_command(doctor)

@@ -4,16 +4,21 @@ import json
 import os
 import re
 import secrets
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from convo.agents._chat import ChatResult
+from convo.cli._pipes import answers_from_a_pipe
+from convo.cli._setup import EXIT_CODES, PAUSED_EXIT_CODE, builder_for, fresh_name, go_on_in, make_home, merged_options, model_lines
+from convo.coding._attachments import attach, split_attachments, with_attachments
+from convo.io._items import Totals
 from convo.cli._terminal import OPTIONS_KEY, ErrorStream, resume_hint, tell
 from convo.coding._file_notes import files_outside, with_file_notes
 from convo.io import IOStream
@@ -33,14 +38,11 @@ from convo.teams import Team, TeamFile, load_team
 from convo.teams._file import default_team
 from convo.teams._models import model_names
 
-_PATH_OPTIONS = ("team", "config", "work_dir")
-_MODEL_OPTIONS = ("config", "model")
-_WORDS_IN_A_NAME = 4
-_LONGEST_STEM = 32
+if TYPE_CHECKING:
+    from convo.cli._display import Display
 
-_PAUSED_EXIT_CODE = 3
 
-_EXIT_CODES = {"no_human": 1, "budget": _PAUSED_EXIT_CODE}
+_PIPE = "-"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Job:
     store: FileStore | None
     name: str | None = None
     earlier: dict[str, Any] | None = None  # the `about` of the run that this goes on with
+    files: tuple[str, ...] = ()
 
     def about(self, message: str) -> dict[str, Any]:
         facts = {"task": self.task, "message": message, OPTIONS_KEY: self.options}
@@ -61,11 +64,21 @@ class Job:
         """Code may have changed the files since, so a resumed run sends the notes on them that it sent before."""
         if self.earlier and self.earlier["task"] == self.task:
             return str(self.earlier["message"])
-        return with_file_notes(self.task, work_dir)
+        if not self.files:
+            return with_file_notes(self.task, work_dir)
+        names = [attach(_piped_data() if file == _PIPE else Path(file), work_dir) for file in self.files]
+        tell(escape_control_chars(f"Attached: {', '.join(str(work_dir / name) for name in names)}"))
+        return with_attachments(self.task, names, work_dir)
+
+
+def _piped_data() -> BinaryIO:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise click.UsageError('--file - takes piped data, as in: cat sales.csv | convo run --file - "Summarise"')
+    return sys.stdin.buffer
 
 
 def plan(
-    task: str | None, given: dict[str, Any], *, name: str | None = None, resume: str | None = None, journal: bool = True
+    task: str | None, given: dict[str, Any], *, name: str | None = None, resume: str | None = None, journal: bool = True, files: tuple[str, ...] = ()
 ) -> Job:
     """The job for a new or a resumed run. To resume, this also changes to the folder that the run began in."""
     # Taken out, or the engine would open that run a second time, and so would any code that uses convo itself.
@@ -75,7 +88,7 @@ def plan(
     if store is None or name is None or (resume is None and not store.read(name)):
         if task is None:
             raise click.UsageError("Give a TASK, or go on with an earlier one with --resume NAME.")
-        return Job(task, given, store, name)
+        return Job(task, given, store, name, files=files)
     history = _manage.history_of(store, name)
     earlier = _manage.about(history)
     if OPTIONS_KEY not in earlier:
@@ -85,21 +98,11 @@ def plan(
         raise ConfigError(
             f"The run {name!r} has another task. Choose a new name for this one. {resume_hint(name, earlier)}"
         )
-    if (folder := Path(earlier["folder"])).is_dir() and not folder.samefile("."):
-        given = {option: _absolute_if_path(option, value) for option, value in given.items()}
-        tell(f"Going on in {folder}")
-        os.chdir(folder)
-    replaced = _MODEL_OPTIONS if given.keys() & _MODEL_OPTIONS else ()  # either one takes the place of both
-    kept = {option: value for option, value in earlier[OPTIONS_KEY].items() if option not in replaced}
-    return Job(task if task and is_new_task else earlier["task"], kept | given, store, name, earlier)
-
-
-def _fresh_name(task: str, store: FileStore) -> str:
-    stem = "-".join(re.findall(r"[^\W_]+", redact(task).lower())[:_WORDS_IN_A_NAME])[:_LONGEST_STEM].rstrip("-")
-    taken = store.names()
-    while (name := f"{stem or 'run'}-{secrets.token_hex(3)}") in taken:
-        pass
-    return name
+    if files and not is_new_task:
+        tell(f"The run {name!r} keeps the files that it began with. To add one: convo chat --continue {shlex.quote(name)}")
+    files = tuple(file if file == _PIPE else str(Path(file).expanduser().absolute()) for file in files)
+    options = merged_options(earlier[OPTIONS_KEY], go_on_in(Path(earlier["folder"]), given))
+    return Job(task if task and is_new_task else earlier["task"], options, store, name, earlier, files)
 
 
 def _is_stored_as(task: str, stored: str) -> bool:
@@ -107,58 +110,56 @@ def _is_stored_as(task: str, stored: str) -> bool:
     return re.fullmatch(r"\S+".join(map(re.escape, stored.split(MASK))), task) is not None or task == stored
 
 
-def _absolute_if_path(option: str, value: Any) -> Any:
-    is_path = option in _PATH_OPTIONS and not (option == "config" and value in os.environ)
-    return str(Path(value).expanduser().absolute()) if is_path else value
-
-
 class _Paused(click.ClickException):
-    exit_code = _PAUSED_EXIT_CODE
+    exit_code = PAUSED_EXIT_CODE
 
 
 def solve(job: Job, *, as_json: bool) -> None:
-    if job.store is not None:  # made first, since the choice of executor depends on what it will have to hide
-        with suppress(OSError):  # the journal will say what is wrong
-            convo_home().mkdir(0o700, parents=True, exist_ok=True)
-    described = load_team(job.options["team"]) if "team" in job.options else default_team()
-    with _conversation_on_stderr() if as_json else nullcontext(), _build_team(described, job.options) as team:
+    if job.store is not None:
+        make_home()
+    builder = builder_for(job.options)
+    display = _display() if sys.stdout and sys.stdout.isatty() and not as_json else None
+    with (
+        _conversation_on_stderr() if as_json else nullcontext(),
+        nullcontext() if sys.stdin and sys.stdin.isatty() else answers_from_a_pipe(),
+        run_sync(builder.build()) as team,
+    ):
+        for line in model_lines(team):
+            tell(line)
         _check_executors(team, resuming=job.earlier is not None)
         message = job.message(team.work_dir)
+        attached = {Path(file).name for file in job.files}
         for path in () if job.earlier else files_outside(job.task, team.work_dir):
-            tell(f"Code runs in {team.work_dir}, and may not find {path}. Copy it there, or use --work-dir.")
+            if Path(path).name not in attached:
+                tell(f"Code runs in {team.work_dir}, and may not find {path}. Copy it there, or use --work-dir.")
         about = job.about(message)
-        with _journal(job, about, team._in_doubt) as name:
+        with _journal(job, about, team._in_doubt) as name, display.following() if display else nullcontext():
             result = team.run(message)
     output = team._output_fields(result)
-    _report(result, output, name, as_json=as_json)
-    if result.stop_reason in _EXIT_CODES:
+    if display:
+        display.conclude(result, output)
+        display.screen.say(str(_totals(result)), gap=True)
+    else:
+        _report(result, output, name, as_json=as_json)
+    if result.stop_reason in EXIT_CODES:
         if name is not None:
             larger = " (with a larger limit)" if result.stop_reason == "budget" else ""
             tell(f"The run stopped short. {resume_hint(name, about)}{larger}")
-        sys.exit(_EXIT_CODES[result.stop_reason])
+        sys.exit(EXIT_CODES[result.stop_reason])
     if problem := output.get("output_error"):
         raise click.ClickException(escape_control_chars(problem))
+
+
+def _display() -> "Display":
+    from convo.cli._display import Display
+
+    return Display(lambda message: split_attachments(message)[0], is_chat=False)
 
 
 @contextmanager
 def _conversation_on_stderr() -> Iterator[None]:
     with IOStream.set_default(ErrorStream()), redirect_stdout(sys.stderr):  # a team's tools may print too
         yield
-
-
-def _build_team(described: TeamFile, options: dict[str, Any]) -> Team:
-    builder = described._builder(
-        options.get("work_dir"),
-        choose_model(options.get("config"), options.get("model")) if options.keys() & _MODEL_OPTIONS else None,
-        options.get("yes", False),
-        stream=True,
-        executor=options.get("executor"),
-        budget={name.removeprefix("max_"): limit for name, limit in options.items() if name.startswith("max_")},
-    )
-    team = run_sync(builder.build())
-    for models in dict.fromkeys(f"{', then '.join(model_names(each))} ({each.source})" for each in team._models):
-        tell(f"Model: {models}")
-    return team
 
 
 def _check_executors(team: Team, *, resuming: bool) -> None:
@@ -179,7 +180,7 @@ def _journal(job: Job, about: dict[str, Any], in_doubt: DoubtPolicy | None) -> I
     if job.store is None:
         yield None
         return
-    name = job.name or _fresh_name(job.task, job.store)
+    name = job.name or fresh_name(job.task, job.store)
     run = open_run(name, job.store, in_doubt=in_doubt, about=about)
     try:
         with running(run), nullcontext() if job.earlier in (None, about) else _saving_options(about, run):
@@ -216,9 +217,13 @@ def _report(result: ChatResult, output: dict[str, Any], name: str | None, *, as_
         fields = {"run": name} | {key: getattr(result, key) for key in keys} | output
         click.echo(json.dumps(fields, indent=2, default=str))
         return
-    usage = result.cost["usage_including_cached_inference"]
-    paid = result.cost["usage_excluding_cached_inference"]["total_cost"]
+    totals = _totals(result)
     say(f"\nAnswer: {str(result.summary).strip()}", "green")
     if output and not output["output_error"]:
         say(f"Output: {json.dumps(output['output'], ensure_ascii=False)}", "green")
-    say(f"Stopped: {result.stop_reason}\nTokens: {total_tokens(usage):,}  Cost: ${paid:.4f}")
+    say(f"Stopped: {result.stop_reason}\nTokens: {totals.tokens:,}  Cost: ${totals.cost:.4f}")
+
+
+def _totals(result: ChatResult) -> Totals:
+    paid = result.cost["usage_excluding_cached_inference"]["total_cost"]
+    return Totals(total_tokens(result.cost["usage_including_cached_inference"]), paid)

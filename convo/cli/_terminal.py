@@ -27,6 +27,10 @@ def tell(text: str) -> None:
 
 
 def resume_hint(name: str, about: dict[str, Any]) -> str:
+    from convo.teams._chat_log import CHAT_KEY
+
+    if CHAT_KEY in about:
+        return f"To go on with it: convo chat --continue {shlex.quote(name)}"
     if OPTIONS_KEY in about:
         return f"To go on with it: convo run --resume {shlex.quote(name)}"
     ways = f"with CONVO_RUN={shlex.quote(name)} or under convo.durable({name!r})"

@@ -1,5 +1,6 @@
 """Builds a `Team` from a validated team file: its agents, models, tools, servers, executor and group."""
 
+import copy
 import importlib.util
 import os
 import pkgutil
@@ -26,6 +27,7 @@ from convo.coding._config import (
     DEFAULT_TIMEOUT,
     docker_switch,
     executor_from_settings,
+    has_sandboxed_kernel,
     named_executor,
     refuse_to_fall_back,
 )
@@ -68,13 +70,15 @@ class Builder:
         unattended: bool = False,
         stream: bool = False,
         executor: str | None = None,
+        prefers_kernel: bool = False,
         network_by_default: bool = True,
         budget: Mapping[str, float] | None = None,
     ) -> None:
         """Take a validated file, and the settings that override it.
 
         `executor` replaces the file's type of executor, and each limit in `budget` replaces the file's limit of that
-        name. `network_by_default` is whether code has a network if the file does not say.
+        name. `network_by_default` is whether code has a network if the file does not say. With `prefers_kernel`, a
+        pair that names no executor gets a sandboxed kernel, where there is one.
         """
         self._schema = schema
         self._source = source
@@ -86,10 +90,19 @@ class Builder:
         with source.at("executor"):
             self._work_dir = Path(work_dir or fill_variables(schema.executor.work_dir, "work_dir")).expanduser()
         network = network_by_default if schema.executor.network is None else schema.executor.network
-        self._executor = schema.executor.model_copy(
-            update={"type": executor or schema.executor.type, "network": network}
-        )
+        kind = executor or schema.executor.type
+        # Not a group, whose members tend to write files for each other, which a kernel would import only once.
+        if prefers_kernel and kind == "default" and not schema.is_group:
+            kind = "jupyter" if has_sandboxed_kernel(self._work_dir, network=network) else kind
+        self._executor = schema.executor.model_copy(update={"type": kind, "network": network})
         self._budget = schema.budget.model_dump(exclude_none=True) | dict(budget or {})
+
+    def with_model(self, model: ModelChoice) -> "Builder":
+        """A builder of the same team on another model. It shares any kernel or container that this one has set up."""
+        twin = copy.copy(self)
+        twin._override, twin._models = model, []
+        vars(twin).pop("_team_model", None)
+        return twin
 
     async def build(self) -> Team:
         schema = self._schema

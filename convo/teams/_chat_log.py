@@ -66,8 +66,13 @@ class ChatLog:
             )
 
     @property
+    def about(self) -> dict[str, Any]:
+        header = next((record for record in reversed(self.records) if record["type"] == "run"), {})
+        return dict(header.get("about", {}))
+
+    @property
     def settings(self) -> dict[str, Any]:
-        return dict(self._about().get(CHAT_KEY, {}))
+        return dict(self.about.get(CHAT_KEY, {}))
 
     def begin(self, about: Mapping[str, Any], earlier: list[Record], **settings: Any) -> None:
         """Start an empty log, with the records of the run that it goes on from, if any."""
@@ -79,7 +84,7 @@ class ChatLog:
         self.sync()
 
     def change(self, **settings: Any) -> None:
-        self._write(History(self.records).header_with(self._about() | {CHAT_KEY: self.settings | settings}))
+        self._write(History(self.records).header_with(self.about | {CHAT_KEY: self.settings | settings}))
         self.sync()
 
     def turns(self) -> list[Turn]:
@@ -121,10 +126,6 @@ class ChatLog:
 
     def _write(self, header: Record) -> None:
         self.append(header | {"time": round(time.time(), 3)})
-
-    def _about(self) -> dict[str, Any]:
-        header = next((record for record in reversed(self.records) if record["type"] == "run"), {})
-        return dict(header.get("about", {}))
 
 
 def restore_turns(team: Team, turns: list[Turn], first_context: Mapping[str, Any]) -> None:

@@ -5,16 +5,12 @@ import re
 import shlex
 import signal
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import click
-
-from convo.agents._user_proxy import UserProxyAgent
 from convo.cli._display import Display
 from convo.cli._exec import INTERRUPTED
 from convo.cli._run_views import spending_facts
@@ -25,11 +21,11 @@ from convo.coding._attachments import attach, split_attachments, with_attachment
 from convo.coding._file_notes import with_file_notes
 from convo.coding._gated import mark_state_lost
 from convo.io import IOStream
-from convo.io._items import Change, Item, UserTurn
+from convo.io._items import Change, Item
 from convo.io._view import View
 from convo.journal import WaitingError
 from convo.journal._durable import WithoutInput
-from convo.journal._format import History
+from convo.journal._format import History, Node
 from convo.journal._store import FileStore
 from convo.models._choice import choose_model
 from convo.runtime._drive import run_sync
@@ -298,20 +294,27 @@ class _Session:
         self._say(f"Took back: {one_line(text.removeprefix(_CUT_SHORT))[:60]}\n{kept.strip()}".strip())
 
     def _export(self, argument: str) -> None:
+        from convo.cli._export import as_page
+
         if self._log is None or not (turns := self._turns()):
             raise MisuseError("There is nothing to export yet.")
         path = _paths_in(argument)[0] if argument else Path(f"{self._log.name}.html")
         if argument and path.exists():
             raise MisuseError(f"{path} is there already. Choose another name.")
-        path.write_text(EXPORT, "utf-8")
+        path.write_text(
+            as_page(_items_of(turns), title=self._log.name, subtitle=str(self._display.view.totals)), "utf-8"
+        )
         self._say(f"Wrote {path}")
 
 
 def _items_of(turns: list[Turn]) -> list[Item]:
     view = View(own_words=_own_words)
     for turn in turns:
-        for record in turn.messages:
-            view.add_message(record["message"], record["from"])
+        for entry in turn.entries:
+            if isinstance(entry, Node):
+                view.add_run(entry.start["agent"], entry.end["result"])
+            else:
+                view.add_message(entry["message"], entry["from"])
         view.finish()
     return view.items
 

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from convo.agents._chat import ChatResult
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 
 from rich.text import Text
 
+from convo.agents._chat import ChatResult
 from convo.agents._stopping import EXIT
 from convo.agents._user_proxy import UserProxyAgent
 from convo.cli._keyboard import keyboard_for
@@ -95,7 +95,7 @@ class Display:
             elif self._is_chat and isinstance(event.agent, UserProxyAgent):
                 event.respond("")
             else:
-                event.respond(self._ask(question.prompt, ""))
+                event.respond(self._ask(question.prompt.removesuffix(":"), "›"))
         except (EOFError, OSError):  # `emit` would swallow these, and the question would wait for ever
             raise KeyboardInterrupt from None
 

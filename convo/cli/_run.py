@@ -23,7 +23,13 @@ from convo.cli._terminal import plain_errors
 @click.option("--no-journal", is_flag=True, help="Keep no journal, so that the run cannot be resumed.")
 @click.option("--json", "as_json", is_flag=True, help="Print only the result on stdout, as JSON.")
 def run(
-    task: str | None, files: tuple[str, ...], name: str | None, resume: str | None, no_journal: bool, as_json: bool, **options: Any
+    task: str | None,
+    files: tuple[str, ...],
+    name: str | None,
+    resume: str | None,
+    no_journal: bool,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Solve TASK: one agent writes code and another runs it, or a team of your own works on it."""
     if sum((name is not None, resume is not None, no_journal)) > 1:

@@ -82,7 +82,9 @@ class Screen:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """The part that is drawn again and again, on a thread of `Live`'s."""
         if (tail := self._tail) is not None:
-            for line in console.render_lines(tail, options.update(height=None), pad=False)[-max(console.height - 3, 1) :]:
+            for line in console.render_lines(tail, options.update(height=None), pad=False)[
+                -max(console.height - 3, 1) :
+            ]:
                 yield from (*line, Segment.line())
         self._spinner.update(text=Text(f"{self._activity} · {self._totals} · Ctrl-C stops", "dim"))
         yield from (Text(), self._spinner)
@@ -164,7 +166,7 @@ class Screen:
             if rest := self._open_lines.pop(run):
                 self._print(_output([rest]))
             if run.exit_code:
-                self.say(f"Failed, with exit code {run.exit_code}.", "red")
+                self.say(f"The code failed with exit code {run.exit_code}.", "red")
 
     def _add_output(self, run: CodeRun, text: str) -> None:
         *lines, rest = (self._open_lines.get(run, "") + text).split("\n")

@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import secrets
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -16,27 +15,32 @@ import click
 
 from convo.agents._chat import ChatResult
 from convo.cli._pipes import answers_from_a_pipe
-from convo.cli._setup import EXIT_CODES, PAUSED_EXIT_CODE, builder_for, fresh_name, go_on_in, make_home, merged_options, model_lines
-from convo.coding._attachments import attach, split_attachments, with_attachments
-from convo.io._items import Totals
+from convo.cli._setup import (
+    EXIT_CODES,
+    PAUSED_EXIT_CODE,
+    builder_for,
+    fresh_name,
+    go_on_in,
+    make_home,
+    merged_options,
+    model_lines,
+)
 from convo.cli._terminal import OPTIONS_KEY, ErrorStream, resume_hint, tell
+from convo.coding._attachments import attach, split_attachments, with_attachments
 from convo.coding._file_notes import files_outside, with_file_notes
 from convo.io import IOStream
+from convo.io._items import Totals
 from convo.io._transcript import escape_control_chars, say
 from convo.journal import InDoubtError, JournalError, WaitingError, _manage
 from convo.journal._durable import open_run, running
 from convo.journal._run import DoubtPolicy, Run
 from convo.journal._store import FileStore
-from convo.models._choice import choose_model
 from convo.runtime._chat import total_tokens
 from convo.runtime._drive import run_sync
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._events import Event, StepStarted, subscribe
-from convo.runtime._limits import convo_home
-from convo.runtime._secrets import MASK, redact
-from convo.teams import Team, TeamFile, load_team
-from convo.teams._file import default_team
-from convo.teams._models import model_names
+from convo.runtime._secrets import MASK
+from convo.teams import Team
 
 if TYPE_CHECKING:
     from convo.cli._display import Display
@@ -78,7 +82,13 @@ def _piped_data() -> BinaryIO:
 
 
 def plan(
-    task: str | None, given: dict[str, Any], *, name: str | None = None, resume: str | None = None, journal: bool = True, files: tuple[str, ...] = ()
+    task: str | None,
+    given: dict[str, Any],
+    *,
+    name: str | None = None,
+    resume: str | None = None,
+    journal: bool = True,
+    files: tuple[str, ...] = (),
 ) -> Job:
     """The job for a new or a resumed run. To resume, this also changes to the folder that the run began in."""
     # Taken out, or the engine would open that run a second time, and so would any code that uses convo itself.
@@ -99,7 +109,9 @@ def plan(
             f"The run {name!r} has another task. Choose a new name for this one. {resume_hint(name, earlier)}"
         )
     if files and not is_new_task:
-        tell(f"The run {name!r} keeps the files that it began with. To add one: convo chat --continue {shlex.quote(name)}")
+        tell(
+            f"The run {name!r} keeps the files that it began with. To add one: convo chat --continue {shlex.quote(name)}"
+        )
     files = tuple(file if file == _PIPE else str(Path(file).expanduser().absolute()) for file in files)
     options = merged_options(earlier[OPTIONS_KEY], go_on_in(Path(earlier["folder"]), given))
     return Job(task if task and is_new_task else earlier["task"], options, store, name, earlier, files)

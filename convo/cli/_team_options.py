@@ -15,31 +15,41 @@ def _finite(context: click.Context, option: click.Parameter, value: float | None
 
 
 _OPTIONS = (
-click.option("--team", metavar="FILE", help="A team file, or an example such as data_analysis. [default: an assistant and a user proxy]"),
-click.option("--config", metavar="FILE", help="A config list. [default: OAI_CONFIG_LIST, OPENAI_API_KEY, or embedded]"),
-model_option,
-click.option(
-    "--work-dir",
-    metavar="DIR",
-    type=click.Path(file_okay=False),
-    help="Where code runs, and finds its files. [default: the team's, or coding]",
-),
-click.option(
-    "--executor",
-    type=click.Choice(["local", "sandbox", "docker", "jupyter"], case_sensitive=False),
-    help="What runs the code. [default: the team's, or the best that works here]",
-),
-click.option(
-    "--yes",
-    "-y",
-    is_flag=True,
-    default=None,
-    help="Run the model's code and tool calls without asking first, except tools that require approval.",
-),
-click.option("--max-usd", metavar="USD", type=click.FloatRange(0), callback=_finite, help="The most to spend."),
-click.option("--max-tokens", metavar="N", type=click.IntRange(0), help="The most tokens, of all model calls together."),
-click.option("--max-calls", metavar="N", type=click.IntRange(0), help="The most model calls."),
-click.option("--max-seconds", metavar="N", type=click.FloatRange(0), callback=_finite, help="The most time to take."),
+    click.option(
+        "--team",
+        metavar="FILE",
+        help="A team file, or an example such as data_analysis. [default: an assistant and a user proxy]",
+    ),
+    click.option(
+        "--config", metavar="FILE", help="A config list. [default: OAI_CONFIG_LIST, OPENAI_API_KEY, or embedded]"
+    ),
+    model_option,
+    click.option(
+        "--work-dir",
+        metavar="DIR",
+        type=click.Path(file_okay=False),
+        help="Where code runs, and finds its files. [default: the team's, or coding]",
+    ),
+    click.option(
+        "--executor",
+        type=click.Choice(["local", "sandbox", "docker", "jupyter"], case_sensitive=False),
+        help="What runs the code. [default: the team's, or the best that works here]",
+    ),
+    click.option(
+        "--yes",
+        "-y",
+        is_flag=True,
+        default=None,
+        help="Run the model's code and tool calls without asking first, except tools that require approval.",
+    ),
+    click.option("--max-usd", metavar="USD", type=click.FloatRange(0), callback=_finite, help="The most to spend."),
+    click.option(
+        "--max-tokens", metavar="N", type=click.IntRange(0), help="The most tokens, of all model calls together."
+    ),
+    click.option("--max-calls", metavar="N", type=click.IntRange(0), help="The most model calls."),
+    click.option(
+        "--max-seconds", metavar="N", type=click.FloatRange(0), callback=_finite, help="The most time to take."
+    ),
 )
 
 

@@ -40,7 +40,12 @@ class Turn:
     """One message of the user's, and all that came of it."""
 
     node: Node
-    messages: list[Record]  # each has `from`, `to` and `message`
+    entries: list[Record | Node]  # its messages, and its runs of code as they finished
+
+    @property
+    def messages(self) -> list[Record]:
+        """Each has `from`, `to` and `message`."""
+        return [entry for entry in self.entries if not isinstance(entry, Node)]
 
     @property
     def was_cut_short(self) -> bool:
@@ -91,9 +96,12 @@ class ChatLog:
         history, undone = History(self.records), self.settings.get("undone", ())
         chats = (node for node in history.nodes[ROOT].children if node.kind == CHAT and node.id not in undone)
         turns = {node.id: Turn(node, []) for node in chats}
-        for record in history.transcript:
-            if turn := turns.get(record["parent"]):
-                turn.messages.append(record)
+        for record in self.records:
+            step = history.nodes[record["id"]] if record["type"] == "finished" else None
+            if record["type"] == "message" and record["parent"] in turns:
+                turns[record["parent"]].entries.append(record)
+            elif step and step.kind == "code" and step.end is record and step.start["parent"] in turns:
+                turns[step.start["parent"]].entries.append(step)
         return [turn for turn in turns.values() if turn.messages]
 
     def undo(self, turn: Turn) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 from convo.agents._stopping import EXIT
 from convo.agents._user_proxy import UserProxyAgent
 from convo.coding._attachments import attach, split_attachments, with_attachments
-from convo.coding._config import has_sandboxed_kernel
 from convo.coding._file_notes import with_file_notes
 from convo.coding.jupyter import JupyterCodeExecutor
 from convo.io._html import Renderer
@@ -41,7 +40,7 @@ class Conversation:
 
     def description(self) -> str:
         models = dict.fromkeys(", then ".join(model_names(each)) for each in self.team._models)
-        places = dict.fromkeys(f"{each._describe_isolation()}" for each in self.team._executors())
+        places = dict.fromkeys(each._describe_isolation() for each in self.team._executors())
         where = f" · Code runs in: {'; '.join(places)} · Folder: {self.team.work_dir}" if places else ""
         return f"Model: {'; '.join(models)}{where}"
 
@@ -85,15 +84,12 @@ class Conversation:
 
 def _build_team(settings: Mapping[str, str]) -> Team:
     described = load_team(settings["team"]) if "team" in settings else default_team()
-    section, executor = described._schema.executor, settings.get("executor")
-    if executor is None and section.type == "default":
-        folder = Path(settings.get("work_dir", section.work_dir)).expanduser()
-        executor = "jupyter" if has_sandboxed_kernel(folder, network=section.network is not False) else None
     is_chosen = "model" in settings or "config" in settings
     model = choose_model(settings.get("config"), settings.get("model")) if is_chosen else None
-    team = run_sync(described._builder(settings.get("work_dir"), model, False, executor=executor).build())
-    team.work_dir = team.work_dir.absolute()  # a notebook may change its folder
-    return team
+    options = {"executor": settings.get("executor"), "prefers_kernel": True}
+    builder = described._builder(settings.get("work_dir"), model, False, **options)
+    builder._work_dir = builder._work_dir.absolute()  # a notebook may change its folder
+    return run_sync(builder.build())
 
 
 def _own_words(message: str) -> str:

@@ -133,6 +133,7 @@ def test_a_messy_workbook_a_chart_and_a_follow_up(start):
     heights = bar_heights(io.BytesIO(base64.b64decode(chart)))
     assert [height / heights[0] for height in heights] == pytest.approx([1, 0.5, 0.25], rel=0.02)
     assert not re.search("TERM|exitcode|Image data", "".join(first.drawings))
+    assert "data:image/png" in str(server.requests[1]["messages"])
 
     notebook.run("import pandas as pd\ntargets = pd.DataFrame({'goal': [2000, 500]})")
     second = notebook.run("%%convo targets --export chat.html\nHow far are we from the goal?", ["y"])

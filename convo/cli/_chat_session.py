@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,6 +87,8 @@ class _Session:
         self._display = Display(_own_words, is_chat=True)
         self._say = self._display.screen.say
         self._builder = builder_for(options, prefers_kernel=True)
+        self._is_stale = True  # whether the team's conversation may differ from the journal's
+        self._first_context: dict[str, Any] = {}
         self._adopt(run_sync(self._builder.build()))
         # A kernel takes a second to start, which the person can spend typing.
         starter = closing.enter_context(ThreadPoolExecutor(1))
@@ -100,7 +102,7 @@ class _Session:
             "/cost": _Command(self._cost, "", "Show tokens and cost"),
             "/model": _Command(self._model, "[VENDOR/NAME]", "Show the model, or change it"),
             "/undo": _Command(self._undo, "", "Take back your last message and its replies"),
-            "/export": _Command(self._export, "[FILE]", "Save the chat as a web page"),
+            "/export": _Command(self._export, "[FILE]", "Save the chat as .html or .md"),
             "/exit": _Command(lambda _: sys.exit(), "", "Leave; the chat is kept"),
         }
 
@@ -118,16 +120,21 @@ class _Session:
         meanings = {name: command.meaning for name, command in self._commands.items()}
         self._display.keyboard.set_up_messages(convo_home() / "chat_history", meanings, self._unfold)
         self._say("Type a message, or /help.")
-        while True:
-            try:
-                self._take(self._display.keyboard.message())
-            except EOFError:
-                return None
-            except KeyboardInterrupt:
-                self._say("To leave, press Ctrl-D or type /exit.")
-            except Exception as error:  # nothing that goes wrong in a turn is worth the kernel's variables
-                is_expected = isinstance(error, ConvoError | OSError)
-                self._say(one_line(error if is_expected else f"{type(error).__name__}: {error}"), "red", gap=True)
+        with suppress(EOFError):
+            while True:
+                try:
+                    self._take_and_survive(self._display.keyboard.message())
+                except KeyboardInterrupt:
+                    self._say("To leave, press Ctrl-D or type /exit.")
+        return None
+
+    def _take_and_survive(self, line: str) -> None:
+        """Nothing that goes wrong in a turn is worth the kernel's variables."""
+        try:
+            self._take(line)
+        except Exception as error:
+            is_expected = isinstance(error, ConvoError | OSError)
+            self._say(one_line(error if is_expected else f"{type(error).__name__}: {error}"), "red", gap=True)
 
     def _read_pipe(self) -> None:
         """Nobody can be asked, and the first turn that goes wrong ends the command, since later lines count on it."""
@@ -294,16 +301,16 @@ class _Session:
         self._say(f"Took back: {one_line(text.removeprefix(_CUT_SHORT))[:60]}\n{kept.strip()}".strip())
 
     def _export(self, argument: str) -> None:
-        from convo.cli._export import as_page
+        from convo.cli._export import write_export
 
         if self._log is None or not (turns := self._turns()):
             raise MisuseError("There is nothing to export yet.")
-        path = _paths_in(argument)[0] if argument else Path(f"{self._log.name}.html")
+        path, *others = _paths_in(argument) if argument else [Path(f"{self._log.name}.html")]
+        if others:
+            raise MisuseError("Name one file. Put a name that has spaces in quotes.")
         if argument and path.exists():
             raise MisuseError(f"{path} is there already. Choose another name.")
-        path.write_text(
-            as_page(_items_of(turns), title=self._log.name, subtitle=str(self._display.view.totals)), "utf-8"
-        )
+        write_export(path, _items_of(turns), title=self._log.name, subtitle=str(self._display.view.totals))
         self._say(f"Wrote {path}")
 
 

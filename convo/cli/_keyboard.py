@@ -14,7 +14,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input.typeahead import get_typeahead
-from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.styles import Style
 from prompt_toolkit.utils import is_dumb_terminal
@@ -84,16 +84,15 @@ class EditingKeyboard(LineKeyboard):
         session = self._messages = self._session(_History(history))
         session.completer, session.key_bindings = _Completer(commands), (keys := KeyBindings())
         keys.add("c-o")(lambda _: run_in_terminal(unfold))
-        for newline in (("escape", "enter"), ("c-j",)):
-            # A terminal turns an Enter that was typed ahead into Ctrl-J, so that never sends a message unseen.
-            keys.add(*newline)(lambda event: event.current_buffer.insert_text("\n"))
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        keys.add("enter")(_send_unless_pasted)
         has_text = Condition(lambda: bool(session.default_buffer.text))
         keys.add("c-c", filter=has_text)(lambda event: event.current_buffer.reset(append_to_history=True))
 
     def message(self) -> str:
         draft, self.draft = self.draft, ""
         print(flush=True)
-        return self._messages.prompt([("class:prompt", "> ")], default=draft)
+        return self._messages.prompt([("class:prompt", "> ")], default=draft.strip())
 
     def answer(self, question: str, choices: str) -> str:
         source = self._answers.input
@@ -101,8 +100,8 @@ class EditingKeyboard(LineKeyboard):
             early = get_typeahead(source)
             while keys := source.read_keys():
                 early += keys
-        typed = (each.data for each in early if each.key == Keys.BracketedPaste or each.data.isprintable())
-        self.draft += "".join(typed)
+        typed = "".join(each.data for each in early if each.key == Keys.BracketedPaste or len(each.data) == 1)
+        self.draft += "".join(each for each in typed.replace("\r", "\n") if each.isprintable() or each.isspace())
         return self._answers.prompt([("class:question", visible(question)), ("class:choices", f" {choices} ")])
 
     @contextmanager
@@ -130,6 +129,16 @@ class EditingKeyboard(LineKeyboard):
             reserve_space_for_menu=4,
             enable_suspend=True,
         )
+
+
+def _send_unless_pasted(event: KeyPressEvent) -> None:
+    """A paste is not marked as one by every terminal, nor during a reply. Then more text waits behind each Enter."""
+    buffer, following = event.current_buffer, next(iter(event.key_processor.input_queue), None)
+    is_text = following is not None and (following.data.isprintable() or following.data.isspace())
+    if is_text and not buffer.text.startswith("/"):
+        buffer.insert_text("\n")
+    else:
+        buffer.validate_and_handle()
 
 
 class _History(FileHistory):

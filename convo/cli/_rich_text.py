@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from markdown_it.token import Token
 from rich import box, markdown
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.syntax import Syntax
@@ -89,9 +90,8 @@ class MarkdownBlock:
         lines = console.render_lines(drawn, options.update(height=None), pad=False)
         filled = [at for at, line in enumerate(lines) if any(each.text.strip() for each in line)]
         for line in lines[filled[0] : filled[-1] + 1] if filled else ():
-            while line and not line[-1].text.strip():  # padding would wrap if the window were made narrower
-                line.pop()
-            yield from (*line, Segment.line())
+            width = cell_len("".join(each.text for each in line).rstrip())  # padding would wrap in a narrower window
+            yield from (*Segment.adjust_line_length(line, width), Segment.line())
 
 
 def _for_rich(tokens: Iterable[Token]) -> Iterator[Token]:

@@ -1,7 +1,7 @@
 """Draws a view's changes in a terminal.
 
-What is finished is printed once, and scrolls away like any output. Only the end of a reply or of a program's output, and
-a status line, are drawn again and again. That part has a bounded size, so drawing takes time linear in the text.
+What is finished is printed once, and scrolls away like any output. Only the end of a reply or of a program's output,
+and a status line, are drawn again and again. That part has a bounded size, so drawing takes time linear in the text.
 """
 
 import io
@@ -135,9 +135,8 @@ class Screen:
         if blocks := splitter.feed(text):
             self._tail = None
             self._print_blocks(blocks)
-        if self._live is not None:
-            tail = splitter.tail
-            self._tail = _spaced(MarkdownBlock(tail.markdown), gap=self._needs_gap(tail)) if tail.markdown else None
+        tail = splitter.tail
+        self._tail = _spaced(MarkdownBlock(tail.markdown), gap=self._needs_gap(tail)) if tail.markdown else None
 
     def _print_blocks(self, blocks: Iterable[Block]) -> None:
         for block in blocks:

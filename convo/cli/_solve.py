@@ -109,9 +109,7 @@ def plan(
             f"The run {name!r} has another task. Choose a new name for this one. {resume_hint(name, earlier)}"
         )
     if files and not is_new_task:
-        tell(
-            f"The run {name!r} keeps the files that it began with. To add one: convo chat --continue {shlex.quote(name)}"
-        )
+        tell(f"The run {name!r} keeps its first files. To add one: convo chat --continue {shlex.quote(name)}")
     files = tuple(file if file == _PIPE else str(Path(file).expanduser().absolute()) for file in files)
     options = merged_options(earlier[OPTIONS_KEY], go_on_in(Path(earlier["folder"]), given))
     return Job(task if task and is_new_task else earlier["task"], options, store, name, earlier, files)

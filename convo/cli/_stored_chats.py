@@ -13,7 +13,7 @@ from convo.teams._chat_log import CHAT_KEY, ChatLog
 
 
 def new_chat(store: FileStore, first_message: str, options: dict[str, Any]) -> ChatLog:
-    log = _open(store, fresh_name(first_message, store))
+    log = ChatLog(store, fresh_name(first_message, store))
     log.begin({"task": first_message, "folder": str(Path.cwd())}, [], options=lasting(options))
     return log
 
@@ -32,10 +32,10 @@ def stored_chat(store: FileStore, name: str) -> ChatLog:
     else:
         raise ConfigError(f"There is no chat to go on with under {store.home}. Start one with: convo chat")
     if CHAT_KEY in about:
-        return _open(store, name)
+        return ChatLog(store, name)
     if store.is_open(name):
         raise RunBusyError(f"The run {name!r} is still going. Wait for it to end, or stop it.")
-    log = _open(store, fresh_name(about["task"], store))
+    log = ChatLog(store, fresh_name(about["task"], store))
     facts = {"task": about["task"], "folder": about["folder"]}
     log.begin(facts, store.read(name) or [], options=lasting(about[OPTIONS_KEY]), continues=name)
     return log
@@ -44,10 +44,6 @@ def stored_chat(store: FileStore, name: str) -> ChatLog:
 def lasting(options: dict[str, Any]) -> dict[str, Any]:
     """The options that a chat keeps. Leave to run code unasked is given anew each time."""
     return {option: value for option, value in options.items() if option != "yes"}
-
-
-def _open(store: FileStore, name: str) -> ChatLog:
-    return ChatLog(name, store.open(name))
 
 
 def _continues(about: dict[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """What the commands share: notes on stderr, one-line errors, the hint on how to resume a run, and `--model`."""
 
+import os
 import shlex
 import signal
 import sys
@@ -23,7 +24,7 @@ def one_line(text: object) -> str:
 
 def tell(text: str) -> None:
     """Say something beside the result, on stderr."""
-    click.secho(text, err=True, dim=True)
+    click.secho(text, err=True, dim=True, color=False if os.environ.get("TERM") == "dumb" else None)
 
 
 def resume_hint(name: str, about: dict[str, Any]) -> str:

@@ -21,7 +21,7 @@ from convo.journal._durable import running
 from convo.journal._format import CHAT, ROOT, History, Node, Record
 from convo.journal._order import Order
 from convo.journal._run import Run
-from convo.journal._store import Log
+from convo.journal._store import Store
 from convo.journal._values import from_stored
 from convo.runtime._drive import run_sync
 from convo.runtime._errors import JournalError
@@ -60,12 +60,12 @@ class Turn:
 class ChatLog:
     """A chat's journal, held open so that it has one writer. Each turn's `Run` writes through it."""
 
-    def __init__(self, name: str, log: Log) -> None:
+    def __init__(self, store: Store, name: str) -> None:
         self.name = name
-        self.records = list(log.records)
-        self._log = log
+        self._store = store
+        self._open()
         if (version := self.settings.get("version", VERSION)) != VERSION:
-            log.close()
+            self.release()
             raise JournalError(
                 f"The chat {name!r} has format version {version}; this convo reads version {VERSION}. Upgrade convo."
             )
@@ -111,6 +111,7 @@ class ChatLog:
     def recording(self) -> Iterator[None]:
         """Record a new turn. A budget inside it goes on from what earlier turns spent."""
         follow_job_starts()
+        self._mend()
         run = Run(self.name, self)
         run.history.nodes[ROOT].children.clear()  # so that no earlier turn is waiting to be replayed
         run.order = Order(run.history)
@@ -123,14 +124,28 @@ class ChatLog:
     # The methods below make this a `Log`.
 
     def append(self, record: Record) -> None:
+        self._mend()
+        self._may_be_torn = True
         self._log.append(record)
         self.records.append(copy_plain(record))
+        self._may_be_torn = False
 
     def sync(self) -> None:
         self._log.sync()
 
     def close(self) -> None:
         """The end of a turn's run is not the end of the chat: see `release`."""
+
+    def _open(self) -> None:
+        self._log = self._store.open(self.name)
+        self.records = list(self._log.records)
+        self._may_be_torn = False
+
+    def _mend(self) -> None:
+        """A chat outlives a write that Ctrl-C or a full disk cut short. Opening the log again drops what is torn."""
+        if self._may_be_torn:
+            self._log.close()
+            self._open()
 
     def _write(self, header: Record) -> None:
         self.append(header | {"time": round(time.time(), 3)})

@@ -107,7 +107,9 @@ def test_editing_history_paste_and_completion(configure):
         assert terminal.leave() == 0 and terminal.is_sane
         assert all(each in terminal.text for each in ("no file absent.csv", "no command /nonsense", "/undo"))
     *first, last = said(server.requests[-1])[::2]
-    assert first == ["abc", "abcd", f"one\ntwo {KEY}"] and last.startswith("/tmp/x is a path") and "4171" in last
+    assert (
+        first == ["abc", "abcd", f"one\ntwo {KEY}"] and last.startswith("/tmp/x is a path") and "item, amount" in last
+    )
     history = Path(".convo/chat_history")
     assert "abcd" in history.read_text() and history.stat().st_mode & 0o077 == 0
     assert not any(KEY in path.read_text() for path in Path(".convo").rglob("*") if path.is_file())
@@ -152,15 +154,19 @@ def test_ctrl_c_stops_a_step_and_keeps_the_chat(configure):
 
 def test_keys_typed_ahead_approve_nothing_and_are_kept(configure):
     def model(request):
-        terminal.type("and then\r")
-        return WAITS if len(said(request)) == 1 else "Very well."
+        if len(said(request)) > 1:
+            return "Very well."
+        terminal.type("\rand\rthen")
+        return WAITS
 
-    configure(model)
+    server = configure(model)
     with Terminal("chat", *LOCAL) as terminal:
         terminal.send("Go.")
         terminal.answer("n")
-        terminal.wait_for("> and thenand then")
-    assert not Path("coding/ran").exists()
+        terminal.wait_for("> and\n  then")
+        terminal.type(" an\runmarked paste\r")
+        assert terminal.leave() == 0
+    assert said(server.requests[-1])[-1] == "and\nthen an\nunmarked paste" and not Path("coding/ran").exists()
 
 
 def test_a_failed_message_goes_back_to_the_prompt(configure):

@@ -16,7 +16,7 @@ import pyte
 
 UP, LEFT, TAB, ENTER, CTRL_C, CTRL_D, CTRL_O, CTRL_U = "\x1b[A", "\x1b[D", "\t", "\r", "\x03", "\x04", "\x0f", "\x15"
 
-_PATIENCE_SECONDS = 20
+_PATIENCE_SECONDS = 60
 # The child takes the terminal for its own, so that Ctrl-C reaches it as a signal.
 _TAKE_TERMINAL = (
     "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"

@@ -26,10 +26,10 @@ MESSY = [
     ["Sales by region, first quarter"],
     [],
     ["Region", "Amount"],
-    ["North", "$1,200"],
-    ["South", "$600"],
-    ["西部", "$300"],
-    ["Total", "$2,100"],
+    ["North", "$1,200.00"],
+    ["South", "$600.00"],
+    ["西部", "$300.00"],
+    ["Total", "$2,100.00"],
 ]
 CHART = """\
 import pandas as pd, matplotlib.pyplot as plt
@@ -133,6 +133,7 @@ def test_a_messy_workbook_a_chart_and_a_follow_up(start):
     heights = bar_heights(io.BytesIO(base64.b64decode(chart)))
     assert [height / heights[0] for height in heights] == pytest.approx([1, 0.5, 0.25], rel=0.02)
     assert not re.search("TERM|exitcode|Image data", "".join(first.drawings))
+    assert "data:image/png" in str(server.requests[1]["messages"])
 
     notebook.run("import pandas as pd\ntargets = pd.DataFrame({'goal': [2000, 500]})")
     second = notebook.run("%%convo targets --export chat.html\nHow far are we from the goal?", ["y"])
@@ -209,6 +210,20 @@ def test_a_team_shows_speaker_by_speaker_and_reset_forgets(start):
     assert re.search(r"writerWe fix bikes\.\s+criticToo plain\.\s+220 tokens", cell.text) and not cell.prompts
     notebook.run("%%convo --reset --executor local\nAnew.")
     assert said(server.requests[-1]) == ["Anew."]
+
+
+def test_a_team_with_handoffs_gives_the_turn_back_to_the_next_cell(start):
+    Path("team.yaml").write_text("""
+agents:
+  - {name: me, type: user_proxy}
+  - {name: desk, handoffs: [{to: billing, when: About a bill}]}
+  - {name: billing}
+""")
+    script = [tool_call("transfer_to_billing_1"), "Which bill?", "It is paid."]
+    notebook, server = start(script, "--team team.yaml --executor local")
+    first, second = notebook.run("%%convo\nMy bill."), notebook.run("%%convo\nMay's.")
+    assert re.search(r"desk hands over to billing\s+billingWhich bill\?", first.text) and "_Group" not in first.text
+    assert "billingIt is paid." in second.text and not first.prompts and len(server.requests) == 3
 
 
 def test_a_programs_own_chat_is_drawn_in_place_of_its_transcript(start):

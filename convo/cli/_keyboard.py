@@ -23,7 +23,7 @@ from convo.io._markdown import visible
 from convo.runtime._secrets import keep_private, redact
 
 _STYLE = Style.from_dict(
-    {"prompt": "bold ansigreen", "question": "bold", "choices": "dim", "bottom-toolbar": "noreverse dim"}
+    {"marker": "bold ansigreen", "question": "bold ansiyellow", "choices": "dim", "bottom-toolbar": "noreverse dim"}
 )
 _PASTE_SECONDS = 0.02  # lines that come closer together than this were not typed one by one
 
@@ -92,7 +92,7 @@ class EditingKeyboard(LineKeyboard):
     def message(self) -> str:
         draft, self.draft = self.draft, ""
         print(flush=True)
-        return self._messages.prompt([("class:prompt", "> ")], default=draft.strip())
+        return self._messages.prompt([("class:marker", "> ")], default=draft.strip())
 
     def answer(self, question: str, choices: str) -> str:
         source = self._answers.input

@@ -71,14 +71,7 @@ def test_a_budget_counts_the_whole_chat_and_a_failure_keeps_it(configure):
 def test_a_handoff_team_stays_with_its_specialist(configure):
     ticket = json.dumps({"topic": "billing", "summary": "Twice.", "resolved": False})
 
-    def model(request):
-        if "response_format" in request:
-            return ticket
-        if "greet" in request["messages"][0]["content"]:
-            return tool_call(request["tools"][0]["function"]["name"])
-        return "Thank you." if "A7" in str(request) else "Which invoice?"
-
-    configure(model)
+    configure([tool_call("transfer_to_billing_1"), "Which invoice?", ticket, "Thank you.", ticket])
     first = command("chat", "--team", "support", stdin="I paid twice.\n")
     assert "triage hands over to billing." in first.stdout and "Which invoice?" in first.stdout, first.stderr
     after = command("chat", "-c", stdin="A7\n").stdout.partition("> A7")[2]

@@ -189,7 +189,8 @@ def test_a_tool_that_requires_approval_asks_once_and_takes_only_a_yes(configure)
     tools = [{"function": "tools.py:pay", "requires_approval": True}]
     agents = [{"name": "clerk", "tools": tools}, {"name": "user", "type": "user_proxy", "runs_code": False}]
     Path("team.json").write_text(json.dumps({"agents": agents}))
-    server = configure([tool_call("pay", amount=1), tool_call("pay", amount=2), tool_call("pay", amount=3), "Done."])
+    both = {"tool_calls": [call for amount in (3, 4) for call in tool_call("pay", amount=amount)["tool_calls"]]}
+    server = configure([tool_call("pay", amount=1), tool_call("pay", amount=2), both, "Done."])
     with Terminal("chat", "--team", "team.json") as terminal:
         terminal.send("Pay.")
         terminal.answer("")

@@ -1,5 +1,6 @@
 """What the commands share: notes on stderr, one-line errors, the hint on how to resume a run, and `--model`."""
 
+import os
 import shlex
 import signal
 import sys
@@ -23,10 +24,14 @@ def one_line(text: object) -> str:
 
 def tell(text: str) -> None:
     """Say something beside the result, on stderr."""
-    click.secho(text, err=True, dim=True)
+    click.secho(text, err=True, dim=True, color=False if os.environ.get("TERM") == "dumb" else None)
 
 
 def resume_hint(name: str, about: dict[str, Any]) -> str:
+    from convo.teams._chat_log import CHAT_KEY
+
+    if CHAT_KEY in about:
+        return f"To go on with it: convo chat --continue {shlex.quote(name)}"
     if OPTIONS_KEY in about:
         return f"To go on with it: convo run --resume {shlex.quote(name)}"
     ways = f"with CONVO_RUN={shlex.quote(name)} or under convo.durable({name!r})"

@@ -22,6 +22,7 @@ from convo.runtime._budget import active_budgets, check_time
 from convo.runtime._chat import charge, noted_stop
 from convo.runtime._effects import Action, Branch, Effect, ModelCall, Question, Step, recorder
 from convo.runtime._errors import BudgetExceeded, Halt, JournalError
+from convo.runtime._events import is_withheld
 from convo.runtime._jobs import Job, current_job, working_on
 from convo.runtime._messages import copy_plain
 from convo.runtime._secrets import restore
@@ -94,7 +95,7 @@ class Scope:
         if number <= self._node.messages:
             return True
         record = {"type": "message", "parent": self._node.id, "from": sender, "to": recipient, "message": message}
-        self._run.write(record)
+        self._run.write(record | _withheld_mark())
         return False
 
     def has_next_message(self) -> bool:
@@ -190,7 +191,7 @@ class Scope:
 
     def _start_record(self, lane: Lane, request: Request) -> Record:
         since = {"since": lane.since} if lane.since else {}
-        return {**request.fields, "parent": self._node.id, "lane": lane.name, **since}
+        return {**request.fields, "parent": self._node.id, "lane": lane.name, **since, **_withheld_mark()}
 
     def _was_skipped_before(self, lane: Lane, request: Request) -> bool:
         """Whether the recorded run passed this point without asking this optional question."""
@@ -310,6 +311,11 @@ class Scope:
         if self._run.in_doubt == "stop":
             self._run.stop(doubt_error(self._run.name, node))
         return Verdict.SKIP if self._run.in_doubt == "skip" else Verdict.PERFORM
+
+
+def _withheld_mark() -> Record:
+    """Tells those who show a journal to others that a guardrail or a hook may have replaced what the record holds."""
+    return {"withheld": True} if is_withheld() else {}
 
 
 def _count_usage(node: Node, effect: Effect[Any], known_budgets: int) -> None:

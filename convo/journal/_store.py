@@ -50,7 +50,7 @@ class Store(Protocol):
     def names(self) -> list[str]: ...
 
     def delete(self, name: str) -> None:
-        """Raises `RunBusyError` if the run has a writer."""
+        """Does nothing if there is no such run. Raises `RunBusyError` if the run has a writer."""
 
 
 def check_name(name: str) -> str:
@@ -91,6 +91,8 @@ class FileStore:
 
     def delete(self, name: str) -> None:
         folder = self._runs / check_name(name)
+        if not folder.exists():
+            return
         with _as_journal_error(folder):
             lock = _acquire_lock(folder)
             try:

@@ -77,6 +77,11 @@ class CodeRunner:
         """What stops the executor's kernel or container, if it has been chosen and has one."""
         return getattr(self._executor, "stop", None)
 
+    def release(self) -> "CodeExecutor":
+        """Hand the executor to a new owner, who will stop it. `stopper` then gives nothing."""
+        executor, self._executor = self.executor(), None
+        return executor
+
     def pending_blocks(self, messages: list[MessageDict]) -> "list[CodeBlock]":
         """The code in the latest message that has any, looking back as far as `last_n_messages` allows."""
         if self.config is False:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from convo.agents._chat import ChatResult
+from convo.agents._code_runner import code_runner_of
 from convo.agents._conversable import ConversableAgent
 from convo.agents._runs import outcome_of, output_form
 from convo.agents._stopping import conclusion
@@ -18,6 +19,7 @@ from convo.runtime._drive import call_method, run_async, run_blocking, run_sync
 from convo.runtime._errors import MisuseError, ModelError
 from convo.teams._output import as_data
 from convo.teams._pattern_teams import routing_of, take_tasks_from
+from convo.teams._roster import roster_of
 
 if TYPE_CHECKING:
     from convo.journal._run import DoubtPolicy
@@ -146,14 +148,17 @@ class Team:
         executors = (agent.code_executor for agent in self.agents.values())
         return [executor for executor in executors if executor is not None]
 
-    async def _run(self, task: str, silent: bool) -> TeamResult:
+    async def _run(self, task: str, silent: bool, images: Sequence[str] = ()) -> TeamResult:
+        """`images` are the URLs of those that go with the task."""
         if not isinstance(task, str) or not task.strip():
             raise MisuseError("The task must be text, and cannot be empty.")
         if self._closed:
             raise MisuseError("This team is closed. Build another.")
         if not self._busy.acquire(blocking=False):
             raise MisuseError("This team is still on another task. Wait for it, or build a team for each task.")
-        options = {"message": task, "clear_history": False, "max_turns": self._max_turns, "silent": silent}
+        parts = [{"type": "image_url", "image_url": {"url": url}} for url in images]
+        message = {"content": [{"type": "text", "text": task}, *parts]} if parts else task
+        options = {"message": message, "clear_history": False, "max_turns": self._max_turns, "silent": silent}
         try:
             with budget(**self._budget) if self._budget else nullcontext():
                 earlier = len(self._sender._history_of_chat(self._recipient))
@@ -186,6 +191,6 @@ class Team:
         async with AsyncExitStack() as closing:  # so that one failure leaves nothing else running
             for server in self._servers:
                 closing.push_async_callback(call_method, server, "close")
-            for agent in self.agents.values():
-                if stop := agent._code_runner.stopper():
+            for agent in roster_of(self._agents()):
+                if (runner := code_runner_of(agent)) and (stop := runner.stopper()):
                     closing.push_async_callback(run_blocking, stop)

@@ -32,6 +32,15 @@ _TEAM_OPTIONS = [
         help="Holds a work folder for each session. [default: service/work under CONVO_HOME]",
     ),
     click.option("--allow-unisolated", is_flag=True, help="Serve a team even if its code runs with your rights."),
+    click.option(
+        "--max-kernels", metavar="N", type=click.IntRange(0), help="Idle sessions that keep their kernel. [default: 8]"
+    ),
+    click.option(
+        "--kernel-idle",
+        metavar="SECONDS",
+        type=click.FloatRange(0),
+        help="How long an idle session keeps its kernel. [default: 1800]",
+    ),
 ]
 
 
@@ -52,15 +61,26 @@ def _cluster_options(command: Command) -> Command:
 
 
 def _teams_from(
-    *, team_file: str | None, config: str | None, model: str | None, work_dir: Path | None, allow_unisolated: bool
+    *,
+    team_file: str | None,
+    config: str | None,
+    model: str | None,
+    work_dir: Path | None,
+    allow_unisolated: bool,
+    max_kernels: int | None,
+    kernel_idle: float | None,
 ) -> "Teams":
     from convo.models._choice import choose_model
+    from convo.service._kernels import KERNEL_IDLE_SECONDS, MAX_KERNELS, Kernels
     from convo.service._teams import Teams
     from convo.teams._file import default_team, load_team
 
     described = default_team() if team_file is None else load_team(team_file)
     choice = None if config is None and model is None else choose_model(config, model)
-    return Teams(described, work_dir=work_dir, allow_unisolated=allow_unisolated, model=choice)
+    kernels = Kernels(
+        MAX_KERNELS if max_kernels is None else max_kernels, KERNEL_IDLE_SECONDS if kernel_idle is None else kernel_idle
+    )
+    return Teams(described, work_dir=work_dir, allow_unisolated=allow_unisolated, model=choice, kernels=kernels)
 
 
 @click.command()
@@ -77,12 +97,19 @@ def _teams_from(
     multiple=True,
     help="A site whose pages may call the API, such as https://app.example.com. Repeat it for more.",
 )
+@click.option(
+    "--keep-days",
+    metavar="DAYS",
+    type=click.FloatRange(0, min_open=True),
+    help="Erase each session that has been unused for this long. [default: keep them all]",
+)
 def serve(
     host: str,
     port: int,
     max_runs: int | None,
     requests_per_minute: int | None,
     origins: tuple[str, ...],
+    keep_days: float | None,
     temporal: str | None,
     redis: str | None,
     **team: Any,
@@ -92,7 +119,7 @@ def serve(
         from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE
 
         limits = {"max_runs": max_runs or MAX_RUNS, "requests_per_minute": requests_per_minute or REQUESTS_PER_MINUTE}
-        app = _app(_teams_from(**team), temporal, redis, allow_origins=origins, **limits)
+        app = _app(_teams_from(**team), temporal, redis, allow_origins=origins, keep_days=keep_days, **limits)
         _raise_open_file_limit()
         with _listener(host, port) as listener, suppress(KeyboardInterrupt):
             _run(app, listener)

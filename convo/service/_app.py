@@ -11,6 +11,7 @@ from convo.runtime._errors import ConfigError
 from convo.service._backend import OpenBackend, one_machine
 from convo.service._errors import add_error_handlers
 from convo.service._guard import Guard, Tokens
+from convo.service._kernels import KERNEL_IDLE_SECONDS, MAX_KERNELS, Kernels
 from convo.service._origins import allow_other_origins
 from convo.service._page import add_page
 from convo.service._routes import openai_router, router
@@ -34,6 +35,9 @@ def create_app(
     requests_per_minute: int = REQUESTS_PER_MINUTE,
     allow_origins: Iterable[str] = (),
     output_type: Any = None,
+    keep_days: float | None = None,
+    max_kernels: int = MAX_KERNELS,
+    kernel_idle_seconds: float = KERNEL_IDLE_SECONDS,
 ) -> FastAPI:
     """Make an ASGI app that serves a team, with a web page. Run it in one process, alone or mounted in another app.
 
@@ -52,12 +56,15 @@ def create_app(
         allow_origins: The other sites whose pages may call it from a browser, such as "https://app.example.com", or
             "*" for all. They still need a token.
         output_type: The type of each result's `output`, as for `ConversableAgent.run`. It replaces a team's own.
+        keep_days: Erase each session that has been unused for so many days. By default, none expires.
+        max_kernels: How many sessions keep their kernel while they are idle. The one idle for longest makes room.
+        kernel_idle_seconds: How long an idle session keeps its kernel.
 
     Returns:
         A FastAPI app.
 
     Raises:
-        ConfigError: A token or an origin is malformed, or a limit is below 1.
+        ConfigError: A token or an origin is malformed, or a limit is out of range.
         TypeError: `factory` is neither a function nor a team file, or `output_type` is not a usable type.
 
     Example:
@@ -66,7 +73,10 @@ def create_app(
         uvicorn.run(app)
         ```
     """
-    teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated, output_type=output_type)
+    kernels = Kernels(max_kernels, kernel_idle_seconds)
+    teams = Teams(
+        factory, work_dir=work_dir, allow_unisolated=allow_unisolated, output_type=output_type, kernels=kernels
+    )
     return build_app(
         teams,
         one_machine,
@@ -74,6 +84,7 @@ def create_app(
         max_runs=max_runs,
         requests_per_minute=requests_per_minute,
         allow_origins=allow_origins,
+        keep_days=keep_days,
     )
 
 
@@ -85,10 +96,13 @@ def build_app(
     max_runs: int = MAX_RUNS,
     requests_per_minute: int = REQUESTS_PER_MINUTE,
     allow_origins: Iterable[str] = (),
+    keep_days: float | None = None,
 ) -> FastAPI:
+    if keep_days is not None and not keep_days > 0:
+        raise ConfigError(f"keep_days must be more than 0, not {keep_days!r}. Leave it out to keep every session.")
     if min(max_runs, requests_per_minute) < 1:
         raise ConfigError("max_runs and requests_per_minute must be 1 or more.")
-    accepted, startup = Tokens(tokens), Startup(open_backend, teams)
+    accepted, startup = Tokens(tokens), Startup(open_backend, teams, keep_days)
 
     @asynccontextmanager
     async def lifespan(_: object) -> AsyncIterator[None]:

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import NamedTuple, Protocol
 
-from convo.journal._store import FileStore
+from convo.journal._store import FileStore, Store
 from convo.runtime._secrets import keep_private, redact
-from convo.service._records import Records
+from convo.service._records import NoSuchRunError, Records
 from convo.service._runner import Runner
 from convo.service._sqlite import open_records
 from convo.service._teams import Teams, service_home
@@ -73,6 +73,8 @@ class _LocalScheduler:
                 self._woken.discard(run_id)
                 try:
                     await self._advance(run_id)
+                except NoSuchRunError:  # its session has just been erased
+                    return
                 except Exception as error:  # a store is out of order, as on a full disk
                     logging.getLogger("convo").error("%s will be tried again: %s", run_id, redact(repr(error)))
                     self._woken.add(run_id)
@@ -96,6 +98,7 @@ class _LocalScheduler:
 class Backend(NamedTuple):
     records: Records
     scheduler: Scheduler
+    journals: Store
 
 
 # Entered when the app starts, on its event loop, and left when it stops.
@@ -109,5 +112,9 @@ async def one_machine(teams: Teams) -> AsyncIterator[Backend]:
         for path in home.glob("records.*"):
             keep_private(path)
         await teams.check()
-        async with _local_scheduler(Runner(records, FileStore(home), teams), records) as scheduler:
-            yield Backend(records, scheduler)
+        journals = FileStore(home)
+        try:
+            async with _local_scheduler(Runner(records, journals, teams), records) as scheduler:
+                yield Backend(records, scheduler, journals)
+        finally:
+            await teams.kernels.stop_all()

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException as AnyHTTPException
 
 from convo.runtime._secrets import redact
 from convo.service._progress import safe_text
+from convo.service._records import NoSuchRunError
 from convo.service._schemas import ErrorResponse, Problem
 
 _MOST_MISTAKES = 5
@@ -43,6 +44,10 @@ def add_error_handlers(app: FastAPI) -> None:
         if isinstance(error, Refusal):
             return error.response()
         return Refusal(error.status_code, error.detail, headers=dict(error.headers or {})).response()
+
+    @app.exception_handler(NoSuchRunError)
+    async def erased(request: Request, error: NoSuchRunError) -> JSONResponse:
+        return Refusal(404, "This run's session has just been deleted.").response()
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:

@@ -23,6 +23,7 @@ from convo.service import _metrics
 from convo.service._errors import Refusal, log_fault
 
 _OPEN_PATHS = re.compile(r"/?|/page/[^/]+|/health|/openapi\.json")
+_UPLOAD_PATHS = re.compile(r"/sessions/[^/]+/files/")
 _TOKENS_VARIABLE = "CONVO_API_TOKENS"
 # Each start generates a new token. They share one owner, so that runs stay visible after a restart.
 _OWNER_OF_GENERATED = "generated"
@@ -87,9 +88,12 @@ class Guard:
             await send(message)
 
         try:
-            if not _OPEN_PATHS.fullmatch(_path_in_app(scope)):
-                scope["convo.owner"] = self._admit(Headers(scope=scope))
-            await self._app(scope, _limited(receive), answer)
+            path = _path_in_app(scope)
+            is_upload = scope.get("method") == "PUT" and _UPLOAD_PATHS.match(path)
+            limit = "attachment_bytes" if is_upload else "request_bytes"
+            if not _OPEN_PATHS.fullmatch(path):
+                scope["convo.owner"] = self._admit(Headers(scope=scope), limit)
+            await self._app(scope, _limited(receive, limit), answer)
         except Exception as error:
             if not isinstance(error, Refusal):
                 log_fault("A request", error)
@@ -97,13 +101,13 @@ class Guard:
                 refusal = error if isinstance(error, Refusal) else Refusal(500, "The server's log has the details.")
                 await refusal.response()(scope, receive, answer)
 
-    def _admit(self, headers: Headers) -> str:
+    def _admit(self, headers: Headers, limit: str) -> str:
         if (owner := self._tokens.owner(headers.get("authorization", ""))) is None:
             advice = "Send a valid token, in the header Authorization: Bearer TOKEN."
             raise Refusal(401, advice, headers={"WWW-Authenticate": "Bearer"})
         self._spend_request(owner)
         if (length := headers.get("content-length", "")).isdecimal():
-            _check_size(int(length))
+            _check_size(int(length), limit)
         return owner
 
     def _spend_request(self, owner: str) -> None:
@@ -123,7 +127,7 @@ def _path_in_app(scope: Scope) -> str:
     return rest if rest[:1] in ("", "/") else path
 
 
-def _limited(receive: Receive) -> Receive:
+def _limited(receive: Receive, limit: str) -> Receive:
     """Count the body's bytes as they arrive, since a chunked body does not declare its length."""
     size = 0
 
@@ -131,12 +135,12 @@ def _limited(receive: Receive) -> Receive:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
-        _check_size(size)
+        _check_size(size, limit)
         return message
 
     return receive_within_limit
 
 
-def _check_size(size: int) -> None:
-    if size > limits.request_bytes:
-        raise Refusal(413, str(past_limit("The request", "request_bytes")))
+def _check_size(size: int, limit: str) -> None:
+    if size > getattr(limits, limit):
+        raise Refusal(413, str(past_limit("The request", limit)))

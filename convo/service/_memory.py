@@ -6,6 +6,7 @@ from typing import Any
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
+from convo.runtime import _code_report
 from convo.runtime._chat import members_of
 from convo.runtime._messages import MessageDict, copy_plain
 from convo.teams._conversation import Conversation, managers_in
@@ -22,6 +23,7 @@ class SessionMemory:
         """`earlier` holds the turns so far of a session that has nothing stored."""
         self._kept: dict[str, Any] = json.loads(stored) if stored else {"turns": earlier, "histories": {}, "groups": {}}
         self._turns: list[MessageDict] = self._kept["turns"]
+        self.has_run_code = f'"{_code_report.START}' in (stored or "")  # whether any text starts as a report on code
 
     def restore(self, team: Team) -> None:
         if not self._turns:

@@ -19,7 +19,7 @@ def allow_other_origins(app: FastAPI, origins: Iterable[str]) -> None:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=allowed,
-            allow_methods=("GET", "POST"),
+            allow_methods=("GET", "POST", "PUT", "DELETE"),
             allow_headers=("*",),  # OpenAI's client sends many of its own
             expose_headers=_READABLE_HEADERS,
         )

@@ -1,23 +1,32 @@
 """Writes a run's events to its log.
 
-All but token deltas are made from the journal's own records, and saved together with a count of them. So whichever of
+All but pieces of text are made from the journal's own records, and saved together with a count of them. So whichever of
 the journal and the log was ahead at a crash, the next attempt leaves no gap and repeats nothing.
 """
 
 import asyncio
 import json
-import string
 import threading
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
 
+from convo.io._shown_text import WholeWords
 from convo.journal._errors import RunBusyError
 from convo.journal._format import Node, Record
 from convo.journal._pending import input_of, question_at
 from convo.journal._store import Log, Store
-from convo.runtime._events import Event, ModelAttemptFailed, TokenDelta
+from convo.runtime._events import (
+    CodeOutputDelta,
+    Delta,
+    Event,
+    ModelAttemptFailed,
+    ReasoningDelta,
+    TokenDelta,
+    is_withheld,
+)
 from convo.runtime._messages import called_functions, content_text
 from convo.runtime._secrets import redact
 from convo.service import _metrics
@@ -25,7 +34,11 @@ from convo.service import _schemas as api
 from convo.service._records import Change, Records, RunRecord, RunState, change
 
 _GATHER_SECONDS = 0.05  # events that come this close together are saved at once
-_WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
+_TEXT_EVENTS: dict[type[Event], type[api.TextEvent]] = {
+    TokenDelta: api.DeltaEvent,
+    ReasoningDelta: api.ReasoningEvent,
+    CodeOutputDelta: api.OutputEvent,
+}
 
 
 def status_change(status: api.Status, **details: Any) -> Change:
@@ -55,7 +68,7 @@ class Progress:
         self._steps: dict[int, Record] = {}
         self._approvals: dict[int, Record] = {}  # the records that say what a waiting question asks to approve
         self._unsaved: list[api.RunEvent] = []
-        self._unfinished_words: dict[str, str] = {}
+        self._words: defaultdict[tuple[type[api.TextEvent], str], WholeWords] = defaultdict(WholeWords)
         self._adding = threading.Lock()
         self._saving = asyncio.Lock()
         self._has_unsaved = asyncio.Event()
@@ -113,13 +126,11 @@ class Progress:
         with self._adding:
             if isinstance(event, ModelAttemptFailed):
                 self._add(api.ResetEvent())
-            elif isinstance(event, TokenDelta):
-                # A word is held back until it is whole, since a key that came in pieces could not be struck out.
-                speaker = getattr(event.agent, "name", "")
-                text = self._unfinished_words.pop(speaker, "") + event.text
-                whole = text.rstrip(_WORD_CHARACTERS)
-                self._unfinished_words[speaker] = text[len(whole) :]
-                self._add_text(speaker, whole)
+            elif isinstance(event, Delta) and not is_withheld():
+                kind, speaker = _TEXT_EVENTS[type(event)], getattr(event.agent, "name", "")
+                if kind is api.DeltaEvent and (reasoning := self._words.pop((api.ReasoningEvent, speaker), None)):
+                    self._add_text(api.ReasoningEvent, speaker, reasoning.finish())
+                self._add_text(kind, speaker, self._words[kind, speaker].feed(event.text))
 
     def on_record(self, record: Record) -> None:
         with self._adding:
@@ -131,16 +142,17 @@ class Progress:
                     _metrics.count_usage(usage_before, self._usage)
 
     def _add(self, event: api.RunEvent) -> None:
-        while self._unfinished_words:
-            self._add_text(*self._unfinished_words.popitem())
+        while self._words:
+            (kind, speaker), words = self._words.popitem()
+            self._add_text(kind, speaker, words.finish())
         self._queue(event)
 
-    def _add_text(self, speaker: str, text: str) -> None:
+    def _add_text(self, kind: type[api.TextEvent], speaker: str, text: str) -> None:
         last = self._unsaved[-1] if self._unsaved else None
-        if isinstance(last, api.DeltaEvent) and last.speaker == speaker:
+        if isinstance(last, kind) and last.speaker == speaker:
             last.text += text
         elif text:
-            self._queue(api.DeltaEvent(speaker=speaker, text=text))
+            self._queue(kind(speaker=speaker, text=text))
 
     def _queue(self, event: api.RunEvent) -> None:
         self._unsaved.append(event)
@@ -156,7 +168,7 @@ class Progress:
 
     def _event_for(self, record: Record) -> api.RunEvent | None:
         if record["type"] == "message":
-            return _message(record)
+            return None if record.get("withheld") else _message(record)
         if record["type"] == "started":
             self._steps[record["id"]] = record if record["kind"] != "model" else {"kind": "model"}
             return _step_started(record) if record["kind"] in ("code", "tool") else None
@@ -167,8 +179,9 @@ class Progress:
         kind, result = self._steps[record["id"]]["kind"], record.get("result")
         if kind in ("code", "tool"):
             succeeded = result is not None and result.get("succeeded", result.get("exit_code") == 0)
-            output = str(result["output"]) if result else ""
-            return api.StepFinishedEvent(step=record["id"], kind=kind, succeeded=succeeded, output=output)
+            output = str(result["output"]) if result and not self._steps[record["id"]].get("withheld") else ""
+            files = result.get("files", []) if result else []
+            return api.StepFinishedEvent(step=record["id"], kind=kind, succeeded=succeeded, output=output, files=files)
         if kind == "model" and result:
             self._usage = api.Usage(**{name: so_far + result["usage"][name] for name, so_far in self._usage})
             return api.UsageEvent(**dict(self._usage))
@@ -190,6 +203,7 @@ def _step_started(record: Record) -> api.StepStartedEvent:
         agent=record["agent"],
         name=str(request["name"]),
         input=input_of(request),
+        withheld=bool(record.get("withheld")),
     )
 
 

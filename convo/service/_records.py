@@ -3,10 +3,11 @@
 A store holds no rules. Every change to a run is a compare-and-swap of its state, so the rules are written once.
 """
 
+import asyncio
 import hashlib
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
@@ -14,6 +15,8 @@ from pydantic import BaseModel, Field
 from convo.runtime._errors import ConvoError
 from convo.service import _metrics
 from convo.service._schemas import InputRequest, Question, Result, Status, Usage
+
+_RUNS_AT_ONCE = 200
 
 
 class RunState(BaseModel):
@@ -41,9 +44,17 @@ class RunRecord(BaseModel):
     approve: bool = False
     stream: bool = False
     earlier: list[dict[str, Any]] = []  # turns that the client remembers, in place of the session
+    images: list[str] = []  # the URLs of those that come with the task
+    files: list[str] = []  # the uploads that come with it
+    described: str = ""  # the task with notes on them; kept, since code may change the files before a replay
     request_digest: str = ""
     created: float = Field(default_factory=time.time)
     state: RunState = RunState()
+
+    @property
+    def message(self) -> str:
+        """The task as the team is given it."""
+        return self.described or self.task
 
     @property
     def session(self) -> str:
@@ -57,6 +68,10 @@ class LoggedEvent(NamedTuple):
 
 class TooManyRunsError(ConvoError):
     """The owner has as many runs queued or running as is allowed."""
+
+
+class NoSuchRunError(LookupError):
+    """The run's session has been erased."""
 
 
 class Records(Protocol):
@@ -88,6 +103,12 @@ class Records(Protocol):
 
     async def memory(self, session: str) -> str | None: ...
 
+    def last_runs(self) -> AsyncIterator[RunRecord]:
+        """The newest run of every session, whoever owns it. Unlike the rest, this is not atomic."""
+
+    async def erase(self, session: str, run_ids: Sequence[str]) -> bool:
+        """Remove a session's runs, events, idempotency keys and memory. False if it has a run that is not listed."""
+
 
 def session_key(owner: str, session_id: str) -> str:
     """Distinct for each owner, and safe as the name of a folder."""
@@ -116,7 +137,21 @@ async def change(records: Records, run: RunRecord, decide: Callable[[RunState], 
     return run
 
 
+async def runs_of(
+    records: Records, owner: str, session: str | None, before: str | None = None
+) -> AsyncIterator[RunRecord]:
+    """Every run of a session, or of all the owner's sessions. Newest first."""
+    while True:
+        runs = await records.owned_by(owner, session=session, before=before, limit=_RUNS_AT_ONCE)
+        for run in runs:
+            yield run
+        if len(runs) < _RUNS_AT_ONCE:
+            return
+        before = runs[-1].id
+        await asyncio.sleep(0)  # SQLite never suspends, and a long search must not hold up other runs
+
+
 async def existing(records: Records, run_id: str) -> RunRecord:
     if (run := await records.get(run_id)) is None:
-        raise LookupError(f"There is no record of the run {run_id}.")
+        raise NoSuchRunError(f"There is no record of the run {run_id}.")
     return run

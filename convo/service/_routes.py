@@ -1,9 +1,8 @@
-"""Every route of the API: chats, runs, their events and files, and the OpenAI-compatible endpoint."""
+"""Every route of the API: chats, runs, their events, steps and files, sessions, and the OpenAI-compatible endpoint."""
 
 import json
 import mimetypes
 from collections.abc import AsyncIterator
-from itertools import islice
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -12,18 +11,18 @@ from fastapi.responses import StreamingResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from convo.runtime._drive import run_blocking
-from convo.service import _downloads, _metrics
+from convo.service import _files, _metrics, _sessions, _steps
 from convo.service import _schemas as api
 from convo.service._errors import Refusal
 from convo.service._records import RunRecord, session_key
 from convo.service._service import Caller, IdempotencyKey, Service, refuse_if_failed_or_cancelled
 
-_KEEP_ALIVE_FRAME = ": still here\n\n"
+KEEP_ALIVE_FRAME = ": still here\n\n"
 
 router = APIRouter()
 
-_MOST_FILES = 1000
-_FILE_CLOCK_LAG_SECONDS = 0.02  # file times come from a coarser clock
+_TASK_FOR_IMAGES = "See the attached image."
+_TAKES_BYTES = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
 # Any other file is sent as plain bytes, so that no browser takes it for a page or a script.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _NO_SCRIPT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'", "X-Content-Type-Options": "nosniff"}
@@ -32,14 +31,14 @@ _NO_SCRIPT_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'", 
 openai_router = APIRouter(prefix="/v1")
 
 
-class _EventStream(StreamingResponse):
+class EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
     def __init__(self, frames: AsyncIterator[str], status_code: int = 200) -> None:
         super().__init__(frames, status_code, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
 
 
-def _sse_frame(data: str, number: int | None = None) -> str:
+def sse_frame(data: str, number: int | None = None) -> str:
     """One server-sent event. `data` is a single line. A run's own events have a `number`, which becomes their id."""
     heading = "" if number is None else f"id: {number}\nevent: {json.loads(data)['type']}\n"
     return f"{heading}data: {data}\n\n"
@@ -66,7 +65,7 @@ async def chat(
     earlier = await caller.paused_turn(session_key(caller.owner, body.session_id)) if body.session_id else None
     if earlier and not idempotency_key:  # with a key, this may be that very turn again
         raise Refusal(409, f"This session's last turn is not over. {caller.resume_hint(earlier)}", run_id=earlier.id)
-    request = {"task": body.message, "approve": body.approve}
+    request = {"task": body.message, "approve": body.approve, "files": body.files}
     run = await caller.start(session_id=body.session_id, idempotency_key=idempotency_key, **request)
     run = await caller.stopped(run)
     refuse_if_failed_or_cancelled(run)
@@ -82,7 +81,7 @@ async def chat(
 @router.post("/runs", status_code=202)
 async def start_run(body: api.RunRequest, caller: Caller, idempotency_key: IdempotencyKey = None) -> api.RunView:
     """Start a run in the background. The same Idempotency-Key gives the same run."""
-    request = {"task": body.message, "approve": body.approve, "stream": body.stream}
+    request = {"task": body.message, "approve": body.approve, "stream": body.stream, "files": body.files}
     return _view(await caller.start(session_id=body.session_id, idempotency_key=idempotency_key, **request))
 
 
@@ -106,7 +105,7 @@ async def get_run(run_id: str, caller: Caller) -> api.RunView:
     return _view(await caller.find(run_id))
 
 
-@router.get("/runs/{run_id}/events", response_class=_EventStream, responses={200: {"model": api.RunEvent}})
+@router.get("/runs/{run_id}/events", response_class=EventStream, responses={200: {"model": api.RunEvent}})
 async def follow_run(
     run_id: str, caller: Caller, last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0
 ) -> Response:
@@ -115,9 +114,9 @@ async def follow_run(
 
     async def frames() -> AsyncIterator[str]:
         async for batch in caller.events(run, last_event_id):
-            yield "".join(_sse_frame(event.data, event.number) for event in batch) or _KEEP_ALIVE_FRAME
+            yield "".join(sse_frame(event.data, event.number) for event in batch) or KEEP_ALIVE_FRAME
 
-    return _EventStream(frames())
+    return EventStream(frames())
 
 
 @router.post("/runs/{run_id}/input")
@@ -132,35 +131,77 @@ async def cancel_run(run_id: str, caller: Caller) -> api.RunView:
     return _view(await caller.cancel(run_id))
 
 
+@router.get("/runs/{run_id}/steps")
+async def list_steps(run_id: str, caller: Caller) -> api.StepList:
+    """The run's model calls, code, tools and questions so far, with their time and cost."""
+    run = await caller.find(run_id)
+    return api.StepList(steps=await run_blocking(lambda: _steps.steps_of(caller.backend.journals, run.id)))
+
+
+@router.get("/runs/{run_id}/steps/{step}")
+async def get_step(run_id: str, step: int, caller: Caller) -> api.StepDetail:
+    """One step, with what its model was sent."""
+    run = await caller.find(run_id)
+    if found := await run_blocking(lambda: _steps.step_in_detail(caller.backend.journals, run.id, step)):
+        return found
+    raise Refusal(404, f"There is no such step. GET {caller.prefix}/runs/{run_id}/steps lists them.")
+
+
 @router.get("/runs/{run_id}/files")
 async def list_files(run_id: str, caller: Caller) -> api.FileList:
     """The files in the session's work folder."""
     run = await caller.find(run_id)
-    folder = caller.teams.folder(run.session)
-    found = await run_blocking(lambda: list(islice(_downloads.visible_files(folder), _MOST_FILES + 1)))
-    start, end = (run.state.started or float("inf")) - _FILE_CLOCK_LAG_SECONDS, run.state.ended or float("inf")
-    files = [
-        api.FileView(path=path, size=status.st_size, modified=status.st_mtime, changed=start <= status.st_mtime <= end)
-        for path, status in found[:_MOST_FILES]
-    ]
-    return api.FileList(files=files, truncated=len(found) > _MOST_FILES)
+    return await run_blocking(lambda: _files.listing(caller.teams.folder(run.session), run.state))
 
 
 @router.get("/runs/{run_id}/files/{path:path}", response_class=StreamingResponse)
 async def download_file(run_id: str, path: str, caller: Caller) -> Response:
     folder = caller.teams.folder((await caller.find(run_id)).session)
-    if (file := await run_blocking(lambda: _downloads.open_file(folder, path))) is None:
+    if (file := await run_blocking(lambda: _files.open_file(folder, path))) is None:
         raise Refusal(404, f"There is no such file. GET {caller.prefix}/runs/{run_id}/files lists them.")
     kind, _ = mimetypes.guess_type(path)
     headers = _NO_SCRIPT_HEADERS | {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2])}"
     }
     media_type = kind if kind in _IMAGE_TYPES else "application/octet-stream"
-    return StreamingResponse(_downloads.read_in_chunks(file), headers=headers, media_type=media_type)
+    return StreamingResponse(_files.read_in_chunks(file), headers=headers, media_type=media_type)
+
+
+@router.get("/sessions")
+async def list_sessions(
+    caller: Caller,
+    search: Annotated[str, Query(max_length=200, description="Words that must all be in its tasks or answers.")] = "",
+    before: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> api.SessionList:
+    """This token's sessions that have a run. The one with the newest comes first."""
+    if before is not None:
+        await caller.find(before)
+    found: list[api.SessionView] = []
+    async for session in _sessions.sessions_of(caller.backend.records, caller.owner, search, before):
+        if len(found) == limit:
+            return api.SessionList(sessions=found, next=found[-1].last_run_id)
+        found.append(session)
+    return api.SessionList(sessions=found, next=None)
+
+
+@router.delete("/sessions/{session_id}", status_code=204)
+async def delete_session(session_id: api.SessionId, caller: Caller) -> None:
+    """Cancel the session's runs, stop its kernel, and erase its records, journals and files."""
+    await caller.delete(session_id)
+
+
+@router.put("/sessions/{session_id}/files/{path:path}", status_code=201, openapi_extra=_TAKES_BYTES)
+async def upload_file(session_id: api.SessionId, path: str, caller: Caller, request: Request) -> api.Upload:
+    """Save the body in the session's work folder. If other data has that path, the reply gives the one that it got."""
+    folder = caller.teams.make_folder(session_key(caller.owner, session_id))
+    return await _files.upload(folder, path, request.stream())
 
 
 def _view(run: RunRecord) -> api.RunView:
-    return api.RunView(id=run.id, session_id=run.session_id, task=run.task, created=run.created, **dict(run.state))
+    return api.RunView(
+        id=run.id, session_id=run.session_id, task=run.task, files=run.files, created=run.created, **dict(run.state)
+    )
 
 
 @openai_router.get("/models")
@@ -173,14 +214,16 @@ async def complete(
     body: api.CompletionRequest, caller: Caller, idempotency_key: IdempotencyKey = None
 ) -> api.Completion | Response:
     """The last message is the task, and the reply is the team's answer."""
-    *earlier, last = map(_as_text_message, body.messages)
-    if body.messages[-1].role != "user" or not last["content"].strip():
+    *earlier, last = body.messages
+    text, images = _text_of(last), _images_of(last)
+    if last.role != "user" or not (text.strip() or images):
         raise Refusal(422, "The last message is the task. Give it the role user, and some text.")
-    run = await caller.start(session_id=None, idempotency_key=idempotency_key, task=last["content"], earlier=earlier)
+    request = {"task": text if text.strip() else _TASK_FOR_IMAGES, "earlier": list(map(_as_earlier_message, earlier))}
+    run = await caller.start(session_id=None, idempotency_key=idempotency_key, images=images, **request)
     common: dict[str, Any] = {"id": run.id, "created": int(run.created), "model": body.model or caller.teams.name}
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return _EventStream(_completion_chunks(caller, run, common, with_usage))
+        return EventStream(_completion_chunks(caller, run, common, with_usage))
     run = await caller.stopped(run)
     message = api.CompletionMessage(role="assistant", content=_answer(caller, run))
     choice = api.CompletionChoice(message=message, finish_reason=_finish_reason(run))
@@ -193,21 +236,21 @@ async def _completion_chunks(
     """Stream a completion. Which message is the answer is known only at the end, so it comes in one piece."""
 
     def chunk(*choices: api.ChunkChoice, usage: api.Usage | None = None) -> str:
-        return _sse_frame(api.CompletionChunk(**common, choices=list(choices), usage=usage).model_dump_json())
+        return sse_frame(api.CompletionChunk(**common, choices=list(choices), usage=usage).model_dump_json())
 
     yield chunk(api.ChunkChoice(delta={"role": "assistant", "content": ""}))
     async for latest in caller.until_stopped(run):
         run = latest
-        yield _KEEP_ALIVE_FRAME
+        yield KEEP_ALIVE_FRAME
     try:
         yield chunk(api.ChunkChoice(delta={"content": _answer(caller, run)}))
     except Refusal as refusal:
-        yield _sse_frame(refusal.body.model_dump_json())
+        yield sse_frame(refusal.body.model_dump_json())
         return
     yield chunk(api.ChunkChoice(delta={}, finish_reason=_finish_reason(run)))
     if with_usage:
         yield chunk(usage=run.state.usage)
-    yield _sse_frame("[DONE]")
+    yield sse_frame("[DONE]")
 
 
 def _answer(caller: Service, run: RunRecord) -> str:
@@ -222,8 +265,18 @@ def _finish_reason(run: RunRecord) -> api.FinishReason:
     return "length" if run.state.result and run.state.result.stop_reason == "budget" else "stop"
 
 
-def _as_text_message(message: api.CompletionMessage) -> dict[str, str]:
+def _as_earlier_message(message: api.CompletionMessage) -> dict[str, Any]:
     """A client's system message counts as the user's, since the agents have their own."""
+    if message.role == "assistant":
+        return {"role": "assistant", "content": _text_of(message)}
+    return {"role": "user", "content": message.model_dump()["content"] if _images_of(message) else _text_of(message)}
+
+
+def _text_of(message: api.CompletionMessage) -> str:
     content = message.content or ""
-    text = content if isinstance(content, str) else "\n".join(part.text for part in content)
-    return {"role": "assistant" if message.role == "assistant" else "user", "content": text}
+    return content if isinstance(content, str) else "\n".join(each.text for each in content if each.type == "text")
+
+
+def _images_of(message: api.CompletionMessage) -> list[str]:
+    parts = message.content if isinstance(message.content, list) else []
+    return [part.image_url.url for part in parts if part.type == "image_url"]

@@ -13,7 +13,7 @@ from convo.journal._durable import WithoutInput, open_run, running
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._run import Run
 from convo.journal._store import Store
-from convo.runtime._drive import run_blocking
+from convo.runtime._drive import run_async, run_blocking
 from convo.runtime._errors import ConfigError, ConvoError, JournalError
 from convo.runtime._events import watching
 from convo.runtime._plain_data import plain_data
@@ -23,6 +23,7 @@ from convo.service._progress import Progress, encode, safe_text, status_change
 from convo.service._records import Change, Records, RunRecord, RunState, change, existing
 from convo.service._schemas import ENDED, PAUSED, InputRequest, ResetEvent, Result
 from convo.service._teams import Teams
+from convo.teams._team import Team, TeamResult
 
 Outcome = Literal["finished", "failed", "cancelled", "waiting", "in_doubt"]
 
@@ -86,14 +87,17 @@ class Runner:
 
     async def _chat(self, run: RunRecord, memory: SessionMemory, progress: Progress) -> Change:
         with IOStream.set_default(WithoutInput()):
-            async with self._teams.built(run.session, approve=run.approve) as team:
+            async with (
+                self._teams.built(run.session, approve=run.approve) as team,
+                self._teams.kernels.lent(team, run, self._records, has_run_code=memory.has_run_code),
+            ):
                 memory.restore(team)
                 store, policy = progress.following(self._journals), team._in_doubt
                 journal = await _open_in_thread(
                     lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={})
                 )
                 with running(journal), watching(progress.on_event) if run.stream else nullcontext():
-                    chat = await team.a_run(run.task, silent=True)
+                    chat = await _give_task(team, run)
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt
                 summary = safe_text(chat.summary or "")
@@ -101,12 +105,18 @@ class Runner:
                 result = Result(
                     response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost, **output
                 )
-                remembered = memory.after(team, run.task, result.response)
+                remembered = memory.after(team, run.message, result.response)
                 return status_change("finished", result=result)._replace(memory=remembered)
 
     def _record_answer(self, run_id: str, answer: InputRequest) -> None:
         with suppress(ConfigError):  # it was recorded just before a crash
             _manage.answer(self._journals, run_id, answer.text, answer.step)
+
+
+async def _give_task(team: Team, run: RunRecord) -> TeamResult:
+    if run.images:
+        return await run_async(team._run(run.message, silent=True, images=run.images))
+    return await team.a_run(run.message, silent=True)
 
 
 async def _open_in_thread(open_journal: Callable[[], Run]) -> Run:

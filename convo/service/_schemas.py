@@ -1,5 +1,6 @@
 """Every request, response and event of the HTTP API. Times are seconds since the epoch, and costs are dollars."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -14,6 +15,14 @@ ENDED: tuple[Status, ...] = ("finished", "failed", "cancelled")
 def _is_unicode(text: str) -> str:
     text.encode()  # JSON can spell half of a surrogate pair, which nothing can store
     return text
+
+
+def _is_image_url(url: str) -> str:
+    if not re.match(
+        r"https?://\S+$|data:image/[\w.+-]+;base64,[A-Za-z0-9+/=\s]+$", url
+    ):  # never a file of the server's
+        raise ValueError("give an image as an http(s) URL, or as data:image/png;base64,...")
+    return url
 
 
 def _is_not_blank(text: str) -> str:
@@ -37,6 +46,9 @@ class ChatRequest(_Request):
     message: Task
     session_id: SessionId | None = Field(default=None, description="Made on first use. Without it, a new session.")
     approve: bool = Field(default=False, description="Wait for approval before code or a tool runs.")
+    files: list[Text] = Field(
+        default=[], max_length=100, description="Paths of this session's uploads, to describe to the model."
+    )
 
 
 class RunRequest(ChatRequest):
@@ -91,6 +103,7 @@ class RunView(BaseModel):
     id: str
     session_id: str
     task: str
+    files: list[str] = Field(description="The uploads that came with the task.")
     status: Status
     created: float
     ended: float | None
@@ -105,6 +118,60 @@ class RunList(BaseModel):
 
     runs: list[RunView]
     next: str | None = Field(description="Pass it as `before` for the next page.")
+
+
+class SessionView(BaseModel):
+    id: str
+    title: str = Field(description="The start of its first message.")
+    status: Status = Field(description="That of its first unfinished run, or else of its last.")
+    created: float
+    updated: float
+    runs: int
+    last_run_id: str
+    usage: Usage = Field(description="Of all its runs.")
+
+
+class SessionList(BaseModel):
+    """GET /sessions?search=&limit=&before=. The one with the newest run comes first."""
+
+    sessions: list[SessionView]
+    next: str | None = Field(description="Pass it as `before` for the next page.")
+
+
+class Upload(BaseModel):
+    """PUT /sessions/{id}/files/{path}."""
+
+    path: str
+    size: int
+
+
+class StepView(BaseModel):
+    step: int
+    kind: str = Field(description="model, code, tool, question or step.")
+    agent: str | None
+    name: str = Field(description="The model, the code's languages or the tool.")
+    state: str
+    seconds: float
+    usage: Usage | None = Field(description="Of a model call that has finished.")
+
+
+class StepList(BaseModel):
+    """GET /runs/{id}/steps."""
+
+    steps: list[StepView]
+
+
+class PromptMessage(BaseModel):
+    role: str
+    name: str | None
+    content: str
+
+
+class StepDetail(StepView):
+    """GET /runs/{id}/steps/{step}."""
+
+    prompt: list[PromptMessage] | None = Field(description="What a model was sent, unless that is withheld or unknown.")
+    withheld: bool = Field(description="Whether the prompt may hold text that a guardrail or a hook replaced.")
 
 
 class ChatResponse(BaseModel):
@@ -173,6 +240,22 @@ class DeltaEvent(BaseModel):
     text: str
 
 
+class ReasoningEvent(BaseModel):
+    """More of a model's reasoning, which is no part of the `message` that follows."""
+
+    type: Literal["reasoning"] = "reasoning"
+    speaker: str
+    text: str
+
+
+class OutputEvent(BaseModel):
+    """More of what the running code has written. `step_finished` has all of it."""
+
+    type: Literal["output"] = "output"
+    speaker: str
+    text: str
+
+
 class ResetEvent(BaseModel):
     """The drafts so far are void: a model call failed or was cut short, and is made again."""
 
@@ -201,6 +284,7 @@ class StepStartedEvent(BaseModel):
     agent: str | None
     name: str = Field(description="The tool, or the code's languages.")
     input: str = Field(description="The arguments as JSON, or the code.")
+    withheld: bool = Field(default=False, description="Whether its output is left out, as a hook may replace that.")
 
 
 class StepFinishedEvent(BaseModel):
@@ -209,6 +293,7 @@ class StepFinishedEvent(BaseModel):
     kind: Literal["code", "tool"]
     succeeded: bool
     output: str
+    files: list[str] = Field(default=[], description="Those that the code made or changed, as paths to download.")
 
 
 class UsageEvent(Usage):
@@ -217,7 +302,9 @@ class UsageEvent(Usage):
     type: Literal["usage"] = "usage"
 
 
-RunEvent = StatusEvent | DeltaEvent | ResetEvent | MessageEvent | StepStartedEvent | StepFinishedEvent | UsageEvent
+TextEvent = DeltaEvent | ReasoningEvent | OutputEvent
+RunEvent = StatusEvent | TextEvent | ResetEvent | MessageEvent | StepStartedEvent | StepFinishedEvent | UsageEvent
+TaggedRunEvent = Annotated[RunEvent, Field(discriminator="type")]
 
 
 # The part of OpenAI's API that offers the team as a model. Other fields of a request are ignored.
@@ -228,9 +315,18 @@ class TextPart(BaseModel):
     text: Text
 
 
+class ImageUrl(BaseModel):
+    url: Annotated[Text, AfterValidator(_is_image_url)]
+
+
+class ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: ImageUrl
+
+
 class CompletionMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Text | list[TextPart] | None = None
+    content: Text | list[Annotated[TextPart | ImagePart, Field(discriminator="type")]] | None = None
 
 
 class StreamOptions(BaseModel):

@@ -1,24 +1,38 @@
-"""What one token can do with its runs. The routes are thin over this."""
+"""What one token can do with its sessions and runs. The routes are thin over this."""
 
+import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import Depends, Header, Request
 from fastapi.security import HTTPBearer
 
-from convo.service import _metrics
+from convo.runtime._drive import run_blocking
+from convo.service import _files, _metrics, _sessions
 from convo.service._backend import Backend
 from convo.service._errors import Refusal
 from convo.service._progress import status_change
-from convo.service._records import Change, LoggedEvent, RunRecord, RunState, TooManyRunsError, change, existing
+from convo.service._records import (
+    Change,
+    LoggedEvent,
+    RunRecord,
+    RunState,
+    TooManyRunsError,
+    change,
+    existing,
+    runs_of,
+    session_key,
+)
 from convo.service._schemas import ACTIVE, ENDED, PAUSED, InputRequest
 from convo.service._teams import Teams
 
 _KEEP_ALIVE_SECONDS = 10.0
 _QUEUE_CHECK_SECONDS = 1.0
+_ERASE_TRIES, _ERASE_PAUSE_SECONDS = 150, 0.1
 
 
 @dataclass(frozen=True)
@@ -30,9 +44,15 @@ class Service:
     prefix: str = ""  # under which the app is mounted
 
     async def start(self, *, session_id: str | None, idempotency_key: str | None, **request: Any) -> RunRecord:
+        # Without the newer fields if they are empty, so that a key from an earlier release still fits its request.
+        request = {name: value for name, value in request.items() if value or name not in ("files", "images")}
         digest = hashlib.sha256(json.dumps([session_id, request], sort_keys=True).encode()).hexdigest()
         run = RunRecord(owner=self.owner, session_id=session_id or "", request_digest=digest, **request)
         run.session_id = session_id or run.id.replace("run_", "session_")
+        if run.files:
+            run.described = await run_blocking(
+                partial(_files.described, run.task, run.files, self.teams.folder(run.session))
+            )
         try:
             kept = await self.backend.records.add(run, idempotency_key=idempotency_key, most_active=self.max_runs)
         except TooManyRunsError:
@@ -78,12 +98,29 @@ class Service:
             await self.backend.scheduler.cancel(run.id)
         return run
 
+    async def delete(self, session_id: str) -> None:
+        """Cancel the session's unfinished runs, wait for them to stop, and erase it."""
+        records, session = self.backend.records, session_key(self.owner, session_id)
+        for attempt in range(_ERASE_TRIES):
+            runs = [run async for run in runs_of(records, self.owner, session)]
+            if not (attempt or runs or self.teams.folder(session).exists()):
+                raise Refusal(404, f"There is no such session. GET {self.prefix}/sessions lists this token's sessions.")
+            for run in runs:  # newest first, so that no queued one starts
+                if run.state.status not in ENDED and not run.state.cancel_requested:
+                    await self.cancel(run.id)
+            if await _sessions.erase(records, self.backend.journals, self.teams, session, runs):
+                return
+            await asyncio.sleep(_ERASE_PAUSE_SECONDS)
+        problem = "A run of this session has been cancelled, but has not stopped yet. Delete it again in a moment."
+        raise Refusal(409, problem, headers={"Retry-After": "5"})
+
     async def events(self, run: RunRecord, after: int) -> AsyncIterator[list[LoggedEvent]]:
         """Batches of events, to the end of the run. An empty batch is the cue to send a keep-alive."""
         records = self.backend.records
         while True:
             # The status is read first: a run that had ended by then has all its events in the log.
-            has_ended = (await existing(records, run.id)).state.status in ENDED
+            latest = await records.get(run.id)
+            has_ended = latest is None or latest.state.status in ENDED
             batch = await records.events(run.id, after, wait=0 if has_ended else _KEEP_ALIVE_SECONDS)
             if has_ended and not batch:
                 return

@@ -6,7 +6,7 @@ Statements take microseconds, so they run on the event loop. Only the wait for t
 import asyncio
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -63,7 +63,7 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
         raise ConfigError(f"{path} has format version {version}; this convo reads version {VERSION}. Upgrade convo.")
-    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")
     if not version:
         database.executescript(_TABLES)
 
@@ -140,6 +140,24 @@ class SqliteRecords:
     async def memory(self, session: str) -> str | None:
         row = self._database.execute("SELECT memory FROM sessions WHERE session = ?", (session,)).fetchone()
         return row[0] if row else None
+
+    async def last_runs(self) -> AsyncIterator[RunRecord]:
+        for (position,) in self._database.execute("SELECT max(position) FROM runs GROUP BY session").fetchall():
+            for run in self._select("position = ?", position):
+                yield run
+            await asyncio.sleep(0)
+
+    async def erase(self, session: str, run_ids: Sequence[str]) -> bool:
+        of_session = "SELECT id FROM runs WHERE session = ?"
+        with self._database as database:
+            if any(run_id not in run_ids for (run_id,) in database.execute(of_session, (session,))):
+                return False
+            database.execute(f"DELETE FROM events WHERE run IN ({of_session})", (session,))
+            database.execute(f"DELETE FROM states WHERE id IN ({of_session})", (session,))
+            database.execute("DELETE FROM runs WHERE session = ?", (session,))
+            database.execute("DELETE FROM sessions WHERE session = ?", (session,))
+        self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the text
+        return True
 
     def _select(self, where: str, *values: object) -> list[RunRecord]:
         rows = self._database.execute(f"{_RUNS} WHERE {where}", values)

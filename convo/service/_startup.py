@@ -10,13 +10,15 @@ from convo.runtime._errors import ConvoError
 from convo.service._backend import Backend, OpenBackend
 from convo.service._errors import Refusal, log_fault
 from convo.service._progress import safe_text
+from convo.service._sessions import expiring
 from convo.service._teams import Teams
 
 
 class Startup:
-    def __init__(self, open_backend: OpenBackend, teams: Teams) -> None:
+    def __init__(self, open_backend: OpenBackend, teams: Teams, keep_days: float | None) -> None:
         self._open_backend = open_backend
         self._teams = teams
+        self._keep_days = keep_days
         self._backend: Backend | None = None
         self._has_lifespan = False
         self._has_failed = False
@@ -44,7 +46,10 @@ class Startup:
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[None]:
-        async with self._open_backend(self._teams) as backend:
+        async with (
+            self._open_backend(self._teams) as backend,
+            expiring(backend.records, backend.journals, self._teams, self._keep_days),
+        ):
             self._backend = backend
             try:
                 yield

@@ -20,6 +20,7 @@ from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._limits import convo_home
 from convo.runtime._messages import MessageDict, has_calls
+from convo.service._kernels import Kernels
 from convo.teams._file import TeamFile
 from convo.teams._pattern_teams import routing_of
 from convo.teams._roster import roster_of
@@ -46,6 +47,7 @@ class Teams:
         allow_unisolated: bool = False,
         model: ModelChoice | None = None,
         output_type: Any = None,
+        kernels: Kernels | None = None,
     ) -> None:
         if not callable(source) and not isinstance(source, TeamFile):
             raise TypeError(
@@ -54,24 +56,28 @@ class Teams:
             )
         self.name = source.name if isinstance(source, TeamFile) else "team"
         self._factory: Factory = partial(_from_file, source, model) if isinstance(source, TeamFile) else source
-        self._work_dir = Path(work_dir or service_home() / "work").expanduser().resolve()
+        self.kernels = kernels or Kernels()
+        self.work_dir = Path(work_dir or service_home() / "work").expanduser().resolve()
         self._allow_unisolated = allow_unisolated
         self._form = output_form(output_type)
         self._used: WeakSet[ConversableAgent] = WeakSet()
 
     def folder(self, session: str) -> Path:
-        return self._work_dir / session
+        return self.work_dir / session
+
+    def make_folder(self, session: str) -> Path:
+        self.work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder := self.folder(session)).mkdir(exist_ok=True)
+        return folder
 
     async def check(self) -> None:
         """Build a team once, so that a mistake shows at start-up."""
-        async with self.built(_TRIAL_FOLDER, approve=False):
-            pass
+        async with self.built(_TRIAL_FOLDER, approve=False) as team:
+            self.kernels.claim(team, _TRIAL_FOLDER)
 
     @asynccontextmanager
     async def built(self, session: str, *, approve: bool) -> AsyncIterator[Team]:
-        folder = self.folder(session)
-        self._work_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(exist_ok=True)
+        folder = self.make_folder(session)
         build = partial(self._factory, folder)
         made: Any = await await_if_needed(build() if inspect.iscoroutinefunction(build) else await run_blocking(build))
         async with _as_team(made, folder) as team:

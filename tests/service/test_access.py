@@ -104,7 +104,7 @@ def test_bad_requests_say_what_is_wrong_and_start_nothing(app, build):
     assert client.get("/runs").json()["runs"] == []
 
 
-def test_downloads_stay_inside_the_folder_and_are_inert(app, build, folders, tmp_path):
+def test_files_stay_inside_the_folder_and_are_inert(app, build, folders, tmp_path):
     client = app(build)
     files = f"/runs/{client.chat('Hi').json()['run_id']}/files"
     folder, outside = folders[-1], tmp_path / "outside.txt"

@@ -105,7 +105,7 @@ def test_a_failure_at_any_save_leaves_no_gap_and_no_repeat(tmp_path, after_writi
     async def attempt(records, countdown):
         calls, failing = [], FailingOnce(records, countdown, after_writing)
         teams = Teams(adder(calls))
-        service = Service(Backend(records, Idle()), teams, max_runs=1, owner="o")
+        service = Service(Backend(records, Idle(), FileStore()), teams, max_runs=1, owner="o")
         run = await service.start(session_id=None, idempotency_key=None, task="Add.", approve=True)
         outcome = None
         while outcome in (None, "waiting"):

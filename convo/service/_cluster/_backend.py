@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fastapi import FastAPI, Request, Response
 
-from convo.journal._redis import LEASE_SECONDS, Server, StoreUnavailableError
+from convo.journal._redis import LEASE_SECONDS, RedisStore, Server, StoreUnavailableError
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, JournalError
 from convo.service._app import build_app
@@ -35,7 +35,7 @@ def replica_app(teams: Teams, temporal: str, redis: str, **options: Any) -> Fast
     @asynccontextmanager
     async def many_machines(_: Teams) -> AsyncIterator[Backend]:
         async with joined(temporal, redis) as cluster:
-            yield Backend(cluster.records, cluster.scheduler)
+            yield Backend(cluster.records, cluster.scheduler, RedisStore(cluster.server, cluster.lease_seconds))
 
     async def unavailable(_: Request, error: Exception) -> Response:
         logging.getLogger("convo").warning("%s", error)

@@ -86,6 +86,34 @@ end
 return runs
 """
 
+LAST_RUN = f"""{_DEFINE_READ}
+local id = redis.call('ZRANGE', ARGV[1], -1, -1)[1]
+return id and read(id) or {{}}
+"""
+
+# A run does not name its idempotency key, so the owner's keys are searched.
+ERASE = """
+local session, listed = ARGV[1], {}
+for index = 2, #ARGV do listed[ARGV[index]] = true end
+local ids = redis.call('ZRANGE', 'convo:runs:session:' .. session, 0, -1)
+for _, id in ipairs(ids) do if not listed[id] then return 0 end end
+if #ids == 0 then return 1 end
+local owner = redis.call('HGET', 'convo:run:' .. ids[1], 'owner')
+for _, id in ipairs(ids) do
+  redis.call('DEL', 'convo:run:' .. id, 'convo:events:' .. id)
+  redis.call('SREM', 'convo:active:' .. owner, id)
+  for _, index in ipairs({'convo:runs:owner:' .. owner, 'convo:unfinished', 'convo:due'}) do
+    redis.call('ZREM', index, id)
+  end
+end
+local keys = redis.call('HGETALL', 'convo:keys:' .. owner)
+for index = 1, #keys, 2 do
+  if listed[keys[index + 1]] then redis.call('HDEL', 'convo:keys:' .. owner, keys[index]) end
+end
+redis.call('DEL', 'convo:runs:session:' .. session, 'convo:unfinished:' .. session, 'convo:memory:' .. session)
+return 1
+"""
+
 CANCELLED = """
 local found = {}
 for _, id in ipairs(ARGV) do

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -115,6 +115,17 @@ class RedisRecords:
     async def memory(self, session: str) -> str | None:
         memory = await self._command("GET", f"convo:memory:{session}")
         return None if memory is None else str(memory.decode())
+
+    async def last_runs(self) -> AsyncIterator[RunRecord]:
+        cursor = None
+        while cursor != 0:
+            cursor, indexes = await self._command("SCAN", cursor or 0, "MATCH", "convo:runs:session:*", "COUNT", 1000)
+            for index in indexes:
+                if row := await self._run(_lua.LAST_RUN, index):
+                    yield _record(*row)
+
+    async def erase(self, session: str, run_ids: Sequence[str]) -> bool:
+        return bool(await self._run(_lua.ERASE, session, *run_ids))
 
     async def cancelled(self, run_ids: Iterable[str]) -> list[str]:
         """Those of these runs that someone has asked to cancel."""

@@ -1,9 +1,21 @@
-"""The web page: static files that hold no data, so they need no token. The page sends one with each API request."""
+"""The web page: static files that hold no data, so they need no token; and what it draws of a run, which does."""
 
+import json
+from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
+
+from convo.io._markdown import STYLE
+from convo.runtime._drive import run_blocking
+from convo.service import _files
+from convo.service._page._display import Display
+from convo.service._records import RunRecord
+from convo.service._routes import KEEP_ALIVE_FRAME, EventStream, sse_frame
+from convo.service._schemas import ENDED
+from convo.service._service import Caller, Service
 
 _POLICY = (
     "default-src 'none'",
@@ -30,6 +42,15 @@ _HEADERS = {
 def add_page(app: FastAPI) -> None:
     files = StaticFiles(directory=Path(__file__).with_name("static"))
 
+    @app.get("/page/markdown.css", include_in_schema=False)
+    async def markdown_style() -> Response:
+        return Response(STYLE, headers=_HEADERS, media_type="text/css")
+
+    # For the page alone, and no part of the API: its form may change with any release.
+    @app.get("/page/runs/{run_id}", include_in_schema=False)
+    async def display(run_id: str, caller: Caller) -> Response:
+        return EventStream(_frames(caller, await caller.find(run_id)))
+
     @app.get("/page/{name}", include_in_schema=False)
     async def page_file(name: str, request: Request) -> Response:
         response = await files.get_response(name, request.scope)
@@ -39,3 +60,16 @@ def add_page(app: FastAPI) -> None:
     @app.get("/", include_in_schema=False)
     async def page(request: Request) -> Response:
         return await page_file("index.html", request)
+
+
+async def _frames(caller: Service, run: RunRecord) -> AsyncIterator[str]:
+    display = Display(run.files)
+    async for batch in caller.events(run, 0):
+        if not batch:
+            yield KEEP_ALIVE_FRAME
+            continue
+        frame = await run_blocking(partial(display.frame, [event.data for event in batch]))
+        if frame.get("status", {}).get("status") in ENDED and (ended := await caller.backend.records.get(run.id)):
+            listing = await run_blocking(partial(_files.listing, caller.teams.folder(run.session), ended.state))
+            frame["patches"] += display.other_files(file.path for file in listing.files if file.changed)
+        yield sse_frame(json.dumps(frame, separators=(",", ":")))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from convo.coding import _files
-from convo.service._downloads import open_file, visible_files
+from convo.service._files import open_file, visible_files
 
 
 @pytest.mark.parametrize("has_folder_descriptors", [True, False])

@@ -56,3 +56,8 @@ def past_limit(subject: str, name: str) -> LimitError:
 def convo_home() -> Path:
     """Where runs, sessions, indexes and memories are kept."""
     return Path(os.environ.get("CONVO_HOME") or ".convo").expanduser().absolute()
+
+
+def service_home() -> Path:
+    """Where the service keeps its records, journals and work folders."""
+    return convo_home() / "service"

@@ -7,11 +7,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import NamedTuple, Protocol
 
 from convo.journal._store import FileStore, Store
+from convo.runtime._limits import service_home
 from convo.runtime._secrets import keep_private, redact
 from convo.service._records import NoSuchRunError, Records
 from convo.service._runner import Runner
 from convo.service._sqlite import open_records
-from convo.service._teams import Teams, service_home
+from convo.service._teams import Teams
 
 _GRACE_SECONDS = 5.0
 _RETRY_SECONDS = 5.0

@@ -18,7 +18,7 @@ from convo.groupchat._manager import GroupChatManager
 from convo.models._choice import ModelChoice
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
-from convo.runtime._limits import convo_home
+from convo.runtime._limits import service_home
 from convo.runtime._messages import MessageDict, has_calls
 from convo.service._kernels import Kernels
 from convo.teams._file import TeamFile
@@ -30,10 +30,6 @@ Built = Team | GroupChatManager | tuple[ConversableAgent, ConversableAgent]
 Factory = Callable[[Path], Built | Awaitable[Built]]
 
 _TRIAL_FOLDER = "start-up"
-
-
-def service_home() -> Path:
-    return convo_home() / "service"
 
 
 class Teams:

@@ -15,18 +15,20 @@ from convo.cli._terminal import OPTIONS_KEY, plain_errors, resume_hint, tell
 from convo.runtime._secrets import MASK
 
 if TYPE_CHECKING:
+    from convo.cli._all_runs import AllRuns
     from convo.journal._store import FileStore
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
+@click.option("--redis", metavar="URL", envvar="CONVO_REDIS_URL", show_envvar=True, help="Also see this cluster's runs.")
 @click.pass_context
-def runs(context: click.Context) -> None:
-    """Look at, compare, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
-    from convo.journal._store import FileStore
+def runs(context: click.Context, redis: str | None) -> None:
+    """Look at, compare, answer, fork and delete the runs under CONVO_HOME (by default .convo), also served ones."""
+    from convo.cli._all_runs import AllRuns
 
-    context.obj = FileStore()
+    context.obj = AllRuns(redis)
 
 
 @runs.command("list")
@@ -121,6 +123,21 @@ def delete(store: "FileStore", name: str) -> None:
     with plain_errors():
         _manage.delete(store, name)
     tell(f"Deleted the run {name}.")
+
+
+@runs.command()
+@click.option("--keep-days", metavar="DAYS", type=click.FloatRange(0), required=True, help="Keep runs newer than this.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
+@click.pass_obj
+def prune(store: "AllRuns", keep_days: float, dry_run: bool) -> None:
+    """Delete the journals of old runs that have ended, and list them. Unfinished runs and all files stay."""
+    with plain_errors():
+        names = list(store.ended_before(keep_days))
+        for name in names:
+            if not dry_run:
+                store.delete(name)
+            click.echo(name)
+    tell(f"{'Would delete' if dry_run else 'Deleted'} {len(names):,} run{'' if len(names) == 1 else 's'}.")
 
 
 @runs.command()

@@ -18,9 +18,8 @@ def _is_unicode(text: str) -> str:
 
 
 def _is_image_url(url: str) -> str:
-    if not re.match(
-        r"https?://\S+$|data:image/[\w.+-]+;base64,[A-Za-z0-9+/=\s]+$", url
-    ):  # never a file of the server's
+    """A path would name a file of the server's."""
+    if not re.fullmatch(r"https?://\S+|data:image/[\w.+-]+;base64,[A-Za-z0-9+/=\s]+", url):
         raise ValueError("give an image as an http(s) URL, or as data:image/png;base64,...")
     return url
 

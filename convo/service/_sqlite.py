@@ -20,6 +20,7 @@ from convo.service._records import LoggedEvent, RunRecord, TooManyRunsError
 
 VERSION = 1
 
+_FILE = "records.sqlite"
 _EVENTS_AT_ONCE = 500
 _UNFINISHED = "status NOT IN ('finished', 'failed', 'cancelled')"
 _ACTIVE = "status IN ('queued', 'running')"
@@ -43,7 +44,7 @@ COMMIT;
 
 @contextmanager
 def open_records(folder: Path) -> Iterator["SqliteRecords"]:
-    path = folder / "records.sqlite"
+    path = folder / _FILE
     with ExitStack() as held:
         try:
             for each in (folder.parent, folder):
@@ -57,6 +58,15 @@ def open_records(folder: Path) -> Iterator["SqliteRecords"]:
         except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"Cannot use {path}: {error}. Fix or restore it, or set CONVO_HOME elsewhere.") from None
         yield SqliteRecords(database, path)
+
+
+def unfinished_in(folder: Path) -> list[str]:
+    """The ids of the unfinished runs, for a process other than the service, which may be running."""
+    try:
+        with closing(sqlite3.connect(f"{(folder / _FILE).as_uri()}?mode=ro", uri=True)) as database:
+            return [run_id for (run_id,) in database.execute(f"SELECT id FROM runs WHERE {_UNFINISHED}")]
+    except sqlite3.Error as error:
+        raise ConfigError(f"Cannot read {folder / _FILE}: {error}. Fix or restore it.") from None
 
 
 def _prepare(database: sqlite3.Connection, path: Path) -> None:

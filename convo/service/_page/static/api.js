@@ -24,11 +24,15 @@ export class RequestError extends Error {
   }
 }
 
-export const runPath = (id, ...more) => ["runs", id, ...more].map(encodeURIComponent).join("/");
+const pathOf = (...parts) => parts.map(encodeURIComponent).join("/");
+export const runPath = (...parts) => pathOf("runs", ...parts);
+export const sessionPath = (...parts) => pathOf("sessions", ...parts);
 
 export const get = (path, signal) => send(path, { signal }, (response) => response.json());
 export const getBlob = (path, signal) => send(path, { signal }, (response) => response.blob());
-export const getStream = (path, headers, signal) => send(path, { headers, signal }, (response) => response);
+export const getStream = (path, signal) => send(path, { signal }, (response) => response);
+export const put = (path, body) => send(path, { method: "PUT", body }, (response) => response.json());
+export const remove = (path) => send(path, { method: "DELETE" }, () => null);
 
 export function post(path, body = {}, headers = {}) {
   const options = { method: "POST", body: JSON.stringify(body) };

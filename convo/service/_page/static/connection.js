@@ -35,21 +35,19 @@ export async function patiently(attempt, signal) {
   }
 }
 
-/** Gives `onEvent` each of a run's events exactly once, from the first until the run ends. */
-export function follow(runId, onEvent, signal) {
-  let headers = {};
+/** Gives `onFrame` what there is to draw of a run, until it ends. After a lost connection it starts again. */
+export function follow(runId, onFrame, signal) {
   return patiently(async (connected) => {
-    for await (const { id, data } of eventsOf(runId, headers, connected, signal)) {
-      headers = { "Last-Event-ID": id };
-      onEvent(data);
-      if (data.type === "status" && hasEnded(data.status)) return;
+    for await (const frame of framesOf(runId, connected, signal)) {
+      onFrame(frame);
+      if (frame.status && hasEnded(frame.status.status)) return;
     }
     throw new RequestError(0);
   }, signal);
 }
 
 /** Ends quietly if the connection breaks. */
-async function* eventsOf(runId, headers, connected, signal) {
+async function* framesOf(runId, connected, signal) {
   const silence = new AbortController();
   let timer;
   const heard = () => {
@@ -58,7 +56,7 @@ async function* eventsOf(runId, headers, connected, signal) {
   };
   try {
     heard();
-    const response = await getStream(runPath(runId, "events"), headers, AbortSignal.any([signal, silence.signal]));
+    const response = await getStream(`page/${runPath(runId)}`, AbortSignal.any([signal, silence.signal]));
     connected();
     yield* serverEvents(response, heard);
   } catch (error) {

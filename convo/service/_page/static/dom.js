@@ -39,6 +39,42 @@ export function block(caption, text, tone) {
   );
 }
 
+export function icon(name) {
+  const made = byId("menu").firstElementChild.cloneNode(true);
+  made.firstElementChild.setAttribute("href", `#i-${name}`);
+  return made;
+}
+
+export function iconButton(name, label, onclick) {
+  return element("button.icon", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
+}
+
+// The server's renderer makes no others. This is a second lock on the same door.
+const TAGS = /^(?:a|blockquote|br|code|div|em|h[1-6]|hr|li|ol|p|pre|s|span|strong|table|tbody|td|th|thead|tr|ul)$/;
+const ATTRIBUTES = ["class", "href", "rel", "start", "target"];
+
+/** Elements for what the server has rendered. Each node is text, or `[tag, attributes, children]`. */
+export function rendered(nodes, isCode = false) {
+  return nodes.flatMap((node) => {
+    if (typeof node === "string") return isCode ? revealed(node) : node;
+    const [tag, attributes, children] = node;
+    const allowed = Object.fromEntries(ATTRIBUTES.map((name) => [name, attributes[name]]));
+    const made = element(TAGS.test(tag) ? tag : "span", allowed, rendered(children, isCode || tag === "pre"));
+    return tag === "pre" ? withCopyButton(made) : made;
+  });
+}
+
+function withCopyButton(pre) {
+  pre.dir = "ltr";
+  if (!navigator.clipboard) return pre; // there is none over plain HTTP, except on loopback
+  const button = iconButton("copy", "Copy code", async () => {
+    await navigator.clipboard.writeText(pre.textContent);
+    button.replaceChildren(icon("done"));
+    setTimeout(() => button.replaceChildren(icon("copy")), 1500);
+  });
+  return element("div.code", {}, pre, button);
+}
+
 export function showStatus(target, { label, tone }) {
   setText(target, label);
   target.dataset.tone = tone;

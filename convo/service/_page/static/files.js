@@ -1,9 +1,8 @@
-// The files that a run wrote: pictures in place, and a download button for each.
+// A session's files: charts in place, and a download button for each.
 
-import { get, getBlob, runPath } from "./api.js";
+import { getBlob, runPath } from "./api.js";
 import { patiently } from "./connection.js";
-import { element, revealed } from "./dom.js";
-import { sizeText } from "./words.js";
+import { element, icon, revealed } from "./dom.js";
 
 const IMAGE_TYPES = new Map([
   ["gif", "image/gif"],
@@ -13,95 +12,46 @@ const IMAGE_TYPES = new Map([
   ["svg", "image/svg+xml"],
   ["webp", "image/webp"],
 ]);
-// The executor's copy of a block, which the transcript shows already.
-const SCRIPT = /^tmp_code_[0-9a-f]{32}\b/;
-const MOST_PICTURES = 20;
 const LARGEST_PICTURE = 10_000_000;
-
-const imageType = (file) => IMAGE_TYPES.get(file.path.split(".").at(-1).toLowerCase());
+const GONE = "This file is no longer there.";
 
 export class Files {
-  #loosePictures = element("div.files");
-  #buttons = element("div.row.downloads", { role: "group", "aria-label": "Files" });
-  #problem = element("p.problem", { role: "alert" });
-  elements = [this.#loosePictures, this.#buttons, this.#problem];
-  #pictures = new Map();
-  #listed = "[]";
-  #queue = Promise.resolve();
-  #isQueued = false;
-  #runId;
-  #transcript;
+  #pictures = new Map(); // by path
   #signal;
 
-  constructor(runId, transcript, signal) {
-    this.#runId = runId;
-    this.#transcript = transcript;
+  constructor(signal) {
     this.#signal = signal;
   }
 
-  /** However many calls come during one look at the folder, they lead to just one more. */
-  refresh() {
-    if (this.#isQueued) return;
-    this.#isQueued = true;
-    this.#queue = this.#queue.then(() => this.#load()).catch((error) => this.#report(error));
-  }
-
-  async #load() {
-    this.#isQueued = false;
-    const listing = await patiently(() => get(runPath(this.#runId, "files"), this.#signal), this.#signal);
-    const files = listing.files.filter((file) => file.changed && !SCRIPT.test(file.path));
-    if (JSON.stringify(files) !== this.#listed) {
-      this.#listed = JSON.stringify(files);
-      this.#buttons.replaceChildren(...files.map((file) => this.#button(file)));
-      if (listing.truncated) this.#buttons.append(element("span.quiet", {}, "There are too many files to list all."));
+  /** A path has one content, its latest, so a chart that was drawn again shows only in its last place. */
+  show(runId, path, isChart) {
+    const problem = element("p.problem", { role: "alert" });
+    const content = () => getBlob(runPath(runId, "files", ...path.split("/")), this.#signal);
+    const report = (error) => (problem.textContent = error.status === 404 ? GONE : error.message);
+    const onclick = () => content().then((blob) => save(blob, path), report);
+    const name = element("span.name", {}, revealed(path));
+    const button = element("button.chip", { onclick, "aria-label": `Download ${path}` }, icon("download"), name);
+    const image = isChart && element("img.picture", { alt: path, hidden: "" });
+    if (image) {
+      this.#pictures.get(path)?.remove();
+      this.#pictures.set(path, image);
+      patiently(content, this.#signal).then((blob) => draw(image, blob, path), report);
     }
-    const shown = files.filter((file) => imageType(file) && file.size <= LARGEST_PICTURE).slice(0, MOST_PICTURES);
-    for (const [path, { image }] of this.#pictures) if (!shown.some((file) => file.path === path)) image.remove();
-    for (const file of shown) {
-      const image = await this.#picture(file);
-      const place = this.#transcript.stepNaming(file.path) ?? this.#loosePictures;
-      if (image.parentNode !== place) place.append(image);
-    }
-  }
-
-  async #picture(file) {
-    const known = this.#pictures.get(file.path);
-    if (known?.modified === file.modified) return known.image;
-    const content = await patiently(() => this.#content(file), this.#signal);
-    const image = known?.image ?? element("img.picture", { alt: file.path });
-    // Opened in a tab of its own, an SVG at a blob: address would have this page's origin. At a data: one it has none.
-    image.src = await dataUrl(new Blob([content], { type: imageType(file) }));
-    this.#pictures.set(file.path, { image, modified: file.modified });
-    return image;
-  }
-
-  #button(file) {
-    const onclick = () => this.#download(file).catch((error) => this.#report(error));
-    const size = element("span.quiet", {}, ` ${sizeText(file.size)}`);
-    return element("button", { onclick, "aria-label": `Download ${file.path}` }, "↓ ", revealed(file.path), size);
-  }
-
-  async #download(file) {
-    this.#problem.textContent = "";
-    const href = URL.createObjectURL(new Blob([await this.#content(file)], { type: "application/octet-stream" }));
-    element("a", { href, download: file.path.split("/").at(-1) }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  }
-
-  #content(file) {
-    return getBlob(runPath(this.#runId, "files", ...file.path.split("/")), this.#signal);
-  }
-
-  #report(error) {
-    if (!this.#signal.aborted) this.#problem.textContent = error.message;
+    return element(isChart ? "div.file.chart" : "div.file", {}, image, button, problem);
   }
 }
 
-function dataUrl(blob) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(reader.error);
-    reader.readAsDataURL(blob);
-  });
+function draw(image, blob, path) {
+  if (blob.size > LARGEST_PICTURE) return;
+  // Opened in a tab of its own, an SVG at a blob: address would have this page's origin. At a data: one it has none.
+  const reader = new FileReader();
+  reader.onload = () => (image.src = reader.result);
+  image.onload = () => (image.hidden = false);
+  reader.readAsDataURL(new Blob([blob], { type: IMAGE_TYPES.get(path.split(".").at(-1).toLowerCase()) }));
+}
+
+function save(blob, path) {
+  const href = URL.createObjectURL(new Blob([blob], { type: "application/octet-stream" }));
+  element("a", { href, download: path.split("/").at(-1) }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

@@ -1,13 +1,14 @@
 // The form with which a person answers a run that waits, or that is in doubt about a step.
 
 import { post, runPath } from "./api.js";
-import { block, element } from "./dom.js";
+import { block, element, rendered, revealed } from "./dom.js";
 
 // A reason is never sent by itself: one such as "yes" or "exit" would be taken as a command.
 const refusal = (reason) => `I do not approve of running this. ${reason}`.trim();
 
-export function questionForm(runId, question) {
-  const { title, body, field, choices } = describe(question);
+/** `code` is what the question asks to run and no reply has shown, as the server rendered it. */
+export function questionForm(runId, question, code) {
+  const { title, body, field, choices } = describe(question, code);
   const input = field && element("input", { "aria-label": field, placeholder: field, dir: "auto" });
   const problem = element("p.problem", { role: "alert" });
 
@@ -35,27 +36,17 @@ export function questionForm(runId, question) {
   return form;
 }
 
-function describe({ kind, agent, prompt, about }) {
-  if (kind === "in_doubt") return inDoubt(about);
-  // These are the runtime's own words around the exact code or call.
-  const toRun = between(prompt, `${agent} is about to run:\n`, "\nReply to ");
-  if (toRun !== null) return approval(`Let ${agent} run this?`, toRun, "");
-  const toCall = between(prompt, `${agent} wants to call `, ". Type yes, or say why not");
-  if (toCall !== null) return approval(`Let ${agent} call this tool?`, toCall, "yes");
-  return openQuestion(agent, prompt);
+function describe(question, code) {
+  if (question.kind === "in_doubt") return inDoubt(question.about);
+  return question.is_approval ? approval(question, code) : openQuestion(question);
 }
 
-function between(text, opening, closing) {
-  const end = text.lastIndexOf(closing);
-  return text.startsWith(opening) && end >= opening.length ? text.slice(opening.length, end) : null;
-}
-
-function approval(title, subject, consent) {
-  // Several blocks keep their fences, since a fence cannot be told from a line of the code.
-  const [, language, code] = /^```(\w*)\n((?:(?!\n```)[^])*)\n```$/.exec(subject) ?? ["", "", subject];
+function approval({ tool_calls: calls, approving_text: consent }, code) {
+  const asText = (given) => (typeof given === "string" ? given : JSON.stringify(given));
+  const shownCalls = calls.map((call) => block("", `${call.name}(${asText(call.arguments)})`));
   return {
-    title,
-    body: [block(language, code)],
+    title: calls.length ? `Call ${calls.length > 1 ? "these tools" : "this tool"}?` : "Run this code?",
+    body: [code.length > 0 && element("div.convo-md", {}, rendered(code)), ...shownCalls],
     field: "Why not? (optional)",
     choices: [
       ["Approve", () => consent],
@@ -76,13 +67,14 @@ function inDoubt(about) {
   };
 }
 
-function openQuestion(agent, prompt) {
-  const isTurn = prompt.startsWith("Reply to ");
-  const ends = isTurn && prompt.includes("press Enter to end the chat");
+function openQuestion({ agent, prompt }) {
   return {
     title: agent ? `Your reply, as ${agent}` : "Your reply",
-    body: isTurn ? [] : [element("p.verbatim", { dir: "auto" }, prompt)],
+    body: [element("p.verbatim.quiet", { dir: "auto" }, revealed(prompt.trim()))],
     field: "Reply",
-    choices: [...(isTurn ? [[ends ? "Finish" : "Let it go on", () => ""]] : []), ["Send reply", (text) => text]],
+    choices: [
+      ["Just press Enter", () => ""],
+      ["Send reply", (text) => text],
+    ],
   };
 }

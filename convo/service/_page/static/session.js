@@ -3,6 +3,7 @@
 import { get, post, runPath } from "./api.js";
 import { patiently } from "./connection.js";
 import { byId, setText, showStatus } from "./dom.js";
+import { Files } from "./files.js";
 import { keepInView } from "./scrolling.js";
 import { Turn } from "./turn.js";
 import { statusOf, usageText } from "./words.js";
@@ -13,6 +14,7 @@ export class Session {
   #speakers = [];
   #following = Promise.resolve();
   #closing = new AbortController();
+  #files = new Files(this.#closing.signal);
   #onChange;
   #onProblem;
 
@@ -51,13 +53,18 @@ export class Session {
 
   add(run) {
     if (this.reveal(run.id)) return;
-    const turn = new Turn(run, this.#speakers, this.#closing.signal, () => this.#changed(run));
+    const turn = new Turn(run, {
+      speakers: this.#speakers,
+      files: this.#files,
+      signal: this.#closing.signal,
+      onChange: (hasNewStatus) => this.#changed(hasNewStatus),
+    });
     this.id = run.session_id;
     this.#turns.push(turn);
     byId("turns").append(turn.element);
     // One at a time, as the service runs them. A browser allows only a few connections to a host.
     this.#following = this.#following.then(() => turn.follow()).catch(this.#onProblem);
-    this.#changed(run);
+    this.#changed(!turn.hasEnded);
   }
 
   /** Scrolls to a run. Returns whether this session has it. */
@@ -83,9 +90,9 @@ export class Session {
     return post(runPath(this.#current.id, "cancel"));
   }
 
-  #changed(run) {
+  #changed(hasNewStatus) {
     this.#showSummary();
-    this.#onChange(run);
+    this.#onChange(hasNewStatus);
   }
 
   #showSummary() {
@@ -93,11 +100,11 @@ export class Session {
     byId("welcome").hidden = Boolean(run);
     byId("summary").hidden = !run;
     document.title = run ? `${statusOf(run.status).label} · convo` : "convo";
+    byId("cancel").hidden = !this.isBusy;
     if (!run) return;
     const total = (field) => this.#turns.reduce((sum, turn) => sum + turn.run.usage[field], 0);
     setText(byId("title"), this.#turns[0].run.task.slice(0, 300));
     setText(byId("usage"), usageText({ total_tokens: total("total_tokens"), cost: total("cost") }));
     showStatus(byId("status"), statusOf(run.status));
-    byId("cancel").hidden = !this.isBusy;
   }
 }

@@ -1,104 +1,86 @@
-// What was said and done in one run, built up from its events.
+// What was said and done in one run. The server decides what shows, and sends it as patches: see _display.py.
 
-import { block, element } from "./dom.js";
-import { markdown } from "./markdown.js";
+import { element, rendered, revealed } from "./dom.js";
 
 const HUES = [260, 165, 320, 55, 215, 20];
-const CODE_REPORT = /^exitcode: -?\d+ \(.*\)\nCode output:/;
 
 export class Transcript {
   element = element("div.entries");
+  #entries = new Map();
   #speakers;
-  #drafts = new Map();
-  #steps = new Map();
-  #unreported = []; // the output of steps since the last message
-  #pastTask = false;
+  #showFile;
 
   /** `speakers` is shared by a session's runs, so that an agent keeps its colour. */
-  constructor(task, speakers) {
+  constructor(speakers, showFile) {
     this.#speakers = speakers;
-    this.element.append(this.#entry("You", element("p.verbatim", { dir: "auto" }, task)));
-    this.element.firstChild.classList.add("own");
+    this.#showFile = showFile;
   }
 
-  apply(event) {
-    if (event.type === "delta") this.#extendDraft(event);
-    else if (event.type === "reset") this.#dropDrafts();
-    else if (event.type === "message") this.#addMessage(event);
-    else if (event.type === "step_started") this.#startStep(event);
-    else if (event.type === "step_finished") this.#finishStep(event);
-    else if (event.type === "status" && !["queued", "running"].includes(event.status)) this.#halt();
+  apply(patch) {
+    const entry = this.#entries.get(patch.id);
+    if (patch.do === "grow") return grow(entry, patch);
+    if (patch.do === "drop") {
+      this.#entries.delete(patch.id);
+      return entry?.remove();
+    }
+    const made = this.#entry(patch);
+    made.ariaBusy = patch.finished ? null : "true";
+    this.#entries.set(patch.id, made);
+    if (entry?.querySelector(".reasoning[open]")) made.querySelector(".reasoning")?.setAttribute("open", "");
+    if (entry) entry.replaceWith(made);
+    else this.element.append(made);
   }
 
-  /** The element of the last step that names this file. */
-  stepNaming(path) {
-    const name = path.split("/").at(-1);
-    return [...this.#steps.values()].findLast((step) => step.text.includes(name))?.entry;
+  get lastReply() {
+    return [...this.element.querySelectorAll(".reply .blocks")].at(-1)?.textContent ?? "";
   }
 
-  #entry(speaker, ...body) {
+  #entry(item) {
+    if (item.kind === "reply") return this.#reply(item);
+    if (item.kind === "user") return ownMessage(item.text, item.speaker);
+    if (item.kind === "file") return this.#showFile(item.path, item.is_chart);
+    return item.kind === "notice" ? element("p.note.quiet", {}, item.text) : step(item);
+  }
+
+  #reply({ speaker, text, reasoning }) {
     if (!this.#speakers.includes(speaker)) this.#speakers.push(speaker);
     const name = element("h2.speaker", {}, element("bdi", {}, speaker));
-    name.style.setProperty("--hue", HUES.at((this.#speakers.indexOf(speaker) - 1) % HUES.length));
-    return element("article.message", {}, name, ...body);
-  }
-
-  #extendDraft({ speaker, text }) {
-    if (!this.#drafts.has(speaker)) {
-      const draft = this.#entry(speaker, element("p.verbatim", { dir: "auto" }, new Text()));
-      draft.ariaBusy = "true";
-      this.#drafts.set(speaker, draft);
-      this.element.append(draft);
-    }
-    this.#drafts.get(speaker).lastChild.firstChild.appendData(text);
-  }
-
-  #dropDrafts() {
-    for (const draft of this.#drafts.values()) draft.remove();
-    this.#drafts.clear();
-  }
-
-  #addMessage({ speaker, content, tool_calls: calls }) {
-    this.#dropDrafts();
-    const isTask = !this.#pastTask;
-    const outputs = this.#unreported.splice(0);
-    this.#pastTask = true;
-    if (isTask || (!calls.length && onlyRepeats(content, outputs))) return;
-    // A program's output is not Markdown.
-    const text = outputs.length || CODE_REPORT.test(content) ? block("", content) : content && markdown(content);
-    const requests = calls.map((call) => block(`Calls ${call.name}`, call.arguments));
-    this.element.append(this.#entry(speaker, text, requests));
-  }
-
-  #startStep({ step, kind, agent, name, input }) {
-    const subject = kind === "code" ? `${name} code` : name;
-    const state = element("div", {}, element("p.status", { "data-tone": "busy" }, `Running ${subject}`));
-    const entry = this.#entry(agent ?? "Team", state);
-    this.#steps.get(step)?.entry.remove(); // it is being tried again
-    this.#steps.set(step, { entry, state, subject, text: input });
-    this.element.append(entry);
-  }
-
-  #finishStep({ step, succeeded, output }) {
-    const started = this.#steps.get(step);
-    if (!started) return;
-    const caption = succeeded ? `Output of ${started.subject}` : `Error from ${started.subject}`;
-    const shown = output.replace(/^\n+/, "") || "(no output)";
-    started.state.replaceChildren(block(caption, shown, succeeded ? null : "bad"));
-    started.text += output;
-    this.#unreported.push(output);
-  }
-
-  #halt() {
-    this.#dropDrafts();
-    for (const { state, subject } of this.#steps.values()) {
-      state.querySelector(".status")?.replaceWith(element("p.note.quiet", {}, `Cut short while running ${subject}.`));
-    }
+    name.style.setProperty("--hue", HUES[this.#speakers.indexOf(speaker) % HUES.length]);
+    const thoughts = element("p.verbatim", { dir: "auto" }, reasoning);
+    return element(
+      "article.message.reply",
+      {},
+      name,
+      element("details.reasoning", {}, element("summary", {}, "Reasoning"), thoughts),
+      element("div.convo-md", { dir: "auto" }, element("div.blocks", {}, rendered(text)), element("div.tail")),
+    );
   }
 }
 
-/** Whether a message has nothing to add to the output that is already shown. */
-function onlyRepeats(content, outputs) {
-  const rest = outputs.reduce((left, output) => left.replace(output.trim(), ""), content.replace(CODE_REPORT, ""));
-  return !rest.trim();
+export function ownMessage(text, speaker = "You") {
+  const bubble = element("p.verbatim", { dir: "auto" }, text);
+  return element("article.message.own", {}, element("h2.unshown", {}, speaker), bubble);
+}
+
+function step({ kind, call, code = [], output, succeeded, finished }) {
+  const outcome = succeeded === null ? ["Cut short", "plain"] : succeeded ? ["Output", "good"] : ["Error", "bad"];
+  const [label, tone] = finished ? outcome : [kind === "code" ? "Running" : "Tool call", "busy"];
+  const summary = element("summary", {}, element("span.status", { "data-tone": tone }, label));
+  const called = call && element("pre.call", { tabindex: 0, dir: "ltr" }, revealed(call));
+  const written = element("pre.output", { tabindex: 0, dir: "ltr" }, output);
+  if (finished && !output) summary.append(element("span.quiet", {}, " none"));
+  const panel = element("details.block", { open: "" }, summary, called, written);
+  return element("div.step", {}, code.length > 0 && element("div.convo-md", {}, rendered(code)), panel);
+}
+
+function grow(entry, { reasoning, blocks, tail, output }) {
+  if (reasoning) entry.querySelector(".reasoning p").append(reasoning);
+  if (blocks) entry.querySelector(".blocks").append(...rendered(blocks));
+  if (tail) entry.querySelector(".tail").replaceChildren(...rendered(tail));
+  if (output) {
+    const pane = entry.querySelector(".output");
+    const follows = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 8;
+    pane.append(output);
+    if (follows) pane.scrollTop = pane.scrollHeight;
+  }
 }

@@ -7,7 +7,7 @@ const STATUSES = {
   in_doubt: { label: "In doubt", tone: "wait" },
   finished: { label: "Finished", tone: "good", ended: true },
   failed: { label: "Failed", tone: "bad", ended: true },
-  cancelled: { label: "Cancelled", tone: "plain", ended: true },
+  cancelled: { label: "Stopped", tone: "plain", ended: true },
 };
 
 const EARLY_STOPS = {
@@ -24,7 +24,7 @@ export const hasEnded = (status) => Boolean(STATUSES[status].ended);
 
 export function endingText({ status, result, error }) {
   if (status === "failed") return `This run failed. ${error ?? ""}`;
-  return status === "cancelled" ? "This run was cancelled." : (EARLY_STOPS[result?.stop_reason] ?? "");
+  return status === "cancelled" ? "This run was stopped." : (EARLY_STOPS[result?.stop_reason] ?? "");
 }
 
 export function problemText(status, detail, retryAfter) {
@@ -46,6 +46,16 @@ export function reconnectingText(status) {
 export function usageText({ total_tokens: tokens, cost }) {
   const dollars = cost > 0 && cost < 0.00005 ? "under $0.0001" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`;
   return `${tokens.toLocaleString("en")} tokens · ${dollars}`;
+}
+
+export function stepText({ kind, agent, name }) {
+  const what = { model: `asked ${name}`, code: `ran ${name} code`, tool: `called ${name}`, question: "asked you" };
+  return `${agent ?? "The team"} ${what[kind] ?? `did ${name}`}`;
+}
+
+export function secondsText(seconds) {
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
+  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
 }
 
 export function sizeText(bytes) {

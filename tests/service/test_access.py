@@ -42,7 +42,7 @@ def test_no_route_gives_data_without_the_right_token(app, build):
     wrong = ["", "Bearer", "Bearer wrong", f"Bearer {client.token[:-1]}", f"Basic {client.token}", client.token]
     for method, path in routes:
         assert paths[path][method]["security"]
-        url = client.url + path.format(run_id=run, path="notes.txt")
+        url = client.url + path.format(run_id=run, path="notes.txt", step=1, session_id="s")
         body = bodies.get(path.rpartition("/")[2], {"message": "Hi", "session_id": "s"}) if method == "post" else None
         for header in [*wrong, b"Bearer \xe9", None]:
             headers = {} if header is None else {"Authorization": header}

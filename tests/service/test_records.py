@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import convo
-from cast import KEY, assistant
+from cast import KEY, assistant, fenced, proxy
+from convo.coding import JupyterCodeExecutor
 from convo.journal import RunBusyError
 from convo.journal._store import FileStore
 from convo.runtime._errors import ConfigError
@@ -48,6 +49,36 @@ def adder(calls):
     return build
 
 
+def test_a_kernel_that_has_missed_an_attempt_is_not_used_again(tmp_path):
+    """As when a session goes to another worker, and then comes back."""
+
+    def build(folder):
+        def script(request):
+            last = request["messages"][-1]["content"]
+            return (
+                f"{last} TERMINATE" if last.startswith("exitcode") else fenced("print(x := locals().get('x', 0) + 1)")
+            )
+
+        return proxy(code_execution_config={"executor": JupyterCodeExecutor(work_dir=folder)}), assistant(script)
+
+    async def answers(records, here, there):
+        for teams in (here, here, there, here):
+            run = await records.add(
+                RunRecord(owner="o", session_id="s", task="Go."), idempotency_key=None, most_active=1
+            )
+            await Runner(records, FileStore(), teams).advance(run.id)
+            yield (await records.get(run.id)).state.result.response
+        for teams in (here, there):
+            await teams.kernels.stop_all()
+
+    async def check():
+        with open_records(tmp_path) as records:
+            workers = [Teams(build, allow_unisolated=True) for _ in range(2)]
+            return [(text.split()[-1], "are gone" in text) async for text in answers(records, *workers)]
+
+    assert asyncio.run(check()) == [("1", False), ("2", False), ("1", True), ("1", True)]
+
+
 def test_the_first_format_still_opens(app):
     """The sample has a finished run, and one that was queued behind it. Never make it again: add another."""
     Path(".convo/service").mkdir(parents=True)
@@ -58,6 +89,11 @@ def test_the_first_format_still_opens(app):
     assert client.stopped(queued["id"])["result"]["response"] == "Add.|3|Add.|3 |More."
     again = client.post("/runs", json={"message": "Add.", "session_id": "s"}, headers={"Idempotency-Key": "k"})
     assert (again.json()["id"], calls) == (finished["id"], [])
+    [session] = client.get("/sessions").json()["sessions"]
+    assert (session["title"], session["runs"]) == ("Add.", 2)
+    patches = json.loads(client.get(f"/page/runs/{finished['id']}").text.removeprefix("data: "))["patches"]
+    assert [(each["kind"], each.get("output")) for each in patches] == [("tool", "3"), ("reply", None)]
+    assert client.delete("/sessions/s").status_code == 204 and not client.get("/runs").json()["runs"]
 
 
 @pytest.mark.parametrize(("damage", "advice"), [("newer", "Upgrade convo"), ("garbage", "restore it")])

@@ -7,9 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from convo.service._kernels import Kernels
 from convo.service._teams import Teams
 
-ABOUT_ONE_MACHINE = {"test_what_is_stored_is_for_its_owner_only", "test_unusable_tokens_are_refused"}
+ABOUT_ONE_MACHINE = {
+    "test_what_is_stored_is_for_its_owner_only",
+    "test_unusable_tokens_are_refused",
+    "test_an_idle_kernel_is_stopped",
+    "test_an_executor_that_every_team_shares_keeps_nothing",
+}
 
 
 def borrowed(name):
@@ -18,9 +24,9 @@ def borrowed(name):
     return module
 
 
-fixtures, access, runs = map(borrowed, ("conftest", "test_access", "test_runs"))
+fixtures, access, runs, sessions = map(borrowed, ("conftest", "test_access", "test_runs", "test_sessions"))
 app, no_docker, build, folders = fixtures.app, fixtures.no_docker, access.build, access.folders
-for name, value in (vars(access) | vars(runs)).items():
+for name, value in (vars(access) | vars(runs) | vars(sessions)).items():
     if name.startswith("test_") and name not in ABOUT_ONE_MACHINE:
         globals()[name] = value
 
@@ -30,8 +36,9 @@ def on_a_cluster(temporal, redis_url, monkeypatch):
     from convo.service._cluster._backend import joined, replica_app
     from convo.service._cluster._worker import Worker
 
-    def create_app(factory, *, work_dir=None, allow_unisolated=False, **limits):
-        teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated)
+    def create_app(factory, *, work_dir=None, allow_unisolated=False, max_kernels=8, kernel_idle_seconds=600, **limits):
+        kernels = Kernels(max_kernels, kernel_idle_seconds)
+        teams = Teams(factory, work_dir=work_dir, allow_unisolated=allow_unisolated, kernels=kernels)
         replica = replica_app(teams, temporal.address, redis_url, **limits)
         serving = replica.router.lifespan_context
 
@@ -49,3 +56,4 @@ def on_a_cluster(temporal, redis_url, monkeypatch):
 
     monkeypatch.setattr(fixtures, "create_app", create_app)
     monkeypatch.setenv("CONVO_LEASE_SECONDS", "5")
+    monkeypatch.setenv("CONVO_REDIS_URL", redis_url)

@@ -13,6 +13,7 @@ import pytest
 import convo
 from cast import bot, proxy
 from convo.journal._redis import RedisStore, Server
+from convo.service import _sessions
 from convo.service._records import Change, RunRecord, TooManyRunsError, change, session_key
 from convo.service._runner import Runner
 from convo.service._schemas import InputRequest
@@ -84,3 +85,19 @@ def test_the_waiting_run_replays_and_the_session_goes_on(stores):
     assert payments == [5]  # the script has no call in it: that came from the journal
     said = [message["content"] for message in model.requests[-1]["messages"][1:] if message["content"]]
     assert said == ["Hi.", "Hello. TERMINATE", "Pay.", "paid 5", "Paid. TERMINATE", "Thanks."]
+
+
+def test_a_stored_session_is_listed_and_erased_to_its_last_key(stores, redis_server):
+    records, journals = stores
+
+    async def erase():
+        [listed] = [each async for each in _sessions.sessions_of(records, "ann", "hello", None)]
+        assert (listed.id, listed.title, listed.status, listed.runs) == ("s", "Hi.", "waiting", 3)
+        assert [run.id async for run in records.last_runs()] == ["run_3"]
+        assert not await records.erase(SESSION, ["run_1", "run_2"])
+        runs = await records.owned_by("ann", session=SESSION, before=None, limit=9)
+        ended = [await change(records, run, lambda state: Change({"status": "cancelled"})) for run in runs]
+        assert await _sessions.erase(records, journals, Teams(print), SESSION, ended)
+
+    asyncio.run(erase())
+    assert redis_server.client().keys() == [b"convo:cluster"]

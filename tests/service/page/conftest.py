@@ -90,10 +90,10 @@ class _InterruptedWriter:
 class Server:
     """Tests share one, each with a token of its own. One that kills it starts it again."""
 
-    def __init__(self, folder, model, proxy):
+    def __init__(self, folder, model, team):
         self.folder, self.model, self.port = folder, model, 0
         self.unused_tokens = iter(TOKENS)
-        (folder / "team.yaml").write_text(TEAM.format(proxy=proxy))
+        (folder / "team.yaml").write_text(team)
         (folder / "tools.py").write_text(TOOLS)
         (folder / "models.json").write_text(json.dumps([model.config(price=[0.01, 0.1])]))
         self.start()
@@ -103,6 +103,7 @@ class Server:
         command += ["--allow-unisolated", "--max-runs", "1", "--port", str(self.port)]
         env = os.environ | {"CONVO_API_TOKENS": ",".join(tokens), "CONVO_HOME": str(self.folder / "home")}
         env["CONVO_LIMIT_REQUEST_BYTES"] = "5000"
+        env["CONVO_LIMIT_ATTACHMENT_BYTES"] = "100000"
         log = self.folder / "log"
         with log.open("w") as stderr:
             self.process = subprocess.Popen(command, cwd=self.folder, env=env, stderr=stderr)
@@ -155,8 +156,8 @@ def browser():
 @pytest.fixture(scope="module")
 def server_for(tmp_path_factory):
     @functools.cache
-    def start(proxy):
-        server = Server(tmp_path_factory.mktemp("server"), stack.enter_context(InterruptedModel()), proxy)
+    def start(team):
+        server = Server(tmp_path_factory.mktemp("server"), stack.enter_context(InterruptedModel()), team)
         stack.callback(server.kill)
         return server
 
@@ -177,9 +178,9 @@ def open_site(browser, server_for):
         if site.token in request.url or not request.url.startswith((site.url, "data:", "blob:")):
             faults.append(request.url)
 
-    def open_(script, *, proxy="", sign_in=True, **screen):
+    def open_(script, *, proxy="", team=None, sign_in=True, **screen):
         page = stack.enter_context(contextlib.closing(browser.new_context(**screen))).new_page()
-        site = Site(server_for(proxy), page)
+        site = Site(server_for(team or TEAM.format(proxy=proxy)), page)
         site.model.play(script)
         stack.callback(site.model.go_on.set)
         page.set_default_timeout(PATIENCE_MS)

@@ -49,6 +49,7 @@ def test_the_page_works_under_a_prefix_and_leaves_its_hosts_storage_alone(app, p
     page.get_by_label("Access token").fill(client.token)
     page.keyboard.press("Enter")
     page.get_by_role("textbox", name="Message").fill("Write it.")
+    page.locator("#chooser").set_input_files({"name": "given #1.txt", "mimeType": "text/plain", "buffer": b"1"})
     page.locator("#send").click()
     page.get_by_role("button", name="Approve", exact=True).click()
     expect(page.locator("#status")).to_have_text("Finished")
@@ -57,6 +58,7 @@ def test_the_page_works_under_a_prefix_and_leaves_its_hosts_storage_alone(app, p
     with page.expect_download() as download:
         page.get_by_role("button", name="Download a.txt").click()
     assert Path(download.value.path()).read_text() == "hello"
+    expect(page.get_by_role("button", name="Download given #1.txt")).to_have_count(1)
     page.locator("#sign-out").click()
     expect(page.get_by_label("Access token")).to_be_visible()
     assert page.url == f"{client.url}/" and page.evaluate("({...sessionStorage})") == {"basket": "3"}

@@ -27,7 +27,7 @@ def test_the_token_is_checked_and_stays_in_its_tab(open_site):
         site.sign_in(wrong)
         expect(page.get_by_role("alert")).to_contain_text("does not accept that token")
     site.sign_in()
-    expect(page.get_by_text("No runs yet.")).to_be_visible()
+    expect(page.get_by_text("No conversations yet.")).to_be_visible()
     assert page.context.storage_state() == {"cookies": [], "origins": []}
     other_tab = page.context.new_page()
     other_tab.goto(site.url)
@@ -43,9 +43,14 @@ def test_limits_are_explained_and_the_message_is_kept(open_site):
     page = site.page
     site.send("x" * 6000)
     expect(page.get_by_role("alert")).to_contain_text("too long for this server")
+    page.locator("#chooser").set_input_files({"name": "big.csv", "mimeType": "text/csv", "buffer": b"x" * 5_000_000})
+    site.send("Read it.")
+    expect(page.get_by_role("alert")).to_have_text("big.csv was not uploaded. It is too large for this server.")
+    expect(page.locator("#message")).to_have_value("Read it.")
+    site.press("Remove big.csv")
     site.send("First")
     expect(page.locator("#status")).to_have_text("Running")
-    site.press("New task")
+    site.press("New chat")
     site.send("Second")
     expect(page.get_by_role("alert")).to_contain_text("too many runs or requests")
     expect(page.locator("#message")).to_have_value("Second")
@@ -61,15 +66,14 @@ def test_sending_again_after_a_lost_answer_starts_no_second_run(open_site):
     site.page.route("**/runs", lose_the_answer, times=1)
     site.send("Once only.")
     expect(site.page.get_by_role("alert")).to_contain_text("cannot be reached")
-    site.press("Start")
+    site.press("Send")
     expect(site.page.locator("#status")).to_have_text("Finished")
     assert len(site.model.requests) == 1
 
 
 def test_the_page_outlives_the_server_and_settles_a_step_in_doubt(open_site):
     site = open_site([COUNT_AND_WAIT, "Noted. TERMINATE"])
-    page, resumed_after = site.page, []
-    page.on("request", lambda request: resumed_after.append(request.headers.get("last-event-id")))
+    page = site.page
     site.send("Work.", approve=False)
     for tries, choice in ((1, "Retry"), (2, "Skip")):
         while [len(path.read_text()) for path in site.server.files("tries")] != [tries]:
@@ -84,8 +88,7 @@ def test_the_page_outlives_the_server_and_settles_a_step_in_doubt(open_site):
     expect(page.locator("#status")).to_have_text("Finished")
     [tries] = site.server.files("tries")
     assert len(tries.read_text()) == 2
-    assert any(resumed_after)
-    expect(page.get_by_text("os.getppid()")).to_have_count(1)
+    expect(page.locator("pre", has_text="os.getppid()")).to_have_count(1)
     expect(page.get_by_text("cut short by a crash")).to_have_count(1)
 
 
@@ -99,7 +102,8 @@ def test_a_token_that_stops_working_leads_back_to_the_same_run(open_site):
     site.server.kill()
     site.server.start()
     site.sign_in()
-    expect(site.page.locator(".question pre")).to_have_text("print(1)")
+    expect(site.page.locator("#turns pre")).to_have_text("print(1)")
+    expect(site.page.locator(".question")).to_be_visible()
 
 
 def test_markup_from_anywhere_stays_text(open_site):
@@ -118,20 +122,19 @@ def test_markup_from_anywhere_stays_text(open_site):
         assert not [url for url in requests if url.endswith(("/bait", "/x"))]
 
     site.send(MARKUP)
-    expect(page.locator(".question pre")).to_contain_text("\\u202eU+200B")
+    expect(page.locator("#turns pre")).to_contain_text("\\u202eU+200B")
     check_nothing_came_alive()
     site.press("Approve")
-    expect(page.locator("[aria-busy]")).to_contain_text("[b](/bait)")
+    expect(page.locator("[aria-busy]")).to_contain_text("b (/bait)")
     check_nothing_came_alive()
     site.model.go_on.set()
     expect(page.locator("#status")).to_have_text("Finished")
     expect(page.get_by_role("img", name=f"{name}.svg")).to_have_js_property("naturalWidth", 9)
-    expect(page.locator(".downloads button")).to_contain_text([f"{name}.svg", "a.html"])
-    expect(page.locator(".downloads button")).to_have_count(2)
+    assert sorted(page.locator(".file button").all_text_contents()) == [f"{name}.svg", "a.html"]
     last = page.locator(".message").last
     expect(last.locator(".speaker")).to_have_text("<u>")
     assert last.text_content().count(MARKUP) == len(shapes)
-    expect(page.locator("#runs .task")).to_have_text(MARKUP)
+    expect(page.locator("#sessions .task")).to_have_text(MARKUP)
     check_nothing_came_alive()
     with pytest.raises(Error, match="TrustedHTML"):
         page.evaluate("document.body.innerHTML = 'refused'")

@@ -202,7 +202,7 @@ def _step_started(record: Record) -> api.StepStartedEvent:
         kind=record["kind"],
         agent=record["agent"],
         name=str(request["name"]),
-        input=input_of(request),
+        input="" if record.get("withheld") else input_of(request),
         withheld=bool(record.get("withheld")),
     )
 

@@ -283,7 +283,7 @@ class StepStartedEvent(BaseModel):
     agent: str | None
     name: str = Field(description="The tool, or the code's languages.")
     input: str = Field(description="The arguments as JSON, or the code.")
-    withheld: bool = Field(default=False, description="Whether its output is left out, as a hook may replace that.")
+    withheld: bool = Field(default=False, description="If so, its input and output are left out.")
 
 
 class StepFinishedEvent(BaseModel):

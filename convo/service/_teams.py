@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from convo.agents._code_runner import run_code_as_a_team
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
@@ -79,7 +80,9 @@ class Teams:
         async with _as_team(made, folder) as team:
             if self._form:
                 team._form, team._output_is_data = self._form, False
-            for agent in roster_of(team._agents()):
+            roster = roster_of(team._agents())
+            run_code_as_a_team(roster)
+            for agent in roster:
                 if isinstance(agent, ConversableAgent):
                     self._check(agent)
                     _keep_off_the_network(agent)

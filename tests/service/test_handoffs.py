@@ -54,6 +54,9 @@ def test_approve_holds_a_tool_of_a_team_with_handoffs(app, configure):
     assert ([call["name"] for call in question["tool_calls"]], refunded()) == (["refund"], [])
     client.answer(run, question["approving_text"])
     assert (client.stopped(run)["status"], refunded()) == ("finished", ["7"])
+    shown = json.loads(client.get(f"/page/runs/{run}").text.removeprefix("data: "))["patches"]
+    assert [each["kind"] for each in shown] == ["notice", "tool", "reply"], shown
+    assert (shown[0]["text"], shown[1]["call"]) == ("Handed over to billing.", 'refund({"order": 7})')
     assert (client.chat("Refund 8").status_code, refunded()) == (200, ["7", "8"])
 
 

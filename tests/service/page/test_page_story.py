@@ -61,7 +61,7 @@ def script(model):
 
 def photograph(page, name):
     if folder := os.environ.get("CONVO_SCREENSHOTS"):
-        for size, (width, height) in {"phone": (390, 800), "wide": (1200, 1120)}.items():
+        for size, (width, height) in {"phone": (390, 800), "wide": (1200, 1420)}.items():
             page.set_viewport_size({"width": width, "height": height})
             for scheme in ("dark", "light"):
                 page.emulate_media(color_scheme=scheme)
@@ -85,6 +85,7 @@ def test_a_workbook_a_chart_a_follow_up_and_a_crash(open_site):
     expect(page.get_by_role("img", name="revenue.png")).to_be_visible()
     expect(page.locator("#turns .chip")).to_have_text(["Q1 sales.xlsx", "revenue.png"])
     assert not site.server.files("notes.txt")
+    assert model.requests[1]["messages"][-1]["content"][-1]["image_url"]["url"].startswith("data:image/png")
 
     site.send("What share of the total is that?")
     expect(page.locator(".question")).to_be_visible()

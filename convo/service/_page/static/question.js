@@ -47,7 +47,7 @@ function approval({ tool_calls: calls, approving_text: consent }, code) {
   return {
     title: calls.length ? `Call ${calls.length > 1 ? "these tools" : "this tool"}?` : "Run this code?",
     body: [code.length > 0 && element("div.convo-md", {}, rendered(code)), ...shownCalls],
-    field: "Why not? (optional)",
+    field: "Why not?",
     choices: [
       ["Approve", () => consent],
       ["Refuse", refusal],

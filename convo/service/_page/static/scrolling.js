@@ -27,6 +27,11 @@ pane.addEventListener("scroll", () => {
   target = pane.scrollHeight - pane.scrollTop - pane.clientHeight < NEAR_THE_END ? END : null;
 });
 
+// What the reader unfolds must stay where it is, and not push the view to its end.
+pane.addEventListener("click", (click) => {
+  if (click.target.closest(".steps li summary, .block summary")) target = null;
+});
+
 const sizes = new ResizeObserver(hold);
 sizes.observe(pane);
 sizes.observe(byId("turns"));

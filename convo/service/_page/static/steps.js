@@ -50,6 +50,7 @@ export class Steps {
       const why = detail.withheld ? "is not shown, as a guardrail or a hook checks this agent" : "was not stored";
       const messages = detail.prompt?.map(({ role, name, content }) => block(name ? `${role} (${name})` : role, content));
       body.replaceChildren(...(messages ?? [element("p.quiet", {}, `This prompt ${why}.`)]));
+      details.scrollIntoView({ block: "nearest" });
     };
     const details = element("details", { ontoggle }, element("summary", {}, line), body);
     return details;

@@ -22,9 +22,7 @@ _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
-@click.option(
-    "--redis", metavar="URL", envvar="CONVO_REDIS_URL", show_envvar=True, help="See a cluster's runs too."
-)
+@click.option("--redis", metavar="URL", envvar="CONVO_REDIS_URL", show_envvar=True, help="See a cluster's runs too.")
 @click.pass_context
 def runs(context: click.Context, redis: str | None) -> None:
     """Look at, compare, answer, fork and delete the runs under CONVO_HOME (by default .convo), also served ones."""

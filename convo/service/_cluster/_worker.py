@@ -71,7 +71,7 @@ class Worker:
         chores = [
             asyncio.create_task(_every(_WATCH_SECONDS, self._stop_lost_or_cancelled)),
             asyncio.create_task(_every(self._beat_seconds, self._sweep)),
-            asyncio.create_task(_every(self._beat_seconds, self._stop_outdated_kernels)),
+            asyncio.create_task(_every(self._beat_seconds, self._stop_erased_kernels)),
         ]
         try:
             async with self._temporal:
@@ -125,8 +125,8 @@ class Worker:
                 if attempt.lease.name in cancelled:
                     attempt.stop()
 
-    async def _stop_outdated_kernels(self) -> None:
-        await self._teams.kernels.stop_outdated(self._cluster.records)
+    async def _stop_erased_kernels(self) -> None:
+        await self._teams.kernels.stop_erased(self._cluster.records)
 
     async def _sweep(self) -> None:
         """Find the runs whose wake was lost: a replica died after accepting them, or Temporal was down."""

@@ -169,9 +169,7 @@ def test_a_long_history_comes_a_page_at_a_time(open_site):
 
 
 def test_reasoning_is_folded_and_output_shows_as_it_is_written(open_site):
-    code = (
-        "import os, time\nprint('early', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)\nprint(2)"
-    )
+    code = "import os, time\nprint('early', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)\nprint(2)"
     site = open_site([f"<think>Let me see.</think>{python(code)}", "TERMINATE"])
     page = site.page
     site.send("Wait.", approve=False)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 
 from convo.journal import _manage
@@ -46,10 +46,12 @@ class AllRuns(FileStore):
         """The runs that ended more than so many days ago. One that cannot be read is left for `delete`."""
         oldest = time.time() - days * _DAY_SECONDS
         for name in self.names():
-            with suppress(JournalError):
+            try:
                 last_time = max((record.get("time", 0) for record in self.read(name) or ()), default=oldest)
-                if last_time < oldest and self._has_ended(name):
-                    yield name
+            except JournalError:
+                continue
+            if last_time < oldest and self._has_ended(name):
+                yield name
 
     def _has_ended(self, name: str) -> bool:
         if self._is_served(name):

@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,13 +131,17 @@ def delete(store: "FileStore", name: str) -> None:
 @click.pass_obj
 def prune(store: "AllRuns", keep_days: float, dry_run: bool) -> None:
     """Delete the journals of old runs that have ended, and list them. Unfinished runs and all files stay."""
+    from convo.journal._errors import RunBusyError
+
+    count = 0
     with plain_errors():
-        names = list(store.ended_before(keep_days))
-        for name in names:
-            if not dry_run:
-                store.delete(name)
-            click.echo(name)
-    tell(f"{'Would delete' if dry_run else 'Deleted'} {len(names):,} run{'' if len(names) == 1 else 's'}.")
+        for name in store.ended_before(keep_days):
+            with suppress(RunBusyError):  # someone has just opened it again
+                if not dry_run:
+                    store.delete(name)
+                click.echo(name)
+                count += 1
+    tell(f"{'Would delete' if dry_run else 'Deleted'} {count:,} run{'' if count == 1 else 's'}.")
 
 
 @runs.command()

@@ -4,6 +4,7 @@ import base64
 import os
 import socket
 import time
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -278,11 +279,20 @@ def test_convo_runs_sees_served_runs_and_prunes_only_those_that_have_ended(app):
     for refused, advice in ((runs("answer", waiting, ""), "/input"), (runs("delete", waiting), "/cancel")):
         assert refused.exit_code != 0 and advice in refused.output
     assert runs("prune", "--keep-days", "1").stdout == ""
-    time.sleep(0.01)  # a journal's times are rounded
-    assert (
-        runs("prune", "--keep-days", "0", "--dry-run").stdout
-        == runs("prune", "--keep-days", "0").stdout
-        == f"{cancelled}\n"
-    )
+    for options in (["--dry-run"], []):  # a worker may hold the run for a moment after it is cancelled
+        prune = partial(runs, "prune", "--keep-days", "0", *options)
+        assert client.until(lambda prune=prune: prune().stdout) == f"{cancelled}\n"
     assert cancelled not in runs("list").output and waiting in runs("list").output
     assert client.said(cancelled) and client.get(f"/runs/{cancelled}/steps").json() == {"steps": []}
+
+
+def test_pruning_keeps_a_programs_unfinished_runs():
+    with convo.durable("done"):
+        convo.step(int, "1")
+    with pytest.raises(KeyboardInterrupt), convo.durable("cut-short"):
+        raise KeyboardInterrupt
+    Path(".convo/runs/damaged").mkdir()
+    Path(".convo/runs/damaged/journal.jsonl").write_text("not a journal\n")
+    time.sleep(0.01)  # a journal's times are rounded
+    assert runs("prune", "--keep-days", "0").stdout == "done\n"
+    assert sorted(path.name for path in Path(".convo/runs").iterdir()) == ["cut-short", "damaged"]

@@ -13,6 +13,7 @@ from convo.service._teams import Teams
 ABOUT_ONE_MACHINE = {
     "test_what_is_stored_is_for_its_owner_only",
     "test_unusable_tokens_are_refused",
+    "test_pruning_keeps_a_programs_unfinished_runs",
     "test_an_idle_kernel_is_stopped",
     "test_an_executor_that_every_team_shares_keeps_nothing",
 }

@@ -53,7 +53,8 @@ async function showAddress() {
 }
 
 function runStarted(run) {
-  if (session?.id === run.session_id) session.add(run);
+  // Added at once, since a quick run that was loaded by its address would be past, and never be read out.
+  if (session?.id === run.session_id || !location.hash) session?.add(run);
   location.hash = run.id;
 }
 

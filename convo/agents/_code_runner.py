@@ -84,6 +84,11 @@ class CodeRunner:
         """What stops the executor's kernel, container or background processes, if it has been chosen."""
         return getattr(self._executor, "stop", None) or getattr(self._executor, "_end_processes", None)
 
+    def release(self) -> "CodeExecutor":
+        """Hand the executor to a new owner, who will stop it. `stopper` then gives nothing."""
+        executor, self._executor = self.executor(), None
+        return executor
+
     def pending_blocks(self, messages: list[MessageDict]) -> "list[CodeBlock]":
         """The code in the latest message that has any, looking back as far as `last_n_messages` allows."""
         if self.config is False:

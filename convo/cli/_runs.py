@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +16,20 @@ from convo.cli._terminal import OPTIONS_KEY, plain_errors, resume_hint, tell
 from convo.runtime._secrets import MASK
 
 if TYPE_CHECKING:
+    from convo.cli._all_runs import AllRuns
     from convo.journal._store import FileStore
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
+@click.option("--redis", metavar="URL", envvar="CONVO_REDIS_URL", show_envvar=True, help="See a cluster's runs too.")
 @click.pass_context
-def runs(context: click.Context) -> None:
-    """Look at, compare, answer, fork and delete the durable runs under CONVO_HOME (by default .convo)."""
-    from convo.journal._store import FileStore
+def runs(context: click.Context, redis: str | None) -> None:
+    """Look at, compare, answer, fork and delete the runs under CONVO_HOME (by default .convo), also served ones."""
+    from convo.cli._all_runs import AllRuns
 
-    context.obj = FileStore()
+    context.obj = AllRuns(redis)
 
 
 @runs.command("list")
@@ -120,6 +123,25 @@ def delete(store: "FileStore", name: str) -> None:
     with plain_errors():
         _manage.delete(store, name)
     tell(f"Deleted the run {name}.")
+
+
+@runs.command()
+@click.option("--keep-days", metavar="DAYS", type=click.FloatRange(0), required=True, help="Keep runs newer than this.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
+@click.pass_obj
+def prune(store: "AllRuns", keep_days: float, dry_run: bool) -> None:
+    """Delete the journals of old runs that have ended, and list them. Unfinished runs and all files stay."""
+    from convo.journal._errors import RunBusyError
+
+    count = 0
+    with plain_errors():
+        for name in store.ended_before(keep_days):
+            with suppress(RunBusyError):  # someone has just opened it again
+                if not dry_run:
+                    store.delete(name)
+                click.echo(name)
+                count += 1
+    tell(f"{'Would delete' if dry_run else 'Deleted'} {count:,} run{'' if count == 1 else 's'}.")
 
 
 @runs.command()

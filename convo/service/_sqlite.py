@@ -6,7 +6,7 @@ Statements take microseconds, so they run on the event loop. Only the wait for t
 import asyncio
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -20,6 +20,7 @@ from convo.service._records import LoggedEvent, RunRecord, TooManyRunsError
 
 VERSION = 1
 
+_FILE = "records.sqlite"
 _EVENTS_AT_ONCE = 500
 _UNFINISHED = "status NOT IN ('finished', 'failed', 'cancelled')"
 _ACTIVE = "status IN ('queued', 'running')"
@@ -43,7 +44,7 @@ COMMIT;
 
 @contextmanager
 def open_records(folder: Path) -> Iterator["SqliteRecords"]:
-    path = folder / "records.sqlite"
+    path = folder / _FILE
     with ExitStack() as held:
         try:
             for each in (folder.parent, folder):
@@ -59,11 +60,20 @@ def open_records(folder: Path) -> Iterator["SqliteRecords"]:
         yield SqliteRecords(database, path)
 
 
+def unfinished_in(folder: Path) -> list[str]:
+    """The ids of the unfinished runs, for a process other than the service, which may be running."""
+    try:
+        with closing(sqlite3.connect(f"{(folder / _FILE).as_uri()}?mode=ro", uri=True)) as database:
+            return [run_id for (run_id,) in database.execute(f"SELECT id FROM runs WHERE {_UNFINISHED}")]
+    except sqlite3.Error as error:
+        raise ConfigError(f"Cannot read {folder / _FILE}: {error}. Fix or restore it.") from None
+
+
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
         raise ConfigError(f"{path} has format version {version}; this convo reads version {VERSION}. Upgrade convo.")
-    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")
     if not version:
         database.executescript(_TABLES)
 
@@ -140,6 +150,24 @@ class SqliteRecords:
     async def memory(self, session: str) -> str | None:
         row = self._database.execute("SELECT memory FROM sessions WHERE session = ?", (session,)).fetchone()
         return row[0] if row else None
+
+    async def last_runs(self) -> AsyncIterator[RunRecord]:
+        for (position,) in self._database.execute("SELECT max(position) FROM runs GROUP BY session").fetchall():
+            for run in self._select("position = ?", position):
+                yield run
+            await asyncio.sleep(0)
+
+    async def erase(self, session: str, run_ids: Sequence[str]) -> bool:
+        of_session = "SELECT id FROM runs WHERE session = ?"
+        with self._database as database:
+            if any(run_id not in run_ids for (run_id,) in database.execute(of_session, (session,))):
+                return False
+            database.execute(f"DELETE FROM events WHERE run IN ({of_session})", (session,))
+            database.execute(f"DELETE FROM states WHERE id IN ({of_session})", (session,))
+            database.execute("DELETE FROM runs WHERE session = ?", (session,))
+            database.execute("DELETE FROM sessions WHERE session = ?", (session,))
+        self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log still holds the text
+        return True
 
     def _select(self, where: str, *values: object) -> list[RunRecord]:
         rows = self._database.execute(f"{_RUNS} WHERE {where}", values)

@@ -42,7 +42,7 @@ def test_no_route_gives_data_without_the_right_token(app, build):
     wrong = ["", "Bearer", "Bearer wrong", f"Bearer {client.token[:-1]}", f"Basic {client.token}", client.token]
     for method, path in routes:
         assert paths[path][method]["security"]
-        url = client.url + path.format(run_id=run, path="notes.txt")
+        url = client.url + path.format(run_id=run, path="notes.txt", step=1, session_id="s")
         body = bodies.get(path.rpartition("/")[2], {"message": "Hi", "session_id": "s"}) if method == "post" else None
         for header in [*wrong, b"Bearer \xe9", None]:
             headers = {} if header is None else {"Authorization": header}
@@ -104,7 +104,7 @@ def test_bad_requests_say_what_is_wrong_and_start_nothing(app, build):
     assert client.get("/runs").json()["runs"] == []
 
 
-def test_downloads_stay_inside_the_folder_and_are_inert(app, build, folders, tmp_path):
+def test_files_stay_inside_the_folder_and_are_inert(app, build, folders, tmp_path):
     client = app(build)
     files = f"/runs/{client.chat('Hi').json()['run_id']}/files"
     folder, outside = folders[-1], tmp_path / "outside.txt"

@@ -108,8 +108,8 @@ class _Session:
 
     def hold(self, files: Sequence[Path]) -> None:
         self._model("")
-        for executor in self._executors:
-            self._say(f"Code runs in: {executor._describe_isolation()}")
+        for place in dict.fromkeys(executor._describe_isolation() for executor in self._executors):
+            self._say(f"Code runs in: {place}")
         for file in files:
             self._attach(file)
         if self._log:
@@ -285,7 +285,7 @@ class _Session:
             earlier = self._team
             self._adopt(run_sync(builder.build()))
             self._builder, self._options = builder, merged_options(self._options, {option: name})
-            run_sync(earlier._close(keep_executors=True))
+            run_sync(earlier._close(keep=self._team._executors()))
             if self._log:
                 self._log.change(options=lasting(self._options))
         for line in model_lines(self._team):

@@ -181,11 +181,12 @@ class Team:
             return {}
         return {"output": as_data(result._output), "output_error": result._problem}
 
-    async def _close(self, *, keep_executors: bool = False) -> None:
+    async def _close(self, *, keep: Sequence[Any] = ()) -> None:
+        """`keep` has the executors that another team has taken over."""
         self._closed = True
         async with AsyncExitStack() as closing:  # so that one failure leaves nothing else running
             for server in self._servers:
                 closing.push_async_callback(call_method, server, "close")
-            for agent in () if keep_executors else self.agents.values():
-                if stop := agent._code_runner.stopper():
+            for agent in self.agents.values():
+                if (stop := agent._code_runner.stopper()) and agent._code_runner._executor not in keep:
                     closing.push_async_callback(run_blocking, stop)

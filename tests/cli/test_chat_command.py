@@ -69,7 +69,7 @@ def test_a_budget_counts_the_whole_chat_and_a_failure_keeps_it(configure):
 
 
 def test_a_handoff_team_stays_with_its_specialist(configure):
-    ticket = json.dumps({"topic": "billing", "summary": "Twice.", "resolved": False})
+    ticket = json.dumps({"topic": "billing", "summary": "Twice.", "invoice": "A7", "resolved": False})
 
     configure([tool_call("transfer_to_billing_1"), "Which invoice?", ticket, "Thank you.", ticket])
     first = command("chat", "--team", "support", stdin="I paid twice.\n")

@@ -3,8 +3,8 @@
     python benchmarks/terminal.py
 
 Both commands run in a pseudo-terminal, against a loopback model, and take turns; each time is the least of five. The
-prompt is also compared with a piped `convo run`, which draws nothing and so starts sooner. Drawing is CPU time, with the
-changing part drawn again after every twentieth piece.
+prompt is also compared with a piped `convo run`, which draws nothing and so starts sooner. Drawing is CPU time, with
+the changing part drawn again after every twentieth piece.
 """
 
 import io

@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,6 +95,7 @@ class _Session:
         closing.callback(lambda: self._team.close())
         self._executors = list(dict.fromkeys(self._team._executors()))
         self._starting = [starter.submit(each._check_can_run) for each in self._executors]
+        closing.callback(wait, self._starting)  # or a kernel might start after its team has closed
         self._attached: list[str] = []  # for the next message
         self._commands = {
             "/help": _Command(self._help, "", "List the commands and keys"),
@@ -139,11 +140,11 @@ class _Session:
     def _read_pipe(self) -> None:
         """Nobody can be asked, and the first turn that goes wrong ends the command, since later lines count on it."""
         with IOStream.set_default(WithoutInput()):
-            for number, line in enumerate(sys.stdin or ()):
+            for number, line in enumerate(sys.stdin.buffer if sys.stdin else ()):
                 if number == 0:
                     tell(_PIPE_IS_MESSAGES)
                 try:
-                    stop_reason = self._take(line)
+                    stop_reason = self._take(line.decode(sys.stdin.encoding, "replace"))
                 except WaitingError:
                     stop_reason = "no_human"
                     self._display.say("That call needs a person's approval. Go on with this chat at a terminal.")

@@ -29,6 +29,13 @@ TEAMS = {
 }
 
 
+def conversation_of(team):
+    """Less a manager's own copies of the messages, which no model is sent."""
+    saved = json.loads(save_conversation(team))
+    saved["histories"].pop("chat_manager", None)
+    return saved
+
+
 @pytest.fixture
 def log():
     log = ChatLog(FileStore(), "chat")
@@ -53,10 +60,10 @@ def test_restored_turns_are_the_conversation_and_its_variables(serve, log, kind)
         for _ in range(2):
             with log.recording():
                 live.run("Count.", silent=True)
-            saved.append(json.loads(save_conversation(live)))
+            saved.append(conversation_of(live))
         for kept in (2, 1):
             restore_turns(other, log.turns(), {"count": 0})
-            assert json.loads(save_conversation(other)) == saved[kept - 1]
+            assert conversation_of(other) == saved[kept - 1]
             log.undo(log.turns()[-1])
         assert live.context_variables["count"] >= 1
 

@@ -127,10 +127,17 @@ def test_each_answer_to_code(configure):
 
 
 def test_ctrl_c_stops_a_step_and_keeps_the_chat(configure):
-    server = configure([NEVER_ANSWERS, WAITS, WAITS, "Still here.", "Welcome back."])
+    server = configure(["So **far** so good STALLS", WAITS, WAITS, "Still here.", "Welcome back."])
+    respond = server.respond
+
+    async def stalling(*request):
+        return (await respond(*request)).partition(b"STALLS")[0]
+
+    server.respond = stalling
     with Terminal("chat", *LOCAL) as terminal:
         terminal.send("First.")
-        terminal.wait_until(lambda: server.requests)
+        terminal.wait_for("So far so good")
+        terminal.wait_for("0 tokens · $0.0000 · Ctrl-C stops")
         terminal.type(CTRL_C)
         terminal.send("Second.")
         terminal.wait_for("Run this code?")
@@ -143,6 +150,7 @@ def test_ctrl_c_stops_a_step_and_keeps_the_chat(configure):
         terminal.wait_for("Still here.")
         terminal.process.send_signal(signal.SIGTERM)
         assert terminal.exit_code() == 130 and terminal.is_sane and "Traceback" not in terminal.text
+        assert terminal.text.count("So far so good") == 1
     with Terminal("chat", "-c") as terminal:
         terminal.send("Fifth.")
         assert terminal.leave() == 0

@@ -71,7 +71,8 @@ def test_each_effect_is_an_event_of_the_agent(chat):
         chat(agent, "Go")
     finally:
         stop()
-    own = [name.removesuffix("_finished") for who, name, _ in seen if who is agent and not name.endswith("started")]
+    ended = [name for who, name, _ in seen if who is agent and not name.endswith(("started", "delta"))]
+    own = [name.removesuffix("_finished") for name in ended]
     assert own == ["model_call", "code_run", "tool_call", "model_call", "message_sent"]
     assert (seen[0][1], seen[-1][1], seen[-1][2]["stop_reason"]) == ("chat_started", "chat_finished", "terminated")
     assert len({details["chat_id"] for *_, details in seen}) == 1

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from convo.coding._gated import run_through_gate
 from convo.io._transcript import notice
-from convo.runtime._charts import Chart
 from convo.runtime._code_report import format_report
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._messages import MessageDict, content_text
+from convo.runtime._messages import Chart, MessageDict, content_text
 from convo.runtime._text import clip
 
 if TYPE_CHECKING:

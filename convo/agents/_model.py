@@ -12,11 +12,19 @@ from convo.agents._protocols import Agent
 from convo.io._transcript import LiveReply
 from convo.models._config_lists import NoMatches
 from convo.models._llm_config import LLMConfig, LLMConfigEntry
-from convo.runtime._charts import without_charts
 from convo.runtime._chat import UsageSummary, cost_report
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import MisuseError
-from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, Origin, Reply, content_text, copy_plain, has_calls
+from convo.runtime._messages import (
+    PROVIDER_FIELDS,
+    MessageDict,
+    Origin,
+    Reply,
+    content_text,
+    copy_plain,
+    has_calls,
+    without_charts,
+)
 
 if TYPE_CHECKING:
     from convo.models._wrapper import OpenAIWrapper

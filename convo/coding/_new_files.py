@@ -13,7 +13,8 @@ from convo.coding._files import list_folder, read_file
 from convo.coding._hidden import CLOCK_TICK_NS, NOT_SEARCHED, has_private_name, named_paths
 from convo.coding._languages import LANGUAGES, canonical
 from convo.coding._scripts import UNNAMED_PREFIX, declared_filename
-from convo.runtime._charts import MOST_CHART_BYTES, MOST_CHARTS, Chart, as_chart
+from convo.runtime._charts import MOST_CHART_BYTES, MOST_CHARTS, as_chart
+from convo.runtime._messages import Chart
 
 MOST_FILES = 100
 

@@ -9,9 +9,9 @@ from convo.models._faults import Failure, FailureKind
 from convo.models._lessons import learned_about
 from convo.models._provider import Provider
 from convo.models._wire import concatenated
-from convo.runtime._charts import CHARTS, MOST_CHARTS, image_of
+from convo.runtime._charts import MOST_CHARTS, image_of
 from convo.runtime._image_formats import image_format
-from convo.runtime._messages import MessageDict
+from convo.runtime._messages import CHARTS, MessageDict
 
 _SHOWN_FOR_REPLIES = 2  # the reply to the code's result, and the one to a follow-up
 

@@ -15,8 +15,7 @@ from operator import itemgetter
 from typing import Any
 
 from convo.models._dialects import Dialect
-from convo.runtime._charts import CHARTS
-from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, as_prose, content_text
+from convo.runtime._messages import CHARTS, PROVIDER_FIELDS, MessageDict, as_prose, content_text
 
 _UNANSWERED = "Error: this call has no result. It was interrupted, and may or may not have run."
 _BLANK_PLACEHOLDER = "(no reply)"

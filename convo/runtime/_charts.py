@@ -8,19 +8,13 @@ import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypedDict
 
 from convo.runtime._image_formats import image_format
 from convo.runtime._limits import MB
+from convo.runtime._messages import Chart
 
-CHARTS = "_charts"
 MOST_CHARTS = 4
 MOST_CHART_BYTES = 3 * MB  # as base64, still below what the strictest vendor takes
-
-
-class Chart(TypedDict):
-    path: str
-    sha256: str
 
 
 def as_chart(path: Path, data: bytes) -> Chart | None:
@@ -39,10 +33,6 @@ def image_of(chart: object) -> bytes | None:
                     data = file.read(MOST_CHART_BYTES + 1) or b""
                 return data if as_chart(path, data) == chart else None
     return None
-
-
-def without_charts(message: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in message.items() if key != CHARTS} if CHARTS in message else message
 
 
 def _open_without_waiting(name: str, flags: int) -> int:

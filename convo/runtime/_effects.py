@@ -12,11 +12,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, NotRequired, Protocol, Ty
 
 from convo.runtime import _events as events
 from convo.runtime._approval import Approval, approval_fields
-from convo.runtime._charts import Chart
 from convo.runtime._chat import Usage
 from convo.runtime._forecast import Attempt
 from convo.runtime._jobs import Ambient
-from convo.runtime._messages import MessageDict
+from convo.runtime._messages import Chart, MessageDict
 
 R = TypeVar("R")
 

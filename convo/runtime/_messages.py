@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
-from convo.runtime._charts import CHARTS, Chart
 from convo.runtime._chat import StopReason
 
 T = TypeVar("T")
@@ -14,9 +13,15 @@ Reply = str | MessageDict | None
 
 # What a provider added to its own reply (reasoning, signatures), to be returned to that provider only.
 PROVIDER_FIELDS = "provider_fields"
+CHARTS = "_charts"  # see `_charts.py`
 
 _CALL_KEYS = ("function_call", "tool_calls")
 _KEYS = ("content", *_CALL_KEYS, "tool_responses", "tool_call_id", "name", "context", PROVIDER_FIELDS, CHARTS)
+
+
+class Chart(TypedDict):
+    path: str
+    sha256: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,3 +145,7 @@ def size_of(messages: list[MessageDict]) -> int:
 def scalars(values: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are text or whole numbers, which tell one job from another and stay the same from run to run."""
     return {name: value for name, value in values.items() if isinstance(value, str | int)}
+
+
+def without_charts(message: MessageDict) -> MessageDict:
+    return {key: value for key, value in message.items() if key != CHARTS} if CHARTS in message else message

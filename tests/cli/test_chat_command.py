@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -131,3 +133,10 @@ def test_an_example_is_found_by_name_unless_a_file_has_that_name():
     assert load_team("support").description == load_team(ROOT / "configs/support.yaml").description
     Path("support").write_text("description: Mine.\nagents: [{name: a}, {name: b, type: user_proxy}]")
     assert load_team("support").description == "Mine."
+
+
+def test_help_loads_nothing_for_charts_or_the_display():
+    program = "import sys, convo.cli._main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert "convo.cli._chat" in loaded
+    assert not {"hashlib", "convo.runtime._charts", "rich", "prompt_toolkit"}.intersection(loaded)

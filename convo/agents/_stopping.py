@@ -25,8 +25,8 @@ from typing import Any
 from convo.runtime._chat import StopReason
 from convo.runtime._code_report import reports_success
 from convo.runtime._messages import MessageDict, Origin, content_text, has_calls
+from convo.runtime._wording import STOP_WORD
 
-STOP_WORD = "TERMINATE"
 EXIT = "exit"
 
 _WORD = rf"(?<![A-Za-z0-9_]){STOP_WORD}(?![A-Za-z0-9_])"

@@ -9,7 +9,7 @@ from typing import Any
 from convo.agents._code_runner import can_run
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
-from convo.agents._stopping import STOP_WORD, Ending, is_stop_word
+from convo.agents._stopping import Ending, is_stop_word
 from convo.exception_utils import NoEligibleSpeaker
 from convo.groupchat._group import GroupChat
 from convo.io._transcript import is_silent, show_next_speaker
@@ -28,6 +28,7 @@ from convo.runtime._messages import (
     has_calls,
     is_call_result,
 )
+from convo.runtime._wording import STOP_WORD
 
 _RELAYED = {from_model: Origin(from_model=from_model, relayed=True) for from_model in (False, True)}
 

@@ -33,9 +33,8 @@ from convo.runtime._effects import ToolOutcome
 from convo.runtime._errors import HandoffError
 from convo.runtime._gate import recorded
 from convo.runtime._messages import MessageDict, Origin, Reply, content_text, has_calls, is_call_result
+from convo.runtime._wording import HANDOFF_TOOL_PREFIX, HIDDEN_EXECUTOR
 from convo.tools._tool import Tool
-
-EXECUTOR = "_Group_Tool_Executor"  # AG2's name, by which programs pick its messages out
 
 _MOST_FUNCTIONS_IN_A_ROW = 100
 _NEEDS_A_USER = "hands over to the user, so the pattern needs a user_agent."
@@ -50,7 +49,7 @@ class _Executor(ConversableAgent):
 
     def __init__(self, routing: Terms) -> None:
         options: dict[str, Any] = {"max_consecutive_auto_reply": sys.maxsize, "parallel_tools": False}
-        super().__init__(EXECUTOR, "Runs the tools.", human_input_mode="NEVER", llm_config=False, **options)
+        super().__init__(HIDDEN_EXECUTOR, "Runs the tools.", human_input_mode="NEVER", llm_config=False, **options)
         self._chat_terms = routing
 
     async def _run_calls(self, tool_calls: list[MessageDict], sender: Agent | None) -> list[ToolOutcome]:
@@ -328,7 +327,7 @@ def _circle(agents: list[Any]) -> HandoffError:
 
 
 def _tool_name(position: int, rule: OnCondition) -> str:
-    return rule.llm_function_name or f"transfer_to_{wire_name(rule.target.display_name())[:44]}_{position + 1}"
+    return rule.llm_function_name or f"{HANDOFF_TOOL_PREFIX}{wire_name(rule.target.display_name())[:44]}_{position + 1}"
 
 
 def _handoff_tool(position: int, rule: OnCondition, agent: Any, messages: list[MessageDict]) -> Tool:

@@ -4,7 +4,6 @@ A target only says where. `_routing` follows it.
 """
 
 import inspect
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from convo.runtime._context import ContextVariables, check_template
 from convo.runtime._effects import STORED_TARGET, ToolOutcome
 from convo.runtime._errors import HandoffError
+from convo.runtime._wording import handoff_note, handoff_target
 
 _NESTED_KEYS = ("chat_queue", "reply_func_from_nested_chats", "config", "use_async")
 
@@ -254,11 +254,11 @@ def as_target(given: Any) -> TransitionTarget:
 
 def handing_over(target: TransitionTarget) -> str:
     """What the conversation shows of a handoff. Stored runs have this wording in their requests."""
-    return f"Handing over to {target.display_name()}."
+    return handoff_note(target.display_name())
 
 
 def is_handing_over(content: object) -> bool:
-    return isinstance(content, str) and re.fullmatch(r"Handing over to [^.\n]+\.", content) is not None
+    return isinstance(content, str) and handoff_target(content) is not None
 
 
 def unpack_result(value: Any, context: ContextVariables, *, is_agent: bool) -> tuple[Any, dict[str, Any]]:

@@ -6,7 +6,7 @@ Their text has no stop word and no key. It may have control characters, so draw 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from convo.io._charts import was_displayed
+from convo.runtime._chart_files import was_displayed
 from convo.runtime._events import QuestionAsked
 
 

@@ -5,8 +5,7 @@ import string
 
 from convo.io._blocks import Fence, fence_after
 from convo.runtime._secrets import redact
-
-STOP_WORD = "TERMINATE"
+from convo.runtime._wording import STOP_WORD
 
 _WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 _LONGEST_KEY = 512

@@ -21,7 +21,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from convo.io._charts import displayed_in, files_to_show, without_image_notes
 from convo.io._items import (
     Change,
     Code,
@@ -37,20 +36,18 @@ from convo.io._items import (
     UserTurn,
 )
 from convo.io._markdown import code_in
-from convo.io._shown_text import STOP_WORD, ModelText, WholeWords, model_text
+from convo.io._shown_text import ModelText, WholeWords, model_text
 from convo.runtime import _events as events
+from convo.runtime._chart_files import displayed_in, files_to_show, without_image_notes
 from convo.runtime._chat import Group
 from convo.runtime._code_report import is_report, loosely_parsed
 from convo.runtime._effects import CodeOutcome
 from convo.runtime._messages import MessageDict, content_text, has_calls, is_call_result
 from convo.runtime._secrets import redact
+from convo.runtime._wording import HANDOFF_TOOL_PREFIX, HIDDEN_EXECUTOR, STOP_WORD, handoff_target
 
 ItemT = TypeVar("ItemT", bound=Item)
 
-HIDDEN_EXECUTOR = "_Group_Tool_Executor"
-
-_HANDOFF_TOOL = "transfer_to_"
-_HANDOFF_RESULT = re.compile(r"Handing over to ([^.\n]+)\.")
 _EXIT_CODE = re.compile(r"-?\d{1,9}")
 _INLINE_IMAGE = re.compile(r"!\[[^\[\]\n]*+\]\((data:image/[\w+]++;base64,[A-Za-z0-9+/=]++)\)")
 _SHORT_STOPS = {
@@ -294,7 +291,7 @@ class View:
         call = ToolCall(speaker, tool, redact(_readable(arguments)))
         self._calls.append((call_id, call))
         self._called.add(call_id)
-        return call if tool.startswith(_HANDOFF_TOOL) else self._open(call)  # its result says if it is a handoff
+        return call if tool.startswith(HANDOFF_TOOL_PREFIX) else self._open(call)  # its result says if it is a handoff
 
     def _on_call_started(self, event: events.ToolCallStarted, name: str) -> None:
         waiting = (call for each, call in self._calls if each in (event.call_id, None) and call.tool == event.tool)
@@ -313,11 +310,11 @@ class View:
     def _finish_call(self, call: ToolCall, output: str, succeeded: bool | None) -> None:
         self._calls = [each for each in self._calls if each[1] is not call]
         call.output, call.succeeded = redact(output), succeeded
-        handoff = _HANDOFF_RESULT.fullmatch(output)
+        handoff = handoff_target(output)
         if call.id or not handoff:
             self._close(call)
         if handoff:
-            self._close(Handoff(call.speaker, handoff[1]))
+            self._close(Handoff(call.speaker, handoff))
 
     def _finish_all(self) -> None:
         for draft in self._drafts.values():

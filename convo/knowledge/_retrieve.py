@@ -10,7 +10,7 @@ from convo.agents._chat import ChatResult
 from convo.agents._conversable import HumanInputMode
 from convo.agents._protocols import Agent
 from convo.agents._replies import AFTER_THE_TERMINATION_CHECK, PASS, Verdict, built_in
-from convo.agents._stopping import STOP_WORD, is_stop_word
+from convo.agents._stopping import is_stop_word
 from convo.agents._user_proxy import UserProxyAgent
 from convo.io._transcript import is_silent, notice
 from convo.journal import step
@@ -22,6 +22,7 @@ from convo.runtime._code_report import reports_success
 from convo.runtime._drive import is_replaced, run_async, run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._messages import MessageDict, Reply, as_dict, content_text, has_calls
+from convo.runtime._wording import STOP_WORD
 
 # AutoGen's shape for a passage: "id", "content", and "metadata" with its "source".
 Document = Mapping[str, Any]

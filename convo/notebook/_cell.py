@@ -8,12 +8,12 @@ from typing import Any
 
 from convo.cli._export import chart_url, item_as_markdown
 from convo.io._blocks import BlockSplitter
-from convo.io._charts import was_displayed
 from convo.io._html import Renderer, caption, note
 from convo.io._items import Change, CodeRun, Item, NewFile, Question, Reply, UserTurn
 from convo.io._markdown import render_block, visible
 from convo.io._view import View
 from convo.notebook._outputs import Output
+from convo.runtime._chart_files import was_displayed
 from convo.runtime._events import CodeRunFinished, Event, ModelCallStarted
 
 _MOST_HTML_REDRAWN = 16_000

@@ -10,13 +10,11 @@ from cast import KEY, assistant, fenced, proxy, runner
 from convo.agentchat import initiate_group_chat
 from convo.agentchat.group import AgentTarget, OnCondition, StringLLMCondition
 from convo.agentchat.group.patterns import DefaultPattern
-from convo.agents import _stopping
-from convo.io import _shown_text
-from convo.io._charts import files_to_show
 from convo.io._items import Code, CodeRun, Handoff, NewFile, Notice, Question, Reply, ToolCall, UserTurn
 from convo.io._shown_text import ModelText, model_text
 from convo.io._view import View, items_of
 from convo.runtime import _events as events
+from convo.runtime._chart_files import files_to_show
 from convo.runtime._secrets import MASK, remember_secret
 from convo.testing import tool_call
 
@@ -137,7 +135,6 @@ def test_a_failed_or_rewritten_draft_is_dropped(between):
     ],
 )
 def test_the_stop_word_goes_and_the_rest_stays(text, shown):
-    assert _shown_text.STOP_WORD == _stopping.STOP_WORD
     assert model_text(text) == shown
 
 

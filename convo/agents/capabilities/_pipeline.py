@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from convo.agents._conversable import ConversableAgent
-from convo.agents._stopping import STOP_WORD, is_stop_word, signs_off
+from convo.agents._stopping import is_stop_word, signs_off
 from convo.agents.capabilities._helpers import rewritten, with_text_added
 from convo.agents.capabilities._protocols import AgentCapability, MessageTransform
 from convo.agents.capabilities._transforms import (
@@ -21,6 +21,7 @@ from convo.agents.capabilities._transforms import (
 from convo.io._transcript import is_silent, say
 from convo.runtime._errors import MisuseError
 from convo.runtime._messages import MessageDict, Origin, content_text, copy_plain
+from convo.runtime._wording import STOP_WORD
 
 _BUILT_IN = (MessageHistoryLimiter, MessageTokenLimiter, TextMessageCompressor, TextMessageContentName)
 _AS_IF_FROM_A_MODEL = Origin(from_model=True)

@@ -30,6 +30,7 @@ from convo.coding.base import CodeBlock, IPythonCodeResult
 from convo.coding.jupyter._kernel import Kernel, KernelDiedError, Message, helper_call
 from convo.coding.jupyter._launchers import DEFAULT_KERNEL, KernelLauncher, LocalLauncher, SandboxLauncher
 from convo.coding.jupyter._servers import DockerJupyterServer, JupyterServer
+from convo.runtime._chart_files import saved_note
 from convo.runtime._drive import cancelled
 from convo.runtime._errors import ConfigError, ExecutorError, MisuseError
 from convo.runtime._limits import limits, past_limit
@@ -85,7 +86,7 @@ class _Outputs:
         current_run().displayed.append(path)
         if not is_text:  # markup from generated code could run scripts in the user's notebook
             _show_in_notebook(data)
-        return f"{label} data saved to {path}"
+        return saved_note(label, path)
 
 
 def _exit_code(reply: Message) -> int:

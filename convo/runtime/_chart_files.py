@@ -1,11 +1,12 @@
-"""Which of the files from one run of code are charts to draw, so that each chart shows once."""
+"""Which of the files from one run of code are its charts, so that a person and a model each see a chart once."""
 
 import re
 from collections.abc import Sequence
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 _DISPLAYED = re.compile(r"(?:.*/)?[0-9a-f]{16}\.\w+")  # as a kernel's executor names what the code displayed
-_SAVED_NOTE = re.compile(r"^Image data saved to (.+/[0-9a-f]{16}\.\w+)$\n?", re.MULTILINE)
+_SAVED_TO = "data saved to"
+_SAVED_NOTE = re.compile(rf"^Image {_SAVED_TO} (.+/[0-9a-f]{{16}}\.\w+)$\n?", re.MULTILINE)
 
 
 def files_to_show(names: Sequence[str]) -> dict[str, bool]:
@@ -23,6 +24,11 @@ def files_to_show(names: Sequence[str]) -> dict[str, bool]:
 
 def was_displayed(name: str) -> bool:
     return _DISPLAYED.fullmatch(name) is not None
+
+
+def saved_note(label: str, path: object) -> str:
+    """What the output says in place of an "Image" or some "HTML" that the code displayed."""
+    return f"{label} {_SAVED_TO} {path}"
 
 
 def displayed_in(output: str) -> list[str]:

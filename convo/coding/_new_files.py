@@ -13,6 +13,7 @@ from convo.coding._files import list_folder, read_file
 from convo.coding._hidden import CLOCK_TICK_NS, NOT_SEARCHED, has_private_name, named_paths
 from convo.coding._languages import LANGUAGES, canonical
 from convo.coding._scripts import UNNAMED_PREFIX, declared_filename
+from convo.runtime._chart_files import files_to_show
 from convo.runtime._charts import MOST_CHART_BYTES, MOST_CHARTS, as_chart
 from convo.runtime._messages import Chart
 
@@ -57,13 +58,16 @@ def named_scripts(languages: Iterable[str], blocks: Iterable[str]) -> Iterator[s
 
 
 def charts_among(names: list[str], folder: Path) -> list[Chart]:
-    """The last few different images among these files of a resolved folder."""
-    found: dict[str, Chart] = {}
-    for path in (folder / name for name in reversed(names) if name.lower().endswith(_IMAGE_SUFFIXES)):
+    """The last few different charts among these files of a resolved folder."""
+    sendable: dict[str, Chart] = {}
+    for name in (name for name in names if name.lower().endswith(_IMAGE_SUFFIXES)):
         with suppress(OSError):
-            if len(found) < MOST_CHARTS and (chart := as_chart(path, read_file(path, MOST_CHART_BYTES + 1))):
-                found.setdefault(chart["sha256"], chart)
-    return list(found.values())[::-1]
+            if chart := as_chart(folder / name, read_file(folder / name, MOST_CHART_BYTES + 1)):
+                sendable[name] = chart
+    # Only these are chosen from, so that a figure saved as SVG or too large is still sent as it was displayed.
+    chosen = [sendable[name] for name, is_chart in files_to_show(list(sendable)).items() if is_chart]
+    newest_first = {chart["sha256"]: chart for chart in reversed(chosen)}
+    return list(newest_first.values())[:MOST_CHARTS][::-1]
 
 
 def _version(status: os.stat_result) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import convo
+from convo.coding._new_files import charts_among
 from convo.models._entry import parse_entry
 from convo.models._hosted import HostedProvider
 from convo.models._vision import takes_images
@@ -17,6 +18,7 @@ from model_server import Fault
 from needs import needs
 
 PNG = b"\x89PNG\r\n\x1a\n"
+DISPLAYED = "0123456789abcdef.png"
 PAIR = [{"name": "assistant"}, {"name": "user", "type": "user_proxy"}]
 
 
@@ -168,3 +170,14 @@ def test_a_figure_that_a_kernel_displayed_is_shown(serve, events):
     text, image = server.requests[1]["messages"][-1]["content"]
     assert name in text["text"]
     assert base64.b64decode(image["image_url"]["url"].partition(",")[2]) == Path("work", name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("saved", "data", "sent"),
+    [("a.png", PNG + b"saved", "a.png"), ("a.svg", b"<svg/>", DISPLAYED), ("a.png", PNG * 500_000, DISPLAYED)],
+    ids=["png", "svg", "too large"],
+)
+def test_a_figure_that_was_saved_and_displayed_is_sent_once(tmp_path, saved, data, sent):
+    (tmp_path / saved).write_bytes(data)
+    (tmp_path / DISPLAYED).write_bytes(PNG + b"displayed")
+    assert [chart["path"] for chart in charts_among([saved, DISPLAYED], tmp_path)] == [str(tmp_path / sent)]

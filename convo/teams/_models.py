@@ -48,6 +48,7 @@ class EntrySection(Section):
     cache_seed: int | None = None
     stream: bool | None = None
     send_names: bool | None = None
+    send_images: bool | None = None
     system_role: bool | None = None
     alternate_roles: bool | None = None
     split_reasoning: bool | None = None

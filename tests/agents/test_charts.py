@@ -181,3 +181,10 @@ def test_a_figure_that_was_saved_and_displayed_is_sent_once(tmp_path, saved, dat
     (tmp_path / saved).write_bytes(data)
     (tmp_path / DISPLAYED).write_bytes(PNG + b"displayed")
     assert [chart["path"] for chart in charts_among([saved, DISPLAYED], tmp_path)] == [str(tmp_path / sent)]
+
+
+def test_a_team_file_can_keep_charts_from_its_model(serve):
+    server = serve([drawing("a"), "TERMINATE"])
+    with team_of(server.config(), model={"send_images": False}) as team:
+        team.run("Draw.", silent=True)
+    assert shown(server) == [[], []]

@@ -188,13 +188,16 @@ def code_runner_of(agent: object) -> CodeRunner | None:
     return runner if isinstance(runner, CodeRunner) and runner.is_on else None
 
 
-def run_code_as_a_team(agents: Iterable[object]) -> None:
+def run_code_as_a_team(agents: Iterable[object]) -> list[CodeRunner]:
     """From now on, these agents' code leaves no script files, and models that take images see its charts.
 
-    This is off for a library's own agents, since programs rely on `code_file` and on their histories' keys.
+    This is off for a library's own agents, since programs rely on `code_file` and on their histories' keys. Returns the
+    runners for which it was off, so that a team can give a program's agents back as they were.
     """
-    for runner in filter(None, map(code_runner_of, agents)):
+    runners = [runner for runner in map(code_runner_of, agents) if runner and not runner.in_team]
+    for runner in runners:
         runner.in_team = True
+    return runners
 
 
 def can_run(agent: object, message: MessageDict) -> bool:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, cast
 
 from convo import coding
 from convo.agents._assistant import AssistantAgent
-from convo.agents._code_runner import can_run, run_code_as_a_team
+from convo.agents._code_runner import can_run
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._runs import output_form
@@ -107,7 +107,6 @@ class Builder:
     async def build(self) -> Team:
         schema = self._schema
         agents = {section.name: self._agent(section, index) for index, section in enumerate(schema.agents)}
-        run_code_as_a_team(agents.values())
         sender, recipient = agents[schema.names("user_proxy")[0]], agents[schema.names("assistant")[0]]
         for index, section in enumerate(schema.agents):
             for position, tool in enumerate(section.tools):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from convo.agents._chat import ChatResult
-from convo.agents._code_runner import code_runner_of
+from convo.agents._code_runner import code_runner_of, run_code_as_a_team
 from convo.agents._conversable import ConversableAgent
 from convo.agents._runs import outcome_of, output_form
 from convo.agents._stopping import conclusion
@@ -90,6 +90,7 @@ class Team:
         self._routing = routing_of(recipient)
         if self._routing:
             take_tasks_from(sender, self._routing)
+        self._borrowed_runners = run_code_as_a_team(roster_of(self._agents()))
 
     @property
     def context_variables(self) -> ContextVariables:
@@ -189,6 +190,8 @@ class Team:
     async def _close(self, *, keep: Sequence[Any] = ()) -> None:
         """`keep` has the executors that another team has taken over."""
         self._closed = True
+        while self._borrowed_runners:
+            self._borrowed_runners.pop().in_team = False
         async with AsyncExitStack() as closing:  # so that one failure leaves nothing else running
             for server in self._servers:
                 closing.push_async_callback(call_method, server, "close")

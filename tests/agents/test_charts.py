@@ -13,7 +13,7 @@ from convo.models._entry import parse_entry
 from convo.models._hosted import HostedProvider
 from convo.models._vision import takes_images
 from convo.runtime._forecast import ORDINARY_IMAGE_TOKENS
-from convo.teams import load_conversation, load_team, save_conversation
+from convo.teams import Team, load_conversation, load_team, save_conversation
 from model_server import Fault
 from needs import needs
 
@@ -188,3 +188,14 @@ def test_a_team_file_can_keep_charts_from_its_model(serve):
     with team_of(server.config(), model={"send_images": False}) as team:
         team.run("Draw.", silent=True)
     assert shown(server) == [[], []]
+
+
+def test_a_programs_agents_send_charts_only_while_they_are_a_team(serve):
+    server = serve([drawing("a"), "TERMINATE", drawing("b"), "TERMINATE"])
+    helper = convo.AssistantAgent("helper", llm_config={"config_list": [server.config()]})
+    code = {"work_dir": "work", "use_docker": False}
+    user = convo.UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=code)
+    with Team({}, sender=user, recipient=helper, work_dir=Path("work"), max_turns=None, models=()) as team:
+        team.run("Draw.", silent=True)
+    user.initiate_chat(helper, message="Draw.", silent=True)
+    assert shown(server) == [[], ["a"], [], []]

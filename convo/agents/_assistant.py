@@ -4,12 +4,15 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from convo.agents._code_runner import team_keeps_variables
 from convo.agents._conversable import ConversableAgent, HumanInputMode
 from convo.agents._model import ConfigArgument
 from convo.agents._protocols import Agent
 from convo.agents._small_model import compact_request, wants_compact_prompt
 from convo.models._config_lists import DEFAULT_LIST, config_list_from_json, has_default_list
 from convo.models._llm_config import LLMConfig
+from convo.runtime._chat import members_of
+from convo.runtime._gate import prompt_edition
 from convo.runtime._messages import MessageDict, Reply
 
 _SYSTEM_MESSAGE = """\
@@ -27,6 +30,12 @@ If the code fails, work out why and send the whole corrected program. If an appr
 When no code is needed, simply answer.
 
 Once the task is done and the output bears that out, state the answer in full and end your message with TERMINATE."""
+
+_WITHOUT_A_KERNEL = "Do not count on variables from an earlier block; files in the work folder do stay."
+_WITH_A_KERNEL = (
+    "Python runs in a Jupyter kernel, so variables and imports from earlier blocks stay unless you are told otherwise, "
+    "and so do files in the work folder."
+)
 
 
 class AssistantAgent(ConversableAgent):
@@ -94,7 +103,10 @@ class AssistantAgent(ConversableAgent):
             and not self._borrowed_tools(sender)
         ):
             return await compact_request(messages, sender)
-        return await super()._prompt_for(messages, sender)
+        prompt = await super()._prompt_for(messages, sender)
+        if self.system_message == _SYSTEM_MESSAGE and _has_kernel(sender):
+            prompt[0] = prompt[0] | {"content": prompt[0]["content"].replace(_WITHOUT_A_KERNEL, _WITH_A_KERNEL)}
+        return prompt
 
     def _default_reply(self, sender: Agent | None) -> Reply:
         if self._should_warn and self.client is None:
@@ -105,3 +117,7 @@ class AssistantAgent(ConversableAgent):
                 stacklevel=2,
             )
         return super()._default_reply(sender)
+
+
+def _has_kernel(partner: Agent | None) -> bool:
+    return team_keeps_variables([partner, *members_of(partner)]) and prompt_edition() >= 4

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from convo.coding._gated import run_through_gate
+from convo.coding._gated import keeps_state, run_through_gate
 from convo.io._transcript import notice
 from convo.runtime._code_report import format_report
 from convo.runtime._effects import CodeOutcome, CodeRun
@@ -198,6 +198,12 @@ def run_code_as_a_team(agents: Iterable[object]) -> list[CodeRunner]:
     for runner in runners:
         runner.in_team = True
     return runners
+
+
+def team_keeps_variables(agents: Iterable[object]) -> bool:
+    """Whether some of these agents run code, and all of those are in a team and have a kernel."""
+    runners = list(filter(None, map(code_runner_of, agents)))
+    return bool(runners) and all(each.in_team and keeps_state(each.named_executor) for each in runners)
 
 
 def can_run(agent: object, message: MessageDict) -> bool:

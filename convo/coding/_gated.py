@@ -34,13 +34,13 @@ def mark_state_lost(executor: Any) -> None:
 
     It does nothing for an executor that keeps no variables.
     """
-    if _keeps_state(executor):
+    if keeps_state(executor):
         _missing_state.add(executor)
 
 
 def mark_state_kept(executor: Any) -> None:
     """From now on, do not take a replayed step for lost variables. It does not undo `mark_state_lost`."""
-    if _keeps_state(executor):
+    if keeps_state(executor):
         _kept_state.add(executor)
 
 
@@ -48,7 +48,7 @@ async def run_through_gate(
     effect: CodeRun, executor: Any, run: Callable[[], CodeOutcome], *, in_team: bool = False
 ) -> CodeOutcome:
     """Code that is run `in_team` leaves no scripts, and its outcome has its charts."""
-    keeps_state, replayed = _keeps_state(executor), True
+    replayed = True
     is_recorded = current_recorder() is not None
 
     async def act() -> CodeOutcome:
@@ -62,18 +62,18 @@ async def run_through_gate(
         if context.live or context.finds_charts or is_recorded:
             work = partial(_noting_files, run, effect, executor, context)
         outcome = await run_blocking(partial(_run_in, context, work), cancellable=True)
-        if keeps_state and executor in _missing_state:
+        if keeps_state(executor) and executor in _missing_state:
             _missing_state.discard(executor)
             outcome["output"] = _STATE_LOST + outcome["output"]
         return outcome
 
     outcome = await perform(effect, act)
-    if keeps_state and replayed and executor not in _kept_state:
+    if keeps_state(executor) and replayed and executor not in _kept_state:
         mark_state_lost(executor)
     return outcome
 
 
-def _keeps_state(executor: Any) -> bool:
+def keeps_state(executor: Any) -> bool:
     return bool(getattr(executor, "keeps_state", False))
 
 

@@ -28,11 +28,17 @@ async def perform_with_context(effect: ToolCall, action: Action[ToolOutcome], co
         return outcome | {"context": {"set": changed, "removed": removed}} if changed or removed else outcome
 
     outcome = await perform(effect, run_and_compare)
-    if not has_run and (changes := outcome.get("context")):
+    if not has_run:
+        apply_context_changes(outcome, context)
+    return outcome
+
+
+def apply_context_changes(outcome: ToolOutcome, context: ContextVariables) -> None:
+    """Do to `context` what the tool with this stored outcome did."""
+    if changes := outcome.get("context"):
         for key in from_stored(changes["removed"]):
             context.remove(key)
         context.update(dict(from_stored(changes["set"])))
-    return outcome
 
 
 def _stored(context: ContextVariables) -> dict[str, str]:

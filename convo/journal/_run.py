@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any, Literal, NoReturn
 from weakref import WeakKeyDictionary
 
-from convo.journal._format import CHAT, Node, Record
+from convo.journal._format import CHAT, ROOT, Node, Record
 from convo.journal._identity import Identities, surroundings_of_caller
 from convo.journal._order import MOMENT_SECONDS, Order, wait_until
 from convo.journal._requests import Fingerprints
@@ -22,6 +22,7 @@ from convo.journal._rules import causes_of, judged_history
 from convo.journal._store import Log
 from convo.runtime._budget import Budget, active_budgets
 from convo.runtime._drive import blocks_a_loop, run_blocking, wait_for_signal
+from convo.runtime._effects import PROMPT_EDITION
 from convo.runtime._errors import Halt, JournalError
 
 DoubtPolicy = Literal["stop", "retry", "skip"]
@@ -94,6 +95,12 @@ class Run:
     def is_inherited(self) -> bool:
         """Whether this process is a fork of the one that opened the run."""
         return os.getpid() != self._process
+
+    def skip_replay(self) -> None:
+        """Add to the journal without replaying it. With no stored request to match, prompts can be the newest."""
+        self.history.nodes[ROOT].children.clear()
+        self.history.prompt_edition = PROMPT_EDITION
+        self.order = Order(self.history)
 
     def reach(self, line: int) -> None:
         """Note that the program has been told what this line says."""

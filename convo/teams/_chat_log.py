@@ -17,12 +17,11 @@ from typing import Any
 from convo.agents._conversable import ConversableAgent
 from convo.groupchat._manager import GroupChatManager
 from convo.groupchat._rounds import Relay
+from convo.journal._context import apply_context_changes
 from convo.journal._durable import running
 from convo.journal._format import CHAT, ROOT, History, Node, Record
-from convo.journal._order import Order
 from convo.journal._run import Run
 from convo.journal._store import Store
-from convo.journal._values import from_stored
 from convo.runtime._drive import run_sync
 from convo.runtime._errors import JournalError
 from convo.runtime._job_starts import follow_job_starts
@@ -113,8 +112,7 @@ class ChatLog:
         follow_job_starts()
         self._mend()
         run = Run(self.name, self)
-        run.history.nodes[ROOT].children.clear()  # so that no earlier turn is waiting to be replayed
-        run.order = Order(run.history)
+        run.skip_replay()
         with running(run):
             yield
 
@@ -167,10 +165,7 @@ def restore_turns(team: Team, turns: list[Turn], first_context: Mapping[str, Any
                 _say_in_group(record, team._recipient, team._sender if record["from"] == opening["from"] else None)
         tools = (step for step in turn.node.steps_within() if step.kind == "tool" and step.state == "finished")
         for step in sorted(tools, key=lambda step: step.end_line):
-            if changes := step.end["result"].get("context"):
-                for key in from_stored(changes["removed"]):
-                    context.remove(key)
-                context.update(dict(from_stored(changes["set"])))
+            apply_context_changes(step.end["result"], context)
 
 
 def _hand_over(record: Record, speaker: ConversableAgent, listener: ConversableAgent) -> None:

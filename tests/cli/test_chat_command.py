@@ -140,3 +140,10 @@ def test_help_loads_nothing_for_charts_or_the_display():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "convo.cli._chat" in loaded
     assert not {"hashlib", "convo.runtime._charts", "rich", "prompt_toolkit"}.intersection(loaded)
+
+
+def test_a_chat_that_goes_on_from_the_release_shows_its_model_charts(configure):
+    stored("run-bce41a8")
+    server = configure([fenced(r"open('a.png', 'wb').write(b'\x89PNG')"), "It dips."])
+    assert command("chat", "--continue", "old", "--yes", stdin="Draw it.").returncode == 0
+    assert "data:image/png" in str(server.requests[1]["messages"])

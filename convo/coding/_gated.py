@@ -14,7 +14,7 @@ from typing import Any
 from weakref import WeakSet
 
 from convo.coding._live_output import LiveOutput
-from convo.coding._run_context import RunContext, run_context
+from convo.coding._run_context import RunContext, run_context, view_draws_charts
 from convo.runtime._drive import run_blocking
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._events import CodeOutputDelta, emit
@@ -93,6 +93,7 @@ def _noting_files(run: Callable[[], CodeOutcome], effect: CodeRun, executor: Any
     if not isinstance(work_dir := getattr(executor, "work_dir", None), str | os.PathLike):
         return run()
     watch = FolderWatch(Path(work_dir))
+    context.drawn_folder = watch.folder if view_draws_charts.get() else None
     outcome = run()
     scripts = list(named_scripts(effect.languages, effect.code))
     if getattr(executor, "functions", None):

@@ -13,8 +13,7 @@ from convo.io._items import Change, CodeRun, Item, NewFile, Question, Reply, Use
 from convo.io._markdown import render_block, visible
 from convo.io._view import View
 from convo.notebook._outputs import Output
-from convo.runtime._chart_files import was_displayed
-from convo.runtime._events import CodeRunFinished, Event, ModelCallStarted
+from convo.runtime._events import Event, ModelCallStarted
 
 _MOST_HTML_REDRAWN = 16_000
 _LIVE_OUTPUT_LINES = 15
@@ -69,14 +68,10 @@ class Cell:
         self._outputs: dict[Item, Output] = {}
         self._replies: dict[Item, _GrowingReply] = {}
         self._latest_output: dict[Item, str] = {}
-        self._charts_to_draw: set[Item] = set()
 
     def on_event(self, event: Event) -> None:
         with self._lock:
-            changes = self._view.feed(event)
-            if isinstance(event, CodeRunFinished):
-                self._choose_charts(event, changes)
-            self._apply(changes)
+            self._apply(self._view.feed(event))
             if isinstance(event, ModelCallStarted) and not self._replies:
                 self._waiting_sign = self._new_output()
                 self._waiting_sign.draw_soon(lambda: note("Waiting for the model…"))
@@ -93,15 +88,6 @@ class Cell:
     def finish(self) -> None:
         with self._lock:
             self._apply(self._view.finish())
-
-    def _choose_charts(self, event: CodeRunFinished, changes: list[Change]) -> None:
-        """A kernel's executor has itself shown the images that its code displayed, which are the last figures."""
-        shown = sum(was_displayed(name) and not name.endswith((".svg", ".html")) for name in event.files)
-        files = [item for kind, item, _ in changes if kind == "added" and isinstance(item, NewFile)]
-        for file in files:
-            file.data_url = chart_url(file)  # now, since later code may save another under its name
-        charts = [file for file in files if file.data_url]
-        self._charts_to_draw = set(charts[: max(0, len(charts) - shown)])
 
     def _apply(self, changes: Iterable[Change]) -> None:
         for kind, item, text in changes:
@@ -143,7 +129,8 @@ class Cell:
             (output or self._new_output()).draw(html, item_as_markdown(item))
 
     def _draw_file(self, file: NewFile) -> None:
-        if file.data_url and file in self._charts_to_draw:
+        file.data_url = chart_url(file)  # kept for the export, since later code may save another under its name
+        if file.data_url:
             kind, _, data = file.data_url.removeprefix("data:").partition(";base64,")
             if kind not in ("image/png", "image/jpeg"):  # as an output of its own, an SVG could run scripts
                 self._draw_whole(file, None)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from convo.cli._export import write_export
+from convo.coding._run_context import view_draws_charts
 from convo.io import IOStream
 from convo.io._html import Renderer
 from convo.io._items import Totals
@@ -196,8 +197,10 @@ def _parsed(line: str) -> argparse.Namespace:
 
 @contextmanager
 def _drawing(cell: Cell, stream: CellStream) -> Iterator[None]:
+    token = view_draws_charts.set(True)
     try:
         with watching(cell.on_event), IOStream.set_default(stream):
             yield
     finally:
+        view_draws_charts.reset(token)
         cell.finish()

@@ -247,3 +247,16 @@ def test_a_saved_notebook_keeps_a_long_reply_once_and_needs_no_input(serve, monk
     html = "".join(each.data["text/html"] for each in outputs)
     assert re.findall(r"Paragraph (\d+) &lt;b", html) == [str(n) for n in range(1000)]
     assert "<code>42" in html and "Waiting" not in html and "Running" not in html
+
+
+@pytest.mark.parametrize(
+    ("magic", "output_dir"), [("%%convo_show", "work"), ("%%convo_show", "elsewhere"), ("", "work")]
+)
+def test_a_displayed_figure_is_drawn_once_by_the_view_or_the_executor(start, magic, output_dir):
+    notebook, _ = start([fenced("import matplotlib.pyplot as plt\nplt.plot([1, 3, 2]);"), "TERMINATE"])
+    cell = notebook.run(f"""{magic}
+import convo, convo.coding.jupyter
+with convo.coding.jupyter.JupyterCodeExecutor(work_dir="work", output_dir={output_dir!r}) as executor:
+    user = convo.UserProxyAgent("user", human_input_mode="NEVER", code_execution_config={{"executor": executor}})
+    user.initiate_chat(convo.AssistantAgent("helper"), message="Draw.")""")
+    assert cell.error is None and len(cell.charts) == 1

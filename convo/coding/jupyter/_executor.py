@@ -83,8 +83,9 @@ class _Outputs:
         except (OSError, ValueError) as error:
             return f"{label} data could not be saved: {error}"
         self.files.append(str(path))
-        current_run().displayed.append(path)
-        if not is_text:  # markup from generated code could run scripts in the user's notebook
+        (run := current_run()).displayed.append(path)
+        # Markup from generated code could run scripts in the user's notebook.
+        if not is_text and run.drawn_folder not in path.parents:
             _show_in_notebook(data)
         return saved_note(label, path)
 

@@ -61,6 +61,7 @@ class LineKeyboard:
     def _read(self, prompt: str) -> str:
         print(visible(prompt), end="", file=sys.stderr, flush=True)
         if not (line := self._line()):
+            print(file=sys.stderr)  # Ctrl-D leaves the cursor after the prompt
             raise EOFError
         return (line + self._waiting_lines(_PASTE_SECONDS)).rstrip("\r\n")
 
@@ -82,10 +83,8 @@ class EditingKeyboard(LineKeyboard):
 
     def set_up_messages(self, history: Path, commands: Mapping[str, str], unfold: Callable[[], None]) -> None:
         session = self._messages = self._session(_History(history))
-        session.completer, session.key_bindings = _Completer(commands), (keys := KeyBindings())
+        session.completer, session.key_bindings = _Completer(commands), (keys := _enter_keys())
         keys.add("c-o")(lambda _: run_in_terminal(unfold))
-        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
-        keys.add("enter")(_send_unless_pasted)
         has_text = Condition(lambda: bool(session.default_buffer.text))
         keys.add("c-c", filter=has_text)(lambda event: event.current_buffer.reset(append_to_history=True))
 
@@ -122,6 +121,7 @@ class EditingKeyboard(LineKeyboard):
     def _session(self, history: FileHistory | None = None) -> PromptSession[str]:
         return PromptSession(
             history=history,
+            key_bindings=_enter_keys(),
             style=_STYLE,
             bottom_toolbar=lambda: visible(self._status()),
             prompt_continuation="  ",
@@ -129,6 +129,13 @@ class EditingKeyboard(LineKeyboard):
             reserve_space_for_menu=4,
             enable_suspend=True,
         )
+
+
+def _enter_keys() -> KeyBindings:
+    keys = KeyBindings()
+    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+    keys.add("enter")(_send_unless_pasted)
+    return keys
 
 
 def _send_unless_pasted(event: KeyPressEvent) -> None:

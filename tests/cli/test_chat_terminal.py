@@ -257,3 +257,14 @@ def test_run_has_the_same_display_and_resumes_in_it(configure):
         assert terminal.exit_code() == 0 and terminal.is_sane
     assert terminal.text.count("6 * 7") == 1 and "It is 42." in terminal.text and "220 tokens" in terminal.text
     assert not re.search("TERMINATE|HUMAN INPUT", terminal.text)
+
+
+def test_an_unmarked_paste_at_a_question_is_one_reason(configure):
+    server = configure([WAITS, "Very well."])
+    with Terminal("chat", *LOCAL) as terminal:
+        terminal.send("Go.")
+        terminal.wait_until(lambda: terminal.line.endswith("›"))
+        terminal.type("\rdo not\rrun it\r")
+        terminal.wait_for("Very well.")
+        assert terminal.leave() == 0
+    assert not Path("coding/ran").exists() and said(server.requests[-1])[2:] == ["do not\nrun it"]

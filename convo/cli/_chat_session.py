@@ -106,6 +106,7 @@ class _Session:
             "/export": _Command(self._export, "[FILE]", "Save the chat as .html or .md"),
             "/exit": _Command(lambda _: sys.exit(), "", "Leave; the chat is kept"),
         }
+        self._display.commands = self._commands
 
     def hold(self, files: Sequence[Path]) -> None:
         self._model("")

@@ -3,7 +3,7 @@
 import json
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -39,6 +39,7 @@ class Display:
         self.screen = Screen(new_console(), self.view.totals)
         self.keyboard = keyboard_for(self.status) if sys.stdin and sys.stdin.isatty() else None
         self.model = ""
+        self.commands: Collection[str] = ()  # a chat's, which must not be taken for answers
         self._is_chat = is_chat
         self._lock = threading.RLock()  # tools run side by side, and each may print or ask
         self._asks_first = True
@@ -124,10 +125,13 @@ class Display:
         assert self.keyboard
         self.screen.stop()
         self.screen.console.print()
-        answer = self.keyboard.answer(question, choices)
+        while (answer := self.keyboard.answer(question, choices).strip()).partition(" ")[0] in self.commands:
+            if answer == f"/{EXIT}":
+                sys.exit()
+            self.screen.say("Commands work at the > prompt. Answer first, or press Ctrl-C to go there.", "yellow")
         self.screen.forget_speaker()
         self.screen.start()
-        return answer.strip()
+        return answer
 
 
 def _each_call_will_ask(question: QuestionAsked) -> bool:

@@ -268,3 +268,14 @@ def test_an_unmarked_paste_at_a_question_is_one_reason(configure):
         terminal.wait_for("Very well.")
         assert terminal.leave() == 0
     assert not Path("coding/ran").exists() and said(server.requests[-1])[2:] == ["do not\nrun it"]
+
+
+def test_a_command_at_a_question_is_not_sent_to_the_model(configure):
+    server = configure([WAITS])
+    with Terminal("chat", *LOCAL) as terminal:
+        terminal.send("Go.")
+        terminal.answer("/undo")
+        terminal.wait_for("Commands work at the > prompt.")
+        terminal.answer("/exit")
+        assert terminal.exit_code() == 0 and terminal.is_sane and "The chat is saved." in terminal.text
+    assert len(server.requests) == 1 and not Path("coding/ran").exists()

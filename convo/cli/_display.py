@@ -10,7 +10,7 @@ from typing import Any
 from rich.text import Text
 
 from convo.agents._chat import ChatResult
-from convo.agents._stopping import EXIT
+from convo.agents._stopping import EXIT, signs_off
 from convo.agents._user_proxy import UserProxyAgent
 from convo.cli._keyboard import keyboard_for
 from convo.cli._screen import Screen, new_console
@@ -20,7 +20,8 @@ from convo.io._transcript import WithoutTranscript
 from convo.io._view import View
 from convo.runtime._approval import YES
 from convo.runtime._asking import answering
-from convo.runtime._events import Event, QuestionAsked, watching
+from convo.runtime._events import Event, MessageSent, QuestionAsked, watching
+from convo.runtime._messages import Origin
 
 _NO = ("n", "no")
 _ALWAYS = ("a", "always")
@@ -42,6 +43,7 @@ class Display:
         self.commands: Collection[str] = ()  # a chat's, which must not be taken for answers
         self._is_chat = is_chat
         self._lock = threading.RLock()  # tools run side by side, and each may print or ask
+        self._is_signed_off = False  # by the latest message
         self._asks_first = True
         self._unasked = 0  # approvals in a row that nobody gave
 
@@ -79,6 +81,9 @@ class Display:
 
     def _on_event(self, event: Event) -> None:
         with self._lock:
+            if isinstance(event, MessageSent):
+                has_model = bool(getattr(event.agent, "llm_config", None))
+                self._is_signed_off = signs_off(event.message, Origin(from_model=has_model))
             for change in self.view.feed(event):
                 if not self._was_just_typed(change, event):
                     self.screen.draw([change])
@@ -95,6 +100,8 @@ class Display:
                 self._decide(question)
             elif self._is_chat and isinstance(event.agent, UserProxyAgent):
                 event.respond("")
+            elif self._is_signed_off and isinstance(event.agent, UserProxyAgent):  # the stop word does not show
+                event.respond(self._ask("The task is done.", "Enter: finish · or type a follow-up ›"))
             else:
                 event.respond(self._ask(question.prompt.removesuffix(":"), "›"))
         except (EOFError, OSError):  # `emit` would swallow these, and the question would wait for ever

@@ -279,3 +279,12 @@ def test_a_command_at_a_question_is_not_sent_to_the_model(configure):
         terminal.answer("/exit")
         assert terminal.exit_code() == 0 and terminal.is_sane and "The chat is saved." in terminal.text
     assert len(server.requests) == 1 and not Path("coding/ran").exists()
+
+
+def test_a_finished_run_says_so_and_takes_a_follow_up(configure):
+    server = configure(["42. TERMINATE", "84. TERMINATE"])
+    with Terminal("run", "Go.", *LOCAL) as terminal:
+        terminal.answer("Double it.")
+        terminal.answer()
+        assert terminal.exit_code() == 0 and terminal.text.count("The task is done. Enter: finish") == 2
+    assert said(server.requests[-1])[-1] == "Double it."

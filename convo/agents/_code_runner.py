@@ -47,6 +47,7 @@ class CodeRunner:
             raise ConfigError(f'code_execution_config is False or a dict, such as {{"executor": ...}}; not {config!r}.')
         self._agent = agent
         self.in_team = False  # see `run_code_as_a_team`
+        self.claims_kernel: bool | None = None  # what a model is told, if not the truth about the present executor
         self.config: dict[str, Any] | Literal[False] = False if config is False else dict(config or {})
         self._executor: CodeExecutor | None = None
         self._executors_config = dict(config or {})  # programs edit `config`, and then get a new executor
@@ -65,6 +66,10 @@ class CodeRunner:
     @property
     def is_on(self) -> bool:
         return self.config is not False
+
+    @property
+    def is_said_to_keep_variables(self) -> bool:
+        return self.in_team and (keeps_state(self.named_executor) if self.claims_kernel is None else self.claims_kernel)
 
     def executor(self) -> "CodeExecutor":
         if self.config is False:
@@ -203,7 +208,7 @@ def run_code_as_a_team(agents: Iterable[object]) -> list[CodeRunner]:
 def team_keeps_variables(agents: Iterable[object]) -> bool:
     """Whether some of these agents run code, and all of those are in a team and have a kernel."""
     runners = list(filter(None, map(code_runner_of, agents)))
-    return bool(runners) and all(each.in_team and keeps_state(each.named_executor) for each in runners)
+    return bool(runners) and all(each.is_said_to_keep_variables for each in runners)
 
 
 def can_run(agent: object, message: MessageDict) -> bool:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from convo.agents._chat import ChatResult
+from convo.agents._code_runner import code_runner_of, team_keeps_variables
 from convo.cli._pipes import answers_from_a_pipe
 from convo.cli._setup import (
     EXIT_CODES,
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 
 
 _PIPE = "-"
+_KERNEL_KEY = "began_with_kernel"  # in a journal's `about`
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ def solve(job: Job, *, as_json: bool) -> None:
         for path in () if job.earlier else files_outside(job.task, team.work_dir):
             if Path(path).name not in attached:
                 tell(f"Code runs in {team.work_dir}, and may not find {path}. Copy it there, or use --work-dir.")
-        about = job.about(message)
+        about = job.about(message) | _settle_kernel_claim(team, job.earlier)
         with _journal(job, about, team._in_doubt) as name, display.following() if display else nullcontext():
             result = team.run(message)
     output = team._output_fields(result)
@@ -158,6 +160,15 @@ def solve(job: Job, *, as_json: bool) -> None:
         sys.exit(EXIT_CODES[result.stop_reason])
     if problem := output.get("output_error"):
         raise click.ClickException(escape_control_chars(problem))
+
+
+def _settle_kernel_claim(team: Team, earlier: dict[str, Any] | None) -> dict[str, Any]:
+    """A run may go on with another executor, but must repeat what its prompts said. Returns what to store of that."""
+    if earlier is None:
+        return {_KERNEL_KEY: True} if team_keeps_variables(team._agents()) else {}
+    for runner in filter(None, map(code_runner_of, team._agents())):
+        runner.claims_kernel = _KERNEL_KEY in earlier
+    return {}
 
 
 def _display() -> "Display":

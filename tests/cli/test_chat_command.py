@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import convo
 from cast import ROOT, command, fenced, texts
 from convo.teams import load_team
 from model_server import Fault, tool_call
+from needs import needs
 
 pytestmark = pytest.mark.slow
 
@@ -147,3 +149,12 @@ def test_a_chat_that_goes_on_from_the_release_shows_its_model_charts(configure):
     server = configure([fenced(r"open('a.png', 'wb').write(b'\x89PNG')"), "It dips."])
     assert command("chat", "--continue", "old", "--yes", stdin="Draw it.").returncode == 0
     assert "data:image/png" in str(server.requests[1]["messages"])
+
+
+@pytest.mark.parametrize(("first", "then"), [("jupyter", "local"), ("local", "jupyter")])
+def test_a_run_goes_on_with_another_kind_of_executor(configure, first, then):
+    needs("ipykernel", None if find_spec("ipykernel") else "install the dev extra")
+    server = configure([fenced("print(6 * 7)"), "42. TERMINATE"])
+    assert command("run", "Go.", "--yes", "--name", "r", "--executor", first, "--max-calls", "1").returncode == 3
+    resumed = command("run", "--resume", "r", "--executor", then, "--max-calls", "5")
+    assert resumed.returncode == 0 and len(server.requests) == 2, resumed.stderr

@@ -48,6 +48,7 @@ class CodeRunner:
         self._agent = agent
         self.in_team = False  # see `run_code_as_a_team`
         self.claims_kernel: bool | None = None  # what a model is told, if not the truth about the present executor
+        self.task: str | None = None  # if set, code from before the message with this text is not pending
         self.config: dict[str, Any] | Literal[False] = False if config is False else dict(config or {})
         self._executor: CodeExecutor | None = None
         self._executors_config = dict(config or {})  # programs edit `config`, and then get a new executor
@@ -105,7 +106,10 @@ class CodeRunner:
             recent = itertools.takewhile(lambda message: message.get("role") == "user", reversed(messages))
         else:
             recent = itertools.islice(reversed(messages), int(min(reach, len(messages))))
-        return next(filter(None, map(self._blocks_in, recent)), [])
+        for message in recent:
+            if (blocks := self._blocks_in(message)) or content_text(message.get("content")) == self.task:
+                return blocks
+        return []
 
     def can_run(self, message: MessageDict) -> bool:
         if not (self.is_on and (blocks := self._blocks_in(message))):

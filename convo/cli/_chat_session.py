@@ -225,6 +225,7 @@ class _Session:
         self._first_context = copy_plain(team.context_variables.to_dict())
         self._display.model = ", ".join(dict.fromkeys(model_names(choice)[0] for choice in team._models))
         team._sender._stop_rules.ends_on_answer = True
+        team._leaves_earlier_code = True
 
     def _turns(self) -> list[Turn]:
         return self._log.turns() if self._log else []

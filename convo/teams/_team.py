@@ -85,6 +85,7 @@ class Team:
         self._servers: list[MCPServer] = []
         self._busy = threading.Lock()
         self._closed = False
+        self._leaves_earlier_code = False  # for a chat, where a person may have stopped that code or its approval
         self._form = output_form(output_type)
         self._output_is_data = False  # whether the type was made from a file, so that no program knows it
         self._routing = routing_of(recipient)
@@ -157,6 +158,8 @@ class Team:
             raise MisuseError("This team is closed. Build another.")
         if not self._busy.acquire(blocking=False):
             raise MisuseError("This team is still on another task. Wait for it, or build a team for each task.")
+        for runner in self._borrowed_runners if self._leaves_earlier_code else ():
+            runner.task = task
         parts = [{"type": "image_url", "image_url": {"url": url}} for url in images]
         message = {"content": [{"type": "text", "text": task}, *parts]} if parts else task
         options = {"message": message, "clear_history": False, "max_turns": self._max_turns, "silent": silent}

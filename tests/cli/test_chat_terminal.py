@@ -288,3 +288,21 @@ def test_a_finished_run_says_so_and_takes_a_follow_up(configure):
         terminal.answer()
         assert terminal.exit_code() == 0 and terminal.text.count("The task is done. Enter: finish") == 2
     assert said(server.requests[-1])[-1] == "Double it."
+
+
+def test_a_groups_runner_does_not_go_back_to_code_that_was_stopped(configure):
+    Path("team.yaml").write_text("""
+agents: [{name: me, type: user_proxy, runs_code: false}, {name: coder}, {name: runner, type: user_proxy}]
+selection: round_robin
+limits: {max_rounds: 3}
+""")
+    configure([WAITS, "Understood."])
+    with Terminal("chat", "--team", "team.yaml", *LOCAL) as terminal:
+        terminal.send("Go.")
+        terminal.answer("a")
+        terminal.wait_for("begun 2")
+        terminal.type(CTRL_C)
+        terminal.send("Never mind.")
+        terminal.wait_for("Understood.")
+        assert terminal.leave() == 0
+    assert Path("coding/ran").read_text() == "x"

@@ -108,6 +108,17 @@ def start(kernel, serve):
     kernel.run("%convo --reset")
 
 
+def interrupting(notebook, sign):
+    pressed = threading.Event()
+
+    def on_drawing(html):
+        if sign in html and not pressed.is_set():
+            pressed.set()
+            notebook.manager.interrupt_kernel()
+
+    return on_drawing
+
+
 def said(request):
     return [str(message["content"]) for message in request["messages"][1:]]
 
@@ -156,14 +167,7 @@ def test_refusing_and_always(start):
 
 def test_output_is_live_and_an_interrupt_keeps_the_conversation(start):
     notebook, server = start([fenced("import time\nprint(6 * 7, flush=True)\ntime.sleep(200)"), "Still here."])
-    pressed = threading.Event()
-
-    def stop_at_output(html):
-        if "<code>42" in html and not pressed.is_set():
-            pressed.set()
-            notebook.manager.interrupt_kernel()
-
-    cell = notebook.run("%%convo --yes\nWait.", on_drawing=stop_at_output)
+    cell = notebook.run("%%convo --yes\nWait.", on_drawing=interrupting(notebook, "<code>42"))
     assert cell.error.startswith("Stopped.") and "The code was stopped42" in cell.text
     assert "Still here." in notebook.run("%%convo\nNever mind.").text
     assert said(server.requests[1])[::2] == ["Wait.", "Never mind."]
@@ -260,3 +264,16 @@ with convo.coding.jupyter.JupyterCodeExecutor(work_dir="work", output_dir={outpu
     user = convo.UserProxyAgent("user", human_input_mode="NEVER", code_execution_config={{"executor": executor}})
     user.initiate_chat(convo.AssistantAgent("helper"), message="Draw.")""")
     assert cell.error is None and len(cell.charts) == 1
+
+
+def test_a_groups_runner_leaves_the_code_of_an_earlier_cell(start):
+    Path("team.yaml").write_text("""
+agents: [{name: me, type: user_proxy, runs_code: false}, {name: coder}, {name: runner, type: user_proxy}]
+selection: round_robin
+limits: {max_rounds: 3}
+""")
+    waits = fenced("import time\nopen('ran', 'a').write('x')\nprint(6 * 7, flush=True)\ntime.sleep(20)")
+    notebook, _ = start([waits, "Understood."], "--team team.yaml --executor local")
+    notebook.run("%%convo --yes\nGo.", on_drawing=interrupting(notebook, "<code>42"))
+    assert "Understood." in notebook.run("%%convo --yes\nNever mind.").text
+    assert Path("coding/ran").read_text() == "x"

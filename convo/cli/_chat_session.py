@@ -33,12 +33,12 @@ from convo.runtime._errors import ConvoError, ExecutorError, MisuseError
 from convo.runtime._limits import convo_home
 from convo.runtime._messages import copy_plain
 from convo.runtime._secrets import remember_keys_in_environment
+from convo.runtime._wording import CUT_SHORT
 from convo.teams import Team
 from convo.teams._chat_log import ChatLog, Turn, restore_turns
 from convo.teams._models import model_names
 
 _COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?")  # so that a message may start with a path
-_CUT_SHORT = "[The last code or tool was stopped before it ended, so it may have done only part of its work.]\n\n"
 _PIPE_IS_MESSAGES = "Each line of the pipe is being read as a message. To send it as data, use convo run --file -"
 _KEYS = """\
 Enter sends, and Alt-Enter starts a new line. Tab completes a command or a path.
@@ -67,7 +67,7 @@ def hold_chat(files: Sequence[Path], go_on: str | None, options: dict[str, Any])
 
 
 def _own_words(message: str) -> str:
-    return split_attachments(message)[0].removeprefix(_CUT_SHORT)
+    return split_attachments(message)[0].removeprefix(CUT_SHORT)
 
 
 class _Command(NamedTuple):
@@ -183,7 +183,7 @@ class _Session:
         team, display = self._team, self._display
         with display.following():
             self._wait_for_executors()
-            told = _CUT_SHORT + text if before and before[-1].was_cut_short else text
+            told = CUT_SHORT + text if before and before[-1].was_cut_short else text
             if self._attached:
                 message = with_attachments(told, self._attached, team.work_dir)
             else:
@@ -301,7 +301,7 @@ class _Session:
         text, names = split_attachments(str(last.messages[0]["message"].get("content")))
         self._attached[:0] = [name for name in names if (self._team.work_dir / name).is_file()]
         kept = " What its code and tools did is not undone." if last.had_effects else ""
-        self._say(f"Took back: {one_line(text.removeprefix(_CUT_SHORT))[:60]}\n{kept.strip()}".strip())
+        self._say(f"Took back: {one_line(text.removeprefix(CUT_SHORT))[:60]}\n{kept.strip()}".strip())
 
     def _export(self, argument: str) -> None:
         from convo.cli._export import write_export

@@ -12,6 +12,7 @@ from convo.coding._attachments import attach, split_attachments, with_attachment
 from convo.coding._file_notes import with_file_notes
 from convo.coding.jupyter import JupyterCodeExecutor
 from convo.io._html import Renderer
+from convo.io._items import CodeRun
 from convo.io._view import View
 from convo.models._choice import choose_model
 from convo.runtime._chat import members_of
@@ -19,6 +20,7 @@ from convo.runtime._drive import run_sync
 from convo.runtime._errors import MisuseError
 from convo.runtime._events import QuestionAsked
 from convo.runtime._secrets import redact
+from convo.runtime._wording import CUT_SHORT
 from convo.teams import Team, load_team
 from convo.teams._file import default_team
 from convo.teams._models import model_names
@@ -54,6 +56,8 @@ class Conversation:
                 f"{', '.join(values)} cannot be copied, since this conversation's code does not run in a kernel. "
                 "Save the data and pass --file, or start again with --reset --executor jupyter."
             )
+        if self.view.items and isinstance(last := self.view.items[-1], CodeRun) and last.exit_code is None:
+            text = CUT_SHORT + text
         names = [attach(path, folder) for path in files]
         if values:
             for kernel in kernels:
@@ -94,7 +98,7 @@ def _build_team(settings: Mapping[str, str]) -> Team:
 
 
 def _own_words(message: str) -> str:
-    return split_attachments(message)[0].partition(_VARIABLES)[0]
+    return split_attachments(message)[0].partition(_VARIABLES)[0].removeprefix(CUT_SHORT)
 
 
 def _described(value: Any) -> str:

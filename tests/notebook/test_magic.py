@@ -16,6 +16,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from bar_charts import bar_heights
 from cast import fenced
 from convo.coding._config import has_sandboxed_kernel
+from convo.runtime._wording import CUT_SHORT
 from model_server import Fault, tool_call
 from needs import needs
 from sample_workbooks import workbook
@@ -170,7 +171,7 @@ def test_output_is_live_and_an_interrupt_keeps_the_conversation(start):
     cell = notebook.run("%%convo --yes\nWait.", on_drawing=interrupting(notebook, "<code>42"))
     assert cell.error.startswith("Stopped.") and "The code was stopped42" in cell.text
     assert "Still here." in notebook.run("%%convo\nNever mind.").text
-    assert said(server.requests[1])[::2] == ["Wait.", "Never mind."]
+    assert said(server.requests[1])[::2] == ["Wait.", f"{CUT_SHORT}Never mind."]
 
 
 def test_bad_input_gets_one_line_and_loses_nothing(start):

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from convo.coding._gated import run_through_gate
+from convo.coding._gated import keeps_state, run_through_gate
 from convo.io._transcript import notice
-from convo.runtime._charts import Chart
 from convo.runtime._code_report import format_report
 from convo.runtime._effects import CodeOutcome, CodeRun
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._messages import MessageDict, content_text
+from convo.runtime._messages import Chart, MessageDict, content_text
 from convo.runtime._text import clip
 
 if TYPE_CHECKING:
@@ -48,6 +47,8 @@ class CodeRunner:
             raise ConfigError(f'code_execution_config is False or a dict, such as {{"executor": ...}}; not {config!r}.')
         self._agent = agent
         self.in_team = False  # see `run_code_as_a_team`
+        self.claims_kernel: bool | None = None  # what a model is told, if not the truth about the present executor
+        self.task: str | None = None  # if set, code from before the message with this text is not pending
         self.config: dict[str, Any] | Literal[False] = False if config is False else dict(config or {})
         self._executor: CodeExecutor | None = None
         self._executors_config = dict(config or {})  # programs edit `config`, and then get a new executor
@@ -66,6 +67,10 @@ class CodeRunner:
     @property
     def is_on(self) -> bool:
         return self.config is not False
+
+    @property
+    def is_said_to_keep_variables(self) -> bool:
+        return self.in_team and (keeps_state(self.named_executor) if self.claims_kernel is None else self.claims_kernel)
 
     def executor(self) -> "CodeExecutor":
         if self.config is False:
@@ -101,7 +106,10 @@ class CodeRunner:
             recent = itertools.takewhile(lambda message: message.get("role") == "user", reversed(messages))
         else:
             recent = itertools.islice(reversed(messages), int(min(reach, len(messages))))
-        return next(filter(None, map(self._blocks_in, recent)), [])
+        for message in recent:
+            if (blocks := self._blocks_in(message)) or content_text(message.get("content")) == self.task:
+                return blocks
+        return []
 
     def can_run(self, message: MessageDict) -> bool:
         if not (self.is_on and (blocks := self._blocks_in(message))):
@@ -189,13 +197,22 @@ def code_runner_of(agent: object) -> CodeRunner | None:
     return runner if isinstance(runner, CodeRunner) and runner.is_on else None
 
 
-def run_code_as_a_team(agents: Iterable[object]) -> None:
+def run_code_as_a_team(agents: Iterable[object]) -> list[CodeRunner]:
     """From now on, these agents' code leaves no script files, and models that take images see its charts.
 
-    This is off for a library's own agents, since programs rely on `code_file` and on their histories' keys.
+    This is off for a library's own agents, since programs rely on `code_file` and on their histories' keys. Returns the
+    runners for which it was off, so that a team can give a program's agents back as they were.
     """
-    for runner in filter(None, map(code_runner_of, agents)):
+    runners = [runner for runner in map(code_runner_of, agents) if runner and not runner.in_team]
+    for runner in runners:
         runner.in_team = True
+    return runners
+
+
+def team_keeps_variables(agents: Iterable[object]) -> bool:
+    """Whether some of these agents run code, and all of those are in a team and have a kernel."""
+    runners = list(filter(None, map(code_runner_of, agents)))
+    return bool(runners) and all(each.is_said_to_keep_variables for each in runners)
 
 
 def can_run(agent: object, message: MessageDict) -> bool:

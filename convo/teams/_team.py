@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from convo.agents._chat import ChatResult
-from convo.agents._code_runner import code_runner_of
+from convo.agents._code_runner import code_runner_of, run_code_as_a_team
 from convo.agents._conversable import ConversableAgent
 from convo.agents._runs import outcome_of, output_form
 from convo.agents._stopping import conclusion
@@ -85,11 +85,13 @@ class Team:
         self._servers: list[MCPServer] = []
         self._busy = threading.Lock()
         self._closed = False
+        self._leaves_earlier_code = False  # for a chat, where a person may have stopped that code or its approval
         self._form = output_form(output_type)
         self._output_is_data = False  # whether the type was made from a file, so that no program knows it
         self._routing = routing_of(recipient)
         if self._routing:
             take_tasks_from(sender, self._routing)
+        self._borrowed_runners = run_code_as_a_team(roster_of(self._agents()))
 
     @property
     def context_variables(self) -> ContextVariables:
@@ -156,6 +158,8 @@ class Team:
             raise MisuseError("This team is closed. Build another.")
         if not self._busy.acquire(blocking=False):
             raise MisuseError("This team is still on another task. Wait for it, or build a team for each task.")
+        for runner in self._borrowed_runners if self._leaves_earlier_code else ():
+            runner.task = task
         parts = [{"type": "image_url", "image_url": {"url": url}} for url in images]
         message = {"content": [{"type": "text", "text": task}, *parts]} if parts else task
         options = {"message": message, "clear_history": False, "max_turns": self._max_turns, "silent": silent}
@@ -189,6 +193,8 @@ class Team:
     async def _close(self, *, keep: Sequence[Any] = ()) -> None:
         """`keep` has the executors that another team has taken over."""
         self._closed = True
+        while self._borrowed_runners:
+            self._borrowed_runners.pop().in_team = False
         async with AsyncExitStack() as closing:  # so that one failure leaves nothing else running
             for server in self._servers:
                 closing.push_async_callback(call_method, server, "close")

@@ -8,15 +8,17 @@ from pathlib import Path
 import pytest
 
 import convo
+from convo.coding._new_files import charts_among
 from convo.models._entry import parse_entry
 from convo.models._hosted import HostedProvider
 from convo.models._vision import takes_images
 from convo.runtime._forecast import ORDINARY_IMAGE_TOKENS
-from convo.teams import load_conversation, load_team, save_conversation
+from convo.teams import Team, load_conversation, load_team, save_conversation
 from model_server import Fault
 from needs import needs
 
 PNG = b"\x89PNG\r\n\x1a\n"
+DISPLAYED = "0123456789abcdef.png"
 PAIR = [{"name": "assistant"}, {"name": "user", "type": "user_proxy"}]
 
 
@@ -168,3 +170,32 @@ def test_a_figure_that_a_kernel_displayed_is_shown(serve, events):
     text, image = server.requests[1]["messages"][-1]["content"]
     assert name in text["text"]
     assert base64.b64decode(image["image_url"]["url"].partition(",")[2]) == Path("work", name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("saved", "data", "sent"),
+    [("a.png", PNG + b"saved", "a.png"), ("a.svg", b"<svg/>", DISPLAYED), ("a.png", PNG * 500_000, DISPLAYED)],
+    ids=["png", "svg", "too large"],
+)
+def test_a_figure_that_was_saved_and_displayed_is_sent_once(tmp_path, saved, data, sent):
+    (tmp_path / saved).write_bytes(data)
+    (tmp_path / DISPLAYED).write_bytes(PNG + b"displayed")
+    assert [chart["path"] for chart in charts_among([saved, DISPLAYED], tmp_path)] == [str(tmp_path / sent)]
+
+
+def test_a_team_file_can_keep_charts_from_its_model(serve):
+    server = serve([drawing("a"), "TERMINATE"])
+    with team_of(server.config(), model={"send_images": False}) as team:
+        team.run("Draw.", silent=True)
+    assert shown(server) == [[], []]
+
+
+def test_a_programs_agents_send_charts_only_while_they_are_a_team(serve):
+    server = serve([drawing("a"), "TERMINATE", drawing("b"), "TERMINATE"])
+    helper = convo.AssistantAgent("helper", llm_config={"config_list": [server.config()]})
+    code = {"work_dir": "work", "use_docker": False}
+    user = convo.UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=code)
+    with Team({}, sender=user, recipient=helper, work_dir=Path("work"), max_turns=None, models=()) as team:
+        team.run("Draw.", silent=True)
+    user.initiate_chat(helper, message="Draw.", silent=True)
+    assert shown(server) == [[], ["a"], [], []]

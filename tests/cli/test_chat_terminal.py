@@ -257,3 +257,52 @@ def test_run_has_the_same_display_and_resumes_in_it(configure):
         assert terminal.exit_code() == 0 and terminal.is_sane
     assert terminal.text.count("6 * 7") == 1 and "It is 42." in terminal.text and "220 tokens" in terminal.text
     assert not re.search("TERMINATE|HUMAN INPUT", terminal.text)
+
+
+def test_an_unmarked_paste_at_a_question_is_one_reason(configure):
+    server = configure([WAITS, "Very well."])
+    with Terminal("chat", *LOCAL) as terminal:
+        terminal.send("Go.")
+        terminal.wait_until(lambda: terminal.line.endswith("›"))
+        terminal.type("\rdo not\rrun it\r")
+        terminal.wait_for("Very well.")
+        assert terminal.leave() == 0
+    assert not Path("coding/ran").exists() and said(server.requests[-1])[2:] == ["do not\nrun it"]
+
+
+def test_a_command_at_a_question_is_not_sent_to_the_model(configure):
+    server = configure([WAITS])
+    with Terminal("chat", *LOCAL) as terminal:
+        terminal.send("Go.")
+        terminal.answer("/undo")
+        terminal.wait_for("Commands work at the > prompt.")
+        terminal.answer("/exit")
+        assert terminal.exit_code() == 0 and terminal.is_sane and "The chat is saved." in terminal.text
+    assert len(server.requests) == 1 and not Path("coding/ran").exists()
+
+
+def test_a_finished_run_says_so_and_takes_a_follow_up(configure):
+    server = configure(["42. TERMINATE", "84. TERMINATE"])
+    with Terminal("run", "Go.", *LOCAL) as terminal:
+        terminal.answer("Double it.")
+        terminal.answer()
+        assert terminal.exit_code() == 0 and terminal.text.count("The task is done. Enter: finish") == 2
+    assert said(server.requests[-1])[-1] == "Double it."
+
+
+def test_a_groups_runner_does_not_go_back_to_code_that_was_stopped(configure):
+    Path("team.yaml").write_text("""
+agents: [{name: me, type: user_proxy, runs_code: false}, {name: coder}, {name: runner, type: user_proxy}]
+selection: round_robin
+limits: {max_rounds: 3}
+""")
+    configure([WAITS, "Understood."])
+    with Terminal("chat", "--team", "team.yaml", *LOCAL) as terminal:
+        terminal.send("Go.")
+        terminal.answer("a")
+        terminal.wait_for("begun 2")
+        terminal.type(CTRL_C)
+        terminal.send("Never mind.")
+        terminal.wait_for("Understood.")
+        assert terminal.leave() == 0
+    assert Path("coding/ran").read_text() == "x"

@@ -16,6 +16,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from bar_charts import bar_heights
 from cast import fenced
 from convo.coding._config import has_sandboxed_kernel
+from convo.runtime._wording import CUT_SHORT
 from model_server import Fault, tool_call
 from needs import needs
 from sample_workbooks import workbook
@@ -108,6 +109,17 @@ def start(kernel, serve):
     kernel.run("%convo --reset")
 
 
+def interrupting(notebook, sign):
+    pressed = threading.Event()
+
+    def on_drawing(html):
+        if sign in html and not pressed.is_set():
+            pressed.set()
+            notebook.manager.interrupt_kernel()
+
+    return on_drawing
+
+
 def said(request):
     return [str(message["content"]) for message in request["messages"][1:]]
 
@@ -156,17 +168,10 @@ def test_refusing_and_always(start):
 
 def test_output_is_live_and_an_interrupt_keeps_the_conversation(start):
     notebook, server = start([fenced("import time\nprint(6 * 7, flush=True)\ntime.sleep(200)"), "Still here."])
-    pressed = threading.Event()
-
-    def stop_at_output(html):
-        if "<code>42" in html and not pressed.is_set():
-            pressed.set()
-            notebook.manager.interrupt_kernel()
-
-    cell = notebook.run("%%convo --yes\nWait.", on_drawing=stop_at_output)
+    cell = notebook.run("%%convo --yes\nWait.", on_drawing=interrupting(notebook, "<code>42"))
     assert cell.error.startswith("Stopped.") and "The code was stopped42" in cell.text
     assert "Still here." in notebook.run("%%convo\nNever mind.").text
-    assert said(server.requests[1])[::2] == ["Wait.", "Never mind."]
+    assert said(server.requests[1])[::2] == ["Wait.", f"{CUT_SHORT}Never mind."]
 
 
 def test_bad_input_gets_one_line_and_loses_nothing(start):
@@ -247,3 +252,29 @@ def test_a_saved_notebook_keeps_a_long_reply_once_and_needs_no_input(serve, monk
     html = "".join(each.data["text/html"] for each in outputs)
     assert re.findall(r"Paragraph (\d+) &lt;b", html) == [str(n) for n in range(1000)]
     assert "<code>42" in html and "Waiting" not in html and "Running" not in html
+
+
+@pytest.mark.parametrize(
+    ("magic", "output_dir"), [("%%convo_show", "work"), ("%%convo_show", "elsewhere"), ("", "work")]
+)
+def test_a_displayed_figure_is_drawn_once_by_the_view_or_the_executor(start, magic, output_dir):
+    notebook, _ = start([fenced("import matplotlib.pyplot as plt\nplt.plot([1, 3, 2]);"), "TERMINATE"])
+    cell = notebook.run(f"""{magic}
+import convo, convo.coding.jupyter
+with convo.coding.jupyter.JupyterCodeExecutor(work_dir="work", output_dir={output_dir!r}) as executor:
+    user = convo.UserProxyAgent("user", human_input_mode="NEVER", code_execution_config={{"executor": executor}})
+    user.initiate_chat(convo.AssistantAgent("helper"), message="Draw.")""")
+    assert cell.error is None and len(cell.charts) == 1
+
+
+def test_a_groups_runner_leaves_the_code_of_an_earlier_cell(start):
+    Path("team.yaml").write_text("""
+agents: [{name: me, type: user_proxy, runs_code: false}, {name: coder}, {name: runner, type: user_proxy}]
+selection: round_robin
+limits: {max_rounds: 3}
+""")
+    waits = fenced("import time\nopen('ran', 'a').write('x')\nprint(6 * 7, flush=True)\ntime.sleep(20)")
+    notebook, _ = start([waits, "Understood."], "--team team.yaml --executor local")
+    notebook.run("%%convo --yes\nGo.", on_drawing=interrupting(notebook, "<code>42"))
+    assert "Understood." in notebook.run("%%convo --yes\nNever mind.").text
+    assert Path("coding/ran").read_text() == "x"

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+import unicodedata
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -25,6 +26,7 @@ _CHUNK_BYTES = 256 * 1024
 _MOST_FILES = 1000
 _FILE_CLOCK_LAG_SECONDS = 0.02  # file times come from a coarser clock
 _LONGEST_SILENCE_SECONDS = 60
+_PLAIN_FORMS = {"Zs": " ", "Cf": ""}  # by Unicode category: spaces, and unseen marks
 
 
 def listing(folder: Path, run: RunState) -> FileList:
@@ -39,6 +41,8 @@ def listing(folder: Path, run: RunState) -> FileList:
 
 async def upload(folder: Path, path: str, chunks: AsyncIterator[bytes]) -> Upload:
     """Save a request's body as it arrives, whole or not at all."""
+    # A Mac's screenshots have a narrow space in their names. No model would type that, and no listing shows it.
+    path = "".join(_PLAIN_FORMS.get(unicodedata.category(character), character) for character in path)
     if not all(map(_is_visible, path.split("/"))) or path.count("/") > _MAX_DEPTH:
         raise Refusal(422, "Give the file a plain path such as data/sales.csv, in which no name starts with a dot.")
     body = _BlockingBody(chunks)

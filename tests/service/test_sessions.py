@@ -143,6 +143,14 @@ def test_an_upload_is_described_to_the_model_and_belongs_to_its_token(app, monke
         assert refused.status_code == 422 and "has no file" in refused.text
 
 
+def test_unusual_spaces_and_unseen_marks_in_an_uploads_name_become_plain(app):
+    client = app(echo())
+    names = {"At 9.41\u202fAM.txt": "At 9.41 AM.txt", "売上\u3000表.txt": "売上 表.txt", "a\u200cb.txt": "ab.txt"}
+    saved = [client.put(f"/sessions/s/files/{name}", content=b"1").json().get("path") for name in names]
+    assert saved == list(names.values()) and ask(client, "Read them.", files=saved)
+    assert client.put("/sessions/s/files/\u200b../x", content=b"1").status_code == 422
+
+
 def test_a_bad_upload_leaves_nothing(app, tmp_path, monkeypatch):
     folders = []
     client = app(lambda folder: folders.append(folder) or echo()(folder))

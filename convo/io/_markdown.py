@@ -20,6 +20,7 @@ from convo.runtime._text import encodable
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
     from markdown_it.rules_core import StateCore
     from markdown_it.rules_inline import StateInline
     from markdown_it.token import Token
@@ -130,11 +131,23 @@ def _parser() -> "MarkdownIt":
     parser = MarkdownIt("zero", {"breaks": True, "maxNesting": _DEEPEST_NESTING})
     parser.enable(["blockquote", "code", "fence", "heading", "hr", "list", "table"])
     parser.enable(["autolink", "backticks", "emphasis", "escape", "image", "link", "newline", "strikethrough"])
+    parser.block.ruler.at("table", _table_unless_sparse, {"alt": ["paragraph"]})
     parser.inline.ruler.before("emphasis", "bold_without_spaces", _bold_without_spaces)
     parser.core.ruler.push("as_text", _as_text)
     parser.add_render_rule("fence", _render_fence)
     parser.add_render_rule("address", _render_address)
     return parser
+
+
+def _table_unless_sparse(state: "StateBlock", start: int, end: int, silent: bool) -> bool:
+    """Short rows are filled with empty cells, so a wide heading could make a hundred of those for each character."""
+    from markdown_it.rules_block import table
+
+    if not table(state, start, end, True):
+        return False
+    lines = state.src[state.bMarks[start] :].partition("\n\n")[0].split("\n")
+    has_text_for_its_cells = lines[1].count("|") * len(lines) <= sum(map(len, lines))
+    return has_text_for_its_cells and table(state, start, end, silent)
 
 
 def _bold_without_spaces(state: "StateInline", silent: bool) -> bool:

@@ -72,6 +72,15 @@ def test_nothing_is_loaded_or_run(text):
     assert re.findall("<[^>]*>", render_markdown(text)) == ["<p>", "</p>"]
 
 
+def test_a_table_is_not_filled_out_of_all_proportion():
+    def table(columns, rows):
+        return "Before\n" + "|h" * columns + "\n" + "|-" * columns + "\n" + "|x\n" * rows
+
+    assert render_markdown(table(3, 2)).count("<td>") == 6
+    rendered = render_markdown(text := table(300, 300))
+    assert len(rendered) < 3 * len(text) and rendered.count("x") == 300
+
+
 def test_colours_change_no_character():
     code = "\n\nif a < b:\n\tprint('北京 &amp;')"
     assert words(render_code(code, "python")) == code + "\n"

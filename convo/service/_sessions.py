@@ -14,6 +14,7 @@ from pathlib import Path
 from convo.journal._errors import RunBusyError
 from convo.journal._store import Store
 from convo.runtime._drive import run_blocking
+from convo.runtime._errors import JournalError
 from convo.service._errors import log_fault
 from convo.service._records import Records, RunRecord, runs_of
 from convo.service._schemas import ENDED, SessionView, Usage
@@ -71,6 +72,7 @@ async def erase(records: Records, journals: Store, teams: Teams, session: str, r
     """
     if any(run.state.status not in ENDED for run in runs):
         return False
+    await teams.kernels.stop(session)  # first, since it is slow: once the records have gone, the id may be used again
     try:
         for run in runs:
             await run_blocking(partial(journals.delete, run.id))
@@ -78,14 +80,17 @@ async def erase(records: Records, journals: Store, teams: Teams, session: str, r
         return False
     if not await records.erase(session, [run.id for run in runs]):
         return False
-    await teams.kernels.stop(session)
     await run_blocking(partial(_remove_folder, teams.folder(session)))
     return True
 
 
 def _remove_folder(folder: Path) -> None:
-    if not folder.exists():
-        return
+    while folder.exists():
+        with suppress(FileNotFoundError):  # another request or replica is removing it too
+            _remove_tree(folder)
+
+
+def _remove_tree(folder: Path) -> None:
     try:
         shutil.rmtree(folder)
     except PermissionError:  # code has made a folder read-only
@@ -100,24 +105,32 @@ def _remove_folder(folder: Path) -> None:
 async def expire(records: Records, journals: Store, teams: Teams, days: float) -> None:
     """Erase the sessions that have had no run and no new file for so many days. One that waits for a person stays."""
     oldest = time.time() - days * _DAY_SECONDS
-    folders = await run_blocking(partial(_folder_times, teams.work_dir))
-    last_runs = {run.session: run async for run in records.last_runs()}
-    for session in folders.keys() | last_runs.keys():
-        last = last_runs.get(session)
-        if max(folders.get(session, 0), _last_used(last) if last else 0) < oldest:
-            runs = [run async for run in runs_of(records, last.owner, session)] if last else []
-            if all(_last_used(run) < oldest for run in runs):
+    folders = await run_blocking(partial(_sessions_with_folders, teams.work_dir))
+    last_runs = {run.session: (run.owner, _last_used(run)) async for run in records.last_runs()}
+    for session in sorted(folders | last_runs.keys()):
+        owner, last_used = last_runs.get(session, ("", 0))
+        if last_used >= oldest:
+            continue
+        try:  # a sweep can be long, so each session is judged by how it is now
+            runs = [run async for run in runs_of(records, owner, session)] if owner else []
+            changed = await run_blocking(partial(_last_changed, teams.folder(session)))
+            if max([changed, *map(_last_used, runs)]) < oldest:
                 await erase(records, journals, teams, session, runs)
+        except (OSError, JournalError) as error:  # one that cannot be erased must not keep the rest
+            log_fault(f"Expiring the session in {teams.folder(session)}", error)
 
 
-def _folder_times(work_dir: Path) -> dict[str, float]:
-    """When each session's folder last changed. `--work-dir` may hold other folders too, which are not ours."""
-    times = {}
-    for folder in work_dir.glob("*"):
-        with suppress(FileNotFoundError):
-            if _SESSION_KEY.fullmatch(folder.name) and stat.S_ISDIR((status := folder.lstat()).st_mode):
-                times[folder.name] = status.st_mtime
-    return times
+def _sessions_with_folders(work_dir: Path) -> set[str]:
+    """`--work-dir` may hold other things too, which are not ours."""
+    named = (path for path in work_dir.glob("*") if _SESSION_KEY.fullmatch(path.name))
+    return {path.name for path in named if path.is_dir() and not path.is_symlink()}
+
+
+def _last_changed(folder: Path) -> float:
+    try:
+        return folder.stat().st_mtime
+    except FileNotFoundError:
+        return 0
 
 
 @asynccontextmanager

@@ -3,7 +3,9 @@
 import base64
 import os
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +20,7 @@ from convo.agents._guardrails import LLMGuardrail
 from convo.cli._main import commands
 from convo.coding import JupyterCodeExecutor
 from convo.groupchat._targets import TerminateTarget
+from convo.service import _sessions
 
 PNG = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30)).decode()
 PRINT_AND_WAIT = """import os, time
@@ -123,6 +126,55 @@ def test_old_sessions_expire_only_if_that_is_asked_for(app):
     client = app(coder(), keep_days=1e-9)
     client.until(lambda: listed(client) == ["waits"] and not work_files())
     assert stranger.exists()
+
+
+def test_a_message_sent_during_a_delete_does_not_outlast_its_folder(app):
+    stopping, go_on = threading.Event(), threading.Event()
+
+    class SlowToStop(JupyterCodeExecutor):
+        def stop(self):
+            if self._kernel:
+                stopping.set()
+                go_on.wait(90)
+            super().stop()
+
+    client = app(coder(lambda folder: SlowToStop(work_dir=folder)))
+    ask(client, "print(1)")
+    with ThreadPoolExecutor() as pool:
+        deleting = pool.submit(client.delete, "/sessions/s")
+        assert stopping.wait(90)
+        ask(client, "Hello.")
+        go_on.set()
+    assert deleting.result().status_code == 204 and listed(client) == []
+
+
+def test_deleting_twice_at_once_is_no_fault(app):
+    client = app(echo())
+    client.put("/sessions/s/files/a.txt", content=b"1")
+    folder = next(Path(".convo/service/work").rglob("a.txt")).parent
+    for number in range(2000):
+        (folder / str(number)).touch()
+    with ThreadPoolExecutor() as pool:
+        assert {each.status_code for each in pool.map(client.delete, ["/sessions/s"] * 4)} <= {204, 404}
+    assert not folder.exists()
+
+
+def test_expiry_goes_on_after_a_failure_and_spares_a_session_that_has_just_had_an_upload(app, monkeypatch):
+    app(echo()).put("/sessions/new/files/new.txt", content=b"1")
+    stuck, revived, old = folders = [Path(".convo/service/work", digit * 32).resolve() for digit in "012"]
+    for folder in folders:
+        folder.mkdir()
+        os.utime(folder, (0, 0))
+
+    def remove(folder, really=_sessions._remove_folder):
+        if folder == stuck:
+            (revived / "late.txt").touch()
+            raise PermissionError
+        really(folder)
+
+    monkeypatch.setattr(_sessions, "_remove_folder", remove)
+    app(echo(), keep_days=1).until(lambda: not old.exists())
+    assert work_files() == ["late.txt", "new.txt"]
 
 
 def test_an_upload_is_described_to_the_model_and_belongs_to_its_token(app, monkeypatch):

@@ -47,6 +47,7 @@ class RunRecord(BaseModel):
     images: list[str] = []  # the URLs of those that come with the task
     files: list[str] = []  # the uploads that come with it
     described: str = ""  # the task with notes on them; kept, since code may change the files before a replay
+    pictures: list[Any] = []  # a `Chart` for each of them that a model may be shown
     request_digest: str = ""
     created: float = Field(default_factory=time.time)
     state: RunState = RunState()

@@ -22,7 +22,7 @@ from convo.service._memory import SessionMemory
 from convo.service._progress import Progress, encode, safe_text, status_change
 from convo.service._records import Change, Records, RunRecord, RunState, change, existing
 from convo.service._schemas import ENDED, PAUSED, InputRequest, ResetEvent, Result
-from convo.service._teams import Teams
+from convo.service._teams import Teams, show_pictures
 from convo.teams._team import Team, TeamResult
 
 Outcome = Literal["finished", "failed", "cancelled", "waiting", "in_doubt"]
@@ -114,6 +114,8 @@ class Runner:
 
 
 async def _give_task(team: Team, run: RunRecord) -> TeamResult:
+    if run.pictures:
+        show_pictures(team, run.message, run.pictures)
     if run.images:
         return await run_async(team._run(run.message, silent=True, images=run.images))
     return await team.a_run(run.message, silent=True)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request
 from fastapi.security import HTTPBearer
 
+from convo.coding._new_files import charts_among
 from convo.runtime._drive import run_blocking
 from convo.service import _files, _metrics, _sessions
 from convo.service._backend import Backend
@@ -50,9 +51,9 @@ class Service:
         run = RunRecord(owner=self.owner, session_id=session_id or "", request_digest=digest, **request)
         run.session_id = session_id or run.id.replace("run_", "session_")
         if run.files:
-            run.described = await run_blocking(
-                partial(_files.described, run.task, run.files, self.teams.folder(run.session))
-            )
+            folder = self.teams.folder(run.session)
+            run.described = await run_blocking(partial(_files.described, run.task, run.files, folder))
+            run.pictures = await run_blocking(partial(charts_among, run.files, folder))
         try:
             kept = await self.backend.records.add(run, idempotency_key=idempotency_key, most_active=self.max_runs)
         except TooManyRunsError:

@@ -15,8 +15,10 @@ from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
 from convo.agents._runs import output_form
 from convo.agents._user_proxy import UserProxyAgent
+from convo.coding._attachments import split_attachments
 from convo.groupchat._manager import GroupChatManager
 from convo.models._choice import ModelChoice
+from convo.runtime._charts import CHARTS, Chart
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._limits import service_home
@@ -100,6 +102,22 @@ class Teams:
                 "(`convo doctor` says what works here), or accept that with --allow-unisolated "
                 "(in Python, allow_unisolated=True)."
             )
+
+
+def show_pictures(team: Team, task: str, pictures: list[Chart]) -> None:
+    """Have the task's pictures treated as charts are, so that only a model that takes images is sent them."""
+    sent = split_attachments(task)
+
+    def add_to_task(messages: list[MessageDict]) -> list[MessageDict]:
+        for message in reversed(messages):
+            if isinstance(text := message.get("content"), str) and split_attachments(text) == sent:
+                message[CHARTS] = pictures  # in the history itself, so that a follow-up has them too
+                break
+        return messages
+
+    for agent in roster_of(team._agents()):
+        if isinstance(agent, ConversableAgent) and agent is not team._sender:
+            agent.register_hook("process_all_messages_before_reply", add_to_task)
 
 
 async def _from_file(file: TeamFile, model: ModelChoice | None, folder: Path) -> Team:

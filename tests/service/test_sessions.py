@@ -21,6 +21,7 @@ from convo.cli._main import commands
 from convo.coding import JupyterCodeExecutor
 from convo.groupchat._targets import TerminateTarget
 from convo.service import _sessions
+from model_server import ModelServer
 
 PNG = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30)).decode()
 PRINT_AND_WAIT = """import os, time
@@ -193,6 +194,28 @@ def test_an_upload_is_described_to_the_model_and_belongs_to_its_token(app, monke
     with client.as_other() as other:
         refused = other.chat("Sum it.", session_id="s", files=["in/sales.csv"])
         assert refused.status_code == 422 and "has no file" in refused.text
+
+
+@pytest.mark.parametrize(("send_images", "in_group"), [(True, False), (True, True), (False, False)])
+def test_an_uploaded_picture_is_shown_to_a_model_that_takes_images(app, send_images, in_group):
+    def script(body):
+        return fenced("open('cat.png', 'w')") if "Spoil it." in str(body["messages"][-1]) else "A cat. TERMINATE"
+
+    def build(folder):
+        user = convo.UserProxyAgent("user", code_execution_config={"work_dir": folder, "use_docker": False})
+        helper = convo.AssistantAgent("helper", llm_config={"config_list": [model.config(send_images=send_images)]})
+        group = convo.GroupChat([user, helper], speaker_selection_method="round_robin")
+        return user, convo.GroupChatManager(group, llm_config=False) if in_group else helper
+
+    with ModelServer(script) as model:
+        client = app(build)
+        client.put("/sessions/s/files/cat.png", content=base64.b64decode(PNG.partition(",")[2]))
+        ask(client, "What is it?", files=["cat.png"])
+        ask(client, "What colour?")
+        assert [PNG in str(request) for request in model.requests] == [send_images] * 2
+        run = client.stopped(client.start("Spoil it.", session_id="s", files=["cat.png"], approve=True))["id"]
+        client.answer(run, "")
+        assert client.stopped(run)["status"] == "finished"
 
 
 def test_unusual_spaces_and_unseen_marks_in_an_uploads_name_become_plain(app):

@@ -130,7 +130,10 @@ def delete(store: "FileStore", name: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Only list what would be deleted.")
 @click.pass_obj
 def prune(store: "AllRuns", keep_days: float, dry_run: bool) -> None:
-    """Delete the journals of old runs that have ended, and list them. Unfinished runs and all files stay."""
+    """Delete the journals of old runs that have ended, and list them. Unfinished runs and all files stay.
+
+    That includes runs that failed, and the chats of `convo chat`. Neither can go on without its journal.
+    """
     from convo.journal._errors import RunBusyError
 
     count = 0

@@ -16,7 +16,7 @@ from convo.runtime._errors import ConvoError
 from convo.service import _metrics
 from convo.service._schemas import InputRequest, Question, Result, Status, Usage
 
-_RUNS_AT_ONCE = 200
+_RUNS_AT_ONCE = 50  # each may hold a megabyte of images
 
 
 class RunState(BaseModel):
@@ -144,12 +144,12 @@ async def runs_of(
     """Every run of a session, or of all the owner's sessions. Newest first."""
     while True:
         runs = await records.owned_by(owner, session=session, before=before, limit=_RUNS_AT_ONCE)
+        await asyncio.sleep(0)  # SQLite never suspends, and a long search must not hold up other runs
         for run in runs:
             yield run
         if len(runs) < _RUNS_AT_ONCE:
             return
         before = runs[-1].id
-        await asyncio.sleep(0)  # SQLite never suspends, and a long search must not hold up other runs
 
 
 async def existing(records: Records, run_id: str) -> RunRecord:

@@ -24,6 +24,7 @@ from convo.service._records import Change, RunRecord, change
 from convo.service._runner import Runner
 from convo.service._schemas import InputRequest
 from convo.service._service import Service
+from convo.service._sessions import sessions_of
 from convo.service._sqlite import open_records
 from convo.service._teams import Teams
 from convo.testing import tool_call
@@ -47,6 +48,21 @@ def adder(calls):
         return user, helper
 
     return build
+
+
+def test_a_search_lets_other_work_go_on_between_sessions(tmp_path):
+    async def turns_given_away(records):
+        for number in range(20):
+            run = RunRecord(owner="o", session_id=f"s{number}", task="Go.")
+            await records.add(run, idempotency_key=None, most_active=20)
+        search, turns = asyncio.ensure_future(anext(sessions_of(records, "o", "absent", None), None)), 0
+        while not search.done():
+            turns += 1
+            await asyncio.sleep(0)
+        return turns
+
+    with open_records(tmp_path) as records:
+        assert asyncio.run(turns_given_away(records)) >= 20
 
 
 def test_a_kernel_that_has_missed_an_attempt_is_not_used_again(tmp_path):

@@ -3,7 +3,9 @@
 import base64
 import os
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,6 +20,8 @@ from convo.agents._guardrails import LLMGuardrail
 from convo.cli._main import commands
 from convo.coding import JupyterCodeExecutor
 from convo.groupchat._targets import TerminateTarget
+from convo.service import _sessions
+from model_server import ModelServer
 
 PNG = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30)).decode()
 PRINT_AND_WAIT = """import os, time
@@ -125,6 +129,55 @@ def test_old_sessions_expire_only_if_that_is_asked_for(app):
     assert stranger.exists()
 
 
+def test_a_message_sent_during_a_delete_does_not_outlast_its_folder(app):
+    stopping, go_on = threading.Event(), threading.Event()
+
+    class SlowToStop(JupyterCodeExecutor):
+        def stop(self):
+            if self._kernel:
+                stopping.set()
+                go_on.wait(90)
+            super().stop()
+
+    client = app(coder(lambda folder: SlowToStop(work_dir=folder)))
+    ask(client, "print(1)")
+    with ThreadPoolExecutor() as pool:
+        deleting = pool.submit(client.delete, "/sessions/s")
+        assert stopping.wait(90)
+        ask(client, "Hello.")
+        go_on.set()
+    assert deleting.result().status_code == 204 and listed(client) == []
+
+
+def test_deleting_twice_at_once_is_no_fault(app):
+    client = app(echo())
+    client.put("/sessions/s/files/a.txt", content=b"1")
+    folder = next(Path(".convo/service/work").rglob("a.txt")).parent
+    for number in range(2000):
+        (folder / str(number)).touch()
+    with ThreadPoolExecutor() as pool:
+        assert {each.status_code for each in pool.map(client.delete, ["/sessions/s"] * 4)} <= {204, 404}
+    assert not folder.exists()
+
+
+def test_expiry_goes_on_after_a_failure_and_spares_a_session_that_has_just_had_an_upload(app, monkeypatch):
+    app(echo()).put("/sessions/new/files/new.txt", content=b"1")
+    stuck, revived, old = folders = [Path(".convo/service/work", digit * 32).resolve() for digit in "012"]
+    for folder in folders:
+        folder.mkdir()
+        os.utime(folder, (0, 0))
+
+    def remove(folder, really=_sessions._remove_folder):
+        if folder == stuck:
+            (revived / "late.txt").touch()
+            raise PermissionError
+        really(folder)
+
+    monkeypatch.setattr(_sessions, "_remove_folder", remove)
+    app(echo(), keep_days=1).until(lambda: not old.exists())
+    assert work_files() == ["late.txt", "new.txt"]
+
+
 def test_an_upload_is_described_to_the_model_and_belongs_to_its_token(app, monkeypatch):
     monkeypatch.setattr(convo.limits, "request_bytes", 1000)  # which is not the limit on an upload
     client = app(echo(requests := []))
@@ -141,6 +194,36 @@ def test_an_upload_is_described_to_the_model_and_belongs_to_its_token(app, monke
     with client.as_other() as other:
         refused = other.chat("Sum it.", session_id="s", files=["in/sales.csv"])
         assert refused.status_code == 422 and "has no file" in refused.text
+
+
+@pytest.mark.parametrize(("send_images", "in_group"), [(True, False), (True, True), (False, False)])
+def test_an_uploaded_picture_is_shown_to_a_model_that_takes_images(app, send_images, in_group):
+    def script(body):
+        return fenced("open('cat.png', 'w')") if "Spoil it." in str(body["messages"][-1]) else "A cat. TERMINATE"
+
+    def build(folder):
+        user = convo.UserProxyAgent("user", code_execution_config={"work_dir": folder, "use_docker": False})
+        helper = convo.AssistantAgent("helper", llm_config={"config_list": [model.config(send_images=send_images)]})
+        group = convo.GroupChat([user, helper], speaker_selection_method="round_robin")
+        return user, convo.GroupChatManager(group, llm_config=False) if in_group else helper
+
+    with ModelServer(script) as model:
+        client = app(build)
+        client.put("/sessions/s/files/cat.png", content=base64.b64decode(PNG.partition(",")[2]))
+        ask(client, "What is it?", files=["cat.png"])
+        ask(client, "What colour?")
+        assert [PNG in str(request) for request in model.requests] == [send_images] * 2
+        run = client.stopped(client.start("Spoil it.", session_id="s", files=["cat.png"], approve=True))["id"]
+        client.answer(run, "")
+        assert client.stopped(run)["status"] == "finished"
+
+
+def test_unusual_spaces_and_unseen_marks_in_an_uploads_name_become_plain(app):
+    client = app(echo())
+    names = {"At 9.41\u202fAM.txt": "At 9.41 AM.txt", "売上\u3000表.txt": "売上 表.txt", "a\u200cb.txt": "ab.txt"}
+    saved = [client.put(f"/sessions/s/files/{name}", content=b"1").json().get("path") for name in names]
+    assert saved == list(names.values()) and ask(client, "Read them.", files=saved)
+    assert client.put("/sessions/s/files/\u200b../x", content=b"1").status_code == 422
 
 
 def test_a_bad_upload_leaves_nothing(app, tmp_path, monkeypatch):

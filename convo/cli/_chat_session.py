@@ -225,7 +225,6 @@ class _Session:
         self._first_context = copy_plain(team.context_variables.to_dict())
         self._display.model = ", ".join(dict.fromkeys(model_names(choice)[0] for choice in team._models))
         team._sender._stop_rules.ends_on_answer = True
-        team._leaves_earlier_code = True
 
     def _turns(self) -> list[Turn]:
         return self._log.turns() if self._log else []
@@ -304,7 +303,7 @@ class _Session:
         self._say(f"Took back: {one_line(text.removeprefix(CUT_SHORT))[:60]}\n{kept.strip()}".strip())
 
     def _export(self, argument: str) -> None:
-        from convo.cli._export import write_export
+        from convo.teams._export import write_export
 
         if self._log is None or not (turns := self._turns()):
             raise MisuseError("There is nothing to export yet.")

@@ -1,6 +1,5 @@
 """A stored run as an HTML page. It is apart from the other views because it imports the Markdown renderer."""
 
-from convo.cli._export import as_page
 from convo.cli._run_views import Facts, description, headline
 from convo.coding._attachments import split_attachments
 from convo.io._items import Item
@@ -9,6 +8,7 @@ from convo.io._view import View
 from convo.journal import _manage
 from convo.journal._format import Node
 from convo.journal._store import Store
+from convo.teams._export import as_page
 
 _STEPS = "<h2>Steps</h2>\n<table>\n<tr><th>Step</th><th>What</th><th>State</th><th>Outcome</th></tr>\n{}\n</table>"
 

@@ -97,6 +97,7 @@ class View:
         self._call_steps: dict[int, ToolCall] = {}
         self._called: set[str | None] = set()  # the ids of all calls
         self._shown_code = ""
+        self._code_author: str | None = None  # of the last code, until it is reported on
         self._unreported: set[str] = set()  # who has run code here, and has yet to send the report on it
         self._chat_id: int | None = None  # of the outermost chat
         self._has_opened = False
@@ -198,7 +199,10 @@ class View:
         text, images = _text_and_images(None if is_result else message.get("content"))
         calls = [(each.get("id"), each.get("function") or {}) for each in message.get("tool_calls") or ()]
         calls += [(None, message["function_call"])] if message.get("function_call") else []
-        if is_report(text) and speaker not in self._drafts:  # a model may make one up
+        # A model may make up a report. A real one follows a run, or another speaker's code.
+        follows_code = speaker in self._unreported or self._code_author not in (None, speaker)
+        if is_report(text) and follows_code and speaker not in self._drafts:
+            self._code_author = None
             self._add_report(speaker, text, images)
         elif not is_result and speaker != HIDDEN_EXECUTOR:
             self._user = self._user or speaker
@@ -217,7 +221,7 @@ class View:
                 text = model_text(text)
             self._close(Notice("", model_text(text)) if is_automatic else UserTurn(speaker, text, images))
         if "```" in text or "~~~" in text:
-            self._shown_code = _comparable("\n".join(code_in(text)))
+            self._shown_code, self._code_author = _comparable("\n".join(code_in(text))), speaker
 
     def _add_reply(self, speaker: str, text: str, images: list[str]) -> None:
         if draft := self._drafts.get(speaker):

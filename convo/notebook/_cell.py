@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from convo.cli._export import chart_url, item_as_markdown
 from convo.io._blocks import BlockSplitter
 from convo.io._html import Renderer, caption, note
 from convo.io._items import Change, CodeRun, Item, NewFile, Question, Reply, UserTurn
@@ -14,6 +13,7 @@ from convo.io._markdown import render_block, visible
 from convo.io._view import View
 from convo.notebook._outputs import Output
 from convo.runtime._events import Event, ModelCallStarted
+from convo.teams._export import chart_url, item_as_markdown
 
 _MOST_HTML_REDRAWN = 16_000
 _LIVE_OUTPUT_LINES = 15

@@ -39,7 +39,6 @@ class Conversation:
         self.view = View(self.team._sender.name, _own_words)
         self.renderer = Renderer()
         self.team._sender._stop_rules.ends_on_answer = not members_of(self.team._recipient)
-        self.team._leaves_earlier_code = True
 
     def description(self) -> str:
         models = dict.fromkeys(", then ".join(model_names(each)) for each in self.team._models)

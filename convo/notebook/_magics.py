@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from convo.cli._export import write_export
 from convo.coding._run_context import view_draws_charts
 from convo.io import IOStream
 from convo.io._html import Renderer
@@ -23,6 +22,7 @@ from convo.notebook._stream import CellStream
 from convo.runtime._budget import budget
 from convo.runtime._errors import ConvoError, MisuseError
 from convo.runtime._events import watching
+from convo.teams._export import write_export
 
 _SETTINGS = ("team", "model", "config", "work_dir", "executor")
 _LIMITS = {"usd": float, "tokens": int, "calls": int, "seconds": float}

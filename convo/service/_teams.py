@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from convo.agents._code_runner import run_code_as_a_team
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
 from convo.agents._replies import PASS, EngineReply, Verdict
@@ -18,11 +17,10 @@ from convo.agents._user_proxy import UserProxyAgent
 from convo.coding._attachments import split_attachments
 from convo.groupchat._manager import GroupChatManager
 from convo.models._choice import ModelChoice
-from convo.runtime._charts import CHARTS, Chart
 from convo.runtime._drive import await_if_needed, run_async, run_blocking
 from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._limits import service_home
-from convo.runtime._messages import MessageDict, has_calls
+from convo.runtime._messages import CHARTS, Chart, MessageDict, has_calls
 from convo.service._kernels import Kernels
 from convo.teams._file import TeamFile
 from convo.teams._pattern_teams import routing_of
@@ -83,7 +81,6 @@ class Teams:
             if self._form:
                 team._form, team._output_is_data = self._form, False
             roster = roster_of(team._agents())
-            run_code_as_a_team(roster)
             for agent in roster:
                 if isinstance(agent, ConversableAgent):
                     self._check(agent)

@@ -17,6 +17,7 @@ from convo.runtime._budget import budget
 from convo.runtime._context import ContextVariables, context_of
 from convo.runtime._drive import call_method, run_async, run_blocking, run_sync
 from convo.runtime._errors import MisuseError, ModelError
+from convo.runtime._gate import prompt_edition
 from convo.teams._output import as_data
 from convo.teams._pattern_teams import routing_of, take_tasks_from
 from convo.teams._roster import roster_of
@@ -85,7 +86,6 @@ class Team:
         self._servers: list[MCPServer] = []
         self._busy = threading.Lock()
         self._closed = False
-        self._leaves_earlier_code = False  # for a chat, where a person may have stopped that code or its approval
         self._form = output_form(output_type)
         self._output_is_data = False  # whether the type was made from a file, so that no program knows it
         self._routing = routing_of(recipient)
@@ -158,7 +158,8 @@ class Team:
             raise MisuseError("This team is closed. Build another.")
         if not self._busy.acquire(blocking=False):
             raise MisuseError("This team is still on another task. Wait for it, or build a team for each task.")
-        for runner in self._borrowed_runners if self._leaves_earlier_code else ():
+        # A person may have stopped the code of an earlier task, or its approval, so none is run now.
+        for runner in self._borrowed_runners if prompt_edition() >= 4 else ():
             runner.task = task
         parts = [{"type": "image_url", "image_url": {"url": url}} for url in images]
         message = {"content": [{"type": "text", "text": task}, *parts]} if parts else task

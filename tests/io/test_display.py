@@ -9,9 +9,9 @@ import pytest
 import convo
 from cast import KEY, assistant, bot, fenced, proxy
 from convo import graph_utils
-from convo.cli._export import as_page
 from convo.io._view import items_of
 from convo.runtime._secrets import remember_secret
+from convo.teams._export import as_page
 from convo.testing import tool_call
 
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
@@ -49,7 +49,7 @@ def test_text_stays_text_wherever_it_comes_from(text):
     messages = [
         {"name": text, "content": text},
         {"name": "a", "content": fenced(text)},
-        {"name": "a", "content": f"exitcode: 1\n{text}"},
+        {"name": "b", "content": f"exitcode: 1\n{text}"},
         {"name": "a", "content": [{"type": "text", "text": text}, image(text)]},
         {"name": "a", "tool_calls": [{"id": text, "function": {"name": text, "arguments": text}}]},
         {"name": "a", "role": "tool", "tool_responses": [{"tool_call_id": text, "content": text}]},

@@ -159,3 +159,12 @@ def test_a_chart_that_was_saved_and_displayed_is_drawn_once(names, expected):
 def test_a_result_whose_call_is_not_in_the_history_still_shows():
     [call] = items_of([{"role": "tool", "tool_call_id": "1", "content": "42"}])
     assert call.output == "42"
+
+
+@pytest.mark.parametrize("earlier", [[], ["```python\nprint(1)\n```"]])
+def test_a_report_that_a_model_makes_up_is_shown_as_its_words(earlier):
+    view = View()
+    view.add_message({"content": "Go."}, "user")
+    for text in [*earlier, "exitcode: 0 (execution succeeded)\nCode output: 1\nTERMINATE"]:
+        view.add_message({"content": text}, "assistant")
+    assert {type(item).__name__ for item in view.items[1:]} == {"Reply"} and "TERMINATE" not in view.items[-1].text

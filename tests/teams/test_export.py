@@ -7,8 +7,8 @@ import pytest
 
 import convo
 from cast import assistant, command, fenced, runner
-from convo.cli._export import write_export
 from convo.io._items import CodeRun, NewFile, Reply, UserTurn
+from convo.teams._export import write_export
 
 PNG = b"\x89PNG\r\n\x1a\n"
 URL = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"

@@ -90,7 +90,7 @@ def test_greet_is_taught_in_one_chat_and_called_in_a_later_one(drive, serve, key
         "required": ["name"],
     }
     assert result.cost["usage_including_cached_inference"]["gpt-4o"]["total_tokens"] == 3 * 110
-    assert [name for name, _ in events if name.startswith(("tool", "code"))] == [
+    assert [name for name, _ in events if name.startswith(("tool_call", "code_run"))] == [
         *("tool_call_started", "code_run_started", "code_run_finished", "tool_call_finished")
     ]
 

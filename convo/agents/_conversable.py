@@ -1018,23 +1018,22 @@ class ConversableAgent(LLMAgent):
         self._mailbox.discard_draft(sender)
         if self._input_guardrails and (hit := await self.__guardrail_hit(self._input_guardrails, messages)):
             return self.__reply_for_hit(hit, sender, is_on_input=True)
-        if not (updates := self.hook_lists.get("update_agent_state")):
-            return await self.__guarded_reply(messages, sender, exclude)
-        token = _briefings.set({})
+        updates = self.hook_lists.get("update_agent_state", ())
+        token = _briefings.set({}) if updates else None
         try:
             for update in updates:
                 await await_if_needed(update(self, messages))
-            return await self.__guarded_reply(messages, sender, exclude)
+            if (terms := terms_of(sender)) and (target := terms.diversion(self, messages)):
+                from convo.groupchat._targets import handing_over
+
+                return self.__hand_over(sender, handing_over(target), target)
+            make_reply = self.__guarded_reply if self.__may_replace_its_reply() else self.__first_reply
+            return await make_reply(messages, sender, exclude)
         finally:
-            _briefings.reset(token)
+            if token:
+                _briefings.reset(token)
 
     async def __guarded_reply(self, messages: list[MessageDict], sender: Agent | None, exclude: Any) -> Reply:
-        if (terms := terms_of(sender)) and (target := terms.diversion(self, messages)):
-            from convo.groupchat._targets import handing_over
-
-            return self.__hand_over(sender, handing_over(target), target)
-        if not self.__may_replace_its_reply():
-            return await self.__first_reply(messages, sender, exclude)
         with withholding():
             reply = await self.__first_reply(messages, sender, exclude)
         text = "" if reply is None else content_text(as_dict(reply).get("content"))

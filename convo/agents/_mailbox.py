@@ -49,14 +49,24 @@ class Mailbox:
     def add(self, peer: Any, message: Message, seen: MessageDict) -> None:
         """`seen` is the message from this agent's side. Many mailboxes may be given the same dict."""
         self._latest[peer] = message
-        if peer in self._not_yet_copied:
-            self._not_yet_copied[peer].append(seen)
+        if shared := self._not_yet_copied.get(peer):
+            shared.append(seen)
         elif peer in self._histories:
             self._histories[peer].append(seen.copy())
         elif self._program_holds_all:
             self._histories[peer] = [seen.copy()]
         else:
             self._not_yet_copied[peer] = [seen]
+
+    def add_for_each(self, peers: list[Any], message: Message, seen: MessageDict) -> None:
+        """As `add`, for a manager, whose every message goes to every member."""
+        latest, not_yet_copied = self._latest, self._not_yet_copied.get
+        for peer in peers:
+            if shared := not_yet_copied(peer):
+                latest[peer] = message
+                shared.append(seen)
+            else:
+                self.add(peer, message, seen)
 
     def history(self, peer: Any) -> list[MessageDict]:
         history = self._histories.get(peer)

@@ -46,17 +46,18 @@ class Relay:
         manager, relayed = self._manager, _RELAYED[origin.from_model]
         record = Message(message, manager.name, relayed)
         sent, heard = record.view(own=True), record.view(own=False)
-        is_plain, add_to_own = self._is_plain.get, manager._mailbox.add  # this loop is most of a large group's time
+        is_plain, told = self._is_plain.get, []  # this loop is most of a large group's time
         member: Any
         for member in self._group.agents:
             if member is speaker:
                 continue
             if is_plain(member) or self._takes_shared_record(member):
-                add_to_own(member, record, sent)
+                told.append(member)
                 member._mailbox.add(manager, record, heard)
             else:
                 manager._mailbox.note_draft(member, "", relayed)
                 await call_method(manager, "send", message, member, request_reply=False, silent=True)
+        manager._mailbox.add_for_each(told, record, sent)
 
     def _takes_shared_record(self, member: Agent) -> bool:
         if member not in self._is_plain:
@@ -134,7 +135,7 @@ class Rounds:
         return "max_round"
 
     def _ending(self, message: MessageDict, origin: Origin, speaker: Agent) -> Ending:
-        return self._manager._stop_rules.ending(message, origin, partial(self._runner_of, message, speaker))
+        return self._manager._stop_rules.ending(message, origin, lambda: self._runner_of(message, speaker))
 
     async def _next_turn(self, message: MessageDict, origin: Origin, speaker: Agent) -> tuple[Agent, Reply]:
         """Who answers `message`, and what they say."""

@@ -100,7 +100,7 @@ _STORING = ("_append_oai_message", "_message_to_dict")
 _SEND_FILTERS = ("_process_message_before_send", "_a_process_message_before_send")
 _HOOKABLE = ("process_last_received_message", "process_all_messages_before_reply", "process_message_before_send")
 _HOOKABLE_IN_ANY_CHAT = ("update_agent_state", "before_tool_call", "after_tool_call")  # even by an async function
-_HOOK_NAMES = [*(prefix + method for method in _HOOKABLE for prefix in ("", "a_")), *_HOOKABLE_IN_ANY_CHAT]
+_HOOK_NAMES = [prefix + method for method in _HOOKABLE for prefix in ("", "a_")]
 
 # The system messages that were set for the reply in progress, by the agent's id. Its other chats may set their own.
 _briefings: ContextVar[dict[int, list[MessageDict]] | None] = ContextVar("convo_briefings", default=None)
@@ -755,13 +755,13 @@ class ConversableAgent(LLMAgent):
             hook: It returns what is to be used instead. A tool hook may return None to change nothing, or raise
                 `RefuseCall` or `StopRun`. An async hook on messages runs in async chats only.
         """
-        if hookable_method not in self.hook_lists:
-            raise MisuseError(f"{hookable_method!r} cannot be hooked. Choose from {', '.join(self.hook_lists)}.")
+        if hookable_method not in (hookable := {**self.hook_lists, **dict.fromkeys(_HOOKABLE_IN_ANY_CHAT)}):
+            raise MisuseError(f"{hookable_method!r} cannot be hooked. Choose from {', '.join(hookable)}.")
         if not callable(hook):
             raise TypeError(f"A hook is a function, not {hook!r}.")
         if inspect.iscoroutinefunction(hook) and hookable_method not in _HOOKABLE_IN_ANY_CHAT:
             hookable_method = f"a_{hookable_method.removeprefix('a_')}"
-        if hook in self.hook_lists[hookable_method]:
+        if hook in self.hook_lists.setdefault(hookable_method, []):
             raise MisuseError(f"{hook!r} is already registered for {hookable_method}.")
         self.hook_lists[hookable_method].append(hook)
 

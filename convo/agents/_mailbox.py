@@ -58,15 +58,21 @@ class Mailbox:
         else:
             self._not_yet_copied[peer] = [seen]
 
-    def add_for_each(self, peers: list[Any], message: Message, seen: MessageDict) -> None:
-        """As `add`, for a manager, whose every message goes to every member."""
+    def relay(self, manager: Any, members: list[Any], message: Message, sent: MessageDict, heard: MessageDict) -> None:
+        """Add a message to the manager's history with each member, and to theirs with it. This is the manager's.
+
+        It is most of a large group's time, so the usual case of `add` is written out: a member that has spoken.
+        """
         latest, not_yet_copied = self._latest, self._not_yet_copied.get
-        for peer in peers:
-            if shared := not_yet_copied(peer):
-                latest[peer] = message
-                shared.append(seen)
+        for member in members:
+            theirs = member._mailbox
+            if (history := theirs._histories.get(manager)) and (shared := not_yet_copied(member)):
+                latest[member] = theirs._latest[manager] = message
+                shared.append(sent)
+                history.append(heard.copy())
             else:
-                self.add(peer, message, seen)
+                self.add(member, message, sent)
+                theirs.add(manager, message, heard)
 
     def history(self, peer: Any) -> list[MessageDict]:
         history = self._histories.get(peer)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from convo.agents._code_runner import can_run
@@ -45,19 +44,16 @@ class Relay:
     async def broadcast(self, message: MessageDict, speaker: Agent | None, origin: Origin = UNKNOWN_ORIGIN) -> None:
         manager, relayed = self._manager, _RELAYED[origin.from_model]
         record = Message(message, manager.name, relayed)
-        sent, heard = record.view(own=True), record.view(own=False)
-        is_plain, told = self._is_plain.get, []  # this loop is most of a large group's time
-        member: Any
+        is_plain, plain = self._is_plain.get, []
         for member in self._group.agents:
             if member is speaker:
                 continue
             if is_plain(member) or self._takes_shared_record(member):
-                told.append(member)
-                member._mailbox.add(manager, record, heard)
+                plain.append(member)
             else:
                 manager._mailbox.note_draft(member, "", relayed)
                 await call_method(manager, "send", message, member, request_reply=False, silent=True)
-        manager._mailbox.add_for_each(told, record, sent)
+        manager._mailbox.relay(manager, plain, record, record.view(own=True), record.view(own=False))
 
     def _takes_shared_record(self, member: Agent) -> bool:
         if member not in self._is_plain:

@@ -96,7 +96,7 @@ class Call:
             first.entry.request_options,
             lambda: [request.attempt_at(route) for route in self._routes],
         )
-        completion = await perform(effect, lambda: self._complete_with_cache(request))
+        completion = await perform(effect, partial(self._complete_with_cache, request))
         self._ledger.add(completion["usage"])
         charge(completion["usage"])
         return completion

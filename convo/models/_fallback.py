@@ -6,7 +6,7 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from convo.io._transcript import notice
@@ -223,7 +223,7 @@ async def _keep_trying(route: Route, request: Request, messages: list[MessageDic
         if entry.api_rate_limit:
             await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
-            async with budgeted_attempt(request.attempt_at(route), may_be_billed):
+            async with budgeted_attempt(partial(request.attempt_at, route), may_be_billed):
                 answer = await _complete_once(provider, messages, sink)
         except (Halt, CancelledError):
             raise

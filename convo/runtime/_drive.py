@@ -65,7 +65,8 @@ async def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -
     """Call the public `name` or `a_name`, whichever suits the driver, so that a subclass's override runs."""
     if _blocking.get():
         return getattr(target, name)(*args, **kwargs)
-    return await await_if_needed(getattr(target, f"a_{name}")(*args, **kwargs))
+    result = getattr(target, f"a_{name}")(*args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
 
 
 def is_replaced(target: object, owner: type, name: str) -> bool:

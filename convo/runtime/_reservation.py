@@ -118,13 +118,13 @@ class Reservation:
 
 
 def budgeted_attempt(
-    attempt: Attempt, may_be_billed: Callable[[BaseException], bool]
+    attempt: Callable[[], Attempt], may_be_billed: Callable[[BaseException], bool]
 ) -> AbstractAsyncContextManager[None]:
     """Around each request that a model call sends.
 
     Args:
-        attempt: The request, at the entry that is asked.
+        attempt: Gives the request, at the entry that is asked. Only a budget calls it.
         may_be_billed: Whether an attempt that ended in this error may have cost something.
     """
     reservation = _current.get()
-    return nullcontext() if reservation is None else reservation.during_attempt(attempt, may_be_billed)
+    return nullcontext() if reservation is None else reservation.during_attempt(attempt(), may_be_billed)

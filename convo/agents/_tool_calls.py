@@ -18,10 +18,11 @@ from convo.runtime._drive import await_if_needed, is_sync
 from convo.runtime._effects import ToolCall, ToolOutcome
 from convo.runtime._errors import RefuseCall, StopRun
 from convo.runtime._gate import current_recorder, perform, side_by_side
-from convo.runtime._messages import MessageDict, copy_plain
+from convo.runtime._messages import MessageDict, arguments_as_dict, copy_plain
 from convo.runtime._text import clip
 from convo.tools._tool import Tool
 
+_WITHHELD = "Error: the call ran, but its result is withheld."
 _STRING_OR_NEWLINE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|\n', re.DOTALL)
 
 _lent: ContextVar[tuple[Any, str, Tool | None]] = ContextVar("convo_lent_tool", default=(None, "", None))
@@ -86,9 +87,8 @@ async def perform_calls(calls: list[Call], parallel: bool | None) -> list[ToolOu
             if "stops" in outcome:  # only now, so that no other call is cut short
                 raise StopRun(outcome["stops"])
     except StopRun as stop:
-        stop._outcomes = outcomes + [_failure("Error: the run was stopped before this call.")] * len(
-            calls[len(outcomes) :]
-        )
+        not_run = [_failure("Error: the run was stopped before this call.") for _ in calls[len(outcomes) :]]
+        stop._outcomes = outcomes + not_run
         raise
     return outcomes
 
@@ -200,31 +200,27 @@ async def _run_and_review(call: Call, hook_errors: list[Exception]) -> ToolOutco
     The tool has run whatever they raise, so the step must finish all the same. Their errors are for afterwards.
     """
     try:
-        outcome = await call.run()
-        try:
-            for hook in _hooks(call, "after_tool_call"):
-                outcome["output"] = await _reviewed(call, hook, outcome["output"])
-        except StopRun:
-            raise
-        except Exception as error:
-            is_refusal = isinstance(error, RefuseCall)
-            hook_errors += [] if is_refusal else [error]
-            withheld = f"Error: the call ran, but its result is withheld. {error if is_refusal else ''}"
-            return _failure(withheld.strip())
+        return await _reviewed(call, await call.run(), hook_errors)
     except StopRun as stop:
         return _failure(f"Error: the run was stopped. {stop}".strip()) | {"stops": str(stop)}
-    return outcome
 
 
-async def _reviewed(call: Call, hook: Callable[..., Any], output: str) -> str:
-    from convo.tools._results import result_text
-
+async def _reviewed(call: Call, outcome: ToolOutcome, hook_errors: list[Exception]) -> ToolOutcome:
     try:
-        arguments = parse_arguments("", call.function.get("arguments", "{}"))
-    except BadCall:
-        arguments = {}
-    returned = await await_if_needed(hook(_shown_to_hook(call, arguments), output))
-    return output if returned is None else clip(result_text(returned))
+        for hook in _hooks(call, "after_tool_call"):
+            from convo.tools._results import result_text
+
+            shown = _shown_to_hook(call, arguments_as_dict(call.function.get("arguments")))
+            if (returned := await await_if_needed(hook(shown, outcome["output"]))) is not None:
+                outcome["output"] = clip(result_text(returned))
+    except StopRun:
+        raise
+    except RefuseCall as refusal:
+        return _failure(f"{_WITHHELD} {refusal}".strip())
+    except Exception as error:
+        hook_errors.append(error)
+        return _failure(_WITHHELD)
+    return outcome
 
 
 def _hooks(call: Call, moment: str) -> list[Callable[..., Any]]:

@@ -1,6 +1,5 @@
 """convo's events, in the form that `run` yields."""
 
-import json
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -8,6 +7,7 @@ from convo.events import agent_events as ag2
 from convo.events.base_event import BaseEvent, Payload
 from convo.events.client_events import StreamEvent
 from convo.runtime import _events as events
+from convo.runtime._messages import arguments_as_dict
 
 # The others have no counterpart.
 TRANSLATED = (
@@ -38,7 +38,11 @@ class Translator:
             case events.TokenDelta():
                 return [StreamEvent(content=event.text, sender=agent)]
             case events.ToolCallStarted():
-                call = {"func_name": event.tool, "call_id": event.call_id, "arguments": _as_dict(event.arguments)}
+                call = {
+                    "func_name": event.tool,
+                    "call_id": event.call_id,
+                    "arguments": arguments_as_dict(event.arguments),
+                }
                 self._calls[event.step_id] = call = call | {"recipient": agent}
                 return [ag2.ExecuteFunctionEvent(**call)]
             case events.ToolCallFinished():
@@ -95,11 +99,3 @@ def _may_be_awaited(function: Callable[..., None]) -> Callable[..., "_Done"]:
 class _Done:
     def __await__(self) -> Generator[Any, None, None]:
         yield from ()
-
-
-def _as_dict(arguments: Any) -> dict[str, Any]:
-    try:
-        parsed = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
-    except ValueError:
-        return {}
-    return parsed if isinstance(parsed, dict) else {}

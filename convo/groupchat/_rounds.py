@@ -169,13 +169,10 @@ class Rounds:
         """None for a target that only a pattern group can follow."""
         from convo.groupchat._targets import AgentNameTarget, StayTarget
 
-        if isinstance(target, AgentNameTarget):
-            return self._member_named(target.agent_name, current)
-        return current if isinstance(target, StayTarget) else None
-
-    def _member_named(self, name: str, giver: Agent) -> Agent:
-        if (member := self._group.agent_by_name(name)) is None:
-            raise HandoffError(f"{giver.name} handed over to {name}, who is not in {self._group.agent_names}.")
+        if not isinstance(target, AgentNameTarget):
+            return current if isinstance(target, StayTarget) else None
+        if (member := self._group.agent_by_name(name := target.agent_name)) is None:
+            raise HandoffError(f"{current.name} handed over to {name}, who is not in {self._group.agent_names}.")
         return member
 
     async def _next_reply(self, last_speaker: Agent, speaker: Agent | None) -> tuple[Agent, Reply]:

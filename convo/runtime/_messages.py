@@ -1,5 +1,6 @@
 """A message: one record, shared by everyone who heard it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, TypeVar
@@ -97,6 +98,15 @@ def called_functions(message: Mapping[str, Any]) -> list[MessageDict]:
     """The name and arguments of each call in a message, under either protocol."""
     calls = [call.get("function") or {} for call in message.get("tool_calls") or ()]
     return [*calls, message["function_call"]] if message.get("function_call") else calls
+
+
+def arguments_as_dict(arguments: Any) -> dict[str, Any]:
+    """A call's arguments, to show to a program. Those that are no JSON object give an empty dict."""
+    try:
+        parsed = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
+    except ValueError:
+        return {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def content_text(content: Any) -> str:

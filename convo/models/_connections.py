@@ -1,12 +1,12 @@
-"""Connection pools for model servers, shared by every agent.
+"""The HTTP clients for model servers, shared by every agent.
 
-Sync calls use one pool for the process. Async calls borrow pools that belong to their event loop and close with it.
-All pools share one TLS context, which is slow to make.
+Sync calls use one client for the process. Async calls use one for their event loop, which closes with it. The clients
+are `httpx2`'s, which the SDKs accept, and which choose the proxy, follow redirects and keep cookies. Their transports
+are not, since those cost more than all the rest of a call.
 """
 
 import atexit
 import os
-import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from functools import cache
@@ -15,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 import httpx2
 
 from convo.models._endpoint import Endpoint
+from convo.models._transport import SyncTransport, tls_context
 from convo.runtime._errors import ConfigError
+from convo.runtime._imports import import_large
 from convo.runtime._limits import limits
 
 if TYPE_CHECKING:
@@ -27,15 +29,57 @@ _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 _MAX_ERROR_BYTES = 2**18
 _ASYNC_CONNECT_SECONDS = 30  # generous, since time that a busy loop spends on other chats counts against it
 
-_idle_by_loop: "dict[AbstractEventLoop, tuple[list[httpx2.AsyncClient], AsyncGenerator[None, None]]]" = {}
+_pool_by_loop: "dict[AbstractEventLoop, tuple[httpx2.AsyncClient, AsyncGenerator[None, None]]]" = {}
+
+
+# httpx2 ignores the environment's proxies if it is given a transport. So these override the methods that make its own.
+
+
+class _SyncPool(httpx2.Client):
+    def _init_transport(self, *_: Any, **__: Any) -> httpx2.BaseTransport:
+        return SyncTransport()
+
+    def _init_proxy_transport(self, proxy: httpx2.Proxy, *_: Any, **__: Any) -> httpx2.BaseTransport:
+        return httpx2.HTTPTransport(proxy=proxy, verify=tls_context(), limits=_LIMITS)
+
+
+class _AsyncPool(httpx2.AsyncClient):
+    def _init_transport(self, *_: Any, **__: Any) -> httpx2.AsyncBaseTransport:
+        return _async_transport(None)
+
+    def _init_proxy_transport(self, proxy: httpx2.Proxy, *_: Any, **__: Any) -> httpx2.AsyncBaseTransport:
+        if proxy.url.scheme.startswith("socks"):  # which aiohttp does not speak
+            return httpx2.AsyncHTTPTransport(proxy=proxy, verify=tls_context(), limits=_LIMITS)
+        return _async_transport(proxy)
+
+
+def _async_transport(proxy: httpx2.Proxy | None) -> httpx2.AsyncBaseTransport:
+    import_large("convo.models._async_transport")
+    from convo.models._async_transport import AsyncTransport
+
+    return AsyncTransport(proxy)
 
 
 @cache
 def sync_pool() -> httpx2.Client:
     """The HTTP client that all sync calls share."""
-    pool = httpx2.Client(**pool_settings(connect_seconds=5), event_hooks={"response": [_limit_error_body]})
+    pool = _SyncPool(**pool_settings(connect_seconds=5), event_hooks={"response": [_limit_error_body]})
     atexit.register(pool.close)
     return pool
+
+
+async def async_pool() -> httpx2.AsyncClient:
+    """The HTTP client that all calls on the running event loop share."""
+    import asyncio  # here, so that a sync program does not pay for it
+
+    loop = asyncio.get_running_loop()
+    if loop not in _pool_by_loop:
+        for closed in [each for each in tuple(_pool_by_loop) if each.is_closed()]:
+            _pool_by_loop.pop(closed, None)
+        closer = _close_with_loop(loop)
+        _pool_by_loop[loop] = (_new_async_pool(), closer)
+        await anext(closer)
+    return _pool_by_loop[loop][0]
 
 
 def sync_http_client(endpoint: Endpoint) -> httpx2.Client:
@@ -48,12 +92,21 @@ def sync_http_client(endpoint: Endpoint) -> httpx2.Client:
 def pool_settings(*, connect_seconds: float) -> dict[str, Any]:
     """The arguments for a sync or async HTTP client that may take `connect_seconds` to connect."""
     timeout = httpx2.Timeout(DEFAULT_TIMEOUT_SECONDS, connect=connect_seconds)
-    return {"verify": _tls(), "limits": _LIMITS, "timeout": timeout, "follow_redirects": True}
+    return {"timeout": timeout, "follow_redirects": True}
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+def _new_async_pool() -> httpx2.AsyncClient:
+    hooks = {"response": [_a_limit_error_body]}
+    return _AsyncPool(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS), event_hooks=hooks)
+
+
+async def _close_with_loop(loop: "AbstractEventLoop") -> AsyncGenerator[None, None]:
+    """Close a loop's client when it ends. A loop has no hook for that, but `asyncio.run` closes its async generators."""
+    try:
+        yield
+    finally:
+        if entry := _pool_by_loop.pop(loop, None):
+            await entry[0].aclose()
 
 
 class WatchedBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
@@ -101,51 +154,6 @@ async def _a_limit_error_body(response: httpx2.Response) -> None:
     _limit_error_body(response)
 
 
-class BorrowedPool:
-    """Lends an async HTTP client to one request at a time, as `async with BorrowedPool() as pool`.
-
-    One shared client would be slower, since it scans all of its connections for each request.
-    """
-
-    __slots__ = ("_idle", "_pool")
-
-    async def __aenter__(self) -> httpx2.AsyncClient:
-        self._idle = await _idle_pools()
-        self._pool = self._idle.pop() if self._idle else _new_pool()
-        return self._pool
-
-    async def __aexit__(self, *_: object) -> None:
-        self._idle.append(self._pool)
-
-
-def _new_pool() -> httpx2.AsyncClient:
-    hooks = {"response": [_a_limit_error_body]}
-    return httpx2.AsyncClient(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS), event_hooks=hooks)
-
-
-async def _idle_pools() -> list[httpx2.AsyncClient]:
-    import asyncio  # here, so that a sync program does not pay for it
-
-    loop = asyncio.get_running_loop()
-    if loop not in _idle_by_loop:
-        for closed in [each for each in tuple(_idle_by_loop) if each.is_closed()]:
-            _idle_by_loop.pop(closed, None)
-        closer = _close_with_loop(loop)
-        _idle_by_loop[loop] = ([], closer)
-        await anext(closer)
-    return _idle_by_loop[loop][0]
-
-
-async def _close_with_loop(loop: "AbstractEventLoop") -> AsyncGenerator[None, None]:
-    """Close a loop's pools when it ends. A loop has no hook for that, but `asyncio.run` closes its async generators."""
-    try:
-        yield
-    finally:
-        pools, _ = _idle_by_loop.pop(loop, ((), None))
-        for pool in pools:
-            await pool.aclose()
-
-
 if hasattr(os, "register_at_fork"):  # parent and child would read each other's replies
     os.register_at_fork(after_in_child=sync_pool.cache_clear)
-    os.register_at_fork(after_in_child=_idle_by_loop.clear)
+    os.register_at_fork(after_in_child=_pool_by_loop.clear)

@@ -19,7 +19,7 @@ import httpx2
 import pydantic_core
 
 from convo.models._config_text import require_variables
-from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, BorrowedPool, WatchedBody, sync_http_client
+from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, WatchedBody, async_pool, sync_http_client
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
@@ -75,8 +75,7 @@ async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[st
     download = _Download(request.reader, seconds)
     if is_sync() or (endpoint.http_client is not None and not endpoint.has_async_client):
         return await run_blocking(lambda: download.read(_send(sender)))
-    async with BorrowedPool() as pool:
-        return await download.a_read(await _a_send(sender, pool))
+    return await download.a_read(await _a_send(sender, await async_pool()))
 
 
 def _send(sender: _Sender) -> httpx2.Response:

@@ -1,6 +1,5 @@
 """The usual request is sent without the SDK. A server, and a program that catches errors, cannot tell."""
 
-import asyncio
 import subprocess
 import sys
 
@@ -47,7 +46,7 @@ def sent(monkeypatch):
     settings = _connections.pool_settings(connect_seconds=5) | {"transport": httpx2.MockTransport(answer)}
     pool = httpx2.Client(**settings)
     monkeypatch.setattr(_connections, "sync_pool", lambda: pool)
-    monkeypatch.setattr(_connections, "_new_pool", lambda: httpx2.AsyncClient(**settings))
+    monkeypatch.setattr(_connections, "_new_async_pool", lambda: httpx2.AsyncClient(**settings))
     for remembering in (_http._url_and_headers, _http._is_plain_endpoint):
         remembering.cache_clear()
     yield requests
@@ -141,20 +140,6 @@ def test_settings_that_only_the_sdk_knows_still_hold(drive, sent, monkeypatch, s
     drive(convo.OpenAIWrapper(**{"model": "gpt-4o", "api_key": KEY, **settings})).create(prompt="Hi.")
     [request] = sent
     assert expected in f"{request.url} {request.headers.raw} {request.extensions}"
-
-
-def test_concurrent_chats_reuse_their_connections(serve):
-    server, opened = serve(lambda _: "ok", latency=0.05), []
-
-    async def rounds():
-        client = convo.OpenAIWrapper(**server.config())
-        for _ in range(3):
-            await asyncio.gather(*(client.a_create(prompt="Hi.") for _ in range(20)))
-        opened.extend(await _connections._idle_pools())
-
-    asyncio.run(rounds())
-    assert (len(server.requests), len(opened)) == (60, 20)
-    assert all(pool.is_closed for pool in opened)
 
 
 def test_chats_need_no_sdk_and_a_loop_left_open_ends_quietly(serve):

@@ -10,9 +10,10 @@ from typing import Any
 from convo.models._dialects import Dialect
 from convo.models._entry import pop_tools, stop_strings
 from convo.models._faults import BadReply
-from convo.models._prices import HOUR_LONG_WRITES, reported_cost
+from convo.models._prices import reported_cost
 from convo.models._provider import ApiRequest, TextSink
 from convo.models._replies import json_or_none
+from convo.models._tariffs import HOUR_LONG_WRITES
 from convo.models._wire import SYSTEM_ROLES
 from convo.runtime._messages import PROVIDER_FIELDS, MessageDict, content_text
 

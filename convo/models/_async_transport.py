@@ -1,10 +1,14 @@
-"""An `httpx2` transport on `aiohttp`, which only moves the bytes: it follows no redirect, and decodes nothing."""
+"""Async requests on `aiohttp`: the usual one directly, and any other as the transport of an `httpx2` client.
+
+Either way, callers see `httpx2`'s responses and errors.
+"""
 
 import asyncio
+import math
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import aiohttp
 import httpx2
@@ -20,7 +24,8 @@ _HTTPX_ERRORS: tuple[tuple[type[Exception], type[httpx2.RequestError]], ...] = (
     (TimeoutError, httpx2.ReadTimeout),
     (aiohttp.ClientHttpProxyError, httpx2.ProxyError),
     (aiohttp.ClientConnectorError, httpx2.ConnectError),
-    (aiohttp.InvalidURL, httpx2.ConnectError),
+    (aiohttp.TooManyRedirects, httpx2.TooManyRedirects),
+    (aiohttp.RedirectClientError, httpx2.UnsupportedProtocol),
     (OSError, httpx2.ReadError),
 )
 _AIOHTTP_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -30,41 +35,101 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
     """Sends the requests of the running event loop, through `proxy` if there is one."""
 
     def __init__(self, proxy: httpx2.Proxy | None) -> None:
-        self._proxy = proxy and yarl.URL(str(proxy.url))
-        if proxy and self._proxy and proxy.auth:
-            self._proxy = self._proxy.with_user(proxy.auth[0]).with_password(proxy.auth[1])
+        self._proxy = None if proxy is None else _proxy_address(proxy)
         self._session = aiohttp.ClientSession(
             connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # "unsafe" lets an IP address set one
             max_field_size=_MAX_HEADER_BYTES,
         )
         weakref.finalize(self, self._session.detach)  # or it would complain of a loop that the program left open
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, timeouts = _yarl_url(request.url), request.extensions["timeout"]
-        connect, write, read = timeouts["connect"], timeouts["write"], timeouts["read"]
-        is_secure = url.scheme == "https" or (self._proxy and self._proxy.scheme == "https")
+        """The client follows any redirect, and decodes the body."""
+        headers = [(name.decode(), value.decode()) for name, value in request.headers.raw]
+        timeout, content = httpx2.Timeout(**request.extensions["timeout"]), await request.aread()
+        as_it_comes = {"allow_redirects": False, "auto_decompress": False}
+        reply = await self.send(request.method, request.url, headers, content, timeout, lambda: request, **as_it_comes)
+        return httpx2.Response(reply.status, headers=reply.raw_headers, stream=reply)
+
+    async def send(
+        self,
+        method: str,
+        url: httpx2.URL,
+        headers: Iterable[tuple[str, str]],
+        content: bytes,
+        timeout: httpx2.Timeout,
+        describe: Callable[[], httpx2.Request],
+        **options: Any,
+    ) -> "Reply":
+        """Send a request with aiohttp's `options`. `describe` gives the same request for an error to hold."""
+        address = _address(url.scheme, url.raw_host, url.port, url.raw_path)
+        is_secure = address.scheme == "https" or (self._proxy is not None and self._proxy.scheme == "https")
         try:
-            async with asyncio.timeout(connect and write and read and connect + write + read):  # it has none to write
-                reply = await self._session.request(
-                    request.method,
-                    url,
-                    headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                    data=await request.aread(),
-                    allow_redirects=False,
+            async with asyncio.timeout(timeout.read):  # aiohttp's own would not cover a server that never reads
+                response = await self._session.request(
+                    method,
+                    address,
+                    headers=headers,
+                    data=content,
                     proxy=self._proxy,
                     ssl=tls_context() if is_secure else True,
-                    timeout=_client_timeout(connect, read),
+                    timeout=_connect_timeout(timeout.connect, timeout.read),
+                    **options,
                 )
         except _AIOHTTP_ERRORS as error:
-            raise _as_httpx_error(error) from None  # aiohttp's errors hold the request's headers
+            raise _as_httpx_error(error, describe()) from None  # aiohttp's errors hold the request's headers
         except ValueError:
-            raise httpx2.LocalProtocolError(BAD_HEADER) from None
-        return httpx2.Response(reply.status, headers=reply.raw_headers, stream=_Body(reply))
+            raise httpx2.LocalProtocolError(BAD_HEADER, request=describe()) from None
+        return Reply(response, timeout.read, describe)
 
     async def aclose(self) -> None:
         await self._session.close()
+
+
+class Reply(httpx2.AsyncByteStream):
+    """A response whose body is still to be read, each piece within `seconds`.
+
+    It has the few members of `httpx2.Response` that reading a successful reply needs, and costs far less to make.
+    """
+
+    def __init__(
+        self, response: aiohttp.ClientResponse, seconds: float | None, describe: Callable[[], httpx2.Request]
+    ) -> None:
+        self.status, self.headers, self.raw_headers = response.status, response.headers, response.raw_headers
+        self.is_success = 200 <= response.status < 300
+        self._response = response
+        self._seconds = seconds
+        self._describe = describe
+
+    @property
+    def request(self) -> httpx2.Request:
+        return self._describe()
+
+    def as_response(self) -> httpx2.Response:
+        """For a reply whose body aiohttp decodes."""
+        headers = [header for header in self.raw_headers if header[0].lower() != b"content-encoding"]
+        return httpx2.Response(self.status, headers=headers, stream=self, request=self.request)
+
+    def aiter_bytes(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        content = self._response.content
+        try:
+            if not (piece := content.read_nowait()) and not content.at_eof():
+                async with asyncio.timeout(self._seconds):
+                    piece = await content.readany()
+        except _AIOHTTP_ERRORS as error:
+            raise _as_httpx_error(error, self.request) from None
+        if not piece:
+            raise StopAsyncIteration
+        return piece
+
+    async def aclose(self) -> None:
+        self._response.close()  # a reply that came whole has given its connection back already
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -87,36 +152,36 @@ class _Connector(aiohttp.TCPConnector):
         """Leave the sockets to close themselves. Their loop may be closed, or after a fork, be the parent's."""
 
 
-class _Body(httpx2.AsyncByteStream):
-    def __init__(self, reply: aiohttp.ClientResponse) -> None:
-        self._reply = reply
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            while piece := await self._reply.content.readany():
-                yield piece
-        except _AIOHTTP_ERRORS as error:
-            raise _as_httpx_error(error) from None
-
-    async def aclose(self) -> None:
-        self._reply.close()  # a reply that came whole has given its connection back already
+def _proxy_address(proxy: httpx2.Proxy) -> yarl.URL:
+    address = yarl.URL(str(proxy.url))
+    return address.with_user(proxy.auth[0]).with_password(proxy.auth[1]) if proxy.auth else address
 
 
 @lru_cache(maxsize=256)
-def _yarl_url(url: httpx2.URL) -> yarl.URL:
-    check_scheme(url)
-    return yarl.URL(f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode()}", encoded=True)
+def _address(scheme: str, host: bytes, port: int | None, target: bytes) -> yarl.URL:
+    """It takes the parts of a URL, which is slow to hash whole."""
+    check_scheme(scheme)
+    return yarl.URL(str(httpx2.URL(scheme=scheme, host=host.decode(), port=port, raw_path=target)), encoded=True)
 
 
 @lru_cache(maxsize=64)
-def _client_timeout(connect: float | None, read: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=connect, sock_read=read)
+def _connect_timeout(connect: float | None, read: float | None) -> aiohttp.ClientTimeout:
+    """It ends before the time for the reply does, so that a server that was never reached is known as such."""
+    seconds = min(connect or math.inf, 0.9 * read) if read else connect
+    return aiohttp.ClientTimeout(connect=seconds, ceil_threshold=math.inf)
 
 
-def _as_httpx_error(error: Exception) -> httpx2.RequestError:
+def _as_httpx_error(error: Exception, request: httpx2.Request) -> httpx2.RequestError:
     kind = next((ours for theirs, ours in _HTTPX_ERRORS if isinstance(error, theirs)), httpx2.RemoteProtocolError)
-    if isinstance(error, aiohttp.ClientResponseError):  # its text has an address, perhaps with a proxy's password
-        return kind(f"{error.status} {error.message}" if kind is httpx2.ProxyError else error.message)
-    if isinstance(error, aiohttp.ConnectionTimeoutError):  # likewise, perhaps with a key in its query
-        return kind("timed out")
-    return kind(str(getattr(error, "os_error", error)))
+    return kind(_without_address(error), request=request)
+
+
+def _without_address(error: Exception) -> str:
+    """aiohttp's own text may quote an address, with a proxy's password or a key in its query."""
+    if isinstance(error, aiohttp.TooManyRedirects):
+        return "Exceeded maximum allowed redirects."
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"{error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.message
+    return "timed out" if isinstance(error, TimeoutError) else str(getattr(error, "os_error", error))

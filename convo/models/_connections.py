@@ -23,13 +23,15 @@ from convo.runtime._limits import limits
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from convo.models._async_transport import AsyncTransport
+
 DEFAULT_TIMEOUT_SECONDS = 600
 
 _LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
 _MAX_ERROR_BYTES = 2**18
 _ASYNC_CONNECT_SECONDS = 30  # generous, since time that a busy loop spends on other chats counts against it
 
-_pool_by_loop: "dict[AbstractEventLoop, tuple[httpx2.AsyncClient, AsyncGenerator[None, None]]]" = {}
+_pool_by_loop: "dict[AbstractEventLoop, tuple[AsyncPool, AsyncGenerator[None, None]]]" = {}
 
 
 # httpx2 ignores the environment's proxies if it is given a transport. So these override the methods that make its own.
@@ -43,17 +45,23 @@ class _SyncPool(httpx2.Client):
         return httpx2.HTTPTransport(proxy=proxy, verify=tls_context(), limits=_LIMITS)
 
 
-class _AsyncPool(httpx2.AsyncClient):
+class AsyncPool(httpx2.AsyncClient):
+    """`direct` sends a request without this client's overhead. It is None if the client must choose a proxy."""
+
+    direct: "AsyncTransport | None" = None
+
     def _init_transport(self, *_: Any, **__: Any) -> httpx2.AsyncBaseTransport:
-        return _async_transport(None)
+        self.direct = _async_transport(None)
+        return self.direct
 
     def _init_proxy_transport(self, proxy: httpx2.Proxy, *_: Any, **__: Any) -> httpx2.AsyncBaseTransport:
+        self.direct = None
         if proxy.url.scheme.startswith("socks"):  # which aiohttp does not speak
             return httpx2.AsyncHTTPTransport(proxy=proxy, verify=tls_context(), limits=_LIMITS)
         return _async_transport(proxy)
 
 
-def _async_transport(proxy: httpx2.Proxy | None) -> httpx2.AsyncBaseTransport:
+def _async_transport(proxy: httpx2.Proxy | None) -> "AsyncTransport":
     import_large("convo.models._async_transport")
     from convo.models._async_transport import AsyncTransport
 
@@ -63,12 +71,12 @@ def _async_transport(proxy: httpx2.Proxy | None) -> httpx2.AsyncBaseTransport:
 @cache
 def sync_pool() -> httpx2.Client:
     """The HTTP client that all sync calls share."""
-    pool = _SyncPool(**pool_settings(connect_seconds=5), event_hooks={"response": [_limit_error_body]})
+    pool = _SyncPool(**pool_settings(connect_seconds=5), event_hooks={"response": [limit_error_body]})
     atexit.register(pool.close)
     return pool
 
 
-async def async_pool() -> httpx2.AsyncClient:
+async def async_pool() -> AsyncPool:
     """The HTTP client that all calls on the running event loop share."""
     import asyncio  # here, so that a sync program does not pay for it
 
@@ -95,13 +103,13 @@ def pool_settings(*, connect_seconds: float) -> dict[str, Any]:
     return {"timeout": timeout, "follow_redirects": True}
 
 
-def _new_async_pool() -> httpx2.AsyncClient:
+def _new_async_pool() -> AsyncPool:
     hooks = {"response": [_a_limit_error_body]}
-    return _AsyncPool(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS), event_hooks=hooks)
+    return AsyncPool(**pool_settings(connect_seconds=_ASYNC_CONNECT_SECONDS), event_hooks=hooks)
 
 
 async def _close_with_loop(loop: "AbstractEventLoop") -> AsyncGenerator[None, None]:
-    """Close a loop's client when it ends. A loop has no hook for that, but `asyncio.run` closes its async generators."""
+    """Close a loop's client when it ends. A loop has no such hook, but `asyncio.run` closes its async generators."""
     try:
         yield
     finally:
@@ -135,7 +143,7 @@ class WatchedBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         await self._body.aclose()
 
 
-def _limit_error_body(response: httpx2.Response) -> None:
+def limit_error_body(response: httpx2.Response) -> None:
     """Cut off an error that is endless or comes too slowly. As a hook of the pool, this also covers the SDKs."""
     if response.is_success:
         return
@@ -151,7 +159,7 @@ def _limit_error_body(response: httpx2.Response) -> None:
 
 
 async def _a_limit_error_body(response: httpx2.Response) -> None:
-    _limit_error_body(response)
+    limit_error_body(response)
 
 
 if hasattr(os, "register_at_fork"):  # parent and child would read each other's replies

@@ -42,7 +42,7 @@ class Endpoint(SharedByCopies):
         values = (self.api_key, self.organization, self.project, *(value for _, value in self.cloud))
         return hashlib.sha256(ascii([each for each in values if isinstance(each, str)]).encode()).hexdigest()[:6]
 
-    @property
+    @cached_property
     def speaks_messages(self) -> bool:
         """Whether the server speaks Anthropic's protocol, and not one of OpenAI's."""
         return self.vendor.dialect is not None and self.vendor.dialect.api == "messages"
@@ -54,7 +54,7 @@ class Endpoint(SharedByCopies):
         key = self.api_key or self.azure_token
         return replace(self, base_url=_azure_v1_url(self.base_url), api_key=key, api_version=None, azure_token=None)
 
-    @property
+    @cached_property
     def host(self) -> str:
         """The host and port, which are safe to show."""
         return host_of(self.base_url)
@@ -102,7 +102,7 @@ def resolve(entry: Entry) -> Endpoint:
 def secrets_of(entry: Entry) -> list[str]:
     """The values in `entry` to redact from a server's errors, including keys too short for the process-wide list."""
     values = [entry.api_key, entry.azure_ad_token, urlsplit(entry.base_url or "").password]
-    values += map((entry.model_extra or {}).get, CLOUD_SECRETS)
+    values += map(entry.extras.get, CLOUD_SECRETS)
     for extras in (entry.default_headers, entry.extra_headers, entry.default_query, entry.extra_query):
         values += [str(value).removeprefix("Bearer ") for value in (extras or {}).values()]
     return [value for value in values if isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH]
@@ -193,7 +193,7 @@ def _resolve_vertex(entry: Entry, base_url: str | None) -> Endpoint:
 
 def _setting(entry: Entry, *names: str) -> Any:
     """The value of the first of these settings that the entry has, or None."""
-    value = require_variables(next(filter(None, map((entry.model_extra or {}).get, names)), None))
+    value = require_variables(next(filter(None, map(entry.extras.get, names)), None))
     if names[0] in CLOUD_SECRETS:
         remember_secret(value)
     return value

@@ -4,17 +4,23 @@ import difflib
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic_core import SchemaValidator, ValidationError
+from pydantic_core import core_schema as schema
 
 from convo.models._config_lists import modernise
 from convo.models._config_text import require_variables
 from convo.models._dialects import Dialect
+from convo.models._structured import schema_class
 from convo.models._vendors import find_vendor, vendor_named
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_named_secrets, remember_secret
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
 # Settings of AutoGen's own vendor clients, which never go into a request. `_endpoint` reads those of the clouds.
 _NOT_SENT = frozenset({
@@ -30,90 +36,110 @@ CHECKED_IN_LLM_CONFIG = (*_EASILY_MISSPELT, "max_tokens", "response_format", "ti
 _WEB_ADDRESS = re.compile(r"(?i)https?://[^\s/]")
 _REQUEST_FIELDS = ("temperature", "max_tokens", "tools", "functions", "response_format")
 
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+def _without_client_version(api_type: str) -> str:
+    """AG2's second clients, such as "responses_v2", speak to the same services as its first."""
+    plain = api_type.removesuffix("_v2")
+    return plain if find_vendor(plain) else api_type
 
 
-class Entry(BaseModel):
-    """The settings of one entry, as docs/models.md describes them. Build it with `parse_entry`."""
+def _one_price_for_both(price: Any) -> Any:
+    return (price, price) if isinstance(price, int | float) else price
 
-    model_config = ConfigDict(extra="allow", protected_namespaces=(), coerce_numbers_to_str=True)
 
-    model: str = ""
-    api_type: str | None = None
-    api_key: str | Callable[[], Any] | None = Field(default=None, repr=False)
-    base_url: str | None = Field(default=None, repr=False)
-    api_version: str | None = None
-    tags: Any = None
-    price: Annotated[tuple[Amount, ...], Field(min_length=2, max_length=3)] | None = None
-    model_client_cls: str | None = None
-    model_client: Any = None
+def checked_url(url: Any) -> str | None:
+    """`url` as text, or None if it is empty. Raises `ValueError` if it is no web address."""
+    text = str(url or "").strip()
+    if text and "${" not in text and not _WEB_ADDRESS.match(text) and not is_placeholder(text):
+        raise ValueError("it must start with http:// or https://")
+    return text or None
 
-    timeout: Any = None
-    max_retries: Annotated[int, Field(ge=0)] | None = None
-    api_rate_limit: Annotated[float, Field(gt=0)] | None = None
-    stream: bool | None = None
-    cache_seed: int | str | None = None
-    cache: Any = None
-    filter_func: Callable[..., Any] | None = None
-    context: Any = None
-    allow_format_str_template: bool = False
 
-    send_names: bool | None = None
-    system_role: bool = True
-    alternate_roles: bool = False
-    split_reasoning: bool = True
-    compact_prompt: bool | None = None
-    send_images: bool | None = None
-    response_format_retries: Annotated[int, Field(ge=0)] = 2
+def _seconds_or_timeout_object(timeout: Any) -> Any:
+    if hasattr(timeout, "connect"):
+        return timeout
+    if not re.fullmatch(r"\d+(\.\d*)?(e[+-]?\d+)?", str(timeout)) or not float(timeout):
+        raise ValueError("it must be a number of seconds above 0")
+    return float(timeout)
 
-    http_client: Any = None
-    organization: str | None = None
-    project: str | None = None
-    default_headers: dict[str, str] | None = Field(default=None, repr=False)
-    default_query: dict[str, Any] | None = Field(default=None, repr=False)
-    extra_headers: dict[str, str] | None = Field(default=None, repr=False)
-    extra_query: dict[str, Any] | None = Field(default=None, repr=False)
-    azure_endpoint: str | None = None
-    azure_deployment: str | None = None
-    azure_ad_token: str | None = Field(default=None, repr=False)
-    azure_ad_token_provider: str | Callable[[], Any] | None = None
-    client_host: str | None = None
-    aws_region: str | None = None
 
-    temperature: Amount | None = None
-    max_tokens: int | None = None
-    tools: list[dict[str, Any]] | None = None
-    functions: list[dict[str, Any]] | None = None
-    response_format: dict[str, Any] | type[BaseModel] | None = None
+def _model_class_or_dict(response_format: Any, as_dict: Callable[[Any], Any]) -> Any:
+    return schema_class(response_format) or as_dict(response_format)
 
-    @field_validator("api_type")
-    @classmethod
-    def _without_client_version(cls, api_type: str | None) -> str | None:
-        """AG2's second clients, such as "responses_v2", speak to the same services as its first."""
-        plain = (api_type or "").removesuffix("_v2")
-        return plain if find_vendor(plain) else api_type
 
-    @field_validator("price", mode="before")
-    @classmethod
-    def _one_price_for_both(cls, price: Any) -> Any:
-        return (price, price) if isinstance(price, int | float) else price
+# These are pydantic's own schemas. A `BaseModel` would derive them, but importing that slows every program's start.
+_ANY, _TEXT, _FLAG = schema.any_schema(), schema.str_schema(), schema.bool_schema()
+_COUNT, _AMOUNT = schema.int_schema(ge=0), schema.float_schema(ge=0, allow_inf_nan=False)
+_TEXT_OR_FUNCTION = schema.union_schema([_TEXT, schema.callable_schema()])
+_HEADERS, _DICT = schema.dict_schema(_TEXT, _TEXT), schema.dict_schema(_TEXT)
+_PRICES = schema.tuple_schema([_AMOUNT], variadic_item_index=0, min_length=2, max_length=3)
 
-    @field_validator("base_url", mode="before")
-    @classmethod
-    def _url_as_text(cls, url: Any) -> Any:
-        text = str(url or "").strip()
-        if text and "${" not in text and not _WEB_ADDRESS.match(text) and not is_placeholder(text):
-            raise ValueError("it must start with http:// or https://")
-        return text or None
 
-    @field_validator("timeout")
-    @classmethod
-    def _seconds_or_timeout_object(cls, timeout: Any) -> Any:
-        if timeout is None or hasattr(timeout, "connect"):
-            return timeout
-        if not re.fullmatch(r"\d+(\.\d*)?(e[+-]?\d+)?", str(timeout)) or not float(timeout):
-            raise ValueError("it must be a number of seconds above 0")
-        return float(timeout)
+def _setting(check: schema.CoreSchema, default: Any = None) -> Any:
+    """A field of `Entry`. It may be given as None if that is its default."""
+    return field(default=default, metadata={"check": schema.nullable_schema(check) if default is None else check})
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Entry:
+    """The settings of one entry, as docs/models.md describes them. Build it with `parse_entry`.
+
+    `extras` has those that are not named here.
+    """
+
+    model: str = _setting(_TEXT, "")
+    api_type: str | None = _setting(schema.no_info_after_validator_function(_without_client_version, _TEXT))
+    api_key: str | Callable[[], Any] | None = _setting(_TEXT_OR_FUNCTION)
+    base_url: str | None = _setting(schema.no_info_plain_validator_function(checked_url))
+    api_version: str | None = _setting(_TEXT)
+    tags: Any = _setting(_ANY)
+    price: tuple[float, ...] | None = _setting(schema.no_info_before_validator_function(_one_price_for_both, _PRICES))
+    model_client_cls: str | None = _setting(_TEXT)
+    model_client: Any = _setting(_ANY)
+
+    timeout: Any = _setting(schema.no_info_plain_validator_function(_seconds_or_timeout_object))
+    max_retries: int | None = _setting(_COUNT)
+    api_rate_limit: float | None = _setting(schema.float_schema(gt=0))
+    stream: bool | None = _setting(_FLAG)
+    cache_seed: int | str | None = _setting(schema.union_schema([schema.int_schema(), _TEXT]))
+    cache: Any = _setting(_ANY)
+    filter_func: Callable[..., Any] | None = _setting(schema.callable_schema())
+    context: Any = _setting(_ANY)
+    allow_format_str_template: bool = _setting(_FLAG, False)
+
+    send_names: bool | None = _setting(_FLAG)
+    system_role: bool = _setting(_FLAG, True)
+    alternate_roles: bool = _setting(_FLAG, False)
+    split_reasoning: bool = _setting(_FLAG, True)
+    compact_prompt: bool | None = _setting(_FLAG)
+    send_images: bool | None = _setting(_FLAG)
+    response_format_retries: int = _setting(_COUNT, 2)
+
+    http_client: Any = _setting(_ANY)
+    organization: str | None = _setting(_TEXT)
+    project: str | None = _setting(_TEXT)
+    default_headers: dict[str, str] | None = _setting(_HEADERS)
+    default_query: dict[str, Any] | None = _setting(_DICT)
+    extra_headers: dict[str, str] | None = _setting(_HEADERS)
+    extra_query: dict[str, Any] | None = _setting(_DICT)
+    azure_endpoint: str | None = _setting(_TEXT)
+    azure_deployment: str | None = _setting(_TEXT)
+    azure_ad_token: str | None = _setting(_TEXT)
+    azure_ad_token_provider: str | Callable[[], Any] | None = _setting(_TEXT_OR_FUNCTION)
+    client_host: str | None = _setting(_TEXT)
+    aws_region: str | None = _setting(_TEXT)
+
+    temperature: float | None = _setting(_AMOUNT)
+    max_tokens: int | None = _setting(schema.int_schema())
+    tools: list[dict[str, Any]] | None = _setting(schema.list_schema(_DICT))
+    functions: list[dict[str, Any]] | None = _setting(schema.list_schema(_DICT))
+    response_format: "dict[str, Any] | type[BaseModel] | None" = _setting(
+        schema.no_info_wrap_validator_function(_model_class_or_dict, _DICT)
+    )
+
+    def __init__(self, checked: Mapping[str, Any]) -> None:
+        vars(self).update({name: value for name, value in checked.items() if name in SETTINGS})
+        self.extras = {name: value for name, value in checked.items() if name not in SETTINGS}
 
     @property
     def is_custom(self) -> bool:
@@ -149,8 +175,14 @@ class Entry(BaseModel):
     def request_options(self) -> dict[str, Any]:
         """What the entry adds to the body of a request."""
         options = {name: value for name in _REQUEST_FIELDS if (value := getattr(self, name)) not in (None, [])}
-        extras = (self.model_extra or {}).items()
+        extras = self.extras.items()
         return options | {key: value for key, value in extras if value not in (None, []) and key not in _NOT_SENT}
+
+
+SETTINGS = {each.name: schema.typed_dict_field(each.metadata["check"], required=False) for each in fields(Entry)}
+_CHECKER = SchemaValidator(
+    schema.typed_dict_schema(SETTINGS, extra_behavior="allow", config={"coerce_numbers_to_str": True})
+)
 
 
 def is_placeholder(url: str) -> bool:
@@ -188,7 +220,7 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
         ConfigError: If a setting is invalid or misspelt.
     """
     try:
-        entry = Entry.model_validate(modernise(settings))
+        entry = Entry(_CHECKER.validate_python(modernise(settings)))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         problem = f"{where}: '{first['loc'][0]}' is wrong: {first['msg'].removeprefix('Value error, ')}."
@@ -196,8 +228,8 @@ def parse_entry(settings: Mapping[str, Any], where: str) -> Entry:
         problem = _other_problem(entry, where)
         if not problem:
             remember_secret(entry.api_key)
-            if entry.model_extra:
-                _heed_extras(entry, entry.model_extra)
+            if entry.extras:
+                _heed_extras(entry, entry.extras)
             return entry
     raise ConfigError(problem)  # outside the handler, since pydantic's error would show the API key
 
@@ -207,7 +239,7 @@ def require_model(entry: Entry, where: str) -> None:
     # An entry with only an address fails when it is called, since programs make such agents and never ask them.
     if not (entry.model or entry.base_url or entry.azure_deployment or entry.is_custom or entry.api_type == "local"):
         raise ConfigError(
-            spelling_problem(entry.model_extra or (), where, ("model",), likeness=0.75)
+            spelling_problem(entry.extras, where, ("model",), likeness=0.75)
             or f"{where} names no model. Add one, as in "
             '{"model": "gpt-4o"} or {"config_list": [{"model": "gpt-4o"}]}; or pass llm_config=False.'
         )
@@ -252,7 +284,7 @@ def _warn_of_num_ctx(model: str) -> None:
 def _other_problem(entry: Entry, where: str) -> str:
     if entry.is_custom:
         return ""
-    if entry.model_extra and (problem := spelling_problem(entry.model_extra, where, _EASILY_MISSPELT)):
+    if entry.extras and (problem := spelling_problem(entry.extras, where, _EASILY_MISSPELT)):
         return problem
     try:
         if entry.api_type:

@@ -65,7 +65,7 @@ class HostedProvider:
         if self._endpoint_or_none() is None:  # a broken entry is never billed
             return 0
         usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + completion_tokens}
-        return self._listed_cost(self._model, usage, (self.entry.model_extra or {}).get("service_tier"))
+        return self._listed_cost(self._model, usage, self.entry.extras.get("service_tier"))
 
     async def complete(self, messages: list[MessageDict], sink: TextSink | None) -> Answer:
         """Send `messages`, streaming to `sink` if given. Ask again while a refusal shows how to ask instead."""
@@ -178,7 +178,7 @@ class HostedProvider:
         self, response: dict[str, Any], dialect: Dialect, messages: list[MessageDict], request: ApiRequest
     ) -> Answer:
         response = normalise_response(response, self.entry, self._model, messages, self._author(dialect)[0])
-        stop = (self.entry.model_extra or {}).get("stop")
+        stop = self.entry.extras.get("stop")
         if stop and "stop" not in request.body:
             sent = request.body.get("stop_sequences", ())
             _cut_at(response, [each for each in stop_strings(stop) if each not in sent])

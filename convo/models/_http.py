@@ -12,14 +12,21 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, closing, suppress
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import httpx2
 import pydantic_core
 
 from convo.models._config_text import require_variables
-from convo.models._connections import DEFAULT_TIMEOUT_SECONDS, WatchedBody, async_pool, sync_http_client
+from convo.models._connections import (
+    DEFAULT_TIMEOUT_SECONDS,
+    AsyncPool,
+    WatchedBody,
+    async_pool,
+    limit_error_body,
+    sync_http_client,
+)
 from convo.models._endpoint import Endpoint
 from convo.models._entry import Entry
 from convo.models._faults import BadReply, error_in_reply
@@ -30,6 +37,9 @@ from convo.runtime._imports import import_large
 from convo.runtime._limits import limits, past_limit
 from convo.runtime._secrets import redact, remember_secret
 from convo.version import __version__
+
+if TYPE_CHECKING:
+    from convo.models._async_transport import Reply
 
 _SDK_ONLY_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "OPENAI_LOG")
 _ANTHROPIC_VERSION = "2023-06-01"
@@ -50,7 +60,7 @@ class _Sender(Protocol):
 
     def send(self) -> httpx2.Response: ...
 
-    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response: ...
+    async def a_send(self, pool: AsyncPool) -> "httpx2.Response | Reply": ...
 
 
 async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[str, Any]:
@@ -90,11 +100,13 @@ def _send(sender: _Sender) -> httpx2.Response:
     raise _status_error(response)
 
 
-async def _a_send(sender: _Sender, pool: httpx2.AsyncClient) -> httpx2.Response:
+async def _a_send(sender: _Sender, pool: AsyncPool) -> "httpx2.Response | Reply":
     try:
         response = await sender.a_send(pool)
         if response.is_success:
             return response
+        if not isinstance(response, httpx2.Response):
+            limit_error_body(response := response.as_response())
         async with aclosing(response):
             await response.aread()
     except httpx2.RequestError as error:
@@ -149,24 +161,34 @@ class _DirectSender(NamedTuple):
         client = sync_http_client(self.endpoint)
         return client.send(self._build_request(client), stream=True, follow_redirects=self._may_redirect)
 
-    async def a_send(self, pool: httpx2.AsyncClient) -> httpx2.Response:
-        client: httpx2.AsyncClient = self.endpoint.http_client or pool
-        return await client.send(self._build_request(client), stream=True, follow_redirects=self._may_redirect)
+    async def a_send(self, pool: AsyncPool) -> "httpx2.Response | Reply":
+        url, headers = self._url_and_headers()
+        if pool.direct is None or self.endpoint.http_client is not None or url.userinfo:
+            client: httpx2.AsyncClient = self.endpoint.http_client or pool
+            return await client.send(self._build_request(client), stream=True, follow_redirects=self._may_redirect)
+        describe, timeout = partial(self._build_request, pool), self._timeout(pool)
+        return await pool.direct.send(
+            "POST", url, headers.items(), self.content, timeout, describe, allow_redirects=self._may_redirect
+        )
 
     @property
     def _may_redirect(self) -> bool:
         """On a redirect to another host, the client withholds `Authorization`, but would pass on `X-Api-Key`."""
         return not self.endpoint.speaks_messages
 
-    def _build_request(self, client: httpx2.Client | httpx2.AsyncClient) -> httpx2.Request:
-        url, headers = _url_and_headers(self.endpoint, self.path)
+    def _url_and_headers(self) -> tuple[httpx2.URL, dict[str, str]]:
+        url, headers = _usual_url_and_headers(self.endpoint, self.path)
         if entry_headers := self.entry.headers:
-            headers = headers.copy()
-            for name, value in require_variables(entry_headers).items():
-                headers[name] = value
+            headers = _overridden(headers, require_variables(entry_headers))
         if query := self.entry.query:
             url = url.copy_merge_params(require_variables(query))
-        timeout = client.timeout if self.entry.timeout is None else httpx2.Timeout(self.entry.timeout)
+        return url, headers
+
+    def _timeout(self, client: httpx2.Client | httpx2.AsyncClient) -> httpx2.Timeout:
+        return client.timeout if self.entry.timeout is None else httpx2.Timeout(self.entry.timeout)
+
+    def _build_request(self, client: httpx2.Client | httpx2.AsyncClient) -> httpx2.Request:
+        (url, headers), timeout = self._url_and_headers(), self._timeout(client)
         if self.endpoint.http_client is not None:  # it may have headers of its own, and has a short default timeout
             timeout = httpx2.Timeout(DEFAULT_TIMEOUT_SECONDS) if timeout == httpx2.Timeout(5) else timeout
             return client.build_request("POST", url, headers=headers, content=self.content, timeout=timeout)
@@ -174,17 +196,22 @@ class _DirectSender(NamedTuple):
         request = httpx2.Request(
             "POST",
             url,
-            headers=headers,
+            headers=_overridden({"Host": url.netloc.decode(), "Content-Length": str(len(self.content))}, headers),
             cookies=client.cookies,
             stream=httpx2.ByteStream(self.content),
             extensions={"timeout": timeout.as_dict()},
         )
-        request.headers["Content-Length"] = str(len(request.read()))
+        request.read()
         return request
 
 
+def _overridden(headers: dict[str, str], by: dict[str, str]) -> dict[str, str]:
+    """Of headers whose names differ only in case, the last holds."""
+    return dict({header[0].lower(): header for header in (*headers.items(), *by.items())}.values())
+
+
 @lru_cache(maxsize=256)
-def _url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, httpx2.Headers]:
+def _usual_url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, dict[str, str]]:
     headers = {
         "Accept": "application/json",
         "Accept-Encoding": "gzip, deflate",
@@ -199,12 +226,9 @@ def _url_and_headers(endpoint: Endpoint, path: str) -> tuple[httpx2.URL, httpx2.
             "OpenAI-Organization": endpoint.organization or os.environ.get("OPENAI_ORG_ID"),
             "OpenAI-Project": endpoint.project or os.environ.get("OPENAI_PROJECT_ID"),
         }
-    given = {name: value for name, value in (headers | account).items() if value}
     address, mark, query = endpoint.base_url.partition("?")
     url = httpx2.URL(address.removesuffix("/") + path + mark + query)
-    if endpoint.http_client is not None:  # it may have a `Host` of its own
-        return url, httpx2.Headers(given)
-    return url, httpx2.Request("GET", url, headers=given).headers  # with `Host`
+    return url, {name: value for name, value in (headers | account).items() if value}
 
 
 class _Download:
@@ -237,9 +261,10 @@ class _Download:
         finally:
             response.close()
 
-    async def a_read(self, response: httpx2.Response) -> dict[str, Any]:
+    async def a_read(self, response: "httpx2.Response | Reply") -> dict[str, Any]:
         try:
             if _is_event_stream(response):
+                response = response if isinstance(response, httpx2.Response) else response.as_response()
                 async for event in (events := aiter(self._events_of(response))):
                     if self._take_event(event):
                         await _a_read_to_end(events)
@@ -325,7 +350,7 @@ def _parse_and_read(reader: Callable[[dict[str, Any]], Any], raw: str | bytes) -
         raise BadReply(f"the reply does not have the shape of a completion ({error!r})") from None
 
 
-def _is_event_stream(response: httpx2.Response) -> bool:
+def _is_event_stream(response: "httpx2.Response | Reply") -> bool:
     return bool(response.headers.get("content-type", "").lower().startswith("text/event-stream"))
 
 

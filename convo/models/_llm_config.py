@@ -129,9 +129,9 @@ class LLMConfigEntry(_Settings):
         self._check(type(self).__name__)
 
     def _may_be_unset(self, name: str) -> bool:
-        from convo.models._entry import Entry
+        from convo.models._entry import SETTINGS
 
-        return name in _SHARED or name in Entry.model_fields
+        return name in _SHARED or name in SETTINGS
 
     def _check(self, where: str) -> None:
         from convo.models._entry import parse_entry, require_model

@@ -1,61 +1,13 @@
-"""What a call costs, by the price list that ships in `genai-prices`."""
+"""What a call costs: by the price list, by an entry's own price, or as its server reports."""
 
 import logging
 import math
-import time
-from bisect import bisect_left
 from collections.abc import Iterable
-from contextlib import suppress
-from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
+from convo.models._tariffs import HOUR_LONG_WRITES, listing_of, tariff_of
 from convo.runtime._effects import token_details
-from convo.runtime._imports import import_large
-
-# Of the tokens written to a cache, those that are kept for an hour. genai-prices has the same name for them.
-HOUR_LONG_WRITES = "cache_write_1h_tokens"
-
-_PERIOD_SECONDS = 900  # some prices depend on the time of day
-
-
-class _Rates(NamedTuple):
-    """Dollars for a call, for each token, and on top of that for each token that a provider's cache reads or writes."""
-
-    call: float
-    input: float
-    output: float
-    cache_read: float
-    cache_write: float
-    hour_long: float  # on top of `cache_write`
-
-
-class _Tariff:
-    """One model's rates. The library is slow compared with a call, so it is asked once for each price tier."""
-
-    def __init__(self, prices: Any) -> None:
-        self._prices = prices
-        self._tier_starts = sorted(
-            {tier.start for each in vars(prices).values() for tier in getattr(each, "tiers", ())}
-        )
-        self._rates: dict[int, _Rates] = {}
-
-    def rates(self, prompt_tokens: int) -> _Rates:
-        tier = bisect_left(self._tier_starts, prompt_tokens)
-        if tier not in self._rates:
-            self._rates[tier] = self._probe(1 + (self._tier_starts[tier - 1] if tier else 0))
-        return self._rates[tier]
-
-    def _probe(self, prompt_tokens: int) -> _Rates:
-        from genai_prices import Usage
-
-        def total(**counts: int) -> Any:
-            return self._prices.calc_price(Usage(**{"input_tokens": prompt_tokens, **counts}))["total_price"]
-
-        call, base = total(input_tokens=0), total()
-        extras = [total(**{name: 1}) - base for name in ("output_tokens", "cache_read_tokens", "cache_write_tokens")]
-        extras.append(total(cache_write_tokens=1, **{HOUR_LONG_WRITES: 1}) - total(cache_write_tokens=1))
-        return _Rates(float(call), float((base - call) / prompt_tokens), *map(float, extras))
 
 
 def list_price(models: Iterable[str], base_url: str, usage: Any, service_tier: str | None = None) -> float | None:
@@ -70,9 +22,10 @@ def list_price(models: Iterable[str], base_url: str, usage: Any, service_tier: s
     Returns:
         The cost in US dollars, or None if no name is listed.
     """
-    period = int(time.time() // _PERIOD_SECONDS)
-    tariff = next(filter(None, (_tariff(model, base_url, service_tier, period) for model in models)), None)
-    if tariff is None:
+    for model in models:
+        if tariff := tariff_of(model, base_url, service_tier):
+            break
+    else:
         return None
     prompt, output = _input_and_output_tokens(usage)
     read, written = _cache_counts(usage)
@@ -85,7 +38,7 @@ def list_price(models: Iterable[str], base_url: str, usage: Any, service_tier: s
 
 def context_window(model: str) -> int | None:
     """The listed size of `model`'s context in tokens, or None if it is unknown."""
-    listing = _listing(model)
+    listing = listing_of(model)
     return listing.model.context_window if listing else None
 
 
@@ -124,6 +77,8 @@ def _is_amount(value: Any) -> bool:
 
 def _cache_counts(usage: Any) -> tuple[int, int]:
     """The input tokens that the server read from its cache, and those that it wrote there."""
+    if not usage.get("prompt_tokens_details"):
+        return 0, 0
     details = token_details(usage)
     read, written = details["cached_tokens"], details["cache_write_tokens"]
     # If the server's counts do not add up, take no discount.
@@ -133,23 +88,3 @@ def _cache_counts(usage: Any) -> tuple[int, int]:
 def _input_and_output_tokens(usage: Any) -> tuple[int, int]:
     """Gemini counts thinking only in the total, so output is whatever is not input."""
     return usage["prompt_tokens"], usage["total_tokens"] - usage["prompt_tokens"]
-
-
-@lru_cache(maxsize=256)
-def _tariff(model: str, base_url: str, service_tier: str | None, period: int) -> _Tariff | None:
-    listing = _listing(model, base_url, datetime.fromtimestamp(period * _PERIOD_SECONDS + 1, UTC), service_tier)
-    return _Tariff(listing.model_price) if listing else None
-
-
-def _listing(model: str, base_url: str | None = None, when: datetime | None = None, tier: str | None = None) -> Any:
-    import_large("genai_prices.data")
-    import genai_prices
-
-    nothing = genai_prices.Usage(input_tokens=0)
-    context: Any = {"service_tier": tier} if tier else None
-    for url in (base_url, None):
-        with suppress(LookupError):
-            return genai_prices.calc_price(
-                nothing, model, provider_api_url=url, genai_request_timestamp=when, price_context=context
-            )
-    return None

@@ -55,7 +55,7 @@ def normalise_response(
 def json_or_none(text: str | bytes, *, strict: bool = False) -> Any:
     """The value of the JSON in `text`, or None. Unless `strict`, strings may hold raw line breaks."""
     try:
-        return json.loads(text, strict=strict)
+        return json.loads(text) if strict else json.loads(text, strict=False)  # any option makes a new decoder
     except (ValueError, RecursionError):
         return None
 
@@ -125,7 +125,7 @@ def _offered_tools(entry: Entry) -> Offered:
 
 def _may_call_in_text(entry: Entry) -> bool:
     """False if calls are forbidden, or if the structured answer that was asked for would itself look like a call."""
-    extra, answer = entry.model_extra or {}, schema_class(entry.response_format)
+    extra, answer = entry.extras, schema_class(entry.response_format)
     forbidden = "none" in (extra.get("tool_choice"), extra.get("function_call"))
     return not forbidden and not (answer and answer.model_fields.keys() & {"arguments", "parameters"})
 

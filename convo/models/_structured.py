@@ -3,20 +3,27 @@
 import json
 import re
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic_core import ValidationError
 
 from convo.models._dialects import Dialect
 from convo.models._schemas import fits_strict_mode, without_bounds
 from convo.runtime._messages import MessageDict, content_text
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 _MAX_PROBLEMS_SHOWN = 10
 
 
-def schema_class(response_format: object) -> type[BaseModel] | None:
+def schema_class(response_format: object) -> "type[BaseModel] | None":
     """Return `response_format` if it is a pydantic model class, and otherwise None."""
-    return response_format if isinstance(response_format, type) and issubclass(response_format, BaseModel) else None
+    if not isinstance(response_format, type):
+        return None
+    from pydantic import BaseModel
+
+    return response_format if issubclass(response_format, BaseModel) else None
 
 
 def with_schema(
@@ -34,7 +41,7 @@ def with_schema(
     return options, messages
 
 
-def with_schema_in_prompt(model_class: type[BaseModel], messages: list[MessageDict]) -> list[MessageDict]:
+def with_schema_in_prompt(model_class: "type[BaseModel]", messages: list[MessageDict]) -> list[MessageDict]:
     """Return `messages` with a request for JSON that fits `model_class` added to the system message."""
     request = f"Reply with only a JSON object that fits this schema: {json.dumps(model_class.model_json_schema())}"
     if messages and messages[0].get("role") == "system":
@@ -50,7 +57,7 @@ def bare_json(text: str) -> str:
     return text
 
 
-def schema_problems(model_class: type[BaseModel], text: str) -> str | None:
+def schema_problems(model_class: "type[BaseModel]", text: str) -> str | None:
     """Say why the JSON in `text` does not fit `model_class`, or return None if it does."""
     try:
         model_class.model_validate_json(text)
@@ -66,7 +73,7 @@ def describe(error: ValidationError) -> str:
 
 
 @lru_cache(maxsize=64)
-def _response_format(model_class: type[BaseModel], accepted: str) -> dict[str, Any] | None:
+def _response_format(model_class: "type[BaseModel]", accepted: str) -> dict[str, Any] | None:
     """The `response_format` for a server whose dialect has `accepted`, or None if the prompt must do."""
     if accepted in ("json", "none"):
         return {"type": "json_object"} if accepted == "json" else None

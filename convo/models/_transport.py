@@ -37,10 +37,10 @@ def was_closed_by_server(idle: Any) -> bool:
     return bool(poller.poll(0))
 
 
-def check_scheme(url: httpx2.URL) -> None:
+def check_scheme(scheme: str) -> None:
     """Refuse an address, such as one that a redirect gave, that is not for HTTP."""
-    if url.scheme not in ("http", "https"):
-        raise httpx2.UnsupportedProtocol(f"The address must start with http:// or https://, not {url.scheme!r}.")
+    if scheme not in ("http", "https"):
+        raise httpx2.UnsupportedProtocol(f"The address must start with http:// or https://, not {scheme!r}.")
 
 
 class SyncTransport(httpx2.BaseTransport):
@@ -124,7 +124,7 @@ def _release(connection: http.client.HTTPConnection, idle: _Idle, is_reusable: b
 
 
 def _connect(url: httpx2.URL, seconds: float | None) -> http.client.HTTPConnection:
-    check_scheme(url)
+    check_scheme(url.scheme)
     host = url.raw_host.decode()
     connection = (
         http.client.HTTPSConnection(host, url.port or 443, timeout=seconds, context=tls_context())

@@ -16,7 +16,7 @@ from pydantic import (
 from convo.models._choice import ModelChoice
 from convo.models._config_lists import config_list_from_json, filter_config
 from convo.models._config_text import expand_variables
-from convo.models._entry import Entry
+from convo.models._entry import checked_url
 from convo.models._vendors import vendor_named
 from convo.runtime._errors import ConfigError, MissingFileError
 from convo.teams._document import safe_name
@@ -69,7 +69,7 @@ class EntrySection(Section):
     def _is_reachable(cls, value: str, info: ValidationInfo) -> str:
         if "${" not in value:
             if info.field_name == "base_url":
-                Entry._url_as_text(value)
+                checked_url(value)
             else:
                 vendor_named(safe_name(value), has_url=info.data.get("base_url") is not None)
         return value

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import json
 import select
 import socket
@@ -19,7 +20,7 @@ import trustme
 
 import convo
 from cast import KEY
-from convo.models import _connections, _transport
+from convo.models import _connections, _http, _transport
 from convo.models._faults import may_be_billed
 
 BODY = json.dumps({"model": "gpt-4o", "choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}).encode()
@@ -160,6 +161,72 @@ def test_a_connection_that_the_server_closed_meanwhile_is_not_used(listen, is_as
     assert server.connections == 2
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"organization": "org-1", "stream": True},
+        {"default_headers": {"authorization": "Token t", "X-A": "1", "host": "front"}, "extra_headers": {"x-a": "2"}},
+    ],
+)
+def test_a_server_gets_the_same_request_directly_as_through_the_sdk(ask, listen, monkeypatch, settings):
+    seen = []
+
+    def note(handler):
+        line, *headers = handler.head.splitlines()
+        about_the_client = ("x-stainless", "user-agent", "accept-encoding", "connection")
+        seen.append(
+            (line, sorted(h for h in map(str.lower, headers) if not h.startswith(about_the_client)), handler.body)
+        )
+        handler.request.sendall(OK)
+
+    url = listen(note).url.replace("/v1", "/a%20b/v1")
+    ask(url, **settings)
+    monkeypatch.setattr(_http, "_can_send_directly", lambda *_: False)
+    ask(url, **settings)
+    direct, through_sdk = seen
+    assert direct == through_sdk
+
+
+def test_an_async_call_returns_a_cookie(listen):
+    server = listen(sending(OK.replace(b"\r\n", b"\r\nSet-Cookie: node=a/7=; Path=/\r\n", 1)))
+    client = client_of(server.url)
+
+    async def twice():
+        for _ in range(2):
+            await client.a_create(prompt="Hi.")
+
+    asyncio.run(twice())
+    assert ["Cookie: node=a/7=" in head for head in server.heads] == [False, True]
+
+
+def test_a_redirect_to_another_server_withholds_the_key(ask, listen):
+    moved = listen(sending(OK))
+    first = listen(sending(b"HTTP/1.1 308 Moved\r\nContent-Length: 0\r\nLocation: %s/x\r\n\r\n" % moved.url.encode()))
+    assert ask(first.url) == "ok"
+    assert KEY not in moved.heads[0] and f"127.0.0.1:{moved.port}" in moved.heads[0]
+
+
+@pytest.mark.parametrize("target", [b"/again", b"ftp://127.0.0.1/x"])
+def test_a_redirect_that_leads_nowhere_is_a_connection_error(ask, listen, target):
+    with pytest.raises(openai.APIConnectionError):
+        ask(listen(sending(b"HTTP/1.1 307 Moved\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % target)).url)
+
+
+@pytest.mark.parametrize("through_sdk", [False, True])
+def test_compressed_replies_streams_and_errors_are_decoded(ask, listen, through_sdk):
+    def answering(status, kind, body):
+        head = f"HTTP/1.1 {status} X\r\nContent-Encoding: gzip\r\nContent-Type: {kind}\r\n\r\n"
+        return listen(sending(head.encode() + gzip.compress(body), stay=False)).url
+
+    settings = {"extra_query": {"a": 1}} if through_sdk else {}
+    events = b"data: %s\n\ndata: [DONE]\n\n" % BODY.replace(b"message", b"delta")
+    assert ask(answering(200, "application/json", BODY), **settings) == "ok"
+    assert ask(answering(200, "text/event-stream", events), stream=True, **settings) == "ok"
+    with pytest.raises(openai.BadRequestError, match="too odd"):
+        ask(answering(400, "application/json", b'{"error": {"message": "too odd"}}'), **settings)
+
+
 def test_a_certificate_is_trusted_only_through_its_authority(ask, listen, private_tls, monkeypatch):
     context, authority = private_tls
     server = listen(sending(OK), context)
@@ -271,7 +338,8 @@ def test_cancelling_a_call_closes_its_connection(listen, sent_so_far):
     [
         "asyncio.run(ask())",
         "asyncio.new_event_loop().run_until_complete(ask())",
-        "loop = asyncio.new_event_loop(); loop.run_until_complete(ask()); loop.close(); asyncio.run(ask()); gc.collect()",
+        "loop = asyncio.new_event_loop(); loop.run_until_complete(ask()); loop.close()\n"
+        "asyncio.run(ask()); gc.collect()",
         "loop = asyncio.new_event_loop(); loop.run_until_complete(ask())\n"
         "if not os.fork(): gc.collect(); asyncio.run(ask()); os._exit(0)\n"
         "os.wait(); loop.run_until_complete(ask())",
@@ -282,7 +350,8 @@ def test_a_program_ends_quietly_however_it_leaves_its_loop(listen, program):
     url = listen(sending(OK)).url
     opening = f"""
 import asyncio, gc, os, convo
-agent = convo.ConversableAgent("a", llm_config=dict(model="gpt-4o", api_key="k", base_url={url!r}, max_retries=0, timeout=20))
+config = dict(model="gpt-4o", api_key="k", base_url={url!r}, max_retries=0, timeout=20)
+agent = convo.ConversableAgent("a", llm_config=config)
 async def ask():
     assert await agent.a_generate_reply([dict(role="user", content="Hi.")]) == "ok"
 """

@@ -1,3 +1,8 @@
+import json
+import os
+import subprocess
+import sys
+
 import genai_prices
 import pytest
 from hypothesis import given, settings
@@ -76,3 +81,49 @@ def test_thinking_that_is_only_in_the_total_is_output(events):
 def test_ollama_on_another_port_is_known_by_its_tags(model, is_free):
     answer = Wire(completion(model=model)).ask(model=model, base_url="http://box.test:8080/v1")
     assert (answer.cost == 0) is is_free
+
+
+def price_in_new_process(tmp_path, before="", model="gemini-2.5-pro"):
+    """A long call's price, and whether the list was loaded for it."""
+    program = f"""
+import sys
+{before}
+from convo.models._prices import list_price
+usage = dict(prompt_tokens=300_000, total_tokens=300_100)
+print(list_price([{model!r}], "http://me:open-sesame@127.0.0.1", usage), "genai_prices" in sys.modules)
+"""
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    price, was_loaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split()
+    return price, was_loaded == "True"
+
+
+@pytest.mark.parametrize("model", ["gemini-2.5-pro", "not-listed"])
+def test_a_later_process_has_the_same_price_without_loading_the_list(tmp_path, model):
+    price, was_loaded = price_in_new_process(tmp_path, model=model)
+    assert was_loaded and price_in_new_process(tmp_path, model=model) == (price, False)
+    kept = tmp_path / "cache/convo/prices.json"
+    assert "open-sesame" not in kept.read_text()
+    for damage in (kept.read_text()[:-9], json.dumps(dict.fromkeys(json.loads(kept.read_text()), 7))):
+        kept.write_text(damage)
+        assert price_in_new_process(tmp_path, model=model) == (price, True)
+
+
+def test_a_price_that_depends_on_the_time_is_looked_up_again(tmp_path):
+    def at(hour):
+        return price_in_new_process(tmp_path, f"import time; time.time = lambda: 1796083200 + {hour} * 3600", model)
+
+    model = "deepseek-v4-flash"
+    (peak, _), again, (off_peak, was_loaded) = at(2), at(2.1), at(12)
+    assert again == (peak, False) and was_loaded and float(off_peak) < float(peak)
+
+
+def test_a_programs_own_price_list_is_used_and_not_kept(tmp_path):
+    own = "from genai_prices.data_snapshot import *; set_custom_snapshot(DataSnapshot([], from_auto_update=False))"
+    usual, _ = price_in_new_process(tmp_path)
+    assert price_in_new_process(tmp_path, own) == ("None", True)
+    assert price_in_new_process(tmp_path) == (usual, False)
+
+
+def test_a_cache_folder_that_cannot_be_made_is_no_matter(tmp_path):
+    (tmp_path / "cache").touch()
+    assert float(price_in_new_process(tmp_path)[0]) > 0

@@ -34,6 +34,10 @@ def both_ways(drive, monkeypatch):
     return compare
 
 
+class MockedPool(httpx2.AsyncClient):
+    direct = None  # test_connections.py compares what goes directly, on a real socket
+
+
 @pytest.fixture
 def sent(monkeypatch):
     """The requests that reach the shared pools, each of which is answered with a completion and a cookie."""
@@ -46,11 +50,11 @@ def sent(monkeypatch):
     settings = _connections.pool_settings(connect_seconds=5) | {"transport": httpx2.MockTransport(answer)}
     pool = httpx2.Client(**settings)
     monkeypatch.setattr(_connections, "sync_pool", lambda: pool)
-    monkeypatch.setattr(_connections, "_new_async_pool", lambda: httpx2.AsyncClient(**settings))
-    for remembering in (_http._url_and_headers, _http._is_plain_endpoint):
+    monkeypatch.setattr(_connections, "_new_async_pool", lambda: MockedPool(**settings))
+    for remembering in (_http._usual_url_and_headers, _http._is_plain_endpoint):
         remembering.cache_clear()
     yield requests
-    _http._url_and_headers.cache_clear()
+    _http._usual_url_and_headers.cache_clear()
     pool.close()
 
 

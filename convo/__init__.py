@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from convo.agents._user_proxy import UserProxyAgent
     from convo.cache import Cache
     from convo.code_utils import DEFAULT_MODEL, FAST_MODEL
+    from convo.evaluation import a_evaluate, evaluate
     from convo.exception_utils import (
         AgentNameConflict,
         AgentNameConflictError,
@@ -103,6 +104,7 @@ __all__ = [
     "UndefinedNextAgentError",
     "UpdateSystemMessage",
     "UserProxyAgent",
+    "a_evaluate",
     "a_initiate_chats",
     "alias_autogen",
     "budget",
@@ -113,6 +115,7 @@ __all__ = [
     "config_list_openai_aoai",
     "default_config",
     "durable",
+    "evaluate",
     "filter_config",
     "gather_usage_summary",
     "get_config_list",
@@ -151,6 +154,8 @@ if not TYPE_CHECKING:
             "gather_usage_summary": "convo.agents._model",
             "durable": "convo.journal",
             "step": "convo.journal",
+            "evaluate": "convo.evaluation",
+            "a_evaluate": "convo.evaluation",
             "budget": "convo.runtime._budget",
             "BudgetExceeded": "convo.runtime._errors",
             "Agent": "convo.agents._protocols",

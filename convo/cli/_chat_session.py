@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from convo.cli._display import Display
 from convo.cli._exec import INTERRUPTED
 from convo.cli._run_views import spending_facts
-from convo.cli._setup import EXIT_CODES, builder_for, go_on_in, make_home, merged_options, model_lines
+from convo.cli._setup import EXIT_CODES, builder_for, go_on_in, make_home, merged_options
 from convo.cli._stored_chats import lasting, new_chat, stored_chat
 from convo.cli._terminal import one_line, resume_hint, tell
 from convo.coding._attachments import attach, split_attachments, with_attachments
@@ -36,7 +36,7 @@ from convo.runtime._secrets import remember_keys_in_environment
 from convo.runtime._wording import CUT_SHORT
 from convo.teams import Team
 from convo.teams._chat_log import ChatLog, Turn, restore_turns
-from convo.teams._models import model_names
+from convo.teams._models import model_lines, model_names
 
 _COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?")  # so that a message may start with a path
 _PIPE_IS_MESSAGES = "Each line of the pipe is being read as a message. To send it as data, use convo run --file -"
@@ -290,7 +290,7 @@ class _Session:
             run_sync(earlier._close(keep=self._team._executors()))
             if self._log:
                 self._log.change(options=lasting(self._options))
-        for line in model_lines(self._team):
+        for line in model_lines(self._team._models):
             self._say(line)
 
     def _undo(self, _: str) -> None:

@@ -6,6 +6,7 @@ import click
 
 from convo.cli._chat import chat
 from convo.cli._doctor import doctor
+from convo.cli._eval import eval_cases
 from convo.cli._exec import INTERRUPTED, Script, exec_script
 from convo.cli._init import init
 from convo.cli._run import run
@@ -25,6 +26,7 @@ commands.add_command(chat)
 commands.add_command(init)
 commands.add_command(run)
 commands.add_command(runs)
+commands.add_command(eval_cases)
 commands.add_command(doctor)
 commands.add_command(exec_script)
 commands.add_command(serve)

@@ -154,10 +154,10 @@ def printable(text: str, width: int | None = None) -> str:
 
 
 def table(runs: list[Facts]) -> str:
-    return _aligned([["NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "COST", "TASK"], *map(_table_row, runs)])
+    return aligned([["NAME", "STATUS", "STARTED", "STEPS", "TOKENS", "COST", "TASK"], *map(_table_row, runs)])
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -168,7 +168,7 @@ def transcript(run: Facts) -> str:
     for entry in run["timeline"]:
         parts.append(_step_text(entry, run) if entry["type"] == "step" else _message_text(entry))
     if run["agents"]:
-        parts.append(_aligned([["AGENT", "STEPS", "TOKENS", "COST", "SECONDS"], *map(_agent_row, run["agents"])]))
+        parts.append(aligned([["AGENT", "STEPS", "TOKENS", "COST", "SECONDS"], *map(_agent_row, run["agents"])]))
     return "\n\n".join(parts)
 
 

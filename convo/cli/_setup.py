@@ -10,13 +10,12 @@ from typing import Any
 
 from convo.cli._terminal import tell
 from convo.journal._store import FileStore
-from convo.models._choice import choose_model
+from convo.models._choice import ModelChoice, choose_model
 from convo.runtime._limits import convo_home
 from convo.runtime._secrets import redact
-from convo.teams import Team, load_team
+from convo.teams import load_team
 from convo.teams._builder import Builder
 from convo.teams._file import default_team, example_named
-from convo.teams._models import model_names
 
 PAUSED_EXIT_CODE = 3
 EXIT_CODES = {"no_human": 1, "budget": PAUSED_EXIT_CODE}  # by stop reason
@@ -59,17 +58,21 @@ def builder_for(options: Mapping[str, Any], *, prefers_kernel: bool = False) -> 
     described = load_team(options["team"]) if "team" in options else default_team()
     return described._builder(
         options.get("work_dir"),
-        choose_model(options.get("config"), options.get("model")) if options.keys() & _MODEL_OPTIONS else None,
+        chosen_model(options),
         options.get("yes", False),
         stream=True,
         executor=options.get("executor"),
         prefers_kernel=prefers_kernel,
-        budget={name.removeprefix("max_"): limit for name, limit in options.items() if name.startswith("max_")},
+        budget=budget_limits(options),
     )
 
 
-def model_lines(team: Team) -> list[str]:
-    return list(dict.fromkeys(f"Model: {', then '.join(model_names(each))} ({each.source})" for each in team._models))
+def chosen_model(options: Mapping[str, Any]) -> ModelChoice | None:
+    return choose_model(options.get("config"), options.get("model")) if options.keys() & _MODEL_OPTIONS else None
+
+
+def budget_limits(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix("max_"): limit for name, limit in options.items() if name.startswith("max_")}
 
 
 def _absolute_if_path(option: str, value: Any) -> Any:

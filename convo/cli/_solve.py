@@ -24,7 +24,6 @@ from convo.cli._setup import (
     go_on_in,
     make_home,
     merged_options,
-    model_lines,
 )
 from convo.cli._terminal import OPTIONS_KEY, ErrorStream, resume_hint, tell
 from convo.coding._attachments import attach, split_attachments, with_attachments
@@ -42,6 +41,7 @@ from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._events import Event, StepStarted, subscribe
 from convo.runtime._secrets import MASK
 from convo.teams import Team
+from convo.teams._models import model_lines
 
 if TYPE_CHECKING:
     from convo.cli._display import Display
@@ -136,7 +136,7 @@ def solve(job: Job, *, as_json: bool) -> None:
         nullcontext() if sys.stdin and sys.stdin.isatty() else answers_from_a_pipe(),
         run_sync(builder.build()) as team,
     ):
-        for line in model_lines(team):
+        for line in model_lines(team._models):
             tell(line)
         _check_executors(team, resuming=job.earlier is not None)
         message = job.message(team.work_dir)

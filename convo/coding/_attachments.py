@@ -11,6 +11,7 @@ import io
 import json
 import os
 import re
+import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -81,9 +82,17 @@ def attach(source: Path | BinaryIO, work_dir: Path, name: str | None = None) -> 
             return _copy(file, work_dir, name)
         if name is None and real.is_relative_to(folder):
             return _checked_name(real.relative_to(folder).as_posix(), folder)
-        if os.fstat(file.fileno()).st_size > limits.attachment_bytes:
-            raise past_limit(str(path), "attachment_bytes")
+        _check_size(file, path)
         return _copy(file, work_dir, path.name if name is None else name)
+
+
+def check_attachable(name: str, source: Path | None = None) -> None:
+    """Raise now what `attach` would raise for this name, and for the file `source`, in a work folder yet to be made."""
+    if source is not None:
+        with _opened(source) as file:
+            _check_size(file, source)
+    with tempfile.TemporaryDirectory() as empty:
+        _checked_name(name, Path(empty).resolve())
 
 
 def with_attachments(text: str, names: Sequence[str], work_dir: Path) -> str:
@@ -113,6 +122,11 @@ def _opened(path: Path) -> BinaryIO:
         raise MissingFileError(f"There is no file {path}. Check its name and folder.") from None
     except (OSError, ValueError) as error:
         raise MisuseError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _check_size(file: BinaryIO, path: Path) -> None:
+    if os.fstat(file.fileno()).st_size > limits.attachment_bytes:
+        raise past_limit(str(path), "attachment_bytes")
 
 
 def _copy(stream: BinaryIO, work_dir: Path, name: str | None) -> str:

@@ -104,6 +104,16 @@ class Builder:
         vars(twin).pop("_team_model", None)
         return twin
 
+    def model_choices(self) -> list[ModelChoice]:
+        """The models of each assistant, and then any that only picks speakers. Nothing is built."""
+        choices = [self._agent_model(section.model, index) for index, section in self._schema.assistants.items()]
+        return [*choices, self._team_model] if self._schema.is_group and self._schema.model else choices
+
+    @property
+    def needs_approval(self) -> bool:
+        """Whether the executor that the file names has less isolation than the user may think."""
+        return self._code.why_approval_is_needed is not None
+
     async def build(self) -> Team:
         schema = self._schema
         agents = {section.name: self._agent(section, index) for index, section in enumerate(schema.agents)}
@@ -209,7 +219,7 @@ class Builder:
         return self._defaults | choice.llm_config
 
     def _add_tool(self, section: ToolSection, caller: ConversableAgent, executor: ConversableAgent) -> None:
-        function = _import_function(section.function, self._source.folder)
+        function = import_function(section.function, self._source.folder)
         tool = as_tool(function, **section.model_dump(exclude={"function"}))
         behaviour = (tool.function, tool.timeout, tool.retries, tool.idempotent, tool.requires_approval)
         if self._tools.setdefault(tool.name, behaviour) != behaviour:
@@ -336,7 +346,7 @@ def _signs_off_after_a_pass(
     return False
 
 
-def _import_function(path: str, folder: Path) -> Callable[..., Any]:
+def import_function(path: str, folder: Path) -> Callable[..., Any]:
     found = _import(path, folder, "a function, as in tools.py:search or package.module:search")
     if not callable(found):
         raise ConfigError(f"this is not a function, but a value of type {type(found).__name__}")

@@ -1,6 +1,6 @@
 """The `model` sections of a team file, and how each becomes an `llm_config`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -132,6 +132,10 @@ def given_choice(llm_config: Mapping[str, Any]) -> ModelChoice:
 
 def model_names(choice: ModelChoice) -> list[str]:
     return [str(entry.get("model", "(unnamed)")) for entry in choice.llm_config["config_list"]]
+
+
+def model_lines(choices: Iterable[ModelChoice]) -> list[str]:
+    return list(dict.fromkeys(f"Model: {', then '.join(model_names(each))} ({each.source})" for each in choices))
 
 
 def _models_named_in(section: ModelSection, folder: Path) -> ModelChoice:

@@ -15,7 +15,7 @@ import click
 from convo.cli._run_views import aligned, printable
 from convo.cli._setup import PAUSED_EXIT_CODE, budget_limits, chosen_model
 from convo.cli._terminal import plain_errors, tell
-from convo.evaluation import CaseResult, Comparison, Evaluation, load_evaluation
+from convo.evaluation import CaseResult, Comparison, Evaluation, load_evaluation, write_report
 from convo.evaluation._evaluate import CONCURRENCY, Plan, carry_out, fresh_name
 from convo.evaluation._judges import JudgeArgument
 from convo.models._choice import choose_model
@@ -106,8 +106,6 @@ def _report(evaluation: Evaluation, baseline: Evaluation | None, given: Mapping[
     for line in _reasons(evaluation):
         tell(line)
     if "html" in given:
-        from convo.evaluation._report import write_report
-
         write_report(given["html"], evaluation, comparison)
         tell(f"Report: {given['html']}")
 

@@ -7,6 +7,7 @@ What is paid for happens in `_runs`. The `_results` are kept by `_store`, and dr
 from convo.evaluation._cases import Case
 from convo.evaluation._evaluate import a_evaluate, evaluate
 from convo.evaluation._matching import holds_answer
+from convo.evaluation._report import write_report
 from convo.evaluation._results import CaseResult, Comparison, Evaluation
 from convo.evaluation._store import load_evaluation
 
@@ -19,4 +20,5 @@ __all__ = [
     "evaluate",
     "holds_answer",
     "load_evaluation",
+    "write_report",
 ]

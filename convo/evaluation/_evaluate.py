@@ -177,17 +177,18 @@ async def _get_ready(plan: Plan, solver: Solver, cases: list[Case], runs: Runs, 
 
 
 async def _score_all(cases: list[Case], scorer: "_Scorer", concurrency: int, bar: Any) -> dict[str, CaseResult]:
-    waiting, results, passed = deque(cases), {}, []
+    waiting, results, passed = deque(cases), {}, 0
 
     async def work() -> None:
+        nonlocal passed
         while not cancelled():
             try:
                 case = waiting.popleft()
             except IndexError:  # looking first would leave another thread the time to take the last
                 return
             results[case.id] = result = await scorer.result(case)
-            passed.extend([case] * result.passed)
-            bar.set_postfix_str(f"{len(passed):,} passed", refresh=False)
+            passed += result.passed
+            bar.set_postfix_str(f"{passed:,} passed", refresh=False)
             bar.update()
         raise Cancelled("This evaluation was cancelled.")
 

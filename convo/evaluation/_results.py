@@ -1,5 +1,6 @@
 """What an evaluation found, and how two of them compare."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -132,9 +133,10 @@ class Evaluation:
         }
 
     def __str__(self) -> str:
-        rate = "none is scored" if self.pass_rate is None else f"{self.pass_rate:.1%}, {interval_text(self)}"
-        statuses = [each.status for each in self.results]
-        others = [f"{statuses.count(each):,} {each}" for each in _REMARKABLE if each in statuses]
+        interval = "{:.0%} confidence interval {:.1%} to {:.1%}".format(CONFIDENCE, *self.interval)
+        rate = "none is scored" if self.pass_rate is None else f"{self.pass_rate:.1%}, {interval}"
+        statuses = Counter(each.status for each in self.results)
+        others = [f"{count:,} {status}" for status, count in statuses.items() if status not in ("passed", "failed")]
         lines = [
             f"Passed: {self.passed:,} of {self.scored:,} ({rate})",
             f"Cases: {self.cases:,}, with {', '.join(others)}" if others else "",
@@ -142,14 +144,6 @@ class Evaluation:
             f"Judge: {self.judge_tokens:,} tokens, ${self.judge_cost:,.4f}" if self.judge_tokens else "",
         ]
         return "\n".join(filter(None, lines))
-
-
-_REMARKABLE = ("crashed", "unjudged", "unfinished")
-
-
-def interval_text(evaluation: Evaluation) -> str:
-    low, high = evaluation.interval
-    return f"{CONFIDENCE:.0%} confidence interval {low:.1%} to {high:.1%}"
 
 
 @dataclass(frozen=True)

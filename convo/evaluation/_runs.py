@@ -110,7 +110,7 @@ class Runs:
         return self[run].outcome or {}  # as it was stored, with no key in it
 
     def _refusal_in(self, run: str) -> BudgetExceeded | None:
-        """Why the evaluation's budget stopped a chat. None if it was the team's own, which is a limit like any other."""
+        """Why the evaluation's budget stopped a chat. None if the team's own did, which is a limit like any other."""
         for step in _manage.history_of(self._store, run).steps:
             if step.end.get("refused_by", len(self._budgets)) < len(self._budgets):
                 return BudgetExceeded(step.end["message"])

@@ -9,10 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from convo.coding._attachments import split_attachments
 from convo.coding._files import read_file, write_file
 from convo.io._html import Renderer, caption, fragment, is_image_data
 from convo.io._items import CodeRun, Item, NewFile, Question, Reply, ToolCall, UserTurn
 from convo.io._markdown import escape, visible
+from convo.io._view import View
+from convo.journal import _manage
+from convo.journal._format import Node
+from convo.journal._store import Store
 from convo.runtime._errors import MisuseError
 from convo.runtime._image_formats import image_format
 from convo.runtime._limits import MB
@@ -56,16 +61,37 @@ def write_export(path: Path, items: Sequence[Item], *, title: str, subtitle: str
     form = {".html": as_page, ".htm": as_page, ".md": as_markdown}.get(path.suffix.lower())
     if form is None:
         raise MisuseError(f"{path} must end in .html for a page, or in .md for Markdown.")
+    write_whole(path, form(items, title=title, subtitle=subtitle))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Raises `MisuseError` if the file cannot be written."""
     try:
-        write_file(form(items, title=title, subtitle=subtitle).encode(), path.expanduser().resolve())
+        write_file(text.encode(), path.expanduser().resolve())
     except OSError as error:
         raise MisuseError(f"{path} cannot be written: {error.strerror or error}. Give another path.") from None
 
 
 def as_page(items: Sequence[Item], *, title: str, subtitle: str = "", appendix: str = "") -> str:
     """A page that has no scripts and loads nothing. `appendix` is HTML to put at its end."""
-    conversation = fragment("".join(map(Renderer().item, _with_charts(items))))
+    conversation = fragment(items_as_html(items)) if items else ""
     return _PAGE.format(title=escape(title), subtitle=escape(subtitle), conversation=conversation, appendix=appendix)
+
+
+def items_as_html(items: Sequence[Item]) -> str:
+    """To go inside a `fragment`, which has the styles."""
+    return "".join(map(Renderer().item, _with_charts(items)))
+
+
+def items_of_run(store: Store, name: str) -> list[Item]:
+    view = View(own_words=lambda message: split_attachments(message)[0])
+    for entry in _manage.timeline(store, name)[1]:
+        if not isinstance(entry, Node):
+            view.add_message(entry["message"], entry["from"])
+        elif entry.kind == "code" and entry.state == "finished":
+            view.add_run(entry.start["agent"], entry.end["result"])
+    view.finish()
+    return view.items
 
 
 def as_markdown(items: Sequence[Item], *, title: str, subtitle: str = "") -> str:

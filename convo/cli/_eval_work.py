@@ -40,7 +40,8 @@ def evaluate_and_report(cases: str | None, options: Mapping[str, Any]) -> None:
             baseline = load_evaluation(given["compare"]) if "compare" in given else None
             if "html" in given and not (folder := Path(given["html"]).expanduser().parent).is_dir():
                 raise ConfigError(f"There is no folder {folder} for the report. Make it, or give another path.")
-            evaluation = _stored(given) if cases is None else _evaluate(cases, given)
+            with redirect_stdout(sys.stderr):  # a tool or a judge may print
+                evaluation = _stored(given) if cases is None else _evaluate(cases, given)
             _report(evaluation, baseline, given)
     except click.ClickException as error:  # not left to `main`, which would join the bad lines and exit with 1
         for line in f"convo: {error.format_message()}".split("\n"):
@@ -74,7 +75,7 @@ def _evaluate(cases: str, given: Mapping[str, Any]) -> Evaluation:
     )
     limits = budget_limits(given)
     try:
-        with redirect_stdout(sys.stderr), budget(**limits) if limits else nullcontext():  # a tool or a judge may print
+        with budget(**limits) if limits else nullcontext():
             return asyncio.run(carry_out(plan))
     except KeyboardInterrupt:
         tell(f"The answers so far are saved. {_how_to_go_on(name)}")

@@ -25,7 +25,8 @@ The answer passes if its final conclusion agrees with what is expected, however 
 it concludes something else, offers several conclusions, or has none.
 
 Give your reason in a sentence or two. Then end with a line that holds one word: PASS or FAIL."""
-_VERDICT = re.compile(r"\b(PASS|FAIL)\W*\Z|^\W*(?:verdict\W*)?((?i:pass|fail))\W*$", re.MULTILINE)
+# On a line of its own, or after the last sentence.
+_VERDICT = re.compile(r"[.:!]\W*(PASS|FAIL)\W*\Z|^\W*(?:verdict\W*)?((?i:pass|fail))\W*$", re.MULTILINE)
 
 
 class Verdict(NamedTuple):

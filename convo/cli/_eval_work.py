@@ -21,6 +21,7 @@ from convo.evaluation._judges import JudgeArgument
 from convo.models._choice import choose_model
 from convo.runtime._budget import budget
 from convo.runtime._errors import ConfigError
+from convo.runtime._text import encodable
 from convo.teams._builder import import_function
 
 _BELOW_MINIMUM = 1
@@ -103,7 +104,7 @@ def _report(evaluation: Evaluation, baseline: Evaluation | None, given: Mapping[
         compared = {"comparison": comparison and comparison.to_dict()} if baseline else {}
         click.echo(json.dumps(evaluation.to_dict() | compared, indent=2))
     else:
-        click.echo("\n\n".join(filter(None, _paragraphs(evaluation, comparison))))
+        click.echo(encodable("\n\n".join(filter(None, _paragraphs(evaluation, comparison))), sys.stdout.encoding))
     for line in _reasons(evaluation):
         tell(line)
     if "html" in given:
@@ -153,7 +154,7 @@ def _reasons(evaluation: Evaluation) -> list[str]:
 
 def _exit_code(evaluation: Evaluation, min_pass: float | None) -> int:
     if evaluation.scored < evaluation.cases:
-        tell(f"Some cases have no score yet. {_how_to_go_on(evaluation.name)}, and any larger limit.")
+        tell(f"Some cases have no score yet. Raise the limit or mend the cause. {_how_to_go_on(evaluation.name)}")
         return PAUSED_EXIT_CODE
     if min_pass is not None and (evaluation.pass_rate or 0) < min_pass:
         tell(f"The pass rate is below --min-pass {min_pass * 100:g}%.")

@@ -115,7 +115,7 @@ def _lines_of_file(path: Path) -> tuple[str, list[_Line]]:
         if not is_workbook(data):
             text = _LINE_END.sub("\n", plain_text(data)).rstrip("\x1a")
             if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r"\s*(\[\s*)?\{", text):
-                return "line", _json_lines(text)
+                return _json_lines(text)
         return _table_lines(read_sheets(data, limits.attachment_bytes))
     except FileNotFoundError:
         raise MissingFileError(f"There is no cases file at {path.absolute()}.") from None
@@ -125,10 +125,12 @@ def _lines_of_file(path: Path) -> tuple[str, list[_Line]]:
         raise ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _json_lines(text: str) -> list[_Line]:
+def _json_lines(text: str) -> tuple[str, list[_Line]]:
     if re.match(r"\s*(\[\s*(\{|\]\s*\Z)|\{\s*\n\s*\")", text):
-        return list(_spread_json(text))
-    return [(number, _parsed(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        lines = list(_spread_json(text))
+        share_lines = len(dict(lines)) < len(lines)
+        return ("case", [(place, row) for place, (_, row) in enumerate(lines, 1)]) if share_lines else ("line", lines)
+    return "line", [(number, _parsed(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
 def _parsed(line: str) -> Any:

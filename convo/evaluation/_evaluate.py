@@ -208,7 +208,8 @@ class _Scorer:
         try:
             outcome = await self.solver.solve(case, self.runs)
             answer = _final_answer(outcome, self.runs[run].about or {})
-            passed, reason = await self.judge.verdict(case, answer, self.runs)
+            problem = outcome.get("output_error")  # a team that owes a typed output, and gave none
+            passed, reason = (False, problem) if problem else await self.judge.verdict(case, answer, self.runs)
             status: Status = "passed" if passed else "failed"
         except _CAN_GO_ON as error:
             status, reason = "unfinished", str(error)

@@ -26,7 +26,7 @@ body{--passed:light-dark(#1a7f6b,#4cc3a8);--failed:light-dark(#c4471c,#f59163);-
 .figures{display:flex;flex-wrap:wrap;gap:12px;margin:0 0 1rem}
 .figures div{flex:1 1 8rem;padding:10px 14px;border:1px solid #8884;border-radius:8px}
 .figures dt{opacity:.75}.figures dd{margin:0;font-size:1.4rem;font-weight:600}
-.findings{margin:0 0 1rem;white-space:pre-line;overflow-wrap:anywhere}
+.findings{margin:0 0 1rem;white-space:pre-wrap;overflow-wrap:anywhere}
 svg{display:block;width:100%;overflow:visible;font-size:13px}svg text{fill:currentColor}svg rect{fill:var(--status)}
 svg .grid{stroke:#8884}svg .interval{stroke:currentColor;stroke-width:2}
 .legend b{margin-right:1em;color:var(--status)}

@@ -69,10 +69,14 @@ def test_it_goes_on_after_a_stop_in_the_middle_of_code(configure, stop):
         is_first_for_4 = [each["content"] for each in request["messages"][1:]] == ["Double 4"]
         return fenced(waits) if is_first_for_4 else doubling(request)
 
+    def only_the_code_is_under_way():
+        ended = [path for path in Path(".convo").glob("runs/*/journal.jsonl") if '"ended"' in path.read_text()]
+        return len(ended) == 3 and list(Path(".convo").glob("evals/trial/work/*/began"))
+
     server = configure(script)
     arguments = [sys.executable, "-m", "convo", "eval", "cases.csv", "--name", "trial", "-j", "2", "--limit", "4"]
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not list(Path(".convo").glob("evals/trial/work/*/began")):
+        while process.poll() is None and not only_the_code_is_under_way():
             time.sleep(0.05)
         process.send_signal(stop)
         said = process.communicate()[1]
@@ -109,3 +113,9 @@ def test_a_wrong_key_is_not_a_measurement(configure):
     configure(lambda _: Fault(401, f"bad key {KEY}"))
     done = evaluate()
     assert done.returncode == 2 and "5 crashed" in done.stdout and "401" in done.stderr and KEY not in done.stderr
+
+
+def test_a_task_that_the_terminal_cannot_show_does_not_lose_the_report(configure):
+    configure(doubling)
+    Path("cases.csv").write_text("task,answer\nDouble 3 北京,6\n", encoding="utf-8")
+    assert "Passed: 0 of 1" in command("eval", "cases.csv", PYTHONIOENCODING="cp1252").stdout

@@ -115,6 +115,7 @@ def test_every_bad_line_is_named_even_past_the_limit():
             '[\n{"task": "a",\n "answer": 1},\n{"task": "b"},\n{"task": oops}]',
             ["line 4: it has no", "line 5: this is"],
         ),
+        ("a.json", '[{"task": "a", "answer": 1}, {"task": "b"}]', ["case 2: it has no answer"]),
         ("a.json", "[]", ["has no cases"]),
         ("a.jsonl", "", ["has no cases"]),
     ],

@@ -62,7 +62,7 @@ def test_it_scores_each_case_and_a_crash_is_a_failure(evaluate, monkeypatch, cap
     assert not printed.out and "0/4" in printed.err
 
 
-def test_cases_run_side_by_side_up_to_the_limit(drive, serve):
+def test_cases_run_side_by_side_up_to_the_limit(drive):
     all_there, lock, now, most = threading.Barrier(3, timeout=30), threading.Lock(), set(), []
 
     def waits(request):
@@ -183,6 +183,8 @@ def test_alone_is_one_call_and_runs_no_code(evaluate):
 def test_a_teams_typed_output_is_its_answer(evaluate):
     found = evaluate(cases(1), ScriptedModel(lambda _: '{"n": 2}'), team=team("output: {fields: {n: integer}}"))
     assert (found.passed, found.results[0].answer) == (1, '{"n": 2}')
+    [untyped] = evaluate(cases(2), ScriptedModel(lambda _: "4 TERMINATE"), team="team.yaml").results
+    assert untyped.status == "failed" and "gave no" in untyped.reason
 
 
 def test_a_tool_that_needs_approval_waits_for_it(evaluate):

@@ -146,9 +146,9 @@ class GroupChat:
         start = self.agents.index(agent) + 1 if agent in self.agents else 0
         if agents is None or agents is self.agents:
             return self.agents[start % len(self.agents)]
-        if not agents or not set(agents) <= set(self.agents):
+        if not (eligible := set(agents)) or not eligible <= set(self.agents):
             raise UndefinedNextAgent
-        return next(each for each in self.agents[start:] + self.agents[:start] if each in agents)
+        return next(each for each in self.agents[start:] + self.agents[:start] if each in eligible)
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent) -> Agent:
         """Choose who speaks next. Override it for a rule of your own.
@@ -252,7 +252,8 @@ class GroupChat:
                 raise NoEligibleSpeaker(f"No transition leads on from {speaker.name}.")
             if not self._graph[speaker] and str(self.speaker_transitions_type).lower() == "allowed":
                 return self.agents  # as in AutoGen, an empty list sets no limit
-            return [agent for agent in self.agents if agent in self._graph[speaker]]
+            allowed = set(self._graph[speaker])
+            return [agent for agent in self.agents if agent in allowed]
         repeat = self.allow_repeat_speaker
         if speaker in repeat if isinstance(repeat, list) else repeat is not False:
             return self.agents

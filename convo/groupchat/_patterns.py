@@ -1,5 +1,6 @@
 """Patterns: groups whose members hand the chat on. They differ only in where it goes when nobody has."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -90,7 +91,7 @@ class Pattern:
         if strangers := [each for each in (self.initial_agent, *everyone) if not hasattr(each, "receive")]:
             raise MisuseError(f"A pattern is made of agents, and this one holds {strangers[0]!r}.")
         names = [agent.name for agent in everyone]
-        if twins := [name for name in names if names.count(name) > 1]:
+        if twins := [name for name, count in Counter(names).items() if count > 1]:
             raise MisuseError(f"Several members are named {twins[0]!r}. Give each its own name, and list it once.")
         if self.initial_agent not in everyone:
             raise HandoffError(f"The initial_agent, {self.initial_agent.name}, must be one of the agents, {names}.")

@@ -89,6 +89,7 @@ class Routing(Terms):
         self.is_one_chat = False
         self.stand_ins: dict[Any, Agent] = {}
         self._hides_transit = hides_transit
+        self._by_name: dict[str, Any] = {}
         self._offered: dict[Any, list[Tool]] = {}
         self._diverted: list[tuple[Any, str]] = []  # since anyone last replied
 
@@ -139,7 +140,10 @@ class Routing(Terms):
         return [*handoffs_of(agent)._targets(), *(each.target for each in guardrails if each.target)]
 
     def member_named(self, name: str, giver: str) -> Any:
-        if (member := next((each for each in self.everyone if each.name == name), None)) is None:
+        member = self._by_name.get(name)
+        if member is None or member.name != name:  # a program may have renamed an agent
+            self._by_name = {each.name: each for each in reversed(self.everyone)}
+        if (member := self._by_name.get(name)) is None:
             names = [each.name for each in self.everyone]
             raise HandoffError(f"{giver} hands over to {name}, who is not in {names}. Add it to the pattern's agents.")
         return member

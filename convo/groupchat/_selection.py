@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 from convo.agents._model import plain_answer
@@ -25,7 +26,9 @@ ASK_AFTER_NONE = "That answer names no participant. Give one name, spelt exactly
 INTRODUCTION = "This conversation has the following participants:"
 
 _MANUAL_TRIES = 3
+_NAMES_CACHED = 4096
 _LATIN = "A-Za-z0-9_"
+_LETTER = re.compile(r"[^\s_-]")  # anything but what may part the words of a name
 
 
 class SelectorSettings(Protocol):
@@ -124,9 +127,50 @@ def mentions(said: Any, names: Sequence[str], flags: re.RegexFlag = re.NOFLAG) -
     text = re.sub(r"(?<!\w)_+|_+(?!\w)", " ", text)  # Markdown's emphasis
     if exact := [name for name in names if name == answer.strip()]:
         return Counter(exact[:1])
-    longest_first = sorted(names, key=len, reverse=True)
-    pattern = "|".join(f"({_pattern(name)})" for name in longest_first)
-    return Counter(longest_first[(each.lastindex or 1) - 1] for each in re.finditer(pattern, text, flags))
+    counts: Counter[str] = Counter()
+    last_start = last_end = -1
+    for start, _, end, name in sorted(_occurrences(text, sorted(names, key=len, reverse=True), flags)):
+        # Of names that overlap, the first counts, and then the longest.
+        if start >= last_end and (start, end) != (last_start, last_end):
+            counts[name] += 1
+            last_start, last_end = start, end
+    return counts
+
+
+def _occurrences(text: str, names: Sequence[str], flags: re.RegexFlag) -> Iterator[tuple[int, int, int, str]]:
+    """Yield the start, the name's place in `names`, the end and the name, for each match.
+
+    One pattern of all the names would try each at every character. So a name is tried only where its letters are.
+    """
+    letters, places = _letters(text), [each.start() for each in _LETTER.finditer(text)]
+    for rank, name in enumerate(names):
+        starts: set[int] = set()
+        for wanted, lead in _spellings(name):
+            at = -1
+            while wanted and (at := letters.find(wanted, at + 1)) >= 0:
+                starts.update(range(max(places[at] - lead, 0), places[at] + 1))
+            if not wanted:
+                starts.update(range(len(text) + 1))
+        for start in starts:
+            if found := _compiled(name, flags).match(text, start):
+                yield start, rank, found.end(), name
+
+
+def _letters(text: str) -> str:
+    """One character for each `_LETTER`, which is the same for any two that `re.IGNORECASE` takes as equal."""
+    return "".join([each.lower()[0].upper()[0] for each in _LETTER.findall(text)])
+
+
+@lru_cache(maxsize=_NAMES_CACHED)
+def _spellings(name: str) -> list[tuple[str, int]]:
+    """For each way to write a name: its letters, and how many characters may come before the first."""
+    spellings = [unicodedata.normalize("NFKC", name), *([] if name.isascii() else [wire_name(name)])]
+    return [(_letters(each), first.start() if (first := _LETTER.search(each)) else 0) for each in spellings]
+
+
+@lru_cache(maxsize=_NAMES_CACHED)
+def _compiled(name: str, flags: re.RegexFlag) -> re.Pattern[str]:
+    return re.compile(_pattern(name), flags)
 
 
 def _pattern(name: str) -> str:

@@ -1,7 +1,9 @@
 """Who may speak after whom."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, filterfalse
 from typing import Any
 
 from convo.agents._protocols import Agent
@@ -18,8 +20,8 @@ def invert_disallowed_to_allowed(
     disallowed_speaker_transitions_dict: Mapping[Agent, Sequence[Agent]], agents: Sequence[Agent]
 ) -> Transitions:
     """For each of `agents`, all the others and itself, less those in `disallowed_speaker_transitions_dict`."""
-    barred = disallowed_speaker_transitions_dict
-    return {agent: [other for other in agents if other not in barred.get(agent, ())] for agent in agents}
+    barred = {agent: set(disallowed_speaker_transitions_dict.get(agent, ())) for agent in agents}
+    return {agent: list(filterfalse(barred[agent].__contains__, agents)) for agent in agents}
 
 
 def check_graph_validity(allowed_speaker_transitions_dict: Any, agents: Sequence[Agent]) -> None:
@@ -31,7 +33,7 @@ def check_graph_validity(allowed_speaker_transitions_dict: Any, agents: Sequence
     """
     graph = allowed_speaker_transitions_dict
     check_shape(graph, agents)
-    reached = {successor for successors in graph.values() for successor in successors}
+    reached = set(chain.from_iterable(graph.values()))
     log = logging.getLogger("convo")
     if isolated := [agent.name for agent in agents if agent not in reached and not graph.get(agent)]:
         log.warning("These agents are isolated: no transition leads to them or from them: %s", isolated)
@@ -45,7 +47,10 @@ def check_shape(graph: Any, agents: Sequence[Agent]) -> None:
     if not isinstance(graph, dict) or not all(isinstance(successors, list) for successors in graph.values()):
         raise ValueError("Speaker transitions must be a dict from each agent to a list of agents.")
     members = set(agents)
-    for named in (*graph, *(successor for successors in graph.values() for successor in successors)):
+    everyone: Iterable[Any] = chain(graph, *graph.values())
+    with suppress(TypeError):  # a value that cannot be hashed is reported below
+        everyone = dict.fromkeys(chain(graph, *graph.values()))  # each once, though every list may have it
+    for named in everyone:
         if not hasattr(named, "receive"):
             raise ValueError(f"Speaker transitions hold agents themselves, not values such as {named!r}.")
         if named in graph and named not in members:

@@ -1,19 +1,26 @@
 """One budget's books: what is spent, what is held for attempts in flight, and whether another attempt fits."""
 
+import itertools
+import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import insort
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass, replace
-from functools import reduce
-from typing import NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
 
 from convo.runtime._chat import Usage
 from convo.runtime._errors import BudgetExceeded, Halt
 from convo.runtime._forecast import Attempt, Forecast, Spending
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 _lock = threading.RLock()
+_arrivals = itertools.count()
 
 
 def _renew_lock() -> None:
@@ -50,8 +57,56 @@ class Claim:
 
 
 class _Hold(NamedTuple):
-    most: Spending
+    """The upper bounds of an attempt in flight."""
+
+    usd: float
+    tokens: float
+    calls: float
     goes_alone: bool
+
+
+class WaitingLine:
+    """The calls that wait for room in one account, in the order in which they first had to wait for any.
+
+    Each attempt that ends wakes the first. One that still finds no room here goes back to its place, and an attempt is
+    then in flight whose end will wake it again. One that leaves, for whatever reason, wakes the next.
+    """
+
+    def __init__(self) -> None:
+        self.waiters: list[Waiter] = []
+
+    def wake_first(self) -> None:
+        with _lock:
+            if self.waiters:
+                self.waiters.pop(0).signal.set_result(None)
+
+
+class Waiter:
+    """One call's place in a `WaitingLine`. `signal` is set when it should look for room again."""
+
+    signal: "Future[None]"
+
+    def __init__(self) -> None:
+        self._arrival = next(_arrivals)
+        self._line: WaitingLine | None = None
+
+    def join(self, line: WaitingLine) -> None:
+        """Call it under the lock that found no room, or an attempt might end in between and wake nobody."""
+        from concurrent.futures import Future
+
+        if line is not self._line:
+            self.leave()
+        self._line, self.signal = line, Future()
+        if self not in line.waiters:
+            insort(line.waiters, self, key=attrgetter("_arrival"))
+
+    def leave(self) -> None:
+        if (line := self._line) is not None:
+            with _lock:
+                if self in line.waiters:
+                    line.waiters.remove(self)
+                self._line = None
+                line.wake_first()
 
 
 class Account:
@@ -68,10 +123,15 @@ class Account:
         self._settled = Spending()
         self._lost = Spending()  # the part of `_settled` that is estimates for lost attempts
         self._in_flight: dict[Claim, _Hold] = {}
+        self.line = WaitingLine()
 
     @property
     def spent(self) -> Spending:
         return replace(self._settled, seconds=(self._ended or time.monotonic()) - self._began)
+
+    @property
+    def seconds_left(self) -> float:
+        return self._limits.get("seconds", math.inf) - self.spent.seconds
 
     @property
     def is_inherited(self) -> bool:
@@ -81,7 +141,7 @@ class Account:
     def at_risk(self) -> Spending:
         """What is spent, and what the attempts in flight would be charged if the process died now."""
         with _lock:
-            return _total(map(self._if_lost, self._in_flight), self.spent)
+            return self.spent._plus(self._if_all_lost())
 
     def stop_clock(self) -> None:
         self._ended = time.monotonic()
@@ -123,11 +183,12 @@ class Account:
         if name := self._passed_by(alone):
             raise self._refusal(name)
         if can_wait:
-            holds = self._in_flight.values()
-            is_full = self._passed_by(_total((each.most for each in holds), alone))
-            return not is_full and not any(each.goes_alone for each in holds)
+            # Added up afresh, as a running total of dollars would drift; and by column, as hundreds may be in flight.
+            own = _Hold(alone.usd, alone.tokens, alone.calls, goes_alone=False)
+            usd, tokens, calls, going_alone = map(sum, zip(own, *self._in_flight.values(), strict=True))
+            return not going_alone and not self._passed_by(Spending(usd, tokens, calls))
         # Upper bounds are far above most bills, which is a reason to wait but not to refuse.
-        in_flight = _total(map(self._if_lost, self._in_flight), Spending())
+        in_flight = self._if_all_lost()
         if name := self._passed_by(alone._plus(in_flight)):
             models = ", ".join(sorted({each.attempt.model for each in self._in_flight}))
             raise self._refusal(
@@ -144,12 +205,13 @@ class Account:
         if self._forecast:
             most, goes_alone = self._forecast.most(claim.candidates), not self._forecast.can_bound(claim.candidates)
         with _lock:
-            self._in_flight[claim] = _Hold(replace(most, calls=claim.calls), goes_alone)
+            self._in_flight[claim] = _Hold(most.usd, most.tokens, claim.calls, goes_alone)
 
     def release(self, claim: Claim) -> None:
         """Give back the room of `claim`, if it has any, and charge nothing."""
         with _lock:
-            self._in_flight.pop(claim, None)
+            if self._in_flight.pop(claim, None):
+                self.line.wake_first()
 
     def release_lost(self, claim: Claim) -> None:
         """Charge an estimate for an attempt that may have been billed, although no usage came back."""
@@ -173,6 +235,12 @@ class Account:
     def _if_lost(self, claim: Claim) -> Spending:
         return replace(self._forecast.if_lost(claim.attempt) if self._forecast else Spending(), calls=claim.calls)
 
+    def _if_all_lost(self) -> Spending:
+        claims = self._in_flight
+        losses = self._forecast.each_if_lost(map(attrgetter("attempt"), claims)) if self._forecast else []
+        usd, tokens = (sum(map(attrgetter(name), losses)) for name in ("usd", "tokens"))
+        return Spending(usd, tokens, sum(map(attrgetter("calls"), claims)))
+
     def _passed_by(self, amount: Spending) -> str | None:
         """The name of a limit that `amount` is over."""
         return next((name for name, limit in self._counted.items() if getattr(amount, name) > limit), None)
@@ -188,7 +256,3 @@ class Account:
         error = BudgetExceeded(message + detail)
         error.budget = self._owner
         return error
-
-
-def _total(amounts: Iterable[Spending], start: Spending) -> Spending:
-    return reduce(Spending._plus, amounts, start)

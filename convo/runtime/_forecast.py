@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from convo.runtime._chat import Usage
 from convo.runtime._errors import ConfigError
@@ -90,10 +91,11 @@ class Forecast:
         self._overhead = {False: 0, True: 0}
         self._costs: dict[str, _SeenCost] = {}
         self._image_rates: dict[str, int] = {}
+        self._known_losses: WeakKeyDictionary[Attempt, Spending] = WeakKeyDictionary()
 
     def learn(self, attempt: Attempt, usage: Usage) -> None:
         size, prompt, reply, cost = attempt.size, usage["prompt_tokens"], _reply_tokens(usage), usage["cost"]
-        self._last = size, usage
+        self._last, basis = (size, usage), self._basis_of_losses()
         self._longest_choice = max(self._longest_choice, -(-reply // size.choices))
         for has_media in {size.has_media, True}:
             self._overhead[has_media] = max(self._overhead[has_media], prompt - size.generous)
@@ -101,6 +103,8 @@ class Forecast:
         if self._limits_usd and cost > _price_if_known(attempt.quote, prompt, reply):
             per_token = cost / max(prompt + reply, 1)
             self._costs[attempt.model] = _SeenCost(max(seen.per_token, per_token), max(seen.per_call, cost))
+        if self._basis_of_losses() != basis:
+            self._known_losses.clear()
 
     def learn_image_rate(self, attempt: Attempt, usage: Usage) -> None:
         """Only for a `usage` that this very entry counted, since it lowers a bound."""
@@ -128,10 +132,19 @@ class Forecast:
         usd = max(_price_if_known(attempt.quote, prompt, reply), self._seen_cost(attempt.model, prompt, reply))
         return Spending(usd, prompt + reply)
 
+    def each_if_lost(self, attempts: Iterable[Attempt]) -> list[Spending]:
+        """`if_lost` for each, kept until a reply changes it. A journal asks about all in flight for every record."""
+        known = self._known_losses
+        return [known.get(each) or known.setdefault(each, self.if_lost(each)) for each in attempts]
+
     def if_uncounted(self, attempt: Attempt, usage: Usage) -> Spending:
         """What to charge for a reply whose prompt has only the usual estimate, which may be far below the bill."""
         prompt, reply = max(attempt.size.generous, usage["prompt_tokens"]), _reply_tokens(usage)
         return Spending(max(usage["cost"], _price_if_known(attempt.quote, prompt, reply)), prompt + reply)
+
+    def _basis_of_losses(self) -> object:
+        """All that has been learnt which `if_lost` depends on."""
+        return self._longest_choice, self._overhead.copy(), self._costs.copy()
 
     def _likely(self, attempt: Attempt) -> Spending:
         size = attempt.size

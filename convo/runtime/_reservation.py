@@ -9,14 +9,17 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 
-from convo.runtime._account import Account, Claim, accounts_locked
+from convo.runtime._account import Account, Claim, Waiter, accounts_locked
 from convo.runtime._budget import inside_call
-from convo.runtime._drive import blocks_a_loop, cancelled, sleep
+from convo.runtime._drive import blocks_a_loop, cancelled, seconds_between_looks, wait_for_signal
 from convo.runtime._effects import Completion, ModelCall, prompt_is_estimated
 from convo.runtime._errors import Cancelled
 from convo.runtime._forecast import Attempt
 
-_WAIT_SECONDS = 0.02
+# A waiter also looks for room unasked: those before it may be too large to fit, or on an event loop that is held up.
+# Each waits this long for every call in its line, so a long line costs no more each second than a short one.
+_SECONDS_PER_WAITER = 0.02
+_SHORTEST_WAIT = 0.02
 
 _current: ContextVar["Reservation | None"] = ContextVar("convo_reservation", default=None)
 
@@ -75,26 +78,39 @@ class Reservation:
         if self._is_over or (self._is_held and attempt is self._claim.attempt):
             return
         self._claim.attempt = attempt
-        can_wait = not blocks_a_loop()
-        while not (self._is_held or self._try_to_take(can_wait)):
-            await sleep(_WAIT_SECONDS)
-            if cancelled():
-                raise Cancelled("This chat was cancelled.")
+        can_wait, waiter = not blocks_a_loop(), Waiter()
+        try:
+            while not self._is_held and (full := self._take_or_join_line(waiter, can_wait)):
+                await self._wait(waiter, _SECONDS_PER_WAITER * len(full.line.waiters))
+        finally:
+            waiter.leave()
         self._on_risk()
 
-    def _try_to_take(self, can_wait: bool) -> bool:
+    async def _wait(self, waiter: Waiter, seconds: float) -> None:
+        """Wait until `waiter` is woken, `seconds` have passed, or a budget's time is up."""
+        seconds = max(min(seconds, *(each.seconds_left for each in self._accounts)), _SHORTEST_WAIT)
+        while seconds > 0:
+            look = min(seconds, seconds_between_looks())
+            seconds = 0 if await wait_for_signal(waiter.signal, look) else seconds - look
+            if cancelled():
+                raise Cancelled("This chat was cancelled.")
+
+    def _take_or_join_line(self, waiter: Waiter, can_wait: bool) -> Account | None:
+        """Take room in every account; or else return one that is full, with `waiter` in its line."""
         for each in self._accounts:
             each.check_time()
         wanted = {each: each.likely(self._claim) for each in self._accounts}
         with accounts_locked():
             if self._is_over:  # it was given up on while a thread of its own waited here
-                return True
-            if not all(each.has_room(likely, can_wait=can_wait) for each, likely in wanted.items()):
-                return False
+                return None
+            for each, likely in wanted.items():
+                if not each.has_room(likely, can_wait=can_wait):
+                    waiter.join(each.line)
+                    return each
             for each in self._accounts:
                 each.hold(self._claim)
             self._is_held = True
-        return True
+        return None
 
     def _charge_lost(self) -> None:
         with accounts_locked():

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn, Protocol
 
 from convo.agents._mailbox import Mailbox
@@ -158,6 +159,8 @@ def carryover_text(carryover: Any) -> str:
     if not isinstance(carryover, str | list):
         raise InvalidCarryOverType
     items = [carryover] if isinstance(carryover, str) else carryover
+    with suppress(TypeError):  # nearly always they are all text, and a long list of chats has very many
+        return CARRYOVER_HEADING + "\n".join(items)
     return CARRYOVER_HEADING + "\n".join(map(carryover_item_text, items))
 
 
@@ -194,10 +197,15 @@ def _has_model(*agents: Any) -> bool:
 def _warn_of_misspellings(options: ChatOptions) -> None:
     """Any keyword may be meant for `generate_init_message`, so only one that is nearly an option is pointed out."""
     for name in () if callable(options.message) else options.context.keys() - _OPTIONS:
-        import difflib
-
-        for meant in difflib.get_close_matches(name, _OPTIONS, n=1, cutoff=0.9):
+        if meant := _option_like(name):
             warnings.warn(f"initiate_chat has no option {name!r}. Did you mean {meant!r}?", stacklevel=1)
+
+
+@lru_cache
+def _option_like(name: str) -> str | None:
+    import difflib
+
+    return next(iter(difflib.get_close_matches(name, _OPTIONS, n=1, cutoff=0.9)), None)
 
 
 async def _converse(sender: Initiator, recipient: Any, options: ChatOptions, chat: Chat) -> ChatResult:

@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from convo.agents._chat import REFLECTION, ChatResult, check_summary_method, summarise
@@ -51,10 +52,10 @@ def with_sender(chat_queue: ChatQueue, sender: Any) -> list[dict[str, Any]]:
 
 async def in_order(chat_queue: ChatQueue) -> list[ChatResult]:
     check_queue(chat_queue)
-    results: list[ChatResult] = []
-    for chat in chat_queue:
-        results.append(await run_one(chat, dict(enumerate(results))))
-    return results
+    results: dict[int, ChatResult] = {}
+    for position, chat in enumerate(chat_queue):
+        results[position] = await run_one(chat, results)
+    return list(results.values())
 
 
 async def as_graph(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
@@ -62,17 +63,27 @@ async def as_graph(chat_queue: ChatQueue) -> dict[Any, ChatResult]:
 
     check_queue(chat_queue)
     needs = _prerequisites(chat_queue)
-    finished = {chat_id: asyncio.Event() for chat_id in needs}
+    ready = {chat_id: asyncio.Event() for chat_id in needs}
+    unchecked = {chat_id: iter(wanted) for chat_id, wanted in needs.items()}
+    waiting_for: dict[Any, list[Any]] = {chat_id: [] for chat_id in needs}
     results: dict[Any, ChatResult] = {}
     turns = {_history_owners(chat): asyncio.Lock() for chat in chat_queue}
 
+    def move_on(chat_id: Any) -> None:
+        """Have a chat wait for its next unfinished prerequisite. Its task is woken only once there is none."""
+        for earlier in unchecked[chat_id]:
+            if earlier not in results:
+                waiting_for[earlier].append(chat_id)
+                return
+        ready[chat_id].set()
+
     async def run(chat: Mapping[str, Any]) -> None:
-        chat_id = chat["chat_id"]
-        for earlier in needs[chat_id]:
-            await finished[earlier].wait()
+        move_on(chat_id := chat["chat_id"])
+        await ready[chat_id].wait()
         async with turns[_history_owners(chat)]:
             results[chat_id] = await run_one(chat, {earlier: results[earlier] for earlier in needs[chat_id]})
-        finished[chat_id].set()
+        for later in waiting_for.pop(chat_id):
+            move_on(later)
 
     await gather([partial(run, chat) for chat in chat_queue])
     return {chat_id: results[chat_id] for chat_id in needs}
@@ -150,6 +161,8 @@ def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:
     if any(not isinstance(chat.get("prerequisites") or (), Iterable) for chat in chat_queue):
         raise TypeError("prerequisites is a list of chat ids, even if there is only one.")
     needs = {chat["chat_id"]: list(chat.get("prerequisites") or ()) for chat in chat_queue}
+    if _is_in_order(needs):
+        return needs
     if unknown := [earlier for wanted in needs.values() for earlier in wanted if earlier not in needs]:
         raise ValueError(f"prerequisites names the chat {unknown[0]!r}, but the chat ids are {list(needs)}.")
     try:
@@ -159,9 +172,22 @@ def _prerequisites(chat_queue: ChatQueue) -> dict[Any, list[Any]]:
     return needs
 
 
+def _is_in_order(needs: Mapping[Any, list[Any]]) -> bool:
+    """Whether each chat comes after all that it needs. That rules out a circle far more quickly than a search does."""
+    earlier: set[Any] = set()
+    for chat_id, wanted in needs.items():
+        if not earlier.issuperset(wanted):
+            return False
+        earlier.add(chat_id)
+    return True
+
+
 async def run_one(chat: Mapping[str, Any], earlier: Mapping[Any, ChatResult]) -> ChatResult:
     own = chat.get("carryover") or []
-    summaries = [result.summary for key, result in earlier.items() if key not in chat.get(_EXCLUDED, ())]
+    if excluded := chat.get(_EXCLUDED):
+        excluded = set(excluded) if isinstance(excluded, list | tuple) else excluded
+        earlier = {key: result for key, result in earlier.items() if key not in excluded}
+    summaries = map(attrgetter("summary"), earlier.values())
     carryover = [*([own] if isinstance(own, str) else own), *summaries]
     if not chat.get("silent"):
         detail = f"\nMessage:\n{chat.get('message')}\nCarryover:\n{carryover}" if chat.get("verbose") else ""

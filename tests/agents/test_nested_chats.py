@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from counting import growth, spy
 
 import convo
 from cast import assistant, bot, proxy, texts
@@ -55,6 +56,23 @@ def test_async_chats_overlap_and_wait_only_for_their_prerequisites():
     ]
     results = asyncio.run(proxy().a_initiate_chats(queue))
     assert openings(results[n] for n in (1, 2, 3)) == ["one", "two", "three\nContext: \nB\nA"]
+
+
+def test_a_list_of_chats_takes_linear_steps_besides_joining_its_carryover():
+    def job(size):
+        queue = [chat(bot("analyst", "Checked."), "Go.", sender=bot("user"), silent=True)] * size
+        return lambda: convo.initiate_chats(queue)
+
+    assert growth(job, 20) < 11
+    assert job(3)()[-1].chat_history[0]["content"] == "Go.\nContext: \nChecked.\nChecked."
+
+
+def test_an_async_chat_is_woken_once_however_many_it_waits_for(monkeypatch):
+    analyst = assistant(lambda request: "Checked.")
+    queue = [chat(analyst, "Go.", chat_id=number, prerequisites=range(number), silent=True) for number in range(30)]
+    waits = spy(monkeypatch, asyncio.Event, "wait")
+    results = asyncio.run(bot("user").a_initiate_chats(queue))
+    assert len(waits) == 30 and results[29].chat_history[0]["content"].count("Checked.") == 29
 
 
 def test_async_chats_of_one_pair_do_not_mix():

@@ -159,9 +159,13 @@ def _begins_another(piece: dict[str, Any], call: dict[str, Any], *, has_index: b
         return True
     if not (piece.get("id") or has_index):
         return True
-    more, earlier = _as_text(new.get("arguments") or ""), "".join(so_far.get("arguments", ()))
+    more, pieces = _as_text(new.get("arguments") or ""), so_far.get("arguments")
+    # Arguments are read whole only where one object may end and another begin, rather than for every piece.
+    if not pieces or pieces[-1].rstrip()[-1:] not in "}" or more.lstrip()[:1] not in "{":
+        return False
+    earlier = "".join(pieces)
     is_same_call = piece.get("id") and (earlier == "{}" or more in ("", "{}", earlier))
-    return not is_same_call and more.lstrip()[:1] in "{" and isinstance(json_or_none(earlier), dict)
+    return not is_same_call and isinstance(json_or_none(earlier), dict)
 
 
 def _only_repeats_name(call: dict[str, Any], before: dict[str, Any]) -> bool:
@@ -210,8 +214,12 @@ def _whole_details(fragments: list[Any]) -> list[Any]:
         last = details[-1] if details else {}
         is_same_block = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
         if field and is_same_block and not (last.get("signature") and fragment.get(field)):
-            text = (last.get(field) or "") + (fragment.get(field) or "")
-            last |= {key: value for key, value in fragment.items() if value} | {field: text}
+            pieces = text if isinstance(text := last.get(field), _TextPieces) else _TextPieces([text or ""])
+            pieces.append(fragment.get(field) or "")
+            last |= {key: value for key, value in fragment.items() if value} | {field: pieces}
         else:
             details.append(fragment)
-    return details
+    return [
+        {key: "".join(value) if isinstance(value, _TextPieces) else value for key, value in each.items()}
+        for each in details
+    ]

@@ -104,6 +104,7 @@ class TagSplitter:
         self.write_reasoning = sink.write_reasoning
         self.abandon = sink.abandon
         self._held = ""
+        self._unread: list[str] = []  # white space after `_held`, which decides nothing however long it runs
         self._passed = ""  # the last of the reasoning that was passed on, which may quote the tag that follows
         self._closing: str | None = None
         self._has_reasoned = False
@@ -113,15 +114,15 @@ class TagSplitter:
         if self._in_answer:
             self._sink.write(text)
             return
-        is_still_blank = not self._closing and text.isspace() and self._held[-1:].isspace()
-        self._held += text
-        if is_still_blank:
+        self._unread.append(text)
+        if not self._closing and text.isspace() and self._held[-1:].isspace():
             return
+        self._held, self._unread = "".join([self._held, *self._unread]), []
         while self._read_reasoning(self._closing) if self._closing else self._read_opening():
             pass
 
     def flush(self) -> None:
-        text, self._held = self._held, ""
+        text, self._held, self._unread = "".join([self._held, *self._unread]), "", []
         if self._has_reasoned and not self._closing:
             text = text.lstrip()
         if text:

@@ -5,6 +5,7 @@ import time
 from itertools import pairwise
 
 import pytest
+from counting import spy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ import convo
 from cast import assistant, bot, fenced, proxy, runner
 from convo.layers.agents import Agent
 from convo.layers.prompts.parsers import ChainOfThoughtParser, JSONParser, RegexParser
+from convo.models import _chat_completions
 from convo.models._reasoning import TagSplitter, split_tags
 from scripted_wire import Wire, completion, delta, events_of, response, said
 
@@ -126,6 +128,13 @@ def test_streamed_calls_are_joined_rightly(pieces, count):
     assert calls_in(Wire(events_of(*pieces, "[DONE]")).ask(tools=TOOLS, stream=True)) == [WANTED] * count
 
 
+def test_arguments_are_not_read_whole_for_each_piece_that_repeats_the_name(monkeypatch):
+    parts = ['{"rows": [', *['{"a":', " 1},"] * 100, "0]}"]
+    readings = spy(monkeypatch, _chat_completions, "json_or_none")
+    wire = Wire(events_of(*(piece(part, "stock", "a") for part in parts), "[DONE]"))
+    assert calls_in(wire.ask(tools=TOOLS, stream=True)) == [{"rows": [*[{"a": 1}] * 100, 0]}] and len(readings) == 1
+
+
 TAGGED = [
     "<think>Hm.</think>\n\nOslo.",
     " <Thinking>\nHm.\n</Thinking> Oslo.",
@@ -223,10 +232,12 @@ def test_reasoning_with_an_unusual_end(text, parted):
 
 
 def test_a_stream_of_blanks_is_read_in_linear_time():
-    splitter, start = TagSplitter(Collected()), time.process_time()
-    for _ in range(30_000):
+    splitter, copied = TagSplitter(sink := Collected()), 0
+    for _ in range(1000):
         splitter.write("\n")
-    assert time.process_time() - start < 2
+        copied += len(splitter._held)
+    splitter.write("Oslo.")
+    assert copied == 1000 and sink.answer == ["\n" * 1000 + "Oslo."]
 
 
 class Collected:

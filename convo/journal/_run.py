@@ -75,6 +75,7 @@ class Run:
         self.halt: JournalError | None = None
         self.under_way: set[Node] = set()
         self.replayed_setbacks: list[int] = []
+        self.first_waits: dict[int, float] = {}  # by step or chat: when something in it first waited to be cancelled
         # Replayed steps that were cancelled before they gave their outcome. That matters only if the run goes on.
         self.withheld: list[Node] = []
         self._log = log

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from asyncio import CancelledError
 from collections.abc import Callable
 
@@ -16,8 +17,9 @@ from convo.runtime._drive import is_sync
 async def be_cancelled_again(run: Run, node: Node) -> None:
     """Returns if that takes much longer than the run had taken by then: the program has dropped its timeout."""
     assert node.cancellation is not None
+    seconds = node.cancellation["after"] + _order.PATIENCE_SECONDS - _seconds_waited_within(run, node)
     try:
-        await _wait(run, node, lambda: False, node.cancellation["after"] + _order.PATIENCE_SECONDS)
+        await _wait(run, node, lambda: False, seconds)
     except CancelledError as error:
         note_origin(error, run.name, node)
         run.replayed_setbacks.append(node.id)
@@ -25,6 +27,15 @@ async def be_cancelled_again(run: Run, node: Node) -> None:
     finally:
         run.reach(node.end_line)
     run.check_not_stopped()
+
+
+def _seconds_waited_within(run: Run, node: Node) -> float:
+    """The time since the first wait in this step or chat. A timeout around it has been running for at least as long."""
+    now, around = time.monotonic(), node
+    while around.id != ROOT:
+        run.first_waits.setdefault(around.id, now)
+        around = run.history.nodes[around.start["parent"]]
+    return now - run.first_waits[node.id]
 
 
 async def hold_last_result(run: Run, matcher: Matcher, lane: Lane, node: Node) -> None:

@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from counting import spy
 
 import convo
 from cast import assistant, proxy
-from convo.journal import InDoubtError, _manage, _order
+from convo.journal import InDoubtError, _manage, _order, _timeouts
 from convo.journal._store import FileStore
 
 
@@ -257,6 +258,27 @@ def test_a_step_whose_timeout_ended_the_run_or_is_gone_is_in_doubt(monkeypatch):
 
         with pytest.raises(InDoubtError), convo.durable(name):
             asyncio.run(wait())
+
+
+def test_a_timeout_that_is_gone_is_waited_for_once_and_not_for_each_step_of_its_chat(monkeypatch):
+    async def main(gives_up):
+        async def a_get_human_input(prompt):
+            asked.set()
+            return await hang() if gives_up else next(answers)
+
+        asked, answers, user = asyncio.Event(), iter(["More.", "More.", "exit"]), proxy(human_input_mode="ALWAYS")
+        user.a_get_human_input = a_get_human_input
+        chat = asyncio.ensure_future(user.a_initiate_chat(assistant(lambda request: "Hi."), message="Go."))
+        await asked.wait()
+        return None if gives_up else await chat
+
+    monkeypatch.setattr(_order, "PATIENCE_SECONDS", 0.05)
+    with convo.durable("job"):
+        asyncio.run(main(gives_up=True))
+    waits = spy(monkeypatch, _timeouts, "_wait")
+    with convo.durable("job"):
+        assert asyncio.run(main(gives_up=False)).stop_reason == "human_exit"
+    assert len([seconds for *_, seconds in waits if seconds > 0]) == 1 < len(waits)
 
 
 def test_a_thread_that_the_program_did_not_wait_for_is_slow_again(world):

@@ -161,7 +161,7 @@ class GroupChatManager(ConversableAgent, Group):
         return messages
 
     def clear_agents_history(self, reply: MessageDict, groupchat: GroupChat) -> str:
-        """Carry out "clear history [agent] [messages to keep]", and return the reply's text without that command.
+        """Carry out `clear history [agent] [messages to keep]`, and return the reply's text without that command.
 
         Args:
             reply: The message that may have the command.

@@ -3,12 +3,14 @@
 import dataclasses
 import importlib
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
 import pytest
 
 import convo
+from cast import ROOT
 from import_rules import module_files
 
 
@@ -64,6 +66,13 @@ def test_all_that_is_public_is_explained():
     assert "convo.agents._conversable:ConversableAgent.initiate_chat" in objects
     faults = [f"{name} {problem}" for name, each in sorted(objects.items()) if (problem := fault(*each))]
     assert not faults, "\n" + "\n".join(faults)
+
+
+def test_all_that_is_public_is_in_the_reference():
+    pages = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
+    listed = {pkgutil.resolve_name(name) for name in re.findall(r"^::: (convo\S+)", pages, re.MULTILINE)}
+    missing = [name for name, (value, owner) in public_objects().items() if owner is None and value not in listed]
+    assert not missing, "Add `::: its.public.name` to a page in docs/reference/."
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,8 @@ def execute_code(
 ) -> tuple[int, str, str | None]:
     """Run a piece of code, or a file, and wait for it to end.
 
+    A timeout gives exit code 124, and keeps the output so far. A file that is run by its name must be in UTF-8.
+
     Args:
         code: What to run. Without it, the file `filename` is run.
         timeout: The seconds that it may take. By default 600.

@@ -40,7 +40,10 @@ _REWRITES = [
 
 
 def last_boxed_only_string(string: str) -> str | None:
-    r"""The last `\boxed{...}` in `string`, or failing that the last `\fbox{...}`. None if it is absent or unclosed."""
+    r"""The last `\boxed{...}` in `string`, or failing that the last `\fbox{...}`. None if it is absent or unclosed.
+
+    An escaped brace does not close the box.
+    """
     start = string.rfind("\\boxed" if "\\boxed" in string else "\\fbox")
     if start < 0:
         return None
@@ -65,6 +68,8 @@ def get_answer(solution: str | None) -> str | None:
 
 def is_equiv(str1: str | None, str2: str | None) -> float:
     """Compare two answers, ignoring units, spacing and the ways to write a fraction or a root. It does no algebra.
+
+    Braces around one digit are optional, so `\\frac{72}1` equals `\\frac{72}{1}`.
 
     Args:
         str1: An answer in LaTeX, or None for no answer.

@@ -75,6 +75,9 @@ def split_files_to_chunks(
 ) -> tuple[list[str], list[dict[str, str]]]:
     """Read files and cut them into chunks. One that is damaged, encrypted or too large is skipped with a warning.
 
+    Word, PowerPoint and Excel files need no other package, and RTF is not read. The chunks differ from AutoGen's, since
+    they are cut at headings, paragraphs and sentences, and short ones are kept.
+
     Args:
         files: Paths, or the (path, URL) of downloads, as `get_files_from_dir` gives them.
         max_tokens: As in `split_text_to_chunks`.

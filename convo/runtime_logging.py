@@ -26,6 +26,19 @@ _feed: LoggerFeed | None = None
 def start(logger: BaseLogger | None = None, logger_type: str = "sqlite", config: dict[str, Any] | None = None) -> str:
     """Log every chat in this process, with its text. Any earlier session is stopped.
 
+    SQLite gets AutoGen's tables: `chat_completions`, `agents`, `events`, `function_calls`, `oai_wrappers`,
+    `oai_clients` and `version`. A file gets JSON Lines, by default in `autogen_logs/runtime.log`. These differ from
+    AutoGen 0.2:
+
+    - An agent and its models are logged when it first takes part, not when it is made. `init_args` holds its main
+        settings at that time, without keys, addresses, headers or `env`. A `client_id` is its `wrapper_id`.
+    - `events` has `received_message`, and convo's own events for chats, code, questions and failed attempts. It has no
+        `reply_func_executed`, nor the copies of a message that a group's manager passes on.
+    - A model call is one row, whatever retries and fallbacks it took. `request` has the first entry's model and
+        options.
+    - `returns` is the tool's output as the model saw it, parsed if it is JSON.
+    - Every line of the file is JSON, and so is its `response`.
+
     Args:
         logger: A logger of your own. If it is given, the other arguments are ignored.
         logger_type: "sqlite" or "file".

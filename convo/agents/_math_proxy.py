@@ -109,7 +109,8 @@ def _has_final_answer(message: MessageDict | str) -> bool:
 class MathUserProxyAgent(UserProxyAgent):
     r"""Sets a model a mathematics problem, runs its calculations, and ends the chat at an answer in `\boxed{}`.
 
-    Python runs where `code_execution_config` says, as for any `UserProxyAgent`. No other language runs.
+    Python runs where `code_execution_config` says, as for any `UserProxyAgent`. No other language runs. Semicolons are
+    left alone. With `code_execution_config=False`, the model is told that code is off. The proxy also runs its tools.
 
     Args:
         name: The agent's name.

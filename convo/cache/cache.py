@@ -15,6 +15,9 @@ _KEYS = ("cache_seed", "cache_path_root", "redis_url")
 class Cache(AbstractCache):
     """A cache of model replies, on disk or in Redis. Open one with `Cache.disk` or `Cache.redis`.
 
+    Entries are versioned JSON, never pickles, so a cache holds only JSON values. Errors, refusals, empty replies and
+    replies that quote a key are not stored. A cache that is damaged or out of reach counts as a miss.
+
     Example:
         with Cache.disk(cache_seed=42) as cache:
             user.initiate_chat(assistant, message="Plot a sine wave.", cache=cache)

@@ -2,6 +2,20 @@
 
 There are two forms. Full notes say all that was found and done, for a capable model and for the person who reads along.
 Brief notes are for a very small model, which does best if it hears of nothing but one clean file.
+
+A brief note gives the columns, and up to six doubts and ambiguous values. It says that the encoding is a guess only if
+the task or the header has a word outside ASCII that may be misread. It may also give two hints:
+
+- Which column holds the label in a task such as "the amount for Oslo". Not if the label is in several columns, or the
+    task has a word such as "not" or "except".
+- To skip the empty cells of a column that the task names. Not if the task may be about empty cells.
+
+Of a workbook, a brief note gives one copy, and says which sheets that holds and leaves out. It is of the sheets that
+the task names, as in "January and March" or "January to March", if they have the same columns and units. Otherwise it
+is the copy with most of the columns that the task names: the combined one, or else the first.
+
+A file's name may hold spaces and any letters. Files that are hidden from code are neither described nor copied. Past
+`limits.table_bytes`, a note names that limit, and gives only the first lines of a text file.
 """
 
 import re

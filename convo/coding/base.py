@@ -81,7 +81,7 @@ class CodeExtractor(Protocol):
 
 @runtime_checkable
 class CodeExecutor(Protocol):
-    """Runs code for an agent."""
+    """Runs code for an agent. One of your own also gets the blocks in languages that convo's executors cannot run."""
 
     @property
     def code_extractor(self) -> CodeExtractor:
@@ -115,6 +115,17 @@ CodeExecutionConfig = TypedDict(
 )
 CodeExecutionConfig.__doc__ = """The keys of an agent's `code_execution_config`, all of them optional.
 
-Either give `executor`, as an object or as a name whose arguments are under that same name; or describe one with
-`work_dir`, `timeout`, `use_docker`, `docker_image`, `network` and `env`. `last_n_messages` goes with both forms.
+Either give `executor`, as an object or as a name whose arguments are under that same name. The names are
+"commandline-sandbox", "commandline-docker", "commandline-local" and "jupyter". Or describe an executor with these:
+
+- `work_dir`: where code is saved and run ("coding"). It is made when code first runs.
+- `timeout`: the seconds that each block may take (600).
+- `env`: variables to give the code.
+- `use_docker`: True, an image or a list of images for Docker, and False for no isolation. By default the variable
+    AUTOGEN_USE_DOCKER decides. If that is unset too, convo tries the sandbox and then Docker with a line of code, and
+    else runs code locally with a warning. A daemon that has no image and cannot pull one does not count.
+- `docker_image`: an image, which implies Docker.
+- `network`: False cuts it, and is an error if the code would not be isolated.
+
+`last_n_messages`, which is how many messages back to look for code, goes with both forms.
 """

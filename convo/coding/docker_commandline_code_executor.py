@@ -37,6 +37,14 @@ _CONTAINER_LOST = (
 class DockerCommandLineCodeExecutor(CommandLineExecutor):
     """Runs code in one container, which starts on first use and sees only the work folder.
 
+    The image is pulled if need be, and the work folder is at `/workspace`. Blocks are saved and run as by
+    `LocalCommandLineCodeExecutor`, one at a time. Running out of memory is reported as such. A timeout kills all of the
+    code's processes, those of earlier blocks too, and keeps the container. If the container dies, or a file to hide
+    appears, the next block gets a new one.
+
+    Where the daemon enforces SELinux, the container gets no label, so that it can read the work folder. A daemon that
+    cannot limit CPU, as some rootless ones cannot, runs without that limit and warns.
+
     Args:
         image: An image with `sh` and Python, or several to try in order. By default `CONVO_DOCKER_IMAGE`, or else
             "python:3-slim".
@@ -45,9 +53,9 @@ class DockerCommandLineCodeExecutor(CommandLineExecutor):
         work_dir: Where code is saved and run.
         bind_dir: The work folder's path as the daemon sees it, for when this program itself runs in a container.
         auto_remove: Whether the container is removed once it stops.
-        stop_container: Whether the container stops when this program ends.
+        stop_container: Whether the container stops when this program ends, even by SIGKILL.
         execution_policies: For each language, whether to run it (True) or only save it (False).
-        network: Whether code can use the network.
+        network: Whether code can use the network. False leaves only the container's own loopback.
         memory_limit: In bytes, or as in "512m".
         cpus: How many processors' worth of time code may use.
         max_processes: How many processes and threads code may have at once.

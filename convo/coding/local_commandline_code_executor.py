@@ -32,11 +32,37 @@ _DESTRUCTIVE_COMMANDS = {
 class LocalCommandLineCodeExecutor(CommandLineExecutor):
     """Runs code on this machine, with your rights. It guards against accidents, but it is not a sandbox.
 
+    It refuses a few shell commands: `rm -rf`, `dd`, `mv` to `/dev/null`, writing to a disk device, and a fork bomb. The
+    sandbox and Docker refuse none, but share the following rules unless they say otherwise.
+
+    **Languages.** `sh` and `shell` get bash where there is one. With `execution_policies={"javascript": True}`,
+    JavaScript runs on `node`. Python blocks, and `python` and `pip` in shell blocks, use the same environment.
+    `pip install` is made quiet, but still shows errors. `!pip` and `%pip` lines work in Python and shell blocks. If one
+    fails, its block stops there and fails, unless it is a search such as `!pip list | grep rich`.
+
+    **Files.** A first line of `# filename: NAME` names a block's file, as does the same in a `//`, `--`, `/* */` or
+    `<!-- -->` comment. A shebang is honoured, before or after that line. A name that leads out of the work folder
+    fails, even through a link. A named block in a language that cannot run is saved, and a data block is saved without
+    that line. A block with no name is saved as `tmp_code_...`, which a team removes once the block has run. Chats of
+    one user that save under the same name take turns, also across processes.
+
+    **Output.** It is read as UTF-8. A line that is drawn again, such as a progress bar, keeps only its last state; text
+    that shares no word with what is drawn over it stays. After a timeout the output ends with `Timeout`. After Ctrl-C
+    it is a note on the `KeyboardInterrupt`.
+
+    **Background processes.** One that a finished block left behind, such as a server, keeps running, and its later
+    output is dropped. Closing a team ends those of its executor.
+
+    **Secrets.** The variables that are withheld include `OAI_CONFIG_LIST`, `SSH_AUTH_SOCK`, and a proxy or package
+    index whose URL holds a password. Without the last, pip uses its default index.
+
     Args:
         timeout: The seconds that each block may take.
         virtual_env_context: What `code_utils.create_virtual_env` returns. By default, code uses this program's Python.
-        work_dir: Where code is saved and run. It is made if missing.
-        functions: Functions that the code can import from `functions_module`.
+        work_dir: Where code is saved and run. It is made if missing, with its parents, unless even the top folder of
+            its path is missing.
+        functions: Functions that the code can import from `functions_module`. `format_functions_for_prompt` describes
+            them to a model, and `func_with_reqs.with_requirements` declares their packages and imports.
         functions_module: The name of the module that holds them.
         execution_policies: For each language, whether to run it (True) or only save it (False).
         env: Variables to give the code. This is the way to pass it a secret.

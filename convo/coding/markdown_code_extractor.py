@@ -11,7 +11,11 @@ __all__ = ["MarkdownCodeExtractor"]
 
 
 class MarkdownCodeExtractor(CodeExtractor):
-    """Finds fenced code in Markdown as models really write it."""
+    """Finds fenced code in Markdown as models really write it.
+
+    A fence may be backticks or tildes, in a list or a quote, or glued to the text before it. A fence inside a Python
+    string or a here-document is part of the program.
+    """
 
     def extract_code_blocks(self, message: str | list[Any] | None) -> list[CodeBlock]:
         """The closed blocks in `message`, a message's content, except those in the model's reasoning.

@@ -9,7 +9,7 @@ __all__ = ["silence_pip"]
 
 
 def silence_pip(code: str, lang: str) -> str:
-    """Keep pip's progress reports out of a program's output.
+    """Keep pip's progress reports out of a program's output, by adding `-qq` to each `pip install`.
 
     Args:
         code: The program.

@@ -1,4 +1,10 @@
-"""Writes a table's cells as any program can read them, and says what was changed and what is in doubt."""
+"""Writes a table's cells as any program can read them, and says what was changed and what is in doubt.
+
+A value is ambiguous if it has two readings and no other value in its column rules one out. Its note gives its line and
+both readings. These are left as written: 01/02/2024; a year of two digits, as in 25/03/55; $5m; a column with several
+currencies or units; and a day number such as 46027 in a column of dates, whose note says which day a spreadsheet would
+mean. Where 1,234 is converted, the note says which decimal mark was taken.
+"""
 
 import csv
 import io

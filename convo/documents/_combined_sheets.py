@@ -1,4 +1,7 @@
-"""Which sheets of a workbook are parts of one table, such as one for each month, and that table."""
+"""Which sheets of a workbook are parts of one table, such as one for each month, and that table.
+
+Their names differ only in a period, as "Week 1" and "Week 2" do. A sheet called "Total" is never such a part.
+"""
 
 import re
 from collections.abc import Iterable

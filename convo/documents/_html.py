@@ -1,4 +1,7 @@
-"""What a reader would see of a web page, as Markdown."""
+"""What a reader would see of a web page, as Markdown.
+
+In a table, a label that spans rows is repeated in each, and a number is given once.
+"""
 
 import re
 from collections.abc import Sequence

@@ -2,6 +2,10 @@
 
 An element with no rule here gives the text of its children. That keeps tracked insertions, content controls, grouped
 shapes and whatever else wraps a run of text.
+
+An equation is written on one line, as in `(1/2)mv^2`, and a raised number in ordinary text gets a `^` too. Struck-out
+text is marked `~~so~~`. Form fields and embedded HTML are read. Characters that were inserted from a symbol font, and
+old Equation Editor formulas, are not.
 """
 
 import re

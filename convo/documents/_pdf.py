@@ -1,4 +1,7 @@
-"""The text of a PDF, with what was typed into its form and written in its comments."""
+"""The text of a PDF, with what was typed into its form and written in its comments.
+
+A form's values, those of an XFA form too, are given as `name: value`.
+"""
 
 import io
 import logging

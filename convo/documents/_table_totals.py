@@ -1,4 +1,8 @@
-"""Tells the rows that sum up a table from its data, by their labels and by their arithmetic."""
+"""Tells the rows that sum up a table from its data, by their labels and by their arithmetic.
+
+A sum may be off by the rounding of each row. Figures below a total, such as a maximum, are left out with it. A row with
+a date of its own is always data.
+"""
 
 import re
 from decimal import Decimal

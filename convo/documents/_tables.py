@@ -1,4 +1,11 @@
-"""Finds the table in a CSV file or a workbook as people save it: under a title, above a total or a footnote."""
+"""Finds the table in a CSV file or a workbook as people save it: under a title, above a total or a footnote.
+
+It goes by content, so a CSV file that is called .xls is read, and a web page or a PDF that is called .csv is refused.
+So is a CSV file with an unclosed quote, or with a row that has too many cells. Excel's `sep=` line is heeded.
+
+Where the header's place holds numbers or dates, a clean copy takes that row as data and says so, and the table tool
+asks for `header_line`.
+"""
 
 import re
 from itertools import pairwise

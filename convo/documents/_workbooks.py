@@ -1,4 +1,8 @@
-"""The sheets of an Excel or OpenDocument workbook."""
+"""The sheets of an Excel or OpenDocument workbook.
+
+An error such as #DIV/0! gives an empty cell. A label that is merged down several rows counts for each, and a number
+counts once. Formulas with no saved result, or only results of 0, are noticed in .xlsx and .xlsm files.
+"""
 
 import json
 import os

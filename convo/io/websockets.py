@@ -72,12 +72,13 @@ class IOWebsockets(IOStream):
         """Serve clients for the length of a `with` block. This needs the `websockets` extra.
 
         Args:
-            host: The address to listen on. The server asks for no password. On a loopback address, it refuses web
-                pages from other hosts unless you pass `origins`.
+            host: The address to listen on. The server asks for no password. On a loopback address, it answers 403 to
+                web pages from other hosts unless you pass `origins`.
             port: The port, or 0 for any that is free.
             on_connect: Called for each client in a thread of its own, with that client's stream, which is also the
-                default stream there. When it returns the connection closes. If it raises, the error is logged.
-            ssl_context: Serves over TLS.
+                default stream there. When it returns the connection closes. If it raises, the error is logged,
+                and the connection closes with code 1011.
+            ssl_context: Serves over TLS, at an address that starts with "wss".
             **kwargs: For `websockets.sync.server.serve`, such as `origins`, a list of those to accept or None for all.
 
         Yields:

@@ -20,6 +20,8 @@ class ModelChoice(NamedTuple):
 def default_config(model: str | None = None) -> dict[str, Any]:
     """Choose a model as `convo run` does.
 
+    OpenAI's model is the one that OPENAI_MODEL names, or else gpt-5.4-mini.
+
     Example:
         assistant = AssistantAgent("assistant", llm_config=default_config("anthropic/claude-sonnet-4-5"))
 

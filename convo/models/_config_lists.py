@@ -39,7 +39,8 @@ def config_list_from_json(
 ) -> ConfigList:
     """Load a config list from a JSON file or an environment variable.
 
-    The JSON may have comments and trailing commas, and `${NAME}` takes a value from the environment.
+    The JSON may have comments, trailing commas, one bare entry or AutoGen 0.1's keys, and may be in UTF-8 or UTF-16.
+    `${NAME}` takes a value from the environment. An entry whose variable is unset fails, and the next is tried.
 
     Example:
         config_list = config_list_from_json("OAI_CONFIG_LIST", filter_dict={"model": ["gpt-4o"]})

@@ -82,7 +82,7 @@ def _setting(check: schema.CoreSchema, default: Any = None) -> Any:
 
 @dataclass(init=False, repr=False, eq=False)
 class Entry:
-    """The settings of one entry, as docs/models.md describes them. Build it with `parse_entry`.
+    """The settings of one entry, as `LLMConfigEntry` describes them. Build it with `parse_entry`.
 
     `extras` has those that are not named here.
     """

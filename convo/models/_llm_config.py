@@ -113,6 +113,64 @@ class LLMConfigEntry(_Settings):
 
     A key is hidden when the entry is printed. `entry["api_key"]` is its text, and `entry.api_key` a `SecretStr`.
 
+    Subclasses such as `convo.oai.OpenAILLMConfigEntry` fill in `api_type`. A plain dict takes the same settings:
+
+    - `model`, `api_type`, `base_url`, `api_key`, `api_version`: which model to ask, and where. An entry needs a model
+        or a `base_url`, which must start with `http://` or `https://`. A placeholder such as `<your address>` fails
+        only its own entry. An `api_type` that ends in `_v2` means the same as the one without.
+    - `tags`: labels for `filter_dict` and `LLMConfig.where`.
+    - `price`: dollars per 1,000 tokens, as `[input, output]` or `[input, output, cached input]`.
+    - `timeout`: seconds (600) for a whole reply, or for each next piece of a streamed one. Keep-alive signals do not
+        count as pieces.
+    - `max_retries`: how many times to retry this entry (2).
+    - `api_rate_limit`: the most requests to make in a second.
+    - `stream`: whether to print the reply as it arrives.
+    - `cache_seed`: caches replies in `.cache/SEED`.
+    - `response_format`: a pydantic model that the reply must fit. `response_format_retries` is how many times to ask
+        again if it does not (2).
+    - `compact_prompt`: whether `AssistantAgent` uses its short prompt with a worked example. By default it does if the
+        first entry's name gives a size of 2B or less, and there are no tools.
+    - `send_images`: whether a team's model is shown the charts that its code drew. By default that is so for GPT-4o and
+        later, Claude, Gemini, Grok 4, Llama 4, Pixtral and the usual open vision models. A custom client needs the
+        setting, and the embedded model gets no images.
+    - `split_reasoning`: False leaves reasoning tags in the reply.
+    - `send_names`, `system_role`, `alternate_roles`: for servers with strict chat templates. They say whether to send
+        each message's `name`, whether a system message keeps its role, and whether to merge neighbours of the same
+        role.
+    - `model_client_cls`: the name of a `ModelClient` class of your own.
+    - `http_client`, `default_headers`, `default_query`, `organization`, `project` and `azure_*`: as in the `openai`
+        SDK. An `http_client` need not be copyable.
+    - Anything else goes into the request, as `temperature` and `max_tokens` do, unless it is a near miss of a common
+        setting.
+
+    **OpenAI.** At OpenAI's own address, convo uses the Responses API by itself for models that have no other, and for
+    tools on models that refuse them in Chat Completions while reasoning. It asks that API to store nothing. That API
+    has no `seed`, `n` or penalties.
+
+    **Azure.** Requests go to the `/openai/v1` route, or to the versioned one if `api_version` is given. Dots in a
+    model's name are kept, and stripped only if no such deployment exists.
+
+    **Ollama.** Any `base_url` on port 11434 is taken for Ollama. It ignores `num_ctx`, so set `OLLAMA_CONTEXT_LENGTH`
+    on the server.
+
+    **Claude.** Anthropic's own settings, such as `thinking`, go into the request as they are. An `anthropic` entry with
+    a `base_url` uses Chat Completions; say `messages` for Anthropic's protocol there.
+
+    - `max_tokens`: by default 32,000 for Claude 3.7 and later, 4,096 for Claude 3, and otherwise 8,192.
+    - `stop`: Claude refuses a blank stop string, such as a line break, so convo cuts the reply there itself.
+    - `reasoning_effort`: turns on thinking. Thinking is sent back with its signature while everything before it is
+        unchanged. After a change to the system message, the tools or an earlier message it is left out, since Claude
+        would refuse it.
+    - `cache_control`: False turns prompt caching off, and `{"type": "ephemeral", "ttl": "1h"}` keeps prompts longer.
+    - `aws_region`, `aws_profile_name`, `aws_access_key`, `aws_secret_key`, `aws_session_token`: for Bedrock. Without
+        them, AWS's usual variables and files are used.
+    - `gcp_project_id`, `gcp_region`, `gcp_auth_token`: for Vertex. Without them, convo uses Google's default
+        credentials, `GOOGLE_CLOUD_PROJECT`, and `CLOUD_ML_REGION` or "global".
+
+    An `anthropic` entry with a cloud's settings and no key goes to that cloud. Bedrock's other models need a key, and
+    its OpenAI-compatible endpoint lacks Nova. A `bedrock` entry with both a `base_url` and a key is taken for an
+    OpenAI-compatible gateway.
+
     Args:
         **settings: `model`, `api_key`, `base_url` and any other setting of a config list's entry.
 
@@ -159,6 +217,12 @@ class LLMConfig(_Settings, metaclass=_WithCurrent):
     It is a dict in the form `{"config_list": [...], **settings}`, whose keys can also be read and set as attributes.
     Keys are hidden when it is printed. In a `with config:` block it is `LLMConfig.current`, and agents that are made
     with no `llm_config` take it. A block holds only for its own thread or task, and the tasks started in it.
+
+    Blocks nest. A group's manager takes the block's config too, but a `UserProxyAgent` does not. Each agent keeps a
+    copy, so a tool registered on one is not offered to the others, and a later change to the config does not reach it.
+
+    A usual setting that is unset reads as None, or as `[]` for `tools`, `functions` and `tags`. `json.dumps(config)`
+    and `model_dump` leave the keys readable. `LLMConfigEntry` lists the settings.
 
     Args:
         *configs: The entries, each a dict or an `LLMConfigEntry`. Or one list of them, or one whole config.

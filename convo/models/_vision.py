@@ -1,4 +1,15 @@
-"""Which models are shown the charts that code drew, and which charts those are."""
+"""Which models are shown the charts that code drew, and which charts those are.
+
+They are the last four images that the newest run of code made, changed or displayed in the work folder, as PNG, JPEG,
+GIF or WebP of up to 3 MB each. A figure that was both saved and displayed is sent once. They go with the model's next
+two replies, and not with the choice of a speaker or a summary.
+
+Each entry of a config list is judged by itself. A server that refuses the request gets the text alone, with a warning.
+If it says that it takes no images, that is remembered for the process.
+
+A message's content stays text: in each history, its `_charts` key has each file's path and digest. So no image is in a
+history or a journal. A file that has since changed or gone is not sent, and the run still replays.
+"""
 
 import base64
 import logging

@@ -31,6 +31,50 @@ _MOST_KEPT_ROUTES = 64
 class OpenAIWrapper:
     """Calls a model through a config list, trying each entry in order until one answers.
 
+    Agents call their models in the same way, so these rules hold for them too.
+
+    **Retries.** An entry is retried after no connection, a timeout, status 408, 409, 429 or any 5xx but 501 and 505, a
+    garbled tool call, or a 200 that is no completion or that failed part of the way. The wait is 0.5 to 8 seconds, or
+    the server's own delay if that is at most 120. A 413, or a request larger than a rate limit allows, counts as too
+    long.
+
+    **Refusals.** A model's refusal becomes its reply, and is neither retried nor cached. A content filter that comes
+    with status 200 gives a warning. With a `response_format`, either raises `ModelError`. If reasoning uses up
+    `max_tokens` before the answer begins, a warning says so.
+
+    **Fitting a request.** At a server that may run any model, the model's name decides what is needed. The history, the
+    cache and the journal are not changed. Where the server requires it:
+
+    - A system message that is not the first becomes a user message.
+    - A short user turn, `Begin.` or `Continue.`, goes wherever the model would speak first or twice running.
+    - A group's messages start with `name: `, if the `name` field never reaches the model.
+    - A tool call's id is replaced.
+    - A refused `temperature`, `top_p`, penalty, `seed` or `stop` is left out. The reply is then cut at the stop string
+        afterwards, though a stream shows what follows it.
+    - `max_tokens` is renamed. A refused pydantic `response_format` goes in the prompt, and the reply is still
+        validated.
+
+    A value that is out of range, and any other refused setting, is an error. Each request of a chat begins as the last
+    one did, so that a server's prompt cache keeps matching.
+
+    **Calls left as text.** These forms are recognised: bare or fenced JSON, `<tool_call>` tags, Qwen's and GLM's XML,
+    and Mistral's and Llama's.
+
+    **Reasoning.** It is in `choices[0].reasoning` of a response. convo finds it in a reply's fields or parts, and in
+    tags that open the reply: `<think>`, `<thinking>`, `<thought>`, `<reasoning>`, `<scratchpad>`, `[THINK]` and some
+    models' own. It also finds a later `<think>` or `<thinking>` block that starts a line, and text before a lone
+    closing tag of those two, unless inside a code block or a call's arguments. In a stream, those two forms are
+    recognised only at the end, so their text first arrives as token deltas. A quoted tag does not count. What a model
+    needs back is kept under `provider_fields` in the message, and goes only to that model, at that server, with that
+    key.
+
+    **Usage.** List prices include the rates for caching and service tiers. A model with one of Ollama's tags, such as
+    `:8b`, is free at an unknown server. A token count that is missing, zero, negative or not a number is worked out
+    from the total, or else estimated, at no less than a token for four characters. That holds for custom clients and
+    embeddings too. An estimate of the prompt includes its tools, schema and tool calls, and 765 tokens for each image.
+    That of the reply includes every choice, with its calls and reasoning. `usage.estimated` names the counts that were
+    estimated with no total to go by.
+
     Example:
         client = OpenAIWrapper(config_list=[{"model": "gpt-4o"}, {"model": "gpt-4o-mini"}], temperature=0)
         response = client.create(messages=[{"role": "user", "content": "What is 2 + 2?"}])

@@ -1,4 +1,7 @@
-"""One conversation across a notebook's cells: its team, and what goes into each turn."""
+"""One conversation across a notebook's cells: its team, and what goes into each turn.
+
+Of each variable that a cell names, the model is told the type, shape, columns and first few values.
+"""
 
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence

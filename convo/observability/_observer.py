@@ -67,6 +67,10 @@ def _json_fallback(value: Any) -> Any:
 def log_json(destination: Destination = None, *, include_text: bool = False) -> Observer:
     """Write each event of every chat in this process as a line of JSON.
 
+    A line has `time` (ISO 8601, in UTC), `event`, `agent` and the event's fields. The three kinds of delta are left
+    out, since the whole text follows. A new file is readable only by its owner. A `logging.Logger` gets the lines at
+    level INFO. With `include_text`, each model call's line repeats the conversation so far.
+
     Args:
         destination: A path to append to, a text stream, or a `logging.Logger`. The default is stderr.
         include_text: Whether to include messages, code, arguments and output.

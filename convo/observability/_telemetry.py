@@ -64,6 +64,29 @@ def instrument_opentelemetry(
 
     Calling this again replaces the earlier call, so that nothing is counted twice.
 
+    | Span | For | Histogram of its seconds |
+    |---|---|---|
+    | `invoke_agent {recipient}` | A chat | `gen_ai.invoke_agent.duration` |
+    | `invoke_workflow {manager}` | A group chat | `gen_ai.workflow.duration` |
+    | `chat {model}` | A model call | `gen_ai.client.operation.duration` |
+    | `execute_tool {name}` | A tool call | `gen_ai.execute_tool.duration` |
+    | `execute_code` | A run of code | `convo.execute_code.duration` |
+    | `ask_person` | A question | |
+
+    A model call's retries and fallbacks are events of its span. The spans and chats that a tool starts are children of
+    that tool's span. Each chat has its own `gen_ai.conversation.id`. A resumed run gets new spans, for only the chats
+    that were unfinished and the steps that are new.
+
+    - Tokens are in the histogram `gen_ai.client.token.usage`, by `gen_ai.token.type`. Spans have them as
+        `gen_ai.usage.*`, with `cache_read`, `cache_creation` and `reasoning` counts.
+    - Cost, in US dollars, is in the counter `convo.cost` and the span attribute of that name. A reply from the cache
+        has `convo.cached`, and counts no tokens or cost.
+    - Calls of each tool are the count of `gen_ai.execute_tool.duration`, by `gen_ai.tool.name`.
+    - Failures have an `error.type`: an exception's name, `tool_error` or `nonzero_exit`. Chats also have
+        `convo.stop_reason`.
+    - `include_text` adds `gen_ai.input.messages`, `gen_ai.output.messages`, `gen_ai.tool.call.arguments` and `.result`,
+        `convo.code.source` and `.output`, `convo.question.prompt` and `.answer`, and `convo.summary`.
+
     Args:
         tracer_provider: Receives the spans. The default is the global provider.
         meter_provider: Receives the metrics. The default is the global provider.

@@ -231,6 +231,9 @@ class CodeRunStarted(StepStarted):
 class CodeOutputDelta(Event):
     """Running code has printed something.
 
+    Only the built-in executors give these, at most 20 times a second. Past `convo.limits.output_bytes`, one piece a
+    second has the latest 2 KB, and says how much was left out.
+
     Args:
         step_id: The same as in its `CodeRunStarted`.
         text: The next piece, as it was written, with any control characters. Of a flood, only samples and the end come.
@@ -244,6 +247,9 @@ class CodeOutputDelta(Event):
 @dataclass(frozen=True, kw_only=True)
 class CodeRunFinished(StepFinished):
     """Blocks have run.
+
+    convo compares the work folder's nearest 10,000 entries before and after the run, so `files` also lists one that
+    something else wrote there meanwhile. A durable run stores `files` and `folder`.
 
     Args:
         exit_code: That of the last one.

@@ -179,6 +179,41 @@ class SandboxCodeExecutor(CommandLineExecutor):
 
     It uses bubblewrap where that works, and otherwise Landlock, which needs nothing installed.
 
+    bubblewrap must be 0.10 or later, or a build with `--bind-fd`. If neither starts, running code raises
+    `ExecutorError` with what to do. Blocks are saved and run as by `LocalCommandLineCodeExecutor`.
+
+    **What code sees.** The work folder is at its usual path, and cannot be `/`. The temporary folder is also `HOME`,
+    and is new for each block. Code can read `/usr`, `/bin`, `/lib` and your Python environment; and in `/etc`, user
+    names, DNS, certificates, fonts, file types and the time zone. It cannot change the mode, owner or times of a file
+    outside its two folders. Its background processes also die with your program, even after SIGKILL.
+
+    **Packages.** Your `pip.conf` is absent, so give a private index as `env={"PIP_INDEX_URL": ...}`. A package that was
+    installed with `pip install -e`, or is found through `PYTHONPATH`, imports only if its source is in the work folder.
+
+    **Hidden files.** A subfolder that holds one is a mount point: code cannot rename it, and moves files in or out with
+    `shutil.move` or `mv`, not `os.rename`. If hiding would take more than 1,000 mounts, no code runs. Under Landlock,
+    such a file that appears while a block runs is taken to be the code's own until someone else changes it. convo
+    records that in extended attributes named `user.convo.*`.
+
+    **In your program's own folder,** these guards apply, in Docker too:
+
+    - convo saves no named block over a hidden file, your Python environment or its own source, and follows no link
+        there.
+    - A module that code wrote never takes the place of an installed one, and no library can import it. Your own
+        `import solution` still works.
+    - An `OAI_CONFIG_LIST` or `.env` that appears in the current folder while a block runs gets `.example` added to its
+        name, with a warning. So does a link named `.cache` or `.convo`. One that a background process writes later does
+        not.
+
+    **Under bubblewrap,** the temporary folder is `/tmp`, in memory. `network=False` leaves code a loopback of its own,
+    and `/proc` shows the block's processes.
+
+    **Under Landlock,** the temporary folder is `$TMPDIR`, and `/tmp` itself is closed. `network=False` leaves no
+    loopback. `/proc` shows only the block's first process to itself, so `ps` fails. Namespaces, `io_uring`, key rings,
+    System V IPC, file watches and extended attributes are refused. There are no terminal devices, and 32-bit programs
+    do not run. Before Linux 7.1, Landlock cannot keep code from this machine's socket files. There, code cannot connect
+    to any Unix socket, which `multiprocessing.Manager` needs, and a sandboxed kernel needs `network=False`.
+
     Args:
         timeout: The seconds that each block may take.
         virtual_env_context: What `code_utils.create_virtual_env` returns. By default, code uses this program's Python.
@@ -188,7 +223,8 @@ class SandboxCodeExecutor(CommandLineExecutor):
         execution_policies: For each language, whether to run it (True) or only save it (False).
         env: Variables to give the code. This is the way to pass it a secret.
         network: Whether code can use the network, which includes this machine's own ports.
-        memory_limit: For all the processes of a block together. In bytes, or as in "512m".
+        memory_limit: For a block's processes and temporary files together, in bytes or as in "512m". Past it they are
+            killed, with exit code 137 and "Out of memory".
 
     Example:
         ```python

@@ -132,11 +132,25 @@ def _pickled(values: Mapping[str, object]) -> bytes:
 class JupyterCodeExecutor(BuiltInExecutor):
     """Runs code in a Jupyter kernel, which starts on first use and keeps its variables.
 
+    **Output.** The value of a cell's last expression is shown, and tracebacks are plain text. `sys.exit(3)` gives exit
+    code 3 and keeps the kernel. Images, and HTML that has no text form, are saved, at most 100 a run. When convo itself
+    runs in a notebook, PNG, JPEG and GIF images also show there.
+
+    **Shell.** A shell block runs as a script in the work folder. `!command` and `%magic` work too, with no terminal.
+
+    **Stopping.** A timeout, Ctrl-C or a cancelled chat interrupts the cell and kills the processes that it started. A
+    cell that goes on for 3 more seconds loses its kernel. A sandboxed kernel is also replaced when a new file to hide
+    appears, even one that the code made, such as `.cache`. `stop`, `restart` and the end of a `with` block end the
+    kernel. So does the end of your program, even by SIGKILL.
+
+    The kernel gets no secret variables. Except on Windows, it talks over private socket files rather than a port.
+
     Args:
-        jupyter_server: Not needed. A `DockerJupyterServer` puts the kernel in a container.
-        kernel_name: One of those that `jupyter kernelspec list` shows.
+        jupyter_server: Not needed. A `DockerJupyterServer` puts the kernel in a container. A remote server is refused.
+        kernel_name: One of those that `jupyter kernelspec list` shows. A kernel for another language runs only blocks
+            in that language.
         timeout: The seconds that each block may take. After that it is interrupted, and variables are kept.
-        output_dir: Where plots are saved. By default, the work folder.
+        output_dir: Where plots are saved. By default, the work folder. It is made if missing.
         work_dir: Where code runs.
         sandbox: Whether the kernel runs in the sandbox of `SandboxCodeExecutor`.
         network: Whether sandboxed code can use the network.

@@ -79,8 +79,12 @@ class LocalJupyterServer(JupyterServer):
 class DockerJupyterServer(JupyterServer):
     """Each kernel runs in a container of its own.
 
+    The container is like that of `DockerCommandLineCodeExecutor`, and needs a daemon on this machine. The kernel talks
+    over sockets in a shared folder. Those cannot reach into a virtual machine, so on macOS, Windows and Docker Desktop
+    it uses loopback ports, and `network=False` is then an error.
+
     Args:
-        custom_image_name: An image with Python and ipykernel.
+        custom_image_name: An image with Python. If it lacks ipykernel, that is installed.
         container_name: A name for the container.
         auto_remove: Whether the container is removed once it stops.
         stop_container: Whether the container stops when this program ends.

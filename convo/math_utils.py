@@ -69,7 +69,7 @@ def get_answer(solution: str | None) -> str | None:
 def is_equiv(str1: str | None, str2: str | None) -> float:
     """Compare two answers, ignoring units, spacing and the ways to write a fraction or a root. It does no algebra.
 
-    Braces around one digit are optional, so `\\frac{72}1` equals `\\frac{72}{1}`.
+    For example, `\\frac{72}1` equals `\\frac{72}{1}`.
 
     Args:
         str1: An answer in LaTeX, or None for no answer.

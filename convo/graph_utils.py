@@ -28,7 +28,8 @@ def visualize_speaker_transitions_dict(
     Args:
         speaker_transitions_dict: For each agent, those who may speak next.
         agents: Everyone in the group.
-        export_path: The SVG file to save. With None, it is shown: as a picture in a notebook, and as text elsewhere.
+        export_path: The SVG file to save. With None, it is shown: as a picture in a notebook, and as text elsewhere. A
+            name such as `graph.png` is saved as `graph.png.svg`, with a warning.
     """
     drawing = Drawing(speaker_transitions_dict, agents)
     if export_path is not None:

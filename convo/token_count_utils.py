@@ -38,6 +38,12 @@ _OLD_WINDOWS = {
 def count_token(input: _Countable, model: str = DEFAULT_MODEL) -> int:
     """Count the tokens of a text or of a request.
 
+    The count is exact if `tiktoken` (the `tokens` extra) is installed and has the model's tokenizer in its cache. Only
+    `download_tokenizer` downloads one. A model that tiktoken does not know is counted with `cl100k_base`.
+
+    Otherwise the count is an estimate: one token for up to 8 letters of a word, for up to 3 digits or punctuation
+    marks, or for one Chinese, Japanese or Korean character. An image counts as 765 tokens.
+
     Args:
         input: A text, a message or a list of messages. Messages include the overhead of OpenAI's chat format.
         model: The model whose tokenizer to use.
@@ -54,7 +60,7 @@ def count_token(input: _Countable, model: str = DEFAULT_MODEL) -> int:
 
 
 def get_max_token_limit(model: str = DEFAULT_MODEL) -> int:
-    """The context window of `model`, in tokens. Raises `KeyError` if it is not known."""
+    """The context window of `model`, in tokens, from `genai-prices`. Raises `KeyError` if it is not known."""
     name = re.sub(r"^gpt-?(3\.?5|4)", lambda found: "gpt-4" if found[1] == "4" else "gpt-3.5", model)
     if name in _OLD_WINDOWS:
         return _OLD_WINDOWS[name]

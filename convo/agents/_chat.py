@@ -74,8 +74,9 @@ class ChatResult:
     Attributes:
         chat_id: The id that it had in a list of chats, if any.
         chat_history: Its messages, from the side of the agent that began it.
-        summary: What `summary_method` made of it.
-        cost: The tokens and cost of every model call in it, with and without the replies that came from a cache.
+        summary: What `summary_method` made of it. By default it is the last message that says something, without the
+            word TERMINATE.
+        cost: The tokens and dollars of every model call in it, by model, with and without the replies from a cache.
         human_input: What the person behind that agent typed.
         stop_reason: Why it ended, such as "terminated", "max_turns" or "budget".
     """

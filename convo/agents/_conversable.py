@@ -109,6 +109,12 @@ _briefings: ContextVar[dict[int, list[MessageDict]] | None] = ContextVar("convo_
 class ConversableAgent(LLMAgent):
     """An agent that replies with the first of these that has something to say: a person, a tool, code, its model.
 
+    A subclass may override `send`, `receive`, `generate_reply`, `get_human_input`, `execute_function` and `run_code`,
+    and chats call the overrides.
+
+    The methods whose names begin with `a_` are for async code. In an async chat, sync tools, code and keyboard input
+    run in threads, while sync reply functions and hooks run on the event loop.
+
     Args:
         name: How other agents and their models know it.
         system_message: What its model is told first.
@@ -346,6 +352,10 @@ class ConversableAgent(LLMAgent):
     ) -> "RunResponse[Output]":
         """Give this agent a task, and run the tools that it calls until it answers. Nothing is printed.
 
+        The run ends at the first reply with no tool call. Runs of one agent can go side by side, and share its
+        `context_variables`. A sync tool runs on the run's thread, and not on the caller's. At its exit, a program waits
+        for any run that it never read, and a failure that nothing reads is logged.
+
         Args:
             recipient: The task, as text. Or an agent for this one to talk with, as in `initiate_chat`.
             clear_history: Whether to start afresh. False goes on from this agent's last run.
@@ -356,7 +366,10 @@ class ConversableAgent(LLMAgent):
             tools: More functions or tools, for this run only.
             user_input: Whether a person is asked for each reply to this agent.
             msg_to: "user" has this agent send `message`, rather than receive it.
-            output_type: A pydantic model, or any type that pydantic can check, for the response's `output`.
+            output_type: A pydantic model, or any type that pydantic can check, for the response's `output`. Type
+                checkers know `output` to be of that type, unless it is a union or a `Literal`. In a chat with a person,
+                another agent or a group, the replies stay free text, and one more model call converts the outcome if
+                the last reply does not fit.
             **kwargs: As for `initiate_chat`.
 
         Returns:
@@ -392,6 +405,8 @@ class ConversableAgent(LLMAgent):
         **kwargs: Any,
     ) -> "RunIterResponse[Output]":
         """As `run`, one event at a time: no model, tool or code starts until the loop asks for the next event.
+
+        In a durable run, leaving the loop at an `execute_function` event puts that call in doubt.
 
         Args:
             recipient, output_type: As for `run`, like any other argument.
@@ -465,7 +480,8 @@ class ConversableAgent(LLMAgent):
             max_turns: The most turns to take. A turn is a message and its reply. None sets no limit.
             summary_method: "last_msg", "reflection_with_llm", `f(sender, recipient, summary_args)`, or None.
             summary_args: For a reflection, `summary_prompt` and `summary_role`.
-            message: The opening: text, a message dict, `f(sender, recipient, kwargs)`, or None to ask the person.
+            message: The opening: text, a message dict, or `f(sender, recipient, kwargs)`. None asks the person for it,
+                whatever the `human_input_mode`.
             **kwargs: `carryover`, text or a list of texts to add to the opening; and anything for a `message` function.
 
         Returns:
@@ -537,6 +553,8 @@ class ConversableAgent(LLMAgent):
 
         Args:
             chat_queue: For each chat, its `recipient` and keywords of `initiate_chat`. `sender` defaults to this agent.
+                `carryover` is text, or a list of texts, to put before the summaries.
+                `finished_chat_indexes_to_exclude_from_carryover` lists the earlier chats to leave out.
 
         Returns:
             Their results, in order.
@@ -546,6 +564,9 @@ class ConversableAgent(LLMAgent):
 
     async def a_initiate_chats(self, chat_queue: ChatQueue) -> dict[Any, ChatResult]:
         """Run chats side by side.
+
+        A chat gets the summaries of its `prerequisites` only. A repeated id, an unknown id or a cycle is refused before
+        any chat starts.
 
         Args:
             chat_queue: As for `initiate_chats`. Each also has a `chat_id`, and may list `prerequisites` to wait for.
@@ -566,6 +587,9 @@ class ConversableAgent(LLMAgent):
 
     def as_tool(self, name: str | None = None, description: str | None = None, **chat_options: Any) -> Tool:
         """Make a tool that gives this agent, or this manager's group, a task, and returns the summary of that chat.
+
+        The tool has one argument, `task`. Each call is a fresh chat, and one turn of a manager is a whole group chat. A
+        function of your own that returns `agent.initiate_chat(...).summary` works as a tool too.
 
         Args:
             name: The tool's name. By default the agent's.
@@ -730,6 +754,8 @@ class ConversableAgent(LLMAgent):
     ) -> None:
         """Store and show a message, and reply if asked. Within a chat, the reply is sent just after this returns.
 
+        So in an override, code after `super().receive(...)` runs at the end of the turn, just before the reply is sent.
+
         Args:
             message: Text, or a message dict.
             sender: Whom it is from.
@@ -746,6 +772,11 @@ class ConversableAgent(LLMAgent):
 
     def register_hook(self, hookable_method: str, hook: Callable[..., Any]) -> None:
         """Add a function that may change a message or a tool call. Hooks run in the order of their registration.
+
+        The hooks on received messages change what the agent sees, and leave its history alone. A
+        "process_message_before_send" hook turns off streaming, as `register_output_guardrail` describes.
+
+        Tool hooks get a `ToolUse`, and may be async. After `StopRun`, the `stop_reason` is "stopped".
 
         Args:
             hookable_method: "process_last_received_message", for `f(content)`; "process_all_messages_before_reply",
@@ -896,8 +927,9 @@ class ConversableAgent(LLMAgent):
         Args:
             trigger: Which senders it is for: a class, a name, an agent, a predicate, or a list of these, in which None
                 stands for no sender.
-            reply_func: `f(recipient, messages, sender, config)`, giving `(True, reply)` to answer or `(False, None)`
-                to pass.
+            reply_func: `f(recipient, messages, sender, config)`, giving `(True, reply)` to answer or `(False, None)` to
+                pass. It may instead take `(messages, sender, config)`, and return bare text, or None to pass. An async
+                function needs an async chat.
             position: Its place in the order. 0 is first, and 2 is just after the person and the termination check.
             config: Anything that the function needs. It gets a copy, which `reset` restores.
             reset_config: `f(config)`, for `reset` to call instead.
@@ -940,14 +972,18 @@ class ConversableAgent(LLMAgent):
     ) -> None:
         """Answer some senders by first holding chats with others.
 
+        With `"carryover_config": {"summary_method": "all"}` in the first chat, the conversation so far is added to that
+        chat's opening. The method may also be "last_msg", "reflection_with_llm" or `f(agent, messages, summary_args)`.
+
         Args:
-            chat_queue: As for `initiate_chats`. A chat's `message` may be `f(recipient, messages, sender, config)`.
-                The first chat opens, by default, with the message received.
+            chat_queue: As for `initiate_chats`. A chat's `message` may be `f(recipient, messages, sender, config)`. The
+                first chat opens, by default, with the message received. A later chat with no `message` is skipped.
             trigger: Which senders to answer so, as for `register_reply`.
             reply_func_from_nested_chats: By default the reply is the last chat's summary. Or give
                 `f(chat_queue, recipient, messages, sender, config)`, which runs the chats itself.
             position: Its place among the reply functions.
-            use_async: Whether the chats of an async conversation run side by side, as in `a_initiate_chats`.
+            use_async: Whether the chats of an async conversation run side by side, as in `a_initiate_chats`. They then
+                need ids. In a sync conversation they run in order.
             **kwargs: `config` and `reset_config`, as for `register_reply`.
         """
         if use_async:
@@ -1118,7 +1154,12 @@ class ConversableAgent(LLMAgent):
         self._input_guardrails = checked([*self._input_guardrails, *guardrails])
 
     def register_output_guardrail(self, guardrail: "Guardrail") -> None:
-        """Have `guardrail` test the text of each reply, which is then not streamed. A hit replaces the reply."""
+        """Have `guardrail` test the text of each reply, which is then not streamed. A hit replaces the reply.
+
+        While the agent makes its reply, no tokens or reasoning are streamed, even from chats nested in that reply. In
+        `chat_events`, its model calls have no `messages` and no `response`. Summaries that its model writes pass the
+        guardrail too. The reason that is given for a hit does not quote the dropped reply.
+        """
         self.register_output_guardrails([guardrail])
 
     def register_output_guardrails(self, guardrails: "Iterable[Guardrail]") -> None:

@@ -50,6 +50,8 @@ class GuardrailResult:
 class Guardrail(ABC):
     """The base of guardrails. Give one to `register_input_guardrail` or `register_output_guardrail`.
 
+    For a guardrail of your own, subclass this and write `check`.
+
     Args:
         name: What it is called.
         condition: What it looks for.
@@ -102,6 +104,8 @@ class RegexGuardrail(Guardrail):
 
 class LLMGuardrail(Guardrail):
     """A guardrail whose `condition`, in plain words, a model judges. Its calls count in the chat's cost.
+
+    Its calls count in budgets too. If the model gives no verdict, the chat fails and nothing gets through.
 
     Args:
         name, condition, target, activation_message: As for `Guardrail`.

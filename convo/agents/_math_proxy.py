@@ -121,9 +121,11 @@ class MathUserProxyAgent(UserProxyAgent):
         **kwargs: For `UserProxyAgent`.
 
     Example:
+        ```python
         proxy = MathUserProxyAgent()
         result = proxy.initiate_chat(assistant, message=proxy.message_generator, problem="What is 17 choose 5?")
         convo.math_utils.get_answer(result.summary)
+        ```
     """
 
     MAX_CONSECUTIVE_AUTO_REPLY = 15

@@ -57,6 +57,20 @@ class MultimodalConversableAgent(ConversableAgent):
 
     A file is read when its tag arrives, and only if the program or a person wrote that tag. A URL is passed on.
 
+    A tag may also be written `<img src="URL">`. One whose file is missing or is no image stays text, with a warning.
+    PNG, JPEG, GIF and WebP files need nothing installed, and other formats need the `images` extra. A PIL image may be
+    a part, or the `url` of an `image_url` part, and is sent as a PNG. Any agent passes on `image_url` parts that hold a
+    URL or a data URI.
+
+    Tags are trusted in a chat's opening message, a `send`, a default reply and typed input. A tag stays text, with a
+    notice, if it comes from a model, a tool or code, or by a route that can carry their words:
+
+    - carryover, a nested chat, a delegated task, an inner group or a resumed group;
+    - after the opening message, an agent that has reply functions, send hooks or a `generate_reply` of your own.
+
+    `generate_reply(messages=...)` reads no files either. To send a file by one of these routes, read it yourself, as in
+    `{"content": img_utils.gpt4v_formatter("See <img plot.png>")}`.
+
     Args:
         name: How other agents and their models know it.
         system_message: What its model is told first. It may have tags too.

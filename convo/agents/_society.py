@@ -21,6 +21,8 @@ _PROMPT = (
 class SocietyOfMindAgent(ConversableAgent):
     """An agent that holds a group chat before each reply, and looks like one agent from outside.
 
+    Each inner chat starts afresh, and its members are first told the outer conversation.
+
     Args:
         name: How other agents and their models know it.
         chat_manager: The `GroupChatManager` of the inner group.

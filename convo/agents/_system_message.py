@@ -11,6 +11,8 @@ from convo.runtime._messages import MessageDict
 class UpdateSystemMessage:
     """Rewrites an agent's system message before each reply. Put it in `update_agent_state_before_reply`.
 
+    A value goes into the template as plain text, even if it has braces. A missing variable raises `KeyError`.
+
     Args:
         content_updater: A template with `{name}` for each context variable, or `f(agent, messages)` giving the text.
 

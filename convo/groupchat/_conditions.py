@@ -21,7 +21,10 @@ class _Model(BaseModel):
 
 
 class ContextStr(_Model):
-    """Text that is filled from the context. `template` has `{name}` for each variable."""
+    """Text that is filled from the context. `template` has `{name}` for each variable.
+
+    A value goes in as plain text, even if it has braces.
+    """
 
     template: Annotated[str, AfterValidator(check_template)]
 

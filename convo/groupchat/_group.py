@@ -33,19 +33,31 @@ _TEMPLATES = (
 class GroupChat:
     """The members of a group, their conversation, and how they take turns. A `GroupChatManager` runs it.
 
+    A model that chooses the speaker may put prose, JSON, Markdown escapes or Chinese text around the name. No model is
+    asked if only one member is eligible.
+
+    A tool that returns a member hands over to it. If only the members' order would otherwise choose the speaker, that
+    member also gets the results of its own tool calls.
+
+    If a reply ends with TERMINATE and holds code that a member can run, the code runs first. Success ends the chat, and
+    after a failure it goes on.
+
     Args:
         agents: The members.
         messages: What has been said. Each new message is appended to this list.
         max_round: The most messages in one chat, the opening one included.
         admin_name: The member who takes over on Ctrl-C.
-        func_call_filter: Whether a tool call is followed only by a member who can run it.
+        func_call_filter: Whether a tool call is followed only by a member who can run it, whatever the transitions say.
+            If one message calls the tools of several members, each runs its own, and one of them sends all the results.
         speaker_selection_method: "auto", for a model to choose; "round_robin"; "random"; "manual", for a person to
             choose; or `f(last_speaker, groupchat)`, giving an agent, one of those names, or None to end the chat.
-        max_retries_for_selecting_speaker: How often the model is asked again when it names nobody, or several.
+        max_retries_for_selecting_speaker: How often the model is asked again when it names nobody, or several. After
+            that, the next eligible member speaks.
         allow_repeat_speaker: Whether a member may speak twice in a row, or a list of those who may. By default all may.
         allowed_or_disallowed_speaker_transitions: For each member, who may or may not speak next.
         speaker_transitions_type: Which of the two that lists: "allowed" or "disallowed".
-        enable_clear_history: Whether "clear history" in a reply does so.
+        enable_clear_history: Whether a person's reply may hold the command "clear history", which may be followed by a
+            member's name and by the number of messages to keep.
         send_introductions: Whether the members are first told each other's names and descriptions.
         select_speaker_message_template: The choosing model's system message, with `{roles}` and `{agentlist}`.
         select_speaker_prompt_template: What it is asked after the conversation, with `{agentlist}`. None asks nothing.
@@ -191,7 +203,11 @@ class GroupChat:
         return f"{self.DEFAULT_INTRO_MSG}\n\n{self._participant_roles(agents or self.agents)}"
 
     def draw(self) -> Drawing:
-        """Who may speak after whom. A notebook shows the result, and its `save` writes an SVG file."""
+        """Who may speak after whom. A notebook shows the result, and its `save` writes an SVG file.
+
+        The drawing follows the transitions, `allow_repeat_speaker` and round-robin order. It needs no other package,
+        and SVG is its only format.
+        """
         graph = self.allowed_speaker_transitions_dict
         allowed = {agent: self._successors(agent) for agent in self.agents if agent in graph}
         if str(self.speaker_selection_method).lower() == "round_robin":

@@ -30,7 +30,7 @@ class OnCondition:
     Args:
         target: Where the chat goes.
         condition: When the model should choose it: an `LLMCondition`, or text.
-        available: When it is offered at all. By default always.
+        available: When it is offered at all. By default always. It is tested before each reply.
         llm_function_name: The tool's name. By default it is made from the target's.
     """
 
@@ -51,6 +51,8 @@ class OnCondition:
 
 class OnContextCondition:
     """A handoff that the context variables decide, with no model call.
+
+    A circle of these handoffs is an error as soon as it comes round with the context unchanged.
 
     Args:
         target: Where the chat goes.

@@ -23,6 +23,8 @@ GroupResult = tuple[ChatResult, ContextVariables, Any]
 def initiate_group_chat(pattern: Pattern, messages: Opening, max_rounds: int = 20) -> GroupResult:
     """Hold a chat in a pattern's group, from its initial agent on.
 
+    It prints the transcript. To go on from an earlier chat, pass its `chat_history` as `messages`.
+
     Args:
         pattern: The group, such as a `DefaultPattern`. It can be used again.
         messages: The opening, as text; or a conversation to go on from, whose messages have their speakers' names.

@@ -69,6 +69,9 @@ class Pattern:
     def manager(self, max_rounds: int = 20) -> GroupChatManager:
         """A manager of this group, to talk to as to any other. Its conversation stays with whoever was handed it.
 
+        A manager holds one conversation, so its runs take turns. For another conversation, make another pattern and
+        manager. They may have the same agents, which then keep the history of each manager for as long as they live.
+
         Args:
             max_rounds: The most messages in one chat, with the opening, the tool calls and their results.
 

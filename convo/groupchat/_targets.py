@@ -17,7 +17,10 @@ _NESTED_KEYS = ("chat_queue", "reply_func_from_nested_chats", "config", "use_asy
 
 
 class TransitionTarget:
-    """The base of the places that a chat can be handed to."""
+    """The base of the places that a chat can be handed to.
+
+    A tool cannot return a `NestedChatTarget`, a `GroupChatTarget` or a `FunctionTarget`.
+    """
 
     def display_name(self) -> str:
         """What it is called in messages."""
@@ -64,7 +67,7 @@ class RandomAgentTarget(TransitionTarget):
 
 
 class RevertToUserTarget(TransitionTarget):
-    """The pattern's `user_agent`."""
+    """The pattern's `user_agent`. If it has none, whoever runs its `manager()`."""
 
 
 class TerminateTarget(TransitionTarget):

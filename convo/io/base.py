@@ -39,6 +39,7 @@ class IOStream(_Stream, Protocol):
     """The protocol for a chat's input and output. Any object with `print` and `input` can be a stream.
 
     Example:
+        ```python
         class Quiet:
             def print(self, *objects, sep=" ", end="\\n", flush=False):
                 pass
@@ -48,6 +49,7 @@ class IOStream(_Stream, Protocol):
 
         with IOStream.set_default(Quiet()):
             user.initiate_chat(assistant, message="Hello")
+        ```
     """
 
     @staticmethod

@@ -33,11 +33,13 @@ class IOWebsockets(IOStream):
         websocket: An open connection from `websockets.sync`, or any object with its `send` and `recv`.
 
     Example:
+        ```python
         def on_connect(stream):
             user.initiate_chat(assistant, message=stream.input())
 
         with IOWebsockets.run_server_in_thread(on_connect=on_connect) as uri:
             input(f"Serving at {uri}. Press Enter to stop.")
+        ```
     """
 
     def __init__(self, websocket: "ServerConnection") -> None:

@@ -69,23 +69,51 @@ class RetrieveUserProxyAgent(UserProxyAgent):
     Start with `initiate_chat(assistant, problem="...")`. If the model replies UPDATE CONTEXT, it is sent the next
     passages. By default any other reply ends the chat, unless it has code or a tool call to run.
 
+    Beside `problem`, `n_results` (20) limits the passages in a prompt, and `search_string` keeps only those that hold
+    that exact text. A progress bar shows if indexing takes over a second.
+
+    The keys of `retrieve_config` are:
+
+    - `docs_path`: a file, a folder, a URL or a list of these. If it is left out, the one index that has this
+      `collection_name` is used as it stands.
+    - `task`: "qa", "code", or "default", which suits both.
+    - `recursive` (True) and `custom_text_types`: whether subfolders are read, and which suffixes.
+    - `encodings`: those to choose among besides Unicode, such as `["cp1250"]`. By default, the usual ones.
+    - `chunk_token_size` (200): the most tokens in a passage.
+    - `context_max_tokens`: the most tokens of passages in a prompt. The default is 2,000, or three passages if that is
+      more. One passage is always given.
+    - `custom_text_split_function`: `f(text)`, which returns the passages. It gets JSON, YAML and XML as written, with
+      their escapes.
+    - `custom_token_count_function` and `model`: `f(text, model)`, which returns a count, and the name to give it.
+    - `embedding_model` or `embedding_function`: adds search by meaning. The first is "all-MiniLM-L6-v2" or a config
+      entry, and the second is `f(texts)`. Any other model's name is ignored, with a warning.
+    - `distance_threshold`: with an embedder, passages at this cosine distance or more are dropped.
+    - `customized_prompt`: a template with `{input_question}`, `{input_context}` and `{input_sources}`.
+    - `customized_answer_prefix`: a reply that lacks this text is taken as a lead, and passages that match it are added.
+    - `update_context` (True): whether the model may ask for more passages.
+    - `collection_name` ("autogen-docs") and `overwrite` (False): the index's name, and whether to empty it first.
+    - `db_config`: `{"path": folder}` moves the index.
+    - `get_or_create`, `new_docs`, `extra_docs`, `chunk_mode`, `must_break_at_empty_line` and `vector_db="chroma"` have
+      no effect. Any other `vector_db`, and `client`, are ignored with a warning.
+
     Args:
         name: The agent's name.
         human_input_mode: When to ask a person, as for `UserProxyAgent`.
         is_termination_msg: Says whether a received message ends the chat, in place of the rule above.
-        retrieve_config: `docs_path` is a file, a folder, a URL or a list of these. `task` is "qa", "code" or "default".
-            `embedding_model` adds search by meaning to search by keyword. docs/retrieval.md lists every key.
+        retrieve_config: A dict with the keys above.
         **kwargs: Passed to `UserProxyAgent`.
 
     Raises:
         ConfigError: If a value in `retrieve_config` is invalid.
 
     Example:
+        ```python
         assistant = RetrieveAssistantAgent("assistant", llm_config=llm_config)
         librarian = RetrieveUserProxyAgent(
             human_input_mode="NEVER", code_execution_config=False, retrieve_config={"docs_path": "./docs"}
         )
         print(librarian.initiate_chat(assistant, problem="How much may a hotel cost?").summary)
+        ```
     """
 
     def __init__(

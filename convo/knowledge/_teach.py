@@ -60,6 +60,12 @@ class Teachability(AgentCapability):
 
     Each message that the agent answers costs one more model call, which picks out what to remember.
 
+    The model is offered all learned functions up to 20, and beyond that the best matches and the newest. A registered
+    tool of the same name wins. A function gets its arguments as JSON. Its call shows in the transcript and in events,
+    but not in `chat_history`.
+
+    A file of memories that is damaged, or is from a newer convo, is left as it is.
+
     Args:
         verbosity: Above 0, what is recalled and learned is printed.
         reset_db: Whether to erase all the memories now.
@@ -77,10 +83,12 @@ class Teachability(AgentCapability):
         StoreError: If the file of memories cannot be used.
 
     Example:
+        ```python
         assistant = ConversableAgent("assistant", llm_config=llm_config)
         teachability = Teachability(path_to_db_dir="./memories")
         teachability.add_to_agent(assistant)
         teachability.remember("Reports open with a summary of three lines.")
+        ```
     """
 
     def __init__(
@@ -130,7 +138,7 @@ class Teachability(AgentCapability):
         agent._reply_order.insert(position, EngineReply("recall_and_learn", self._reply))
 
     def memories(self) -> list[Memory]:
-        """Return every fact and function, oldest first."""
+        """Return every fact and function, oldest first. A function's `id` is its name."""
         return self.memo_store._all()
 
     # These three are journal steps. If a resumed run repeated one, it could undo later learning, which is not redone.

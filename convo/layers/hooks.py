@@ -23,12 +23,18 @@ _NOT_A_CALL = 'Nothing was run. Write the call as {"name": "the tool", "paramete
 class Hook:
     """Code to run before and after each call of an agent, and each action. Override any method, which may be async.
 
+    The action hooks run when an executor is called with a message, and around each call that a `ReAct` or a `FuncCall`
+    makes, whether they were given to the executor or to the agent. `executor.forward` skips them. Hooks run again when
+    a durable run is resumed.
+
     Example:
+        ```python
         class Shout(Hook):
             def after_agent(self, agent, message, session_id):
                 return message.content.upper()
 
         agent = Agent(llm_config, hooks=[Shout()])
+        ```
     """
 
     def before_agent(self, agent: "Agent", message: list[AgentMessage], session_id: Any) -> Any:

@@ -157,8 +157,10 @@ class AgentReturn:
     """What the `chat` method of `ReAct` and `FuncCall` returns.
 
     Attributes:
-        response: The answer.
-        inner_steps: A dict for each step, with a `type` ("model", "tool" or "error") and a `content`.
+        response: The answer, or a sentence that says why there is none.
+        inner_steps: A dict for each step, with a `type` and a `content`. A "model" step is a thought or an answer, with
+            the whole text in `raw`. A "tool" step has `name`, `args`, `result`, `errmsg` and `state`. An "error" step
+            says why a reply did not parse. If a budget runs out, these are the steps so far.
         stop_reason: "terminated" if the model answered, and otherwise "max_turns" or "budget".
         cost: The tokens and the cost, in the form of `ChatResult.cost`.
     """

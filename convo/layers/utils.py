@@ -26,7 +26,9 @@ def create_object(config: Any = None) -> Any:
         ConfigError: If there is no "type", or it names nothing that can be called.
 
     Example:
+        ```python
         llm = create_object({"type": "convo.layers.llms.GPTAPI", "model": "gpt-4o"})
+        ```
     """
     if not isinstance(config, Mapping):
         return config

@@ -26,11 +26,14 @@ async def create_toolkit(
 ) -> Toolkit:
     """Make a toolkit of what an MCP server has now. Its tools are async, and work while the session is open.
 
+    Names and results are as for `MCPServer`. The tools have no time limit, and need the session's event loop to be
+    running. A sync chat that is started from that loop blocks it, so each call fails after 10 seconds and says why.
+
     Args:
         session: An `mcp.ClientSession` that has been initialized, or an open `mcp.Client`.
         use_mcp_tools: Whether to take the server's tools.
-        use_mcp_resources: Whether to add tools that read its resources: one for each template, and `read_resource` for
-            those with a fixed address.
+        use_mcp_resources: Whether to add tools that take a `uri` and read it: one named after each resource template,
+            and `read_resource`, which lists the first 100 resources that have a fixed address.
         resource_download_folder: If given, a resource is saved there, and the model is told the file's path.
 
     Raises:

@@ -30,10 +30,17 @@ class MCPServer(SharedByCopies):
 
     Use it in `with` or `async with`. Otherwise it connects on first use, and stays until `close()` or the exit.
 
+    It needs the `mcp` extra, and works in sync chats, async chats and notebooks. All calls share one session, and may
+    run side by side. Structured content is sent to the model after any text, unless the text holds the same data.
+
+    Closing ends a server that convo started, and every process that the server started. So does the end of your
+    program, unless a signal that it does not handle kills it. The server then only sees its input close. A server that
+    does not start raises a `ConnectionError` that is also a `ConvoError`.
+
     Args:
         command: The program to run, with no shell.
         args: Its arguments.
-        env: Variables to give it. It inherits only a few harmless ones, such as PATH and HOME.
+        env: Variables to give it. Of your own it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER.
         cwd: The folder to run it in.
         url: The address of a running server.
         headers: Sent with every request to `url`.
@@ -44,9 +51,11 @@ class MCPServer(SharedByCopies):
         ConfigError: If there is not exactly one of `command` and `url`, or another argument is invalid.
 
     Example:
+        ```python
         with MCPServer("python", ["server.py"]) as server:
             server.register(caller=assistant, executor=user)
             user.initiate_chat(assistant, message="Hello")
+        ```
     """
 
     def __init__(
@@ -94,6 +103,11 @@ class MCPServer(SharedByCopies):
     def tools(self, names: Iterable[str] | None = None, *, prefix: str = "") -> list[Tool]:
         """Return the tools that the server has now, connecting first if need be.
 
+        Every page of the server's list is read, and read afresh if the server says that its list may change.
+
+        In the name that the model sees, any character but a letter, a digit, "_" or "-" becomes "_". A name that would
+        then be the same as another, or longer than 64 characters, ends in a checksum.
+
         Args:
             names: The tools to take, as the server names them. The default is all.
             prefix: Put before each name, to keep the tools of two servers apart.
@@ -114,7 +128,7 @@ class MCPServer(SharedByCopies):
     ) -> None:
         """Offer the server's tools to one agent's model, and have another agent run them.
 
-        Call it again when the server's list has changed: tools that the server has dropped are taken away.
+        The agents keep these tools until you call it again, which adds new tools and takes away those that are gone.
 
         Args:
             caller: The agent whose model may call the tools.

@@ -38,6 +38,43 @@ class ToolAgent(Protocol):
 class Tool:
     """A function with options for how a model calls it. Use one wherever a function can be registered.
 
+    The function may also be a bound method, a callable object or a `functools.partial`, whose bound arguments are
+    hidden from the model. A subclass passes its function to `super().__init__`, and may set `timeout`, `retries`,
+    `idempotent` and `requires_approval` as attributes. Calling a tool calls its function, with each `Depends` filled in
+    unless you pass that parameter by name.
+
+    The schema is made from the signature:
+
+    - A pydantic model, dataclass, `TypedDict`, `NamedTuple` or enum gives its fields or values, at any depth. Two
+      classes of one name are kept apart.
+    - `Annotated[int, "text"]` gives a description. `Field(...)`, in `Annotated` or as the default, gives a description,
+      bounds and a default.
+    - A default that JSON cannot hold, or a `default_factory` that gives a new value each time, is not shown. The
+      parameter is still optional.
+    - A name that is imported only under `TYPE_CHECKING` accepts any value, unchecked.
+    - In an agent's `functions` and a run's `tools`, a parameter named `context_variables` is filled in as if it had the
+      type `ContextVariables`.
+    - A hint that is a string, as under `from __future__ import annotations`, may name a type that is local to a
+      function or a class around the tool. Python forgets a function's local names when it returns, so a factory that
+      defines both the type and the function must return `Tool(function)`. Otherwise, offering the function raises a
+      `TypeError` that names the type.
+
+    A string result is sent unchanged. Other results, alone or inside another value, become text or JSON:
+
+    - A mapping, pydantic model, dataclass, attrs class, named tuple or database row becomes an object with its fields.
+      A repeated column name gets the column's number.
+    - A list, set, array, generator or cursor becomes a list. An endless one is cut.
+    - A pandas table becomes CSV.
+    - Bytes become their text if they are UTF-8, and otherwise Python's `b'...'` form.
+    - An object with its own `__str__` or `__repr__` becomes that text. An `LLMConfig` hides its keys.
+    - Any other object gives its public attributes and slots, or failing those its properties, its items or
+      `<ClassName>`. A function becomes `<function name>`.
+    - A value that contains itself becomes `"..."` at the point where it repeats.
+
+    Memory addresses are taken out of objects' text and out of errors. A tool that is a generator, sync or async, is
+    read to its end within the call, so `timeout` and `retries` cover it. An async generator inside another value is
+    only named.
+
     Args:
         function: A sync or async function. Its type hints give the schema, and check the model's arguments.
             Given another tool, this one takes its function, and whatever else is not given here.
@@ -57,12 +94,14 @@ class Tool:
         ValueError: If `name`, `timeout` or `retries` is invalid.
 
     Example:
+        ```python
         def add(a: int, b: int) -> int:
             return a + b
 
         tool = Tool(add, description="Add two numbers.", timeout=5)
         tool.register_for_llm(assistant)
         tool.register_for_execution(user)
+        ```
     """
 
     # Whether two calls of this tool in one message have to take turns.

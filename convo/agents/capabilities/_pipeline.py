@@ -30,9 +30,15 @@ _AS_IF_FROM_A_MODEL = Origin(from_model=True)
 class TransformMessages(AgentCapability):
     """A capability that changes the messages which an agent is about to answer. Its history stays as it is.
 
+    The built-in transforms keep a chat working:
+
+    - A tool call and its results stay or go together. The latest message or call always stays, even past a limit.
+    - They neither add nor remove a closing TERMINATE in the latest message.
+    - They are skipped when the agent is about to run code, so that the code runs whole, and once.
+
     Args:
         transforms: What to apply, in order. A system message at the start is kept from them.
-        verbose: Whether each transform that changed something says so in the transcript.
+        verbose: Whether each transform that changed something says so in the transcript. A silent chat prints nothing.
 
     Example:
         ```python

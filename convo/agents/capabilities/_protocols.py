@@ -17,7 +17,12 @@ class AgentCapability:
 
 
 class MessageTransform(Protocol):
-    """A step of `TransformMessages`."""
+    """A step of `TransformMessages`.
+
+    Only `apply_transform` is required. The termination check, tools, code execution and the model all see what it
+    returns. For a tool's reply, the model is sent each entry of `tool_responses` rather than `content`, so a transform
+    that redacts must edit those entries. `transforms_util` has helpers.
+    """
 
     def apply_transform(self, messages: list[MessageDict]) -> list[MessageDict]:
         """What to use instead of `messages`, which are a copy and may be edited."""

@@ -59,6 +59,8 @@ class MessageHistoryLimiter:
 class MessageTokenLimiter:
     """A transform that cuts the end off each long message, and then drops the oldest messages until the rest fit.
 
+    Images and the arguments of tool calls are neither counted nor cut.
+
     Args:
         max_tokens_per_message: The most tokens of text in one message. None sets no limit.
         max_tokens: The most tokens of text in all. None sets no limit.

@@ -32,6 +32,12 @@ class BaseAction(Tool):
     A class that marks other methods with `tool_api` is a toolkit. It keeps the name of its class, and an executor
     offers each of those methods as "Class.method".
 
+    A toolkit's options hold for each method that has none of its own. Servers allow no dot in a tool's name, so
+    `FuncCall` and `as_tools()` name the methods "Class_method".
+
+    An action's own `self.timeout` is also its time limit as a tool. A failure that it returns is retried like one that
+    it raises.
+
     Args:
         description: Tells the model what the action is for. The default is the `desc` attribute, or else the docstring
             of `run` or of the class. A dict in the form of `api_description` replaces the keys that it has.
@@ -43,6 +49,7 @@ class BaseAction(Tool):
         MisuseError: If the class has neither `run` nor a marked method, or has marked both.
 
     Example:
+        ```python
         class WordCountAction(BaseAction):
             desc = "Count the words in a text."
 
@@ -50,6 +57,7 @@ class BaseAction(Tool):
                 return len(text.split())
 
         ActionExecutor([WordCountAction()]).forward("word_count", {"text": "one two"}).result  # 2
+        ```
     """
 
     desc: str | None = None

@@ -22,16 +22,21 @@ from convo.tools._tool import Tool, as_tool
 class ActionExecutor:
     """Holds actions by name, and runs them. An action's error is returned as a result, not raised.
 
+    What it returns is rebuilt from what a journal would hold: `result` is what the action returned, after a round trip
+    through JSON, and `url` is not kept.
+
     Args:
         actions: An action, a toolkit, a tool, a function or a `dict(type=...)`; or several, in a list or another
             executor.
         hooks: `Hook` objects, whose `before_action` and `after_action` run in this order around each message.
 
     Example:
+        ```python
         def add(a: int, b: int) -> int:
             return a + b
 
         ActionExecutor([add]).forward("add", {"a": 1, "b": 2}).result  # 3
+        ```
     """
 
     def __init__(self, actions: Any = (), *, hooks: Any = None) -> None:

@@ -167,6 +167,13 @@ class IPythonInteractive(_KernelAction):
 
     Each session has a kernel of its own, which starts on first use. It needs the `jupyter` extra.
 
+    The kernel never shares your process, so put the data that it needs in its folder. A model can neither pick another
+    session nor raise the time limit. When a kernel is stopped to keep within `max_kernels` (32), its session's next
+    output says so. `reset(session_id)` stops one kernel, and `stop()` stops all.
+
+    The result's text is all that the cell printed, and the value of its last expression. Each image that it displayed
+    is a part with the file's path. After an error or a timeout, `errmsg` has the output, and variables are kept.
+
     Args:
         timeout: The seconds that each cell may take. After that it is interrupted, and variables are kept.
         max_out_len: The most characters of output to return. A negative number leaves only convo's own limit.
@@ -176,9 +183,11 @@ class IPythonInteractive(_KernelAction):
             been idle longest is stopped; and `executor`, a `JupyterCodeExecutor` whose settings replace the default's.
 
     Example:
+        ```python
         with IPythonInteractive() as shell:
             shell({"command": "crates = 6"})
             print(shell({"command": "crates * 7"}).format_result())  # 42
+        ```
     """
 
     def __init__(
@@ -223,6 +232,8 @@ class IPythonInterpreter(_KernelAction):
 
 class AsyncIPythonInterpreter(_AsyncKernelAction, IPythonInterpreter):
     """An `IPythonInterpreter` whose call, `run` and `reset` are awaited.
+
+    `await close_session(session_id)` stops that session's kernel.
 
     Args:
         *args, **options: As for `IPythonInterpreter`.

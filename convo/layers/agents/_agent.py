@@ -77,12 +77,29 @@ class Agent(AgentTree, ConversableAgent):
 
     The model, the memory, the parser, the aggregator and each hook may be given as `dict(type=..., **arguments)`.
 
+    Calls in one session take turns in the order in which they came. In an async call, a sync `forward` runs in a
+    thread. `agent.memory.get_memory(session_id)` lists a session's messages. When a budget runs out, the outermost call
+    inside it raises `BudgetExceeded`, unless that is a call of a `ReAct` or a `FuncCall`.
+
+    This is a `ConversableAgent`, so it can be the recipient of `initiate_chat`, sit in a group, or serve `as_tool()`.
+    Its session there is the partner or the manager. It differs from other agents in these ways:
+
+    - `run` refuses `tools`. Give tools to a `ReAct` or a `FuncCall`.
+    - Tool hooks run around each action. In a direct call, `StopRun` is raised to the caller.
+    - Guardrails hold in a chat, a group or a `run`. Calling an agent that has one, directly or from another agent's
+      `forward`, is an error.
+    - `with LLMConfig(...)` is not read. Pass the config as `llm`.
+    - `save_conversation` saves its chats, and not the sessions of direct calls. Use `state_dict` for those.
+
     Args:
         llm: A model such as `GPTAPI`, an `llm_config`, or a list of these to try in order.
         system_prompt: Text, a message dict, or a list of message dicts, sent before the conversation.
         memory: A `Memory`, whose settings each session gets. The default keeps everything.
-        output_format: A parser such as `JSONParser`. Its result becomes the reply's `formatted`.
-        aggregator: Turns the memory into the model's messages. The default is a `DefaultAggregator`.
+        output_format: A parser such as `JSONParser`. Its result becomes the reply's `formatted`. The reply's `content`
+            keeps the text, without any reasoning. `RegexParser`, `ChainOfThoughtParser` and parsers of your own get the
+            text with its reasoning tags.
+        aggregator: Turns the memory into the model's messages. The default is a `DefaultAggregator`. Any object with
+            `aggregate(memory, name, parser, system_prompt)` will do.
         name: The default is the name of the class.
         description: Tells a group's manager what the agent does. The default is the system prompt, or the name.
         hooks: `Hook` objects, which run in this order.
@@ -92,9 +109,11 @@ class Agent(AgentTree, ConversableAgent):
         ConfigError: If `llm`, `system_prompt`, `memory`, `output_format` or `aggregator` is of the wrong kind.
 
     Example:
+        ```python
         agent = Agent(llm_config, "Answer in one sentence.")
         print(agent("Why is the sky blue?").content)
         print(agent("And at sunset?").content)  # the first question is remembered
+        ```
     """
 
     # Whether a reply that calls a tool is stored as an action, so that a memory keeps it with its result.

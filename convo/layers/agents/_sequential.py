@@ -24,9 +24,11 @@ class Sequential(Agent):
         MisuseError: If there are no agents, or one is not a layers `Agent`.
 
     Example:
+        ```python
         writer = Agent(llm_config, "Write a haiku.", name="writer")
         translator = Agent(llm_config, "Translate into French.", name="translator")
         print(Sequential(writer, translator)("Autumn rain").content)
+        ```
     """
 
     def __init__(self, *agents: Any, **options: Any) -> None:

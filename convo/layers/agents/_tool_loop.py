@@ -137,10 +137,12 @@ class FuncCall(ToolLoop):
         **options: Passed to `Agent`.
 
     Example:
+        ```python
         def add(a: int, b: int) -> int:
             return a + b
 
         print(FuncCall(llm_config, [add]).chat("What is 17 + 25?").response)
+        ```
     """
 
     async def _take_turn(self, session_id: Any, steps: list[Step], options: dict[str, Any]) -> AgentMessage | None:
@@ -188,19 +190,29 @@ class _Decision(NamedTuple):
 class ReAct(ToolLoop):
     """An agent for models without tool calling: the model writes each action as text, and is sent the result.
 
+    The model writes an action as `{"action": "name", "args": {...}}`. With the embedded model, or `"compact_prompt":
+    True` in a config entry, an agent whose only tool is `PythonInterpreter` asks for fenced Python instead, and shows
+    two worked examples.
+
+    It also takes Lagent's forms: a `PromptTemplate` with `{action_info}` and `{output_format}`, and a `JSONParser` with
+    a `finish_format`.
+
     Args:
         llm: The model, as for `Agent`.
         tools: A list of actions, tools and functions, or an `ActionExecutor`.
         system_prompt: As for `Agent`. The tools are described after it.
         max_turn: The most times to ask the model in one call.
         action_parser: Its `parse_response(text)` returns a dict with an `action` and its `args`, or else with the
-            `answer`. If it raises `ValueError`, the model is told why. The default is an `ActionParser`.
+            `answer`. If it raises `ValueError`, the model is told why. The default is an `ActionParser`. Any of convo's
+            parsers will do, and its `template` then replaces the instruction on how to write.
         finish_condition: Says whether a parsed reply is the answer, which is then returned whole.
         **options: Passed to `Agent`.
 
     Example:
+        ```python
         result = ReAct(llm_config, [PythonInterpreter()]).chat("What is 2 ** 100?")
         print(result.response, result.inner_steps)
+        ```
     """
 
     def __init__(

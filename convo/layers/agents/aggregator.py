@@ -18,7 +18,7 @@ _THOUGHT_ROLES = ("thought", "language")
 class DefaultAggregator:
     """Builds a request from the system prompt, the parser's instruction and the memory.
 
-    Consecutive text messages from others are joined into one.
+    Consecutive text messages from others are joined into one, with a newline between them.
     """
 
     def aggregate(
@@ -71,8 +71,12 @@ class InternLMToolAggregator(DefaultAggregator):
 
     A reply is shown only up to the end of its call, so the model never sees a result that it imagined.
 
+    For a loop of your own, use it in an `Agent` with a `ToolParser`, and give the executor an
+    `InternLMActionProcessor`.
+
     Args:
-        environment_role: The role of the results. A server gets "environment" as "user".
+        environment_role: The role of the results. A server gets "environment" as "user". A back end of your own gets it
+            as it is.
         environment_begin, environment_end: Put around each result.
         user_names: The senders who are users. Whatever anyone else sends counts as a result.
         few_shot: Example conversations, each a list of message dicts. Besides the usual roles, they may have those

@@ -85,6 +85,12 @@ class AgentForInternLM(Agent):
 
     The conversation is in the memory of the nested `agent`. After `max_turn` turns, the reply is the last result.
 
+    Any model will do, because the default prompt lists the plugins and shows the markers. For other markers, give a
+    parser as `output_format`, whose `template` then has to teach the model.
+
+    If the end marker is one of the model's `stop_words`, the reply lacks it, and the call still counts as whole. A
+    reply that reached the token limit has the status PARSING_ERROR, and is not run.
+
     Args:
         llm: The model, as for `Agent`.
         plugins: Actions that the model calls by name: anything that `ActionExecutor` takes.
@@ -104,8 +110,10 @@ class AgentForInternLM(Agent):
         ConfigError: If `max_turn` is not a whole number above 0.
 
     Example:
+        ```python
         agent = AgentForInternLM(llm_config, interpreter=IPythonInteractive())
         print(agent("What is 2 ** 100?").content, agent.get_steps())
+        ```
     """
 
     _agent_class: ClassVar[type[Agent]] = Agent

@@ -42,17 +42,24 @@ class BaseModel(SharedByCopies):
 
     Either may be async.
 
+    Only the generation settings that you give are sent. A batch goes 16 at a time to a server, and one at a time to a
+    `BaseModel` or an `HFTransformer`. The reply of your own back end streams as one piece, and its tokens are estimated
+    from its characters.
+
     Args:
         path: The model's name or folder.
         meta_template: Ignored with a warning, since each model's own chat template is used.
-        **gen_params: Generation settings such as `temperature`, or keys of a config entry such as `cache_seed`.
+        **gen_params: Generation settings (`temperature`, `top_k`, `max_new_tokens`, `stop_words`), or keys of a config
+            entry (`cache_seed`, `price`).
 
     Example:
+        ```python
         class Echo(BaseModel):
             def chat(self, messages, **gen_params):
                 return messages[-1]["content"]
 
         Agent(Echo())("Hello").content  # "Hello"
+        ```
     """
 
     # True if this object makes the replies itself; False if it only describes a server.

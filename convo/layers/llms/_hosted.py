@@ -29,7 +29,9 @@ class GPTAPI(BaseAPIModel):
         **gen_params: `retry`, generation settings such as `temperature`, or keys of a config entry.
 
     Example:
+        ```python
         llm = GPTAPI("gpt-4o", temperature=0)
+        ```
     """
 
     _is_back_end = False

@@ -46,7 +46,7 @@ class Memory(AgentCapability):
     """The messages of one session, all of which are kept. For a kind of your own, override `add` or `get_memory`.
 
     Args:
-        recent_n: If given, the model is shown only the latest this many messages.
+        recent_n: If given, the model is shown only the latest this many messages, whatever their rounds.
     """
 
     recent_n: int | None = None
@@ -126,7 +126,9 @@ class MemoryWithHistory(Memory):
     """Keeps the latest `max_history` rounds, besides the one in progress. None keeps them all.
 
     Example:
+        ```python
         agent = Agent(llm_config, memory=MemoryWithHistory(max_history=5))
+        ```
     """
 
     def __init__(self, max_history: int | None = 10) -> None:
@@ -194,6 +196,8 @@ class SummaryMemory(Memory):
 
 class VectorMemory(Memory):
     """Keeps everything, and shows the model the latest rounds after the older ones that best match the new message.
+
+    Its index is in memory, and is rebuilt after `load_state_dict`.
 
     Args:
         top_k: The most older rounds to show.

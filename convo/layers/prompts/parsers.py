@@ -230,7 +230,9 @@ class JSONParser(StrParser):
         **format_field: Values for the template's fields.
 
     Example:
+        ```python
         JSONParser().parse_response('Here it is: {"city": "Lisbon"}')  # {"city": "Lisbon"}
+        ```
     """
 
     _action_instruction = (

@@ -11,8 +11,19 @@ from convo.tools.builtin._files import Folder, StrPath
 def chart_tool(folder: StrPath) -> Tool:
     """Make the tool `plot_chart`, which saves a bar, line, scatter or pie chart. It needs the `charts` extra.
 
+    A bar chart takes up to 200 categories, a line or scatter chart 10,000 points, and a pie chart 10 slices. All but a
+    pie chart take up to 10 series. Labels are never read as mathtext. Installed fonts fill in for scripts such as
+    Chinese, and the result says if a character has no font. The tool is safe in threads, and leaves pyplot and
+    `rcParams` alone.
+
     Args:
         folder: Where the PNG and SVG files are saved. It is made if it is missing.
+
+    Example:
+        ```python
+        plot = chart_tool("coding")
+        plot("bar", ["North", "South"], {"March": [1100, 1275]}, title="Sales in $", filename="sales.png")
+        ```
     """
     require("matplotlib", extra="charts", purpose="chart_tool")
     from convo.tools.builtin._drawing import Chart, Kind

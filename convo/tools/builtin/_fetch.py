@@ -16,10 +16,18 @@ _MAX_REDIRECTS = 10
 def fetch_tool(*, allow_private: bool | Iterable[str] = False, max_bytes: int = 2 * MB, timeout: float = 20) -> Tool:
     """Make the tool `fetch_page`, which reads a web page as Markdown, and a PDF, Word or PowerPoint file as text.
 
+    The Markdown has absolute links, and no scripts, styles or navigation. Other text, JSON and XML come as they are. A
+    document is read only if all of it fits in `max_bytes`.
+
+    - Only `http` and `https` are used, with no cookies and at most 10 redirects.
+    - Loopback, private, link-local, multicast and reserved addresses are refused, also when they are wrapped in IPv6.
+    - For each request, redirects included, the name is looked up once, all its addresses are checked, and the
+      connection goes to one of those. The certificate is checked against the name, and SSL_CERT_FILE is honoured.
+
     Args:
         allow_private: Whether it may reach this machine and private networks, or which, as in `["10.1.0.0/16"]`.
-        max_bytes: How much of a page is read, counted after decompression.
-        timeout: The seconds for a whole call, with its look-ups and redirects.
+        max_bytes: How much of a page is read, counted after decompression. The default is 2 MB.
+        timeout: The seconds for a whole call, with its look-ups and redirects, however slowly the server sends.
 
     Raises:
         ConfigError: If `allow_private` is not a boolean or a list of networks, or a limit is not above 0.

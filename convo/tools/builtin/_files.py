@@ -30,18 +30,24 @@ def file_tools(folder: StrPath, *, read_only: bool = False, max_bytes: int = 50 
     `read_file` reads text, and gives the text of PDF, Word and PowerPoint files. Config lists, `.env` files,
     credentials, caches and journals are hidden.
 
+    `read_file` detects a text's encoding unless the model names it. A long text or list comes in parts, each with the
+    `start` of the next. `write_file` replaces a file in one step, but refuses to put text in place of a PDF, Office or
+    ZIP file.
+
     Args:
         folder: The top folder. Unless `read_only`, it is made if it is missing.
         read_only: Whether to leave out `write_file`.
-        max_bytes: The largest file to read.
+        max_bytes: The largest file to read. The default is 50 MB.
 
     Raises:
         ConfigError: If the folder does not exist and is not made, or `max_bytes` is not above 0.
 
     Example:
+        ```python
         for tool in file_tools("./notes"):
             assistant.register_for_llm()(tool)
             user.register_for_execution()(tool)
+        ```
     """
     check_limits(max_bytes=max_bytes)
     files = Folder(folder, create=not read_only)

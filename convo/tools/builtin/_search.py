@@ -17,6 +17,9 @@ _MAX_BYTES = 5 * MB
 def search_tool(url: str | None = None, *, max_results: int = 8, timeout: float = 20) -> Tool:
     """Make the tool `search_web`, which searches through a SearXNG server.
 
+    A user and password in the URL are sent as basic authentication. Parameters in it, such as `?language=de`, go with
+    every search. Redirects are not followed.
+
     Args:
         url: The server. The default is SEARXNG_URL from the environment.
         max_results: The most results for one search.

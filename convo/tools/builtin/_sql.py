@@ -17,6 +17,19 @@ def sql_tool(database: StrPath, *, max_rows: int = 100, timeout: float = 10) -> 
 
     The tool's description shows the model the schema as it is now.
 
+    The schema is cut at 8 KB. A result is the column names and then the rows, as JSON arrays, with each text cut at
+    2,000 characters. Rows past `max_rows` are not fetched.
+
+    The text of a query is never inspected, so comments, `WITH`, JSON functions and full-text search all work. SQLite
+    itself keeps the rules:
+
+    - The file is opened read-only.
+    - An authorizer refuses `ATTACH`, `VACUUM INTO`, temporary tables, transactions, extensions, and any `PRAGMA` that
+      does more than look something up.
+    - Run-time limits allow 1 MB for a value, 500 columns and 100 KB of SQL.
+    - A progress handler checks the clock between SQLite's steps. One slow function call on a very long text can
+      therefore overrun `timeout`.
+
     Args:
         database: The path of the file.
         max_rows: The most rows to return for one query.

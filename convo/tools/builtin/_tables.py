@@ -29,9 +29,20 @@ _WHAT_IS_DESCRIBED = "its rows, and each column's type, missing values, and rang
 def table_tool(source: StrPath, *, max_bytes: int = 20 * MB, timeout: float = 30) -> Tool:
     """Make the tool `describe_table`, for the CSV files and workbooks in a folder, or the tables of a SQLite file.
 
+    Each sheet of a workbook is described in turn. The model can override what is detected with `delimiter`,
+    `header_line` and `encoding`. `std` is the sample standard deviation. In a CSV file, a spreadsheet's day numbers are
+    read as numbers.
+
+    - If no other value in the column settles what `1,234` or `1.234` means, there are no statistics. The result names
+      the line, and asks for `decimal`.
+    - If none settles what `01/02/2024` means, there is no range of dates, and the result says why.
+    - A column with several currencies or units has no statistics.
+    - A few words among numbers are left out and counted, with the line of the first.
+    - Numbers in the header, too many cells in a row or an unclosed quote give an error that names the line.
+
     Args:
         source: The folder, or the SQLite file.
-        max_bytes: A larger table is refused, never sampled.
+        max_bytes: A larger table is refused, never sampled. The default is 20 MB.
         timeout: For reading a database, in seconds.
 
     Raises:

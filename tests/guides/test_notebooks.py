@@ -4,6 +4,7 @@ To add one, save it in notebooks/ without outputs, and give it an entry in NOTEB
 """
 
 import base64
+import csv
 import io
 import json
 import re
@@ -11,6 +12,7 @@ import shutil
 import signal
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,31 @@ class Case(NamedTuple):
     replies: list  # what the model says, in order
     shows: list  # what the outputs must hold, in order
 
+
+REPORT_SCRIPT = """
+import collections, csv, pathlib
+import matplotlib.pyplot as plt
+regions, months = collections.Counter(), collections.Counter()
+for row in csv.DictReader(open("sales.csv")):
+    regions[row["region"]] += int(row["amount"])
+    months[row["month"]] += int(row["amount"])
+plt.bar(list(regions), list(regions.values()))
+plt.savefig("chart.png")
+lines = ["| Region | Total |", "|---|---|", *(f"| {region} | {total} |" for region, total in regions.items())]
+lines += ["", f"Grand total: {regions.total()}", f"Best month: {max(months, key=months.get)}", "![Totals](chart.png)"]
+pathlib.Path("report.md").write_text("\\n".join(lines))
+print(*lines, sep="\\n")
+"""
+WRONG_REPORT_SCRIPT = REPORT_SCRIPT.replace("+=", "=", 1)  # keeps only each region's last row
+
+REPORT_CHECK = """
+import os
+rows = [line.split(",") for line in open("sales.csv").read().split()[1:]]
+for region in sorted({row[1] for row in rows}):
+    total = sum(int(row[2]) for row in rows if row[1] == region)
+    assert f"| {region} | {total} |" in open("report.md").read(), f"{region} should be {total}"
+assert os.path.exists("chart.png")
+"""
 
 NOTEBOOKS = {
     "data_analysis": Case(
@@ -54,6 +81,26 @@ NOTEBOOKS = {
     "group_chat": Case(
         replies=["We fix bikes.", "Too plain.", "The editor, please.", "Back in the saddle."],
         shows=["<svg", "Too plain.", "no_speaker", "client -> writer -> critic -> editor", "Last word: Back in"],
+    ),
+    "group_report": Case(
+        replies=[
+            "Add up the amounts by region and by month.",
+            fenced("open('sale.csv')"),
+            fenced(WRONG_REPORT_SCRIPT),
+            fenced(REPORT_CHECK),
+            "Each total is only the last row of its region.",
+            fenced(REPORT_SCRIPT),
+            fenced(REPORT_CHECK),
+            "The figures hold.\n\n**APPROVED**",
+        ],
+        shows=[
+            "FileNotFoundError",
+            "North should be 5120",
+            "The figures hold.",
+            "client -> planner -> coder -> executor -> coder -> executor -> reviewer -> executor -> reviewer -> coder",
+            "Approved. The files are in",
+            "| North | 5120 |",
+        ],
     ),
     "tools": Case(
         replies=[tool_call("to_kilometres", distance=26.2, unit="mile"), "A marathon. TERMINATE"],
@@ -221,3 +268,39 @@ def test_the_analysis_notebook_shares_a_kernel_between_turns_and_its_chart_shows
 
     assert "execution failed" not in shown(*cells)
     assert re.search(r"Image data saved to \S+\.png", server.requests[-1]["messages"][-1]["content"])
+
+
+def run_group_report():
+    """The notebook's last cell, once it has run."""
+    return client_for(nbformat.read(ROOT / "notebooks" / "group_report.ipynb", 4)).execute().cells[-1]
+
+
+def test_the_groups_report_and_chart_hold_the_figures_of_the_data(model):
+    model(NOTEBOOKS["group_report"].replies)
+    last_cell = run_group_report()
+
+    regions, months = Counter(), Counter()
+    for row in csv.DictReader((ROOT / "coding/sales.csv").read_text().splitlines()):
+        regions[row["region"]] += int(row["amount"])
+        months[row["month"]] += int(row["amount"])
+    [folder] = Path("coding").glob("sales-report-*")
+    report = (folder / "report.md").read_text()
+    assert {region: int(total) for region, total in re.findall(r"\| (\w+) \| (\d+) \|", report)} == regions
+    assert f"Grand total: {regions.total()}\nBest month: {months.most_common(1)[0][0]}\n" in report
+
+    heights = bar_heights(folder / "chart.png")
+    shares = [total / regions.total() for total in regions.values()]
+    assert [height / sum(heights) for height in heights] == pytest.approx(shares, rel=0.01)
+    assert base64.b64decode(last_cell.outputs[-1].data["image/png"]) == (folder / "chart.png").read_bytes()
+
+
+def test_the_groups_report_is_not_approved_without_a_check_that_passes_and_a_plain_yes(model):
+    write = fenced("open('report.md', 'w').write('All is well.')")
+    unchecked = [write, "APPROVED"]
+    failed_check = [write, fenced("assert False"), "APPROVED"]
+    refused = [write, fenced("assert True"), "NOT APPROVED"]
+    server = model(["A plan.", *unchecked, *failed_check, *refused, *refused])
+    result = shown(run_group_report())
+    assert len(server.requests) == 12  # every reply was used, and then the group had no rounds left
+    assert "Not approved" in result
+    assert "All is well." not in result

@@ -2,8 +2,9 @@
 
     python benchmarks/compare.py [--scratch DIR] [--runs N] [WORKLOAD ...]
 
-Figures are the client's CPU, and the least of N runs in which the targets take turns. The peers run `concurrent`
-once, since they need about a minute each. It prints a Markdown table.
+Figures are the client's CPU, and the least of N runs in which the targets take turns. The SDK and the peers run
+`concurrent` once, since they need up to a minute each. It prints a Markdown table, with ratios to the first column that
+has a figure: the floor, which is a bare loop on the standard library, or else AutoGen.
 """
 
 import argparse
@@ -18,14 +19,14 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 
-# The environment of each target. The bare SDK loop uses convo's, so that both have the same SDK.
+# The environment of each target. The bare loops use convo's, so that they have the same Python and SDK.
 PACKAGES = {
     "convo": [str(HERE.parent)],
     "autogen": ["autogen-agentchat==0.2.40"],
     "agent-framework": ["agent-framework-core==1.26.0", "agent-framework-openai==1.18.2"],
     "langgraph": ["langgraph==1.3.6", "langchain-openai==1.8.11"],
 }
-EVERYONE = ["sdk", *PACKAGES]
+EVERYONE = ["stdlib", "sdk", *PACKAGES]
 QUIET = {"AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
 
 # workload: (its targets, of which the first is the baseline; the figures to show)
@@ -50,7 +51,7 @@ def install(scratch):
         if not python.exists():
             subprocess.run([sys.executable, "-m", "venv", scratch / name], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-    return pythons | {"sdk": pythons["convo"]}
+    return pythons | dict.fromkeys(("stdlib", "sdk"), pythons["convo"])
 
 
 @contextmanager
@@ -73,7 +74,7 @@ def measure(workload, pythons, scratch, runs):
     targets, figures = WORKLOADS[workload]
     least = {}
     with model_server(0.2 if workload.startswith("concurrent") else 0) as port:
-        repeated = ["sdk", "convo"] if workload == "concurrent" else targets
+        repeated = ["stdlib", "convo"] if workload == "concurrent" else targets
         for target in targets + repeated * (runs - 1):
             done = run(pythons[target], [HERE / "workloads.py", target, workload, port], scratch)
             if done.returncode:

@@ -14,7 +14,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import convo
-from convo.journal._store import FileLog
+from convo.journal import _store
 from convo.models._custom import CustomProvider
 
 REPLY = "The next step is to check the figures again. " * 8
@@ -44,7 +44,8 @@ class Stopwatch:
             with self.paused():
                 return await complete(*arguments)
 
-        CustomProvider.complete, FileLog.sync = complete_uncounted, self.paused()(FileLog.sync)
+        CustomProvider.complete = complete_uncounted
+        _store.sync_to_disk = self.paused()(_store.sync_to_disk)
 
     def __call__(self):
         return time.process_time() - self.left_out

@@ -1,5 +1,6 @@
 """`convo serve` and `convo worker`, which share their options."""
 
+import gc
 import signal
 import socket
 from collections.abc import Callable
@@ -20,6 +21,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _CLOSE_SECONDS = 2  # for open streams, which would otherwise hold up a shutdown for ever
 _BACKLOG = 2048
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 _TEAM_OPTIONS = [
     click.option("--team", "team_file", metavar="FILE", help="A team file. [default: an assistant and a user proxy]"),
@@ -135,6 +137,13 @@ def _raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def _collect_garbage_less_often() -> None:
+    """At Python's usual pace, the collector goes through the objects of every run in flight over and over."""
+    gc.collect()
+    gc.freeze()  # what start-up has made stays to the end
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
 def _app(teams: "Teams", temporal: str | None, redis: str | None, **options: Any) -> "FastAPI":
     from convo.service._app import build_app
     from convo.service._backend import one_machine
@@ -178,6 +187,7 @@ def _run(app: "FastAPI", listener: socket.socket) -> None:
             # uvicorn raises its signal again when it is done, which would cut the runs' grace period short.
             for each in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(each, stop)
+            _collect_garbage_less_often()
             host, port = listener.getsockname()[:2]
             tell(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}")
             await server.serve([listener])
@@ -221,5 +231,6 @@ async def _work(teams: "Teams", temporal: str, redis: str, max_runs: int, grace:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, lambda *_: loop.call_soon_threadsafe(stop.set))
+        _collect_garbage_less_often()
         tell(f"Working for Temporal at {temporal} and {cluster.server}")
         await Worker(cluster, teams, most_runs=max_runs, grace_seconds=grace).work(stop)

@@ -6,8 +6,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, get_args
 
@@ -126,12 +126,28 @@ def open_run(
 def running(run: Run) -> Iterator[Run]:
     """Record and replay the block's effects in `run`, and close the run afterwards."""
     try:
-        with recorder.using(Scope(run, run.history.nodes[ROOT]), reach_threads=True, inherited=not run.is_version_1):
+        with _recording(run):
             yield run
     except BaseException as error:
         run.close(_unless_success(error))
         raise
     run.close(run.halt)
+
+
+@asynccontextmanager
+async def a_running(run: Run) -> AsyncIterator[Run]:
+    """`running`, for a loop that has other runs to get on with while this one's last line goes to the disk."""
+    try:
+        with _recording(run):
+            yield run
+    except BaseException as error:
+        await run.a_close(_unless_success(error))
+        raise
+    await run.a_close(run.halt)
+
+
+def _recording(run: Run) -> AbstractContextManager[None]:
+    return recorder.using(Scope(run, run.history.nodes[ROOT]), reach_threads=True, inherited=not run.is_version_1)
 
 
 def run_of_process(name: str) -> Scope:

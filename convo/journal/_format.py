@@ -30,6 +30,8 @@ MAIN_LANE = "0"
 
 _BRANCH_IN_VERSION_1 = re.compile(r"\.(\d+)\.(\d+)")
 
+_as_line = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
 
 class Codec:
     """Each checksum continues the one before, so that a line which is lost or moved shows too."""
@@ -38,7 +40,7 @@ class Codec:
         self._checksum = 0
 
     def encode(self, record: Record) -> bytes:
-        text = json.dumps(record, separators=(",", ":"), default=str)
+        text = _as_line(record)
         if (masked := redact(text)) != text and "result" in record and "keys" not in record:
             masked, fingerprints = redact_reversibly(text)
             masked = f'{masked[:-1]},"keys":{json.dumps(fingerprints)}}}'

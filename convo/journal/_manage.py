@@ -7,6 +7,7 @@ from typing import Any, Literal
 from convo.journal._format import CHAT, ROOT, History, Node, Record
 from convo.journal._rules import is_in_doubt, judged_history
 from convo.journal._store import Store, check_name
+from convo.runtime._drive import run_sync
 from convo.runtime._errors import ConfigError
 
 Status = Literal["running", "waiting", "in_doubt", "finished", "stopped", "failed", "interrupted"]
@@ -69,7 +70,7 @@ def answer(store: Store, name: str, text: str, step: int | None = None) -> Node:
             raise ConfigError(f"Step {node.id} ({node.title}) is in doubt. Answer retry or skip, not {text!r}.")
         for record in records:
             log.append(record | {"time": round(time.time(), 3)})
-        log.sync()
+        run_sync(log.sync())
     finally:
         log.close()
     return node
@@ -89,7 +90,7 @@ def fork(store: Store, name: str, last_step: int, new_name: str, *, edited: bool
         log.append(history.header_with(about(history) | {"forked_from": name}) | {"time": round(time.time(), 3)})
         for record in _records_up_to(records, history, last_step):
             log.append(record)
-        log.sync()
+        run_sync(log.sync())
     finally:
         log.close()
 

@@ -5,18 +5,21 @@ the token. Every write compares tokens in the same script, so a replaced writer 
 """
 
 import copy
+import hashlib
 import secrets
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from convo.journal._batches import Batches
 from convo.journal._errors import RunBusyError
 from convo.journal._format import Codec, Record
 from convo.journal._store import check_name
+from convo.runtime._drive import run_sync
 from convo.runtime._errors import ConfigError, JournalError
 from convo.runtime._imports import require
 from convo.runtime._secrets import remember_secret
@@ -27,6 +30,7 @@ _LEASE_PREFIX = "convo:lease:"
 _TIMEOUT_SECONDS = 5.0
 _MAX_CONNECTIONS = 32
 _RETRIES = 3
+_COMMANDS_IN_A_TRIP = 200
 
 _SET_NOW_MS = "local clock = redis.call('TIME'); local now = clock[1] * 1000 + math.floor(clock[2] / 1000)\n"
 _LEASE_IS_LIVE = "(tonumber(redis.call('HGET', KEYS[1], 'until')) or 0) > now"
@@ -63,6 +67,10 @@ class LeaseLostError(JournalError):
     """The run is, or may be, someone else's by now."""
 
 
+class _UnknownScriptError(Exception):
+    """Redis has not been sent this script since it started."""
+
+
 class Server:
     """One Redis, for any number of threads. Its `str` and its errors hold no password."""
 
@@ -91,7 +99,7 @@ class Server:
         remember_secret(unquote(parts.password or ""))
         self._address = parts.netloc.rpartition("@")[2] or parts.path
         self._client = self._redis.Redis.from_pool(pool)
-        self._scripts: dict[str, Any] = {}
+        self._trips: Batches[Sequence[Any], Any] = Batches(self._send, _COMMANDS_IN_A_TRIP)
 
     def __str__(self) -> str:
         return f"Redis at {self._address}"
@@ -102,21 +110,47 @@ class Server:
         try:
             yield self._client
         except self._redis.RedisError as error:
-            if str(error).startswith("FENCED"):
-                raise LeaseLostError("Another worker has taken this run over. Nothing more is done here.") from None
-            wrong_password = isinstance(error, self._redis.AuthenticationError)
-            problem = "the password is missing or wrong" if wrong_password else str(error).rstrip(".")
-            raise StoreUnavailableError(f"Cannot use {self}: {problem}. Check the server and its URL.") from None
+            raise self._explained(error) from None
 
-    def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+    async def command(self, *words: Any) -> Any:
+        """Commands that are given together share a round trip, and Redis's own sync."""
+        # Here, so that text which cannot be encoded fails no other command.
+        encoded = [word.encode() if isinstance(word, str) else word for word in words[1:]]
+        try:
+            return await self._trips.ask([words[0], *encoded])
+        except self._redis.RedisError as error:
+            raise self._explained(error) from None
+
+    async def run(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
         """Run Lua, atomically. A lost reply makes it run again, so a second run must change nothing."""
-        with self.client() as client:
-            if script not in self._scripts:
-                self._scripts[script] = client.register_script(script)
-            return self._scripts[script](keys, arguments)
+        try:
+            return await self.command("EVALSHA", _sha(script), len(keys), *keys, *arguments)
+        except _UnknownScriptError:
+            return await self.command("EVAL", script, len(keys), *keys, *arguments)
 
     def close(self) -> None:
         self._client.close()
+
+    def _send(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        pipeline = self._client.pipeline(transaction=False)
+        for words in commands:
+            pipeline.execute_command(*words)
+        replies: list[Any] = pipeline.execute(raise_on_error=False)
+        return replies
+
+    def _explained(self, error: Exception) -> Exception:
+        if isinstance(error, self._redis.exceptions.NoScriptError):
+            return _UnknownScriptError()
+        if str(error).startswith("FENCED"):
+            return LeaseLostError("Another worker has taken this run over. Nothing more is done here.")
+        wrong_password = isinstance(error, self._redis.AuthenticationError)
+        problem = "the password is missing or wrong" if wrong_password else str(error).rstrip(".")
+        return StoreUnavailableError(f"Cannot use {self}: {problem}. Check the server and its URL.")
+
+
+@cache
+def _sha(script: str) -> str:
+    return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
 class Leases:
@@ -129,9 +163,9 @@ class Leases:
         self._lock = threading.Lock()
         self._renewing = False
 
-    def acquire(self, name: str) -> "Lease | None":
+    async def acquire(self, name: str) -> "Lease | None":
         lease = Lease(self, name)
-        if not self.server.run(_ACQUIRE, [lease.key], lease.terms):
+        if not await self.server.run(_ACQUIRE, [lease.key], lease.terms):
             return None
         with self._lock:
             self._held.add(lease)
@@ -141,7 +175,7 @@ class Leases:
         return lease
 
     def is_held(self, name: str) -> bool:
-        return bool(self.server.run(_IS_HELD, [_LEASE_PREFIX + name]))
+        return bool(run_sync(self.server.run(_IS_HELD, [_LEASE_PREFIX + name])))
 
     def forget(self, lease: "Lease") -> None:
         with self._lock:
@@ -157,7 +191,7 @@ class Leases:
             for lease in held:
                 with suppress(JournalError):  # its holder finds out at the next step
                     if lease.seconds_left() < self.seconds * 3 / 4:
-                        lease.write("", [])
+                        run_sync(lease.write("", []))
 
 
 class Lease:
@@ -184,11 +218,11 @@ class Lease:
         if self.is_lost or self.seconds_left() <= 0:
             raise LeaseLostError("This worker's hold on the run has lapsed. Nothing more is done here.")
 
-    def write(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
+    async def write(self, script: str, keys: Sequence[str], arguments: Sequence[Any] = ()) -> Any:
         """Renew the lease and run a script; or do neither, if someone else has had the run since."""
         asked = time.monotonic()
         try:
-            result = self._leases.server.run(_FENCE + script, [*keys, self.key], [*arguments, *self.terms])
+            result = await self._leases.server.run(_FENCE + script, [*keys, self.key], [*arguments, *self.terms])
         except LeaseLostError:
             self.is_lost = True
             self._leases.forget(self)
@@ -196,12 +230,12 @@ class Lease:
         self._ends = asked + self._leases.seconds
         return result
 
-    def release(self) -> None:
+    async def release(self) -> None:
         self._holders -= 1
         if self._holders == 0:
             self._leases.forget(self)
             with suppress(JournalError):  # it lapses by itself
-                self.write(_RELEASE, [])
+                await self.write(_RELEASE, [])
             self.is_lost = True
 
 
@@ -212,11 +246,11 @@ class RedisStore:
         self._held: Lease | None = None
 
     def open(self, name: str) -> "_RedisLog":
-        lease = self.acquire(name)
+        lease = run_sync(self.acquire(name))
         try:
             return _RedisLog(name, self._lines(name), self._source(name), lease)
         except BaseException:
-            lease.release()
+            run_sync(lease.release())
             raise
 
     def read(self, name: str) -> list[Record] | None:
@@ -233,16 +267,16 @@ class RedisStore:
             )
 
     def delete(self, name: str) -> None:
-        lease = self.acquire(name)
+        lease = run_sync(self.acquire(name))
         try:
-            lease.write("return redis.call('DEL', KEYS[1])", [_JOURNAL_PREFIX + name])
+            run_sync(lease.write("return redis.call('DEL', KEYS[1])", [_JOURNAL_PREFIX + name]))
         finally:
-            lease.release()
+            run_sync(lease.release())
 
-    def acquire(self, name: str) -> Lease:
+    async def acquire(self, name: str) -> Lease:
         if self._held is not None and self._held.name == name:
             return self._held.shared()
-        if (lease := self._leases.acquire(check_name(name))) is None:
+        if (lease := await self._leases.acquire(check_name(name))) is None:
             raise RunBusyError(f"The run {name!r} is in use. Wait for it to end, or choose another name.")
         return lease
 
@@ -269,29 +303,33 @@ class _RedisLog:
         self._codec = Codec()
         self.records = self._codec.decode(lines, source)
         self._length = len(lines)
-        self._unsent: deque[bytes] = deque()
-        self._sending = threading.Lock()
+        self._unsent: list[bytes] = []
+        self._lock = threading.Lock()
 
     def append(self, record: Record) -> None:
         # A step that is safe to repeat begins with no sync, so this is where a writer that was frozen is stopped.
         if record["type"] == "started":
             self._lease.check()
-        self._unsent.append(self._codec.encode(record))
+        line = self._codec.encode(record)
+        with self._lock:
+            self._unsent.append(line)
 
-    def sync(self) -> None:
-        with self._sending:
-            lines = list(self._unsent.copy())
-            if not self._lease.write(_APPEND, [self._key], [self._length, *lines]):
-                raise JournalError(
-                    f"{self._source} has lost lines that Redis had accepted, so their steps will be done again. "
-                    "Run Redis with appendonly yes, appendfsync always and maxmemory-policy noeviction."
-                )
-            self._length += len(lines)
-            for _ in lines:
-                self._unsent.popleft()
+    async def sync(self) -> None:
+        """Calls that overlap send some of the same lines, which Redis keeps once."""
+        with self._lock:
+            start, lines = self._length, self._unsent.copy()
+        if not await self._lease.write(_APPEND, [self._key], [start, *lines]):
+            raise JournalError(
+                f"{self._source} has lost lines that Redis had accepted, so their steps will be done again. "
+                "Run Redis with appendonly yes, appendfsync always and maxmemory-policy noeviction."
+            )
+        with self._lock:
+            newly_kept = max(start + len(lines) - self._length, 0)
+            self._length += newly_kept
+            del self._unsent[:newly_kept]
 
     def close(self) -> None:
         with suppress(JournalError):  # whoever needs these lines to be safe has called sync
             if self._unsent:
-                self.sync()
-        self._lease.release()
+                run_sync(self.sync())
+        run_sync(self._lease.release())

@@ -9,6 +9,7 @@ import time
 import warnings
 from bisect import bisect
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import astuple
 from operator import itemgetter
 from typing import Any, Literal, NoReturn
@@ -21,7 +22,7 @@ from convo.journal._requests import Fingerprints
 from convo.journal._rules import causes_of, judged_history
 from convo.journal._store import Log
 from convo.runtime._budget import Budget, active_budgets
-from convo.runtime._drive import blocks_a_loop, run_blocking, wait_for_signal
+from convo.runtime._drive import blocks_a_loop, run_sync, wait_for_signal
 from convo.runtime._effects import PROMPT_EDITION
 from convo.runtime._errors import Halt, JournalError
 
@@ -167,7 +168,7 @@ class Run:
 
     async def sync(self) -> None:
         try:
-            await run_blocking(self._log.sync)
+            await self._log.sync()
         except JournalError as error:
             self._broken = error
             self.stop(error)
@@ -188,17 +189,23 @@ class Run:
         return len(recorded)
 
     def close(self, error: BaseException | None) -> None:
+        run_sync(self.a_close(error))
+
+    async def a_close(self, error: BaseException | None) -> None:
         if self.is_inherited:  # the log is the parent's
             return
-        try:
-            if not self._broken and not self.replay_only:
-                self._write_ending(error)
-        finally:
-            with self._lock:
-                self.halt = self._broken = JournalError(f"The run {self.name!r} has ended. Finish all work inside it.")
-                self._log.close()
+        with closing(self._log):
+            try:
+                has_written = not self._broken and not self.replay_only and self._write_ending(error)
+            finally:
+                with self._lock:
+                    self.halt = self._broken = JournalError(
+                        f"The run {self.name!r} has ended. Finish all work inside it."
+                    )
+            if has_written:
+                await self._log.sync()
 
-    def _write_ending(self, error: BaseException | None) -> None:
+    def _write_ending(self, error: BaseException | None) -> bool:
         ending: Record = {"type": "ended", "error": None if error is None else type(error).__name__}
         if causes := causes_of(error, self.name):
             ending["causes"] = causes
@@ -215,7 +222,8 @@ class Run:
         has_news = causes or (self.replayed_setbacks and "untraced" in ending) or self.lines > self.history.lines
         if has_news or (error is None and (not earlier or earlier["error"])):
             self.write(ending | ({"began_as": began} if (began := self.identities.changed_in_place()) else {}))
-            self._log.sync()
+            return True
+        return False
 
     def _suggest_a_retry(self) -> None:
         if self.replayed_setbacks:

@@ -4,13 +4,15 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from io import FileIO
 from pathlib import Path
 from typing import Protocol
 
 import filelock
 
+from convo.journal._batches import Batches
 from convo.journal._errors import RunBusyError
 from convo.journal._format import Codec, Record
 from convo.runtime._disk import sync_to_disk
@@ -21,6 +23,7 @@ from convo.runtime._secrets import keep_private
 _JOURNAL_FILE = "journal.jsonl"
 _LOCK_FILE = "lock"
 _LOCK_SECONDS = 0.2  # long enough to outlast someone who only looks whether the lock is held
+_SYNCS_IN_A_THREAD = 16  # they go one after another, and a slow disk does better with many at once
 
 
 class Log(Protocol):
@@ -32,8 +35,8 @@ class Log(Protocol):
     def append(self, record: Record) -> None:
         """Quick, and safe to call from an event loop. Calls never overlap."""
 
-    def sync(self) -> None:
-        """Block until everything appended is safe."""
+    async def sync(self) -> None:
+        """Wait until everything appended is safe. It works under both drivers, and calls may overlap."""
 
     def close(self) -> None: ...
 
@@ -116,7 +119,7 @@ class ReadOnlyLog:
                 "done. Fix its permissions, or copy it and point CONVO_HOME to the copy."
             )
 
-    def sync(self) -> None:
+    async def sync(self) -> None:
         pass
 
     def close(self) -> None:
@@ -140,16 +143,35 @@ class FileLog:
 
     def append(self, record: Record) -> None:
         rest = memoryview(self._codec.encode(record))
-        with _as_journal_error(self._path):
+        try:
             while rest:
                 rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            raise _unusable(self._path, error) from None
 
-    def sync(self) -> None:
-        with _as_journal_error(self._path):
-            sync_to_disk(self._file.fileno())
+    async def sync(self) -> None:
+        try:
+            await _syncs.ask(self._file)
+        except OSError as error:
+            raise _unusable(self._path, error) from None
 
     def close(self) -> None:
         self._held.close()
+
+
+def _sync_each(files: Sequence[FileIO]) -> list[Exception | None]:
+    outcomes: list[Exception | None] = []
+    for file in files:
+        try:
+            sync_to_disk(file.fileno())
+        except (OSError, ValueError) as error:  # the second, if a cancelled run has closed it
+            outcomes.append(error)
+        else:
+            outcomes.append(None)
+    return outcomes
+
+
+_syncs: Batches[FileIO, None] = Batches(_sync_each, _SYNCS_IN_A_THREAD)
 
 
 def _whole_lines(path: Path) -> list[bytes]:
@@ -206,7 +228,11 @@ def _as_journal_error(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise JournalError(
-            f"Cannot use {path}: {error.strerror}. Nothing more has been done. "
-            "Make room or fix its permissions (or point CONVO_HOME elsewhere), then run the program again."
-        ) from None
+        raise _unusable(path, error) from None
+
+
+def _unusable(path: Path, error: OSError) -> JournalError:
+    return JournalError(
+        f"Cannot use {path}: {error.strerror}. Nothing more has been done. "
+        "Make room or fix its permissions (or point CONVO_HOME elsewhere), then run the program again."
+    )

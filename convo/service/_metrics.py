@@ -18,11 +18,12 @@ runs_accepted = Counter("convo_runs_accepted", "Runs accepted.", registry=regist
 run_statuses = Counter("convo_run_statuses", "Times that a run took each status.", ["status"], registry=registry)
 runs_unfinished = Gauge("convo_runs_unfinished", "Runs queued, running, waiting or in doubt.", registry=registry)
 _tokens = Counter("convo_tokens", "Tokens of model calls.", ["kind"], registry=registry)
+_prompt_tokens, _completion_tokens = _tokens.labels("prompt"), _tokens.labels("completion")
 _cost = Counter("convo_cost_dollars", "Cost of model calls.", registry=registry)
 
 
 def count_usage(before: Usage, after: Usage) -> None:
     if after is not before:
-        _tokens.labels("prompt").inc(max(after.prompt_tokens - before.prompt_tokens, 0))
-        _tokens.labels("completion").inc(max(after.completion_tokens - before.completion_tokens, 0))
+        _prompt_tokens.inc(max(after.prompt_tokens - before.prompt_tokens, 0))
+        _completion_tokens.inc(max(after.completion_tokens - before.completion_tokens, 0))
         _cost.inc(max(after.cost - before.cost, 0))

@@ -39,6 +39,7 @@ _TEXT_EVENTS: dict[type[Event], type[api.TextEvent]] = {
     ReasoningDelta: api.ReasoningEvent,
     CodeOutputDelta: api.OutputEvent,
 }
+_as_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def status_change(status: api.Status, **details: Any) -> Change:
@@ -47,7 +48,7 @@ def status_change(status: api.Status, **details: Any) -> Change:
 
 
 def encode(event: api.RunEvent) -> str:
-    return redact(json.dumps(event.model_dump(), separators=(",", ":")))
+    return redact(_as_json(event.model_dump()))
 
 
 def safe_text(text: object) -> str:
@@ -73,6 +74,7 @@ class Progress:
         self._saving = asyncio.Lock()
         self._has_unsaved = asyncio.Event()
         self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
         self._failure: BaseException | None = None
 
     def following(self, journals: Store) -> Store:
@@ -156,7 +158,11 @@ class Progress:
 
     def _queue(self, event: api.RunEvent) -> None:
         self._unsaved.append(event)
-        if len(self._unsaved) == 1:
+        if len(self._unsaved) > 1:
+            return
+        if threading.get_ident() == self._loop_thread:
+            self._has_unsaved.set()
+        else:
             self._loop.call_soon_threadsafe(self._has_unsaved.set)
 
     async def _report(self) -> None:
@@ -228,8 +234,8 @@ class _FollowedLog:
         self._log.append(record)
         self._progress.on_record(record)
 
-    def sync(self) -> None:
-        self._log.sync()
+    async def sync(self) -> None:
+        await self._log.sync()
 
     def close(self) -> None:
         self._log.close()

@@ -17,6 +17,7 @@ from convo.service import _metrics
 from convo.service._schemas import InputRequest, Question, Result, Status, Usage
 
 _RUNS_AT_ONCE = 50  # each may hold a megabyte of images
+_TYPE_KEY = '"type":"'
 
 
 class RunState(BaseModel):
@@ -65,6 +66,12 @@ class RunRecord(BaseModel):
 class LoggedEvent(NamedTuple):
     number: int
     data: str  # JSON
+
+    @property
+    def type(self) -> str:
+        """Read without parsing the rest. No event has an object before its type, and a quote in text is escaped."""
+        start = self.data.index(_TYPE_KEY) + len(_TYPE_KEY)
+        return self.data[start : self.data.index('"', start)]
 
 
 class TooManyRunsError(ConvoError):

@@ -1,6 +1,5 @@
 """Every route of the API: chats, runs, their events, steps and files, sessions, and the OpenAI-compatible endpoint."""
 
-import json
 import mimetypes
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
@@ -38,10 +37,9 @@ class EventStream(StreamingResponse):
         super().__init__(frames, status_code, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
 
 
-def sse_frame(data: str, number: int | None = None) -> str:
-    """One server-sent event. `data` is a single line. A run's own events have a `number`, which becomes their id."""
-    heading = "" if number is None else f"id: {number}\nevent: {json.loads(data)['type']}\n"
-    return f"{heading}data: {data}\n\n"
+def sse_frame(data: str) -> str:
+    """One server-sent event. `data` is a single line."""
+    return f"data: {data}\n\n"
 
 
 @router.get("/health")
@@ -114,7 +112,8 @@ async def follow_run(
 
     async def frames() -> AsyncIterator[str]:
         async for batch in caller.events(run, last_event_id):
-            yield "".join(sse_frame(event.data, event.number) for event in batch) or KEEP_ALIVE_FRAME
+            named = [f"id: {event.number}\nevent: {event.type}\n{sse_frame(event.data)}" for event in batch]
+            yield "".join(named) or KEEP_ALIVE_FRAME
 
     return EventStream(frames())
 

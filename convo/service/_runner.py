@@ -9,7 +9,7 @@ from typing import Literal, cast
 
 from convo.io import IOStream
 from convo.journal import _manage
-from convo.journal._durable import WithoutInput, open_run, running
+from convo.journal._durable import WithoutInput, a_running, open_run
 from convo.journal._errors import DriftError, InDoubtError, WaitingError
 from convo.journal._run import Run
 from convo.journal._store import Store
@@ -96,8 +96,9 @@ class Runner:
                 journal = await _open_in_thread(
                     lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={})
                 )
-                with running(journal), watching(progress.on_event) if run.stream else nullcontext():
-                    chat = await _give_task(team, run)
+                async with a_running(journal):
+                    with watching(progress.on_event) if run.stream else nullcontext():
+                        chat = await _give_task(team, run)
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt
                 summary = safe_text(chat.summary or "")

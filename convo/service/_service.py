@@ -117,15 +117,16 @@ class Service:
 
     async def events(self, run: RunRecord, after: int) -> AsyncIterator[list[LoggedEvent]]:
         """Batches of events, to the end of the run. An empty batch is the cue to send a keep-alive."""
-        records = self.backend.records
+        records, may_have_ended, has_ended = self.backend.records, True, False
         while True:
-            # The status is read first: a run that had ended by then has all its events in the log.
-            latest = await records.get(run.id)
-            has_ended = latest is None or latest.state.status in ENDED
+            if may_have_ended:  # the status is read first: a run that had ended by then has all its events in the log
+                latest = await records.get(run.id)
+                has_ended = latest is None or latest.state.status in ENDED
             batch = await records.events(run.id, after, wait=0 if has_ended else _KEEP_ALIVE_SECONDS)
             if has_ended and not batch:
                 return
             after = batch[-1].number if batch else after
+            may_have_ended = not batch or batch[-1].type == "status"
             yield batch
 
     async def until_stopped(self, run: RunRecord) -> AsyncIterator[RunRecord]:

@@ -1,4 +1,4 @@
-"""The records of many machines, in Redis. Each call is one round trip, made in a thread."""
+"""The records of many machines, in Redis. Each call is one command, and calls made together share a round trip."""
 
 import asyncio
 import json
@@ -10,7 +10,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from convo.journal._redis import Lease, Server
-from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError, JournalError
 from convo.service._cluster import _lua
 from convo.service._records import LoggedEvent, RunRecord, RunState, TooManyRunsError
@@ -84,7 +83,7 @@ class RedisRecords:
         return _record(*kept)
 
     async def get(self, run_id: str) -> RunRecord | None:
-        request, state = await self._command("HMGET", f"convo:run:{run_id}", "request", "state")
+        request, state = await self._server.command("HMGET", f"convo:run:{run_id}", "request", "state")
         return None if request is None else _record(request, state)
 
     async def owned_by(self, owner: str, *, session: str | None, before: str | None, limit: int) -> list[RunRecord]:
@@ -92,16 +91,16 @@ class RedisRecords:
 
     async def unfinished(self, session: str | None = None) -> list[str]:
         index = "convo:unfinished" if session is None else f"convo:unfinished:{session}"
-        return _texts(await self._command("ZRANGE", index, 0, -1))
+        return _texts(await self._server.command("ZRANGE", index, 0, -1))
 
     async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
         arguments = [run.id, secrets.token_hex(8), *_optional(memory), *_stored(run.state), *events]
         write = self._server.run if self._lease is None else self._lease.write
-        return bool(await run_blocking(lambda: write(_lua.SAVE, [], arguments)))
+        return bool(await write(_lua.SAVE, [], arguments))
 
     async def events(self, run_id: str, after: int, *, wait: float = 0) -> list[LoggedEvent]:
         if not wait:
-            found = await self._command("LRANGE", f"convo:events:{run_id}", after, after + _EVENTS_AT_ONCE - 1)
+            found = await self._server.command("LRANGE", f"convo:events:{run_id}", after, after + _EVENTS_AT_ONCE - 1)
             return [LoggedEvent(number, data) for number, data in enumerate(_texts(found), after + 1)]
         clock = asyncio.get_running_loop().time
         deadline = clock() + wait
@@ -113,13 +112,13 @@ class RedisRecords:
                 await asyncio.wait_for(arrived.wait(), min(_LOOK_AGAIN_SECONDS, deadline - clock()))
 
     async def memory(self, session: str) -> str | None:
-        memory = await self._command("GET", f"convo:memory:{session}")
+        memory = await self._server.command("GET", f"convo:memory:{session}")
         return None if memory is None else str(memory.decode())
 
     async def last_runs(self) -> AsyncIterator[RunRecord]:
         cursor = None
         while cursor != 0:
-            cursor, indexes = await self._command("SCAN", cursor or 0, "MATCH", "convo:runs:session:*", "COUNT", 1000)
+            cursor, indexes = await self._server.command("SCAN", cursor or 0, "MATCH", "convo:runs:session:*", "COUNT", 1000)
             for index in indexes:
                 if row := await self._run(_lua.LAST_RUN, index):
                     yield _record(*row)
@@ -139,14 +138,7 @@ class RedisRecords:
         self._subscription.close()
 
     async def _run(self, script: str, *arguments: Any) -> Any:
-        return await run_blocking(lambda: self._server.run(script, [], arguments))
-
-    async def _command(self, *words: Any) -> Any:
-        def send() -> Any:
-            with self._server.client() as client:
-                return client.execute_command(*words)
-
-        return await run_blocking(send)
+        return await self._server.run(script, [], arguments)
 
 
 def _stored(state: RunState) -> tuple[str, int, str, int]:

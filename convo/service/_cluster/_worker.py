@@ -18,7 +18,6 @@ from temporalio.worker import Worker as TemporalWorker
 
 from convo.journal._errors import RunBusyError
 from convo.journal._redis import Lease, RedisStore
-from convo.runtime._drive import run_blocking
 from convo.runtime._errors import JournalError
 from convo.runtime._secrets import redact
 from convo.service._cluster._backend import Cluster
@@ -102,14 +101,14 @@ class Worker:
     async def _attempt(self, run_id: str) -> str:
         if await self._cluster.records.get(run_id) is None:
             return "unknown"  # Redis has lost it, and no retry would bring it back
-        lease = await run_blocking(lambda: self._journals.acquire(run_id))
+        lease = await self._journals.acquire(run_id)
         runner = Runner(RedisRecords(self._cluster.server, lease), self._journals.under(lease), self._teams)
         self._attempts.add(attempt := _Attempt(lease, asyncio.create_task(runner.advance(run_id))))
         try:
             outcome = await attempt.task
         finally:
             self._attempts.discard(attempt)
-            await run_blocking(lease.release)
+            await lease.release()
         if following := await runner.next_turn(run_id):
             await self._cluster.scheduler.wake(following)
         return outcome

@@ -13,6 +13,7 @@ from convo.journal import InDoubtError, JournalError, RunBusyError, _manage
 from convo.journal._durable import open_run, running
 from convo.journal._redis import LeaseLostError, Leases, RedisStore, Server, StoreUnavailableError
 from convo.journal._store import FileStore
+from convo.runtime._drive import run_sync
 from convo.runtime._errors import ConfigError
 from convo.runtime._secrets import remember_secret
 from convo.testing import tool_call
@@ -48,7 +49,7 @@ def write(store, *records, name="job"):
     log = store.open(name)
     for record in records:
         log.append(record)
-    log.sync()
+    run_sync(log.sync())
     log.close()
 
 
@@ -96,7 +97,7 @@ def test_a_run_has_one_writer(store):
 def test_syncs_from_many_threads_keep_each_record_once(store):
     records, log = [FIRST, *map(note, range(300))], store.open("job")
     with ThreadPoolExecutor(8) as pool:
-        for synced in [log.append(record) or pool.submit(log.sync) for record in records]:
+        for synced in [log.append(record) or pool.submit(run_sync, log.sync()) for record in records]:
             synced.result()
     assert store.read("job") == records
     log.close()
@@ -166,17 +167,17 @@ def sleepy(redis_url, monkeypatch):
 def test_a_writer_that_was_replaced_writes_nothing_and_frees_nothing(sleepy, redis_url):
     old, other = sleepy.open("job"), RedisStore(Server(redis_url))
     old.append(FIRST)
-    old.sync()
+    run_sync(old.sync())
     until(lambda: not other.is_open("job"))
     new = other.open("job")
     old.append(note("late"))
     with pytest.raises(LeaseLostError):
-        old.sync()
+        run_sync(old.sync())
     old.close()
     assert other.is_open("job")
     new.close()
     with pytest.raises(LeaseLostError):
-        old.sync()
+        run_sync(old.sync())
     assert other.read("job") == [FIRST]
 
 
@@ -197,7 +198,7 @@ def test_a_late_result_is_kept_if_nobody_took_over(sleepy):
     log = sleepy.open("job")
     until(lambda: not sleepy.is_open("job"))
     log.append(FIRST)
-    log.sync()
+    run_sync(log.sync())
     assert sleepy.read("job") == [FIRST]
 
 
@@ -209,9 +210,8 @@ def test_a_lease_outlasts_a_long_step(redis_url):
     log.close()
 
 
-def test_lines_sent_again_after_a_lost_reply_are_kept_once(redis_url, monkeypatch):
-    store, run = RedisStore(Server(redis_url)), Server.run
-    monkeypatch.setattr(Server, "run", lambda *arguments: [run(*arguments), run(*arguments)][1])
+def test_lines_sent_again_after_a_lost_reply_are_kept_once(redis_url, lost_replies):
+    store = RedisStore(Server(redis_url))
     write(store, FIRST, note("a"))
     assert store.read("job") == [FIRST, note("a")]
 
@@ -219,11 +219,11 @@ def test_lines_sent_again_after_a_lost_reply_are_kept_once(redis_url, monkeypatc
 def test_lines_that_redis_lost_stop_the_writer(redis_url, redis_server):
     log = RedisStore(Server(redis_url)).open("job")
     log.append(FIRST)
-    log.sync()
+    run_sync(log.sync())
     redis_server.client().rpop(LIST)
     log.append(note("a"))
     with pytest.raises(JournalError, match="appendfsync always"):
-        log.sync()
+        run_sync(log.sync())
     log.close()
 
 
@@ -232,13 +232,13 @@ def test_append_needs_no_server_and_a_run_outlives_a_restart_of_redis(tmp_path):
         store = RedisStore(Server(redis.url))
         log = store.open("job")
         log.append(FIRST)
-        log.sync()
+        run_sync(log.sync())
         redis.kill()
         log.append(note("a"))
         with pytest.raises(StoreUnavailableError):
-            log.sync()
+            run_sync(log.sync())
         redis.start()
-        log.sync()
+        run_sync(log.sync())
         log.close()
         assert store.read("job") == [FIRST, note("a")]
 

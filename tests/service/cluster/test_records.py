@@ -104,18 +104,17 @@ async def test_news_from_another_machine_ends_a_wait(redis_url, redis_server, mo
 async def test_a_worker_that_was_replaced_cannot_save_even_the_latest_revision(redis_url, monkeypatch):
     monkeypatch.setattr(Leases, "_renew", lambda self: None)
     journals, run = RedisStore(Server(redis_url), lease_seconds=0.1), await add(redis_records(redis_url))
-    fenced = redis_records(redis_url, journals.acquire(run.id))
+    fenced = redis_records(redis_url, await journals.acquire(run.id))
     run = await put(fenced, run, "1", status="running")
     until(lambda: not journals.is_open(run.id))
-    journals.acquire(run.id)
+    await journals.acquire(run.id)
     with pytest.raises(LeaseLostError):
         await put(fenced, run, "2", status="failed")
     assert await fenced.get(run.id) == run and await fenced.events(run.id, 0) == [(1, "1")]
 
 
-async def test_a_write_sent_again_after_a_lost_reply_counts_once(redis_url, monkeypatch):
-    records, send = redis_records(redis_url), Server.run
-    monkeypatch.setattr(Server, "run", lambda *arguments: [send(*arguments), send(*arguments)][1])
+async def test_a_write_sent_again_after_a_lost_reply_counts_once(redis_url, lost_replies):
+    records = redis_records(redis_url)
     run = await put(records, await add(records, most=1), "1")
     assert run.state.revision == 1 and await records.events(run.id, 0) == [(1, "1")]
 
@@ -123,13 +122,13 @@ async def test_a_write_sent_again_after_a_lost_reply_counts_once(redis_url, monk
 async def test_the_sweep_finds_only_runs_that_can_go_forward(redis_url):
     records = redis_records(redis_url)
     queued, waiting, _behind_it, cancelled, finished, held = [await add(records, session=name) for name in "abbcde"]
-    lease = RedisStore(Server(redis_url)).acquire(held.id)
+    lease = await RedisStore(Server(redis_url)).acquire(held.id)
     await put(records, waiting, status="waiting")
     await put(records, cancelled, status="waiting", cancel_requested=True)
     await put(records, finished, status="finished", cancel_requested=True)
     assert await records.overdue(3600) == []
     assert set(await records.overdue(0)) == {queued.id, cancelled.id}
-    lease.release()
+    await lease.release()
     assert held.id in await records.overdue(0)
 
 

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 
 from convo.journal import JournalError
 from convo.journal._format import Codec
+from convo.runtime._drive import run_blocking
 
 KEY = "sk-made-up-for-generated-runs"
 MAX_TOKENS = 40
@@ -76,7 +77,10 @@ class Disk:
             self._lines_left = self._lines_left and self._lines_left - 1
             self.lines.append(self._codec.encode(record))
 
-    def sync(self):
+    async def sync(self):
+        await run_blocking(self._sync)
+
+    def _sync(self):
         with self._lock:
             self.check_alive()
             self._synced = len(self.lines)

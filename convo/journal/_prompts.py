@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from convo.journal._format import History, Record
 from convo.runtime._messages import MessageDict
-from convo.runtime._secrets import redact
+from convo.runtime._secrets import count_secrets, redact
 
 Piece = str | list[int]  # the digest of a message, or a range of the earlier prompt's messages
 
@@ -34,6 +34,20 @@ class LastCall:
         return LastCall(self.digest, self.messages.copy(), self.parts.copy(), self.digests.copy())
 
 
+@dataclass(slots=True)
+class Digested:
+    """What a run has worked out about its messages, so that one which goes on from it need only compare them."""
+
+    calls: dict[str | None, LastCall] = field(default_factory=dict)  # the last of each agent, by name
+    stored: dict[str, MessageDict] = field(default_factory=dict)  # by digest, as a journal holds it in full
+    secrets: int = field(default_factory=count_secrets)
+
+    @property
+    def still_holds(self) -> bool:
+        """A key that has been seen since may be in those messages."""
+        return self.secrets == count_secrets()
+
+
 class Earlier(NamedTuple):
     """The prompt before a call: how many of its first messages are the `same`, and what came after those."""
 
@@ -44,7 +58,8 @@ class Earlier(NamedTuple):
 
 
 class PromptWriter:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, before: Digested, now: Digested) -> None:
+        self._before, self._now = before, now
         self._stored = {*history.prompts, *(part for each in history.prompts.values() for part in each["parts"])}
         self._by_messages: dict[bytes, str] = {}
         self._unwritten: list[Record] = []
@@ -55,9 +70,13 @@ class PromptWriter:
             earlier = self._continued_by(call, earlier.same) or earlier
             parts = {} if settings_digest in self._stored else {settings_digest: settings()}
             added = call.parts[earlier.same :]
+            known = self._before.stored if self._before.still_holds else {}
             for index, digest in enumerate(added):
                 if digest not in self._stored:
-                    parts[digest] = _abridged(call.messages[earlier.same + index], earlier, index)
+                    whole = self._now.stored[digest] = known.get(digest) or _storable(
+                        call.messages[earlier.same + index]
+                    )
+                    parts[digest] = _abridged(whole, earlier, index) if index < len(earlier.parts) else whole
             self._stored.update(parts, [call.digest])
             record: Record = {"type": "prompt", "digest": call.digest, "base": earlier.digest or None}
             record |= {"messages": _pieces(added, earlier), "settings": settings_digest, "parts": parts}
@@ -81,6 +100,8 @@ class PromptWriter:
 
 def _pieces(added: Sequence[str], earlier: Earlier) -> list[Piece]:
     same, dropped = earlier.same, earlier.parts
+    if not dropped:
+        return [[0, same], *added] if same else [*added]
     first_place = {digest: index for index, digest in reversed(list(enumerate(dropped)))}
     pieces: list[Any] = [[0, same]] if same else []
     following = len(dropped)  # the index in `dropped` that would extend the last range
@@ -97,9 +118,14 @@ def _pieces(added: Sequence[str], earlier: Earlier) -> list[Piece]:
     return pieces
 
 
-def _abridged(message: MessageDict, earlier: Earlier, index: int) -> MessageDict:
+def _storable(message: MessageDict) -> MessageDict:
+    """As JSON data with keys struck out. That is nearly always the message itself, which takes no more memory."""
     stored: MessageDict = json.loads(redact(json.dumps(message, default=str, skipkeys=True)))
-    text, other = stored.get("content"), earlier.messages[index].get("content") if index < len(earlier.parts) else None
+    return message if stored == message else stored
+
+
+def _abridged(stored: MessageDict, earlier: Earlier, index: int) -> MessageDict:
+    text, other = stored.get("content"), earlier.messages[index].get("content")
     if not (isinstance(text, str) and isinstance(other, str)):
         return stored
     other = redact(other)

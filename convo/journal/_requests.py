@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, History, Node, Record
 from convo.journal._identity import Facts, Identities, Identity, attribute_of
-from convo.journal._prompts import Earlier, LastCall, PromptWriter
+from convo.journal._prompts import Digested, Earlier, LastCall, PromptWriter
 from convo.runtime._effects import Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import possible_secrets, redact
@@ -60,15 +60,20 @@ class Fingerprints:
         history: What the run has recorded so far.
         identities: Of its `convo.step` calls.
         hidden_options: Command-line values that version 1 struck out before it took a fingerprint.
+        before: The `digested` of a run whose conversation this one goes on with.
     """
 
-    def __init__(self, history: History, identities: Identities, hidden_options: Sequence[str]) -> None:
+    def __init__(
+        self, history: History, identities: Identities, hidden_options: Sequence[str], before: Digested | None
+    ) -> None:
         self._identities = identities
         self._is_version_1 = history.version == 1
         self._hidden = hidden_options if self._is_version_1 else ()
         self._lock = threading.Lock()
         self._last_calls: LastCalls = WeakKeyDictionary()
-        self.prompts = PromptWriter(history)
+        self._before = before if before and not self._hidden else Digested()
+        self.digested = Digested()
+        self.prompts = PromptWriter(history, self._before, self.digested)
 
     def key(self, fields: Record) -> Key:
         """Equal for the same request. `fields` are a request's, or a `started` record."""
@@ -88,7 +93,9 @@ class Fingerprints:
         if "messages" in whole:
             with self._lock:
                 last = self._last_call(effect.agent, last_calls)
-                fields = _fields(effect.kind, effect.agent, *self._of_model_call(last, whole))
+                name = getattr(effect.agent, "name", None)
+                self.digested.calls[name], known = last, self._before.calls.get(name)
+                fields = _fields(effect.kind, effect.agent, *self._of_model_call(last, whole, known))
                 return Request(fields | {"topic": "".join(last.parts[-1:])[:_TOPIC_DIGITS]}, whole)
         fields = _fields(effect.kind, effect.agent, *self._of_plain(whole))
         if not isinstance(effect, Step):
@@ -140,12 +147,17 @@ class Fingerprints:
         last = self._last_calls[owner] = self._last_calls[self] = in_this_chat[owner]
         return last
 
-    def _of_model_call(self, last: LastCall, request: Mapping[str, Any]) -> tuple[str, Record]:
+    def _of_model_call(self, last: LastCall, request: Mapping[str, Any], known: LastCall | None) -> tuple[str, Record]:
         messages = request["messages"]
         same = _common_start(messages, last.messages)
         earlier = Earlier(last.digest, same, last.parts[same:], last.messages[same:])
         del last.messages[same:], last.parts[same:], last.digests[same + 1 :]
-        for message in messages[same:]:
+        if known and same < len(known.messages) and self._before.still_holds:
+            end = _common_start(messages, known.messages)
+            last.messages += known.messages[same:end]
+            last.parts += known.parts[same:end]
+            last.digests += known.digests[same + 1 : end + 1]
+        for message in messages[len(last.messages) :]:
             text = canonical(message, self._hidden)
             last.messages.append(copy_plain(message))
             last.parts.append(_digest(text).hex())
@@ -176,9 +188,9 @@ def _secrets_in(options: Any) -> list[str]:
 def canonical(value: Any, hidden: Sequence[str] = ()) -> str:
     """JSON with sorted keys. Secrets are masked first, so that a key can be changed between runs."""
     try:
-        text = json.dumps(value, sort_keys=True, default=_describe)
+        text = _sorted_json(value)
     except (TypeError, ValueError):
-        text = json.dumps(_with_text_keys(value, _DEEPEST_OUTLINE), sort_keys=True, default=_describe)
+        text = _sorted_json(_with_text_keys(value, _DEEPEST_OUTLINE))
     return redact(text, hidden)
 
 
@@ -250,3 +262,6 @@ def _describe(value: Any) -> Any:
     if " at 0x" not in text:
         return text
     return getattr(value, "__qualname__", None) or [type(value).__qualname__, scalars(getattr(value, "__dict__", {}))]
+
+
+_sorted_json = json.JSONEncoder(sort_keys=True, default=_describe).encode

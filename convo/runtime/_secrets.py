@@ -47,6 +47,11 @@ def remember_keys_in_environment() -> None:
             remember_secret(value)
 
 
+def count_secrets() -> int:
+    """It only grows. While it stays the same, so does what `redact` makes of a text."""
+    return len(_known)
+
+
 def redact(text: str, also: Iterable[str] = ()) -> str:
     for secret in sorted((*_known, *also), key=len, reverse=True):
         text = text.replace(secret, MASK)

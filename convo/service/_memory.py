@@ -1,37 +1,67 @@
-"""What a session remembers between its turns: the team's saved conversation, and the tasks and answers."""
+"""What a session remembers between its turns: the team's saved conversation, and the tasks and answers.
+
+It is stored as lines of JSON. The first is a whole conversation, and each later one has what a turn added. A process
+keeps the sessions that it last worked on in memory, and reads only their new lines. So a turn parses, encodes and writes
+in proportion to its own length, and not to the session's.
+"""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
+from convo.journal._prompts import Digested
 from convo.runtime import _code_report
 from convo.runtime._chat import members_of
 from convo.runtime._messages import MessageDict, copy_plain
+from convo.runtime._secrets import redact
 from convo.teams._conversation import Conversation, managers_in
 from convo.teams._roster import Roster, roster_of
 from convo.teams._team import Team
 
 _OPPOSITE_ROLE = {"user": "assistant", "assistant": "user"}
+_RECENT_SESSIONS = 100
+_RECENT_CHARACTERS = 8_000_000  # of stored text. Parsed, it takes about four times that.
 
 
 class SessionMemory:
-    """The team may have been edited since. An agent that has no history is then told the tasks and answers."""
+    """The team may have been edited since. An agent that has no history is then told the tasks and answers.
 
-    def __init__(self, stored: str | None, earlier: list[MessageDict]) -> None:
+    Attributes:
+        stored: The text that has been read.
+        has_run_code: Whether any text in it starts as a report on code.
+        digested: What the journal of the last turn in this process worked out about its prompts.
+    """
+
+    def __init__(self, earlier: Sequence[MessageDict] = ()) -> None:
         """`earlier` holds the turns so far of a session that has nothing stored."""
-        self._kept: dict[str, Any] = json.loads(stored) if stored else {"turns": earlier, "histories": {}, "groups": {}}
-        self._turns: list[MessageDict] = self._kept["turns"]
-        self.has_run_code = f'"{_code_report.START}' in (stored or "")  # whether any text starts as a report on code
+        self.stored = ""
+        self.has_run_code = False
+        self.digested = Digested()
+        self._turns = list(earlier)
+        self._saved = Conversation(histories={}, groups={})
+        self._has_version = False
+
+    def read(self, stored: str) -> None:
+        """Take in the rest of a text that starts with the one that has been read."""
+        rest = stored[len(self.stored) :]
+        for number, line in enumerate(filter(None, rest.split("\n"))):
+            kept = json.loads(line)
+            conversation = Conversation.parse({"version": 1} | kept)
+            if number or self.stored:
+                self._saved.extend(conversation)
+            else:
+                self._saved, self._has_version = conversation, "version" in kept
+            self._turns += kept["turns"]
+        self.has_run_code |= f'"{_code_report.START}' in rest
+        self.stored = stored
 
     def restore(self, team: Team) -> None:
         if not self._turns:
             return
-        roster = roster_of(team._agents())
-        if "version" not in self._kept:  # the first release stored none, and knew namesakes by their bare name
+        roster, saved = roster_of(team._agents()), self._saved
+        if not self._has_version:  # the first release stored none, and knew namesakes by their bare name
             roster = {agent: agent.name for agent in roster}
-        saved = Conversation.parse({"version": 1} | self._kept)
         saved.restore(roster, keep_other_variables=True)
         for agent, peer in _history_pairs(team, roster):
             if roster[peer] not in saved.histories.get(roster[agent], {}):
@@ -49,8 +79,44 @@ class SessionMemory:
         roster = roster_of(team._agents())
         for agent, peer in _history_pairs(team, roster):
             agent._mailbox.history(peer)  # so that an empty one is saved too, and not taken for a new agent's
-        turns = [*self._turns, {"role": "user", "content": task}, {"role": "assistant", "content": answer}]
-        return Conversation.of(roster).to_json(turns=turns)
+        turn = [{"role": "user", "content": task}, {"role": "assistant", "content": answer}]
+        conversation = Conversation.of(roster)
+        if self._can_be_added_to() and (added := conversation.since(self._saved)):
+            return f"\n{added.to_json(turns=turn)}"
+        return conversation.to_json(turns=[*self._turns, *turn])
+
+    def _can_be_added_to(self) -> bool:
+        """Not once the later lines outweigh the first, since each repeats the variables; nor if a key is in it."""
+        first, _, later = self.stored.partition("\n")
+        return self._has_version and len(later) < len(first) and redact(self.stored) == self.stored
+
+
+class RecentMemories:
+    """The memories that this process has last used. One counts only while the stored text still starts with its own."""
+
+    def __init__(self) -> None:
+        self._memories: dict[str, SessionMemory] = {}  # by session, the longest unused first
+
+    def take(self, session: str, stored: str | None, earlier: Sequence[MessageDict]) -> SessionMemory:
+        memory = self._memories.pop(session, None)
+        if not stored:
+            return SessionMemory(earlier)
+        if memory is None or not stored.startswith(memory.stored):
+            memory = SessionMemory()
+        memory.read(stored)
+        return memory
+
+    def keep(self, session: str, memory: SessionMemory) -> None:
+        """A session's first turn is often its last, and is not kept."""
+        if not memory.stored:
+            return
+        self._memories[session] = memory
+        size = sum(len(each.stored) for each in self._memories.values())
+        while size > _RECENT_CHARACTERS or len(self._memories) > _RECENT_SESSIONS:
+            size -= len(self._memories.pop(next(iter(self._memories))).stored)
+
+    def forget(self, session: str) -> None:
+        self._memories.pop(session, None)
 
 
 def _history_pairs(team: Team, roster: Roster) -> Iterator[tuple[ConversableAgent, Agent]]:

@@ -102,6 +102,8 @@ class Records(Protocol):
     async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
         """Store `run.state`, append the events, and replace the session's memory if one is given.
 
+        A memory that `is_addition` goes on the end of the stored one instead.
+
         Does nothing and returns False unless the stored revision is `run.state.revision - 1`. A new status is durable
         by the time this returns.
         """
@@ -121,6 +123,11 @@ class Records(Protocol):
 def session_key(owner: str, session_id: str) -> str:
     """Distinct for each owner, and safe as the name of a folder."""
     return hashlib.sha256(f"{owner}/{session_id}".encode()).hexdigest()[:32]
+
+
+def is_addition(memory: str) -> bool:
+    """A memory is lines of JSON, and a line break at its start joins it to those before."""
+    return memory.startswith("\n")
 
 
 class Change(NamedTuple):

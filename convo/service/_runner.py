@@ -70,7 +70,7 @@ class Runner:
         if answer := run.state.answer:
             await run_blocking(lambda: self._record_answer(run.id, answer))
             await progress.save(Change({"answer": None}))  # before going on, so that one "retry" is one retry
-        memory = SessionMemory(await self._records.memory(run.session), run.earlier)
+        memory = self._teams.memories.take(run.session, await self._records.memory(run.session), run.earlier)
         try:
             async with progress.reporting():
                 ending = await self._chat(run, memory, progress)
@@ -83,6 +83,7 @@ class Runner:
             raise
         except (Exception, SystemExit) as error:
             ending = status_change("failed", error=_explain(run, error))
+        self._teams.memories.keep(run.session, memory)
         return await progress.save(ending)
 
     async def _chat(self, run: RunRecord, memory: SessionMemory, progress: Progress) -> Change:
@@ -94,13 +95,16 @@ class Runner:
                 memory.restore(team)
                 store, policy = progress.following(self._journals), team._in_doubt
                 journal = await _open_in_thread(
-                    lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={})
+                    lambda: open_run(
+                        run.id, store, in_doubt=policy, always_waits=True, about={}, digested=memory.digested
+                    )
                 )
                 async with a_running(journal):
                     with watching(progress.on_event) if run.stream else nullcontext():
                         chat = await _give_task(team, run)
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt
+                memory.digested = journal.fingerprints.digested
                 summary = safe_text(chat.summary or "")
                 output = plain_data(team._output_fields(chat))
                 result = Result(

@@ -80,6 +80,7 @@ async def erase(records: Records, journals: Store, teams: Teams, session: str, r
         return False
     if not await records.erase(session, [run.id for run in runs]):
         return False
+    teams.memories.forget(session)
     await run_blocking(partial(_remove_folder, teams.folder(session)))
     return True
 

@@ -19,11 +19,11 @@ from convo.journal._batches import settle
 from convo.runtime._disk import sync_to_disk
 from convo.runtime._drive import run_blocking
 from convo.runtime._errors import ConfigError
-from convo.service._records import LoggedEvent, RunRecord, TooManyRunsError
+from convo.service._records import LoggedEvent, RunRecord, TooManyRunsError, is_addition
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 
 _FILE = "records.sqlite"
 _EVENTS_AT_ONCE = 500
@@ -31,7 +31,7 @@ _LOG_BYTES = 4 * 2**20  # a longer write-ahead log is moved into the database
 _UNFINISHED = "status NOT IN ('finished', 'failed', 'cancelled')"
 _ACTIVE = "status IN ('queued', 'running')"
 _RUNS = "SELECT request, state FROM runs JOIN states USING (id)"
-_TABLES = f"""
+_FIRST_TABLES = f"""
 BEGIN;
 CREATE TABLE runs (
     position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, owner TEXT NOT NULL, session TEXT NOT NULL,
@@ -43,7 +43,15 @@ CREATE INDEX active_runs ON runs (owner, status) WHERE {_ACTIVE};
 CREATE TABLE states (id TEXT PRIMARY KEY, revision INTEGER NOT NULL, state TEXT NOT NULL);
 CREATE TABLE events (run TEXT NOT NULL, number INTEGER NOT NULL, data TEXT NOT NULL, PRIMARY KEY (run, number));
 CREATE TABLE sessions (session TEXT PRIMARY KEY, memory TEXT NOT NULL);
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_SECOND_TABLES = f"""
+BEGIN;
+CREATE TABLE additions (position INTEGER PRIMARY KEY, session TEXT NOT NULL, memory TEXT NOT NULL);
+CREATE INDEX additions_by_session ON additions (session);
+CREATE INDEX unfinished_runs ON runs (session) WHERE {_UNFINISHED};
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -79,11 +87,11 @@ def unfinished_in(folder: Path) -> list[str]:
 def _prepare(database: sqlite3.Connection, path: Path) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
-        raise ConfigError(f"{path} has format version {version}; this convo reads version {VERSION}. Upgrade convo.")
+        raise ConfigError(f"{path} has format version {version}; this convo reads up to {VERSION}. Upgrade convo.")
     database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;")
     database.executescript(f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LOG_BYTES};")
-    if not version:
-        database.executescript(_TABLES)
+    for tables in (_FIRST_TABLES, _SECOND_TABLES)[version:]:
+        database.executescript(tables)
 
 
 class _Write(NamedTuple):
@@ -212,7 +220,10 @@ class SqliteRecords:
             (last,) = database.execute("SELECT max(number) FROM events WHERE run = ?", (run.id,)).fetchone()
             rows = [(run.id, number, data) for number, data in enumerate(events, (last or 0) + 1)]
             database.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
-            if memory is not None:
+            if memory is not None and is_addition(memory):
+                database.execute("INSERT INTO additions VALUES (NULL, ?, ?)", (run.session, memory))
+            elif memory is not None:
+                database.execute("DELETE FROM additions WHERE session = ?", (run.session,))
                 database.execute("REPLACE INTO sessions VALUES (?, ?)", (run.session, memory))
             if events and (waiter := self._waiters.pop(run.id, None)):
                 waiter.set()  # its task goes on only after the commit
@@ -232,7 +243,8 @@ class SqliteRecords:
 
     async def memory(self, session: str) -> str | None:
         row = self._database.execute("SELECT memory FROM sessions WHERE session = ?", (session,)).fetchone()
-        return row[0] if row else None
+        added = self._database.execute("SELECT memory FROM additions WHERE session = ? ORDER BY position", (session,))
+        return "".join([row[0], *(text for (text,) in added)]) if row else None
 
     async def last_runs(self) -> AsyncIterator[RunRecord]:
         for (position,) in self._database.execute("SELECT max(position) FROM runs GROUP BY session").fetchall():
@@ -248,8 +260,8 @@ class SqliteRecords:
                 return False
             database.execute(f"DELETE FROM events WHERE run IN ({of_session})", (session,))
             database.execute(f"DELETE FROM states WHERE id IN ({of_session})", (session,))
-            database.execute("DELETE FROM runs WHERE session = ?", (session,))
-            database.execute("DELETE FROM sessions WHERE session = ?", (session,))
+            for table in ("runs", "sessions", "additions"):
+                database.execute(f"DELETE FROM {table} WHERE session = ?", (session,))
             self._writer.needs_empty_log = True  # which still holds the text
             return True
 

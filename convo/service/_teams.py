@@ -22,6 +22,7 @@ from convo.runtime._errors import ConfigError, ExecutorError
 from convo.runtime._limits import service_home
 from convo.runtime._messages import CHARTS, Chart, MessageDict, has_calls
 from convo.service._kernels import Kernels
+from convo.service._memory import RecentMemories
 from convo.teams._file import TeamFile
 from convo.teams._pattern_teams import routing_of
 from convo.teams._roster import roster_of
@@ -54,6 +55,7 @@ class Teams:
         self.name = source.name if isinstance(source, TeamFile) else "team"
         self._factory: Factory = partial(_from_file, source, model) if isinstance(source, TeamFile) else source
         self.kernels = kernels or Kernels()
+        self.memories = RecentMemories()
         self.work_dir = Path(work_dir or service_home() / "work").expanduser().resolve()
         self._allow_unisolated = allow_unisolated
         self._form = output_form(output_type)

@@ -129,6 +129,29 @@ class Conversation(BaseModel):
         except (TypeError, ValueError, RecursionError):  # a message holds NaN, a cycle or an odd key
             return json.dumps(plain_data(data) | {"contexts": contexts})
 
+    def since(self, earlier: "Conversation") -> Self | None:
+        """The messages that `earlier` lacks, with the present variables. None if anything else has changed."""
+        now, before = self._lists(), earlier._lists()
+        if now.keys() != before.keys() or any(now[key][: len(old)] != old for key, old in before.items()):
+            return None
+        histories = {
+            label: {peer: new for peer, history in by_peer.items() if (new := history[len(before[label, peer]) :])}
+            for label, by_peer in self.histories.items()
+        }
+        groups = {label: messages[len(before[label, None]) :] for label, messages in self.groups.items()}
+        return self.model_construct(histories=histories, groups=groups, contexts=self.contexts)
+
+    def extend(self, later: "Conversation") -> None:
+        """Add what `since` gave."""
+        lists = self._lists()
+        for key, messages in later._lists().items():
+            lists[key] += messages
+        self.contexts = later.contexts
+
+    def _lists(self) -> dict[tuple[str, str | None], list[MessageDict]]:
+        histories = {(label, peer): each for label, by_peer in self.histories.items() for peer, each in by_peer.items()}
+        return {**histories, **{(label, None): messages for label, messages in self.groups.items()}}
+
     def check_fits(self, roster: Roster) -> None:
         """Raise unless all that was saved has somewhere to go."""
         labels = set(roster.values())

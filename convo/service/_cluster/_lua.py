@@ -3,7 +3,7 @@
     convo:cluster                hash    format version, the cluster's id, and the position of the last run
     convo:run:ID                 hash    request and state as JSON, and what the scripts need to know of them
     convo:events:ID              list    the run's events
-    convo:memory:SESSION         string  what the session remembers
+    convo:memory:SESSION         string  what the session remembers, as lines of JSON (one line in version 1)
     convo:runs:owner:OWNER       zset    ids by position, as are the next three
     convo:runs:session:SESSION
     convo:unfinished
@@ -17,7 +17,7 @@
 A script runs again if its reply is lost, so each must recognise its own earlier write.
 """
 
-VERSION = 1
+VERSION = 2
 EVENTS_CHANNEL = "convo:news"  # carries the id of a run that has new events
 
 _NOW = "local now = tonumber(redis.call('TIME')[1])\n"
@@ -43,7 +43,8 @@ end
 """
 
 JOIN = """
-redis.call('HSETNX', 'convo:cluster', 'version', ARGV[1])
+local version = tonumber(redis.call('HGET', 'convo:cluster', 'version')) or 0
+if version < tonumber(ARGV[1]) then redis.call('HSET', 'convo:cluster', 'version', ARGV[1]) end
 redis.call('HSETNX', 'convo:cluster', 'id', ARGV[2])
 return redis.call('HMGET', 'convo:cluster', 'version', 'id')
 """
@@ -63,13 +64,13 @@ return read(id)
 """
 
 SAVE = f"""{_DEFINE_KEEP}
-local id, write, has_memory, memory, state, revision, phase, cancel = unpack(ARGV, 1, 8)
+local id, write, memory_command, memory, state, revision, phase, cancel = unpack(ARGV, 1, 8)
 local stored, last_write = unpack(redis.call('HMGET', 'convo:run:' .. id, 'revision', 'write'))
 if last_write == write then return 1 end
 if tonumber(stored) ~= revision - 1 then return 0 end
 redis.call('HSET', 'convo:run:' .. id, 'write', write)
 local session = keep(id, state, revision, phase, cancel)
-if has_memory == '1' then redis.call('SET', 'convo:memory:' .. session, memory) end
+if memory_command ~= '' then redis.call(memory_command, 'convo:memory:' .. session, memory) end
 for index = 9, #ARGV do redis.call('RPUSH', 'convo:events:' .. id, ARGV[index]) end
 if #ARGV > 8 then redis.call('PUBLISH', '{EVENTS_CHANNEL}', id) end
 return 1

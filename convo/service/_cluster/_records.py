@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from convo.journal._redis import Lease, Server
 from convo.runtime._errors import ConfigError, JournalError
 from convo.service._cluster import _lua
-from convo.service._records import LoggedEvent, RunRecord, RunState, TooManyRunsError
+from convo.service._records import LoggedEvent, RunRecord, RunState, TooManyRunsError, is_addition
 from convo.service._schemas import ACTIVE, ENDED
 
 _PAUSE_SECONDS = 0.5
@@ -70,7 +70,7 @@ class RedisRecords:
         version, cluster = await self._run(_lua.JOIN, _lua.VERSION, secrets.token_hex(6))
         if int(version) > _lua.VERSION:
             raise ConfigError(
-                f"{self._server} has format version {int(version)}; this convo reads version {_lua.VERSION}. "
+                f"{self._server} has format version {int(version)}; this convo reads up to {_lua.VERSION}. "
                 "Upgrade convo."
             )
         return str(cluster.decode())
@@ -94,7 +94,8 @@ class RedisRecords:
         return _texts(await self._server.command("ZRANGE", index, 0, -1))
 
     async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
-        arguments = [run.id, secrets.token_hex(8), *_optional(memory), *_stored(run.state), *events]
+        memory_command = "" if memory is None else "APPEND" if is_addition(memory) else "SET"
+        arguments = [run.id, secrets.token_hex(8), memory_command, memory or "", *_stored(run.state), *events]
         write = self._server.run if self._lease is None else self._lease.write
         return bool(await write(_lua.SAVE, [], arguments))
 
@@ -118,7 +119,9 @@ class RedisRecords:
     async def last_runs(self) -> AsyncIterator[RunRecord]:
         cursor = None
         while cursor != 0:
-            cursor, indexes = await self._server.command("SCAN", cursor or 0, "MATCH", "convo:runs:session:*", "COUNT", 1000)
+            cursor, indexes = await self._server.command(
+                "SCAN", cursor or 0, "MATCH", "convo:runs:session:*", "COUNT", 1000
+            )
             for index in indexes:
                 if row := await self._run(_lua.LAST_RUN, index):
                     yield _record(*row)

@@ -21,7 +21,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _CLOSE_SECONDS = 2  # for open streams, which would otherwise hold up a shutdown for ever
 _BACKLOG = 2048
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+_COLLECTION_THRESHOLDS = (50_000, 3, 3)
 
 _TEAM_OPTIONS = [
     click.option("--team", "team_file", metavar="FILE", help="A team file. [default: an assistant and a user proxy]"),
@@ -141,7 +141,7 @@ def _collect_garbage_less_often() -> None:
     """At Python's usual pace, the collector goes through the objects of every run in flight over and over."""
     gc.collect()
     gc.freeze()  # what start-up has made stays to the end
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
 
 
 def _app(teams: "Teams", temporal: str | None, redis: str | None, **options: Any) -> "FastAPI":

@@ -19,6 +19,15 @@ Piece = str | list[int]  # the digest of a message, or a range of the earlier pr
 
 _LIKE = "$like"  # in a message: the digest of another, and how many characters to take from its start and its end
 _SHORTEST_SHARED_TEXT = 200
+_as_json = json.JSONEncoder(default=str, skipkeys=True).encode
+
+
+class Settings(NamedTuple):
+    """A request without its messages, which is mostly the same from call to call."""
+
+    text: str  # with sorted keys
+    digest: str
+    outline: Record
 
 
 @dataclass(slots=True)
@@ -29,9 +38,10 @@ class LastCall:
     messages: list[MessageDict] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)  # the digest of each message
     digests: list[bytes] = field(default_factory=lambda: [b""])  # of the first 0, 1, 2... messages
+    settings: Settings | None = None
 
     def copy(self) -> "LastCall":
-        return LastCall(self.digest, self.messages.copy(), self.parts.copy(), self.digests.copy())
+        return LastCall(self.digest, self.messages.copy(), self.parts.copy(), self.digests.copy(), self.settings)
 
 
 @dataclass(slots=True)
@@ -120,7 +130,7 @@ def _pieces(added: Sequence[str], earlier: Earlier) -> list[Piece]:
 
 def _storable(message: MessageDict) -> MessageDict:
     """As JSON data with keys struck out. That is nearly always the message itself, which takes no more memory."""
-    stored: MessageDict = json.loads(redact(json.dumps(message, default=str, skipkeys=True)))
+    stored: MessageDict = json.loads(redact(_as_json(message)))
     return message if stored == message else stored
 
 

@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, History, Node, Record
 from convo.journal._identity import Facts, Identities, Identity, attribute_of
-from convo.journal._prompts import Digested, Earlier, LastCall, PromptWriter
+from convo.journal._prompts import Digested, Earlier, LastCall, PromptWriter, Settings
 from convo.runtime._effects import Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import possible_secrets, redact
@@ -118,7 +118,8 @@ class Fingerprints:
         recorded, now = node.start["request"], request.fields["request"]
         if messages := request.whole.get("messages"):
             numbers = (int(label.split()[1]) - 1 for label in recorded if label.startswith("message "))
-            now = _outline(request.whole, [number for number in numbers if number < len(messages)])
+            present = [number for number in numbers if number < len(messages)]
+            now = _outline_of_settings(request.whole) | _outline_of_messages(messages, present, {})
         for label in dict.fromkeys([*recorded, *now]):
             if recorded.get(label) != now.get(label):
                 return _contrast(label, recorded.get(label), now.get(label))
@@ -157,16 +158,22 @@ class Fingerprints:
             last.messages += known.messages[same:end]
             last.parts += known.parts[same:end]
             last.digests += known.digests[same + 1 : end + 1]
-        for message in messages[len(last.messages) :]:
-            text = canonical(message, self._hidden)
+        texts: dict[int, str] = {}
+        for number, message in enumerate(messages[len(last.messages) :], len(last.messages)):
+            text = texts[number] = canonical(message, self._hidden)
             last.messages.append(copy_plain(message))
             last.parts.append(_digest(text).hex())
             last.digests.append(_digest(text, last.digests[-1]))
         settings = canonical([request["name"], request["options"]], self._hidden)
+        if last.settings is None or last.settings.text != settings:
+            last.settings = Settings(settings, _digest(settings).hex(), _outline_of_settings(request))
         last.digest = _digest(settings, last.digests[-1]).hex()
-        self.prompts.add(last, earlier, _digest(settings).hex(), partial(_settings_of, request))
+        self.prompts.add(last, earlier, last.settings.digest, partial(_settings_of, request))
         new = range(same, len(messages))
-        return last.digest, _outline(request, sorted({*new[:2], *new[-_MOST_NEW_MESSAGES:]}))
+        numbers = sorted({*new[:2], *new[-_MOST_NEW_MESSAGES:]})
+        return last.digest, last.settings.outline | _outline_of_messages(
+            messages, numbers, {} if self._hidden else texts
+        )
 
 
 def _settings_of(request: Mapping[str, Any]) -> Record:
@@ -221,20 +228,25 @@ def _common_start(now: list[MessageDict], before: list[MessageDict]) -> int:
     return next(compress(count(), map(operator.ne, now, before)), len(now))
 
 
-def _outline(request: Mapping[str, Any], numbers: list[int]) -> dict[str, Any]:
-    messages = request["messages"]
-    outline = {"name": request["name"]}
-    hidden = _secrets_in(request["options"])
-    outline |= {name: _excerpt(canonical(value, hidden), value) for name, value in request["options"].items()}
+def _outline_of_settings(request: Mapping[str, Any]) -> Record:
+    options, hidden = request["options"], _secrets_in(request["options"])
+    excerpts = {name: _excerpt(canonical(value, hidden), canonical(value)) for name, value in options.items()}
+    return {"name": request["name"], **excerpts}
+
+
+def _outline_of_messages(messages: list[MessageDict], numbers: list[int], texts: Mapping[int, str]) -> Record:
+    """`texts` has the canonical form of some of them, by number."""
+    outline: Record = {}
     for number in numbers:
         message = messages[number]
-        text = content_text(message.get("content")) or canonical(message)
-        outline[f"message {number + 1}"] = _excerpt(f"{message.get('name') or message.get('role')}: {text}", message)
+        whole = texts.get(number) or canonical(message)
+        text = f"{message.get('name') or message.get('role')}: {content_text(message.get('content')) or whole}"
+        outline[f"message {number + 1}"] = _excerpt(text, whole)
     return outline | {"number of messages": len(messages)}
 
 
-def _excerpt(text: str, whole: Any) -> str:
-    return f"{redact(text)[:_STORED_CHARACTERS]} #{zlib.crc32(canonical(whole).encode()):08x}"
+def _excerpt(text: str, whole: str) -> str:
+    return f"{redact(text)[:_STORED_CHARACTERS]} #{zlib.crc32(whole.encode()):08x}"
 
 
 def _window(text: str, start: int) -> str:

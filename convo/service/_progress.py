@@ -34,6 +34,7 @@ from convo.service import _schemas as api
 from convo.service._records import Change, Records, RunRecord, RunState, change
 
 _GATHER_SECONDS = 0.05  # events that come this close together are saved at once
+_GATHER_FOR_LATENESS, _MOST_EXTRA_SECONDS = 4, 0.5
 _TEXT_EVENTS: dict[type[Event], type[api.TextEvent]] = {
     TokenDelta: api.DeltaEvent,
     ReasoningDelta: api.ReasoningEvent,
@@ -168,9 +169,16 @@ class Progress:
     async def _report(self) -> None:
         with suppress(Exception):  # the attempt's last save raises it again
             while await self._has_unsaved.wait():
-                await asyncio.sleep(_GATHER_SECONDS)
+                await self._gather()
                 self._has_unsaved.clear()
                 await self.save()
+
+    async def _gather(self) -> None:
+        """A loop that is behind gathers for longer, since fewer and larger saves help it to catch up."""
+        due = self._loop.time() + _GATHER_SECONDS
+        await asyncio.sleep(_GATHER_SECONDS)
+        if (late := self._loop.time() - due) > _GATHER_SECONDS / 5:
+            await asyncio.sleep(min(late * _GATHER_FOR_LATENESS, _MOST_EXTRA_SECONDS))
 
     def _event_for(self, record: Record) -> api.RunEvent | None:
         if record["type"] == "message":
@@ -189,8 +197,9 @@ class Progress:
             files = result.get("files", []) if result else []
             return api.StepFinishedEvent(step=record["id"], kind=kind, succeeded=succeeded, output=output, files=files)
         if kind == "model" and result:
-            self._usage = api.Usage(**{name: so_far + result["usage"][name] for name, so_far in self._usage})
-            return api.UsageEvent(**dict(self._usage))
+            so_far, usage = vars(self._usage), result["usage"]
+            self._usage = api.Usage(**{name: so_far[name] + usage[name] for name in so_far})
+            return api.UsageEvent(**vars(self._usage))
         return None
 
 

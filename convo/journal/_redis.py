@@ -99,7 +99,7 @@ class Server:
         remember_secret(unquote(parts.password or ""))
         self._address = parts.netloc.rpartition("@")[2] or parts.path
         self._client = self._redis.Redis.from_pool(pool)
-        self._trips: Batches[Sequence[Any], Any] = Batches(self._send, _COMMANDS_IN_A_TRIP)
+        self._trips: Batches[Sequence[Any], Any] = Batches(self._send, _COMMANDS_IN_A_TRIP, take_turns=True)
 
     def __str__(self) -> str:
         return f"Redis at {self._address}"

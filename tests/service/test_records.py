@@ -117,7 +117,7 @@ def test_a_file_that_cannot_be_read_is_left_alone(tmp_path, damage, advice):
     path = tmp_path / "records.sqlite"
     if damage == "newer":
         with closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 2")
+            database.execute("PRAGMA user_version = 99")
     else:
         path.write_text("not a database" * 20)
     before = path.read_bytes()

@@ -1,6 +1,7 @@
 """The records of many machines, in Redis. Each call is one command, and calls made together share a round trip."""
 
 import asyncio
+import itertools
 import json
 import secrets
 import threading
@@ -63,6 +64,7 @@ class RedisRecords:
         """With a `lease`, `save` raises once someone else has had that run."""
         self._server = server
         self._lease = lease
+        self._writes = itertools.count(secrets.randbits(96))  # ids, by which a script knows its own earlier write
         self._subscription = _EventSubscription(server)
 
     async def join(self) -> str:
@@ -95,7 +97,7 @@ class RedisRecords:
 
     async def save(self, run: RunRecord, events: Sequence[str] = (), memory: str | None = None) -> bool:
         memory_command = "" if memory is None else "APPEND" if is_addition(memory) else "SET"
-        arguments = [run.id, secrets.token_hex(8), memory_command, memory or "", *_stored(run.state), *events]
+        arguments = [run.id, next(self._writes), memory_command, memory or "", *_stored(run.state), *events]
         write = self._server.run if self._lease is None else self._lease.write
         return bool(await write(_lua.SAVE, [], arguments))
 

@@ -112,6 +112,21 @@ def test_the_first_format_still_opens(app):
     assert client.delete("/sessions/s").status_code == 204 and not client.get("/runs").json()["runs"]
 
 
+def test_the_second_format_still_opens(tmp_path):
+    """The sample has a session of three turns, the later two stored as additions. Never make it again: add another."""
+    shutil.copy(SAMPLE.with_name("records-v2.sqlite"), tmp_path / "records.sqlite")
+
+    async def go_on(records):
+        run = await records.add(
+            RunRecord(owner="ann", session_id="s", task="Four."), idempotency_key=None, most_active=1
+        )
+        await Runner(records, FileStore(), Teams(adder([]))).advance(run.id)
+        return (await records.get(run.id)).state.result.response.split("|")[::2]
+
+    with open_records(tmp_path) as records:
+        assert asyncio.run(go_on(records)) == ["One, the longest of the three tasks.", "Two.", "Three.", "Four."]
+
+
 @pytest.mark.parametrize(("damage", "advice"), [("newer", "Upgrade convo"), ("garbage", "restore it")])
 def test_a_file_that_cannot_be_read_is_left_alone(tmp_path, damage, advice):
     path = tmp_path / "records.sqlite"

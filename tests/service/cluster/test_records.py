@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from cluster_servers import until
-from convo.journal._redis import LeaseLostError, Leases, RedisStore, Server
+from convo.journal._redis import LeaseLostError, Leases, RedisStore, Server, StoreUnavailableError
 from convo.runtime._errors import ConfigError
 from convo.service._records import Change, RunRecord, TooManyRunsError, change
 from convo.service._sqlite import open_records
@@ -81,6 +81,13 @@ async def test_a_stale_save_changes_nothing(records):
     assert await records.events(run.id, 0) == [(1, "1")] and await records.memory("other") is None
 
 
+async def test_a_memory_is_added_to_or_replaced(records):
+    run = await add(records)
+    for given, stored in [("a", "a"), ("\nb", "a\nb"), (None, "a\nb"), ("\nc", "a\nb\nc"), ("d", "d")]:
+        run = await put(records, run, memory=given)
+        assert await records.memory(run.session) == stored
+
+
 async def test_events_are_numbered_and_can_be_waited_for(records):
     run = await put(records, await add(records), *map(str, range(1, 10_001)))
     assert (await records.events(run.id, 9_998)) == [(9_999, "9999"), (10_000, "10000")]
@@ -115,8 +122,26 @@ async def test_a_worker_that_was_replaced_cannot_save_even_the_latest_revision(r
 
 async def test_a_write_sent_again_after_a_lost_reply_counts_once(redis_url, lost_replies):
     records = redis_records(redis_url)
-    run = await put(records, await add(records, most=1), "1")
+    run = await put(records, await add(records, most=1), "1", memory="\nonce")
+    assert await records.memory(run.session) == "\nonce"
     assert run.state.revision == 1 and await records.events(run.id, 0) == [(1, "1")]
+
+
+async def test_runs_share_a_round_trip_and_fail_alone(redis_url, monkeypatch):
+    trips, send = [], Server._send
+    monkeypatch.setattr(Server, "_send", lambda self, commands: trips.append(len(commands)) or send(self, commands))
+    records, journals = redis_records(redis_url), RedisStore(Server(redis_url))
+    runs = [await put(records, await add(records), "1") for _ in range(20)]
+    logs = [journals.open(run.id) for run in runs]
+    await logs[0].sync()  # so that Redis knows the script
+    trips.clear()
+    await asyncio.gather(*(log.sync() for log in logs))
+    bad = [records.get("\ud800"), records._server.command("HGET", f"convo:events:{runs[0].id}", "x")]
+    outcomes = await asyncio.gather(*bad, *(put(records, run, "2") for run in runs), return_exceptions=True)
+    assert list(map(type, outcomes)) == [UnicodeEncodeError, StoreUnavailableError, *[RunRecord] * 20]
+    assert trips == [20, 21]
+    for log in logs:
+        log.close()
 
 
 async def test_the_sweep_finds_only_runs_that_can_go_forward(redis_url):

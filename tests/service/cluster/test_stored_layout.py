@@ -1,6 +1,7 @@
 """What a release left in Redis must open in every later one. Never change a sample: add another.
 
-The sample holds every key, after three turns of one session: one finished, one waiting for approval, and one queued.
+Each sample holds every key, after three turns of one session. In the first, one has finished, one waits for approval,
+and one is queued. In the second, all have finished, and the later two were added to the memory as lines.
 """
 
 import asyncio
@@ -40,10 +41,10 @@ def payers(script, payments):
 
 
 @pytest.fixture
-def stores(redis_url, redis_server):
+def stores(request, redis_url, redis_server):
     from convo.service._cluster._records import RedisRecords
 
-    for command in json.loads(SAMPLE.read_text()):
+    for command in json.loads(getattr(request, "param", SAMPLE).read_text()):
         redis_server.client().execute_command(*command)
     with closing(Server(redis_url)) as server, closing(RedisRecords(server)) as records:
         yield records, RedisStore(server)
@@ -85,6 +86,26 @@ def test_the_waiting_run_replays_and_the_session_goes_on(stores):
     assert payments == [5]  # the script has no call in it: that came from the journal
     said = [message["content"] for message in model.requests[-1]["messages"][1:] if message["content"]]
     assert said == ["Hi.", "Hello. TERMINATE", "Pay.", "paid 5", "Paid. TERMINATE", "Thanks."]
+
+
+@pytest.mark.parametrize("stores", [SAMPLE.with_name("redis-2.json")], indirect=True)
+def test_a_session_of_the_second_format_goes_on(stores):
+    (records, journals), model = stores, ScriptedModel(["Bye. TERMINATE"])
+
+    async def go_on():
+        await records.join()
+        run = RunRecord(owner="ann", session_id="s", task="Four.")
+        await records.add(run, idempotency_key=None, most_active=1)
+        return await Runner(records, journals, payers(model, [])).advance(run.id)
+
+    assert asyncio.run(go_on()) == "finished"
+    said = [message["content"] for message in model.requests[0]["messages"][1::2]]
+    assert said == ["One, the longest of the three tasks.", "Two.", "Three.", "Four."]
+
+
+def test_joining_shuts_out_releases_that_cannot_read_the_present_format(stores, redis_server):
+    asyncio.run(stores[0].join())
+    assert redis_server.client().hget("convo:cluster", "version") == b"2"
 
 
 def test_a_stored_session_is_listed_and_erased_to_its_last_key(stores, redis_server):

@@ -1,8 +1,8 @@
 """What a session remembers between its turns: the team's saved conversation, and the tasks and answers.
 
 It is stored as lines of JSON. The first is a whole conversation, and each later one has what a turn added. A process
-keeps the sessions that it last worked on in memory, and reads only their new lines. So a turn parses, encodes and writes
-in proportion to its own length, and not to the session's.
+keeps the sessions that it last worked on in memory, and reads only their new lines. So a turn parses, encodes and
+writes in proportion to its own length, and not to the session's.
 """
 
 import json
@@ -98,11 +98,11 @@ class RecentMemories:
         self._memories: dict[str, SessionMemory] = {}  # by session, the longest unused first
 
     def take(self, session: str, stored: str | None, earlier: Sequence[MessageDict]) -> SessionMemory:
-        memory = self._memories.pop(session, None)
+        recent = self._memories.pop(session, None) or SessionMemory()
         if not stored:
             return SessionMemory(earlier)
-        if memory is None or not stored.startswith(memory.stored):
-            memory = SessionMemory()
+        memory = recent if stored.startswith(recent.stored) else SessionMemory()
+        memory.digested = recent.digested  # which is checked against each prompt
         memory.read(stored)
         return memory
 

@@ -85,11 +85,11 @@ class ChatLog:
         for record in earlier:
             if record["type"] != "run":
                 self.append(record)
-        self.sync()
+        run_sync(self.sync())
 
     def change(self, **settings: Any) -> None:
         self._write(History(self.records).header_with(self.about | {CHAT_KEY: self.settings | settings}))
-        self.sync()
+        run_sync(self.sync())
 
     def turns(self) -> list[Turn]:
         history, undone = History(self.records), self.settings.get("undone", ())
@@ -128,8 +128,8 @@ class ChatLog:
         self.records.append(copy_plain(record))
         self._may_be_torn = False
 
-    def sync(self) -> None:
-        self._log.sync()
+    async def sync(self) -> None:
+        await self._log.sync()
 
     def close(self) -> None:
         """The end of a turn's run is not the end of the chat: see `release`."""

@@ -149,8 +149,10 @@ class Conversation(BaseModel):
         self.contexts = later.contexts
 
     def _lists(self) -> dict[tuple[str, str | None], list[MessageDict]]:
-        histories = {(label, peer): each for label, by_peer in self.histories.items() for peer, each in by_peer.items()}
-        return {**histories, **{(label, None): messages for label, messages in self.groups.items()}}
+        """By agent and peer. A group's has no peer."""
+        return {(label, None): messages for label, messages in self.groups.items()} | {
+            (label, peer): history for label, by_peer in self.histories.items() for peer, history in by_peer.items()
+        }
 
     def check_fits(self, roster: Roster) -> None:
         """Raise unless all that was saved has somewhere to go."""

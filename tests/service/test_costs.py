@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sqlite3
+import statistics
 import threading
 import time
 from contextlib import closing
@@ -213,8 +214,9 @@ async def test_a_late_turn_hashes_parses_and_stores_no_more_than_an_early_one(re
         await process.turn(f"Task {number}.")
         read = sum(len(text) for _, text in parsed if "histories" in text)
         costs.append((len(hashed), read, len(saves[-1][-1])))
-    # A turn that stores the whole comes each time that the session has doubled, and the next one reads it.
-    assert costs.count(costs[-1]) >= 20 and costs[-1][1:] < (500, 500)
+    # A turn that stores the whole comes each time that the stored text has doubled, and the next one reads it.
+    hashes, reads, writes = zip(*costs[-20:], strict=True)
+    assert max(hashes) == costs[4][0] and max(statistics.median(reads), statistics.median(writes)) < 2 * costs[0][2]
     assert sum(stored for *_, stored in costs) < 4 * len(await records.memory(SESSION))
     assert process.helper.context_variables["turns"] == 40
 

@@ -3,7 +3,7 @@
 First many runs at once, each with 10 model calls and 9 tool calls, and streamed to a client. Then many short chats, to
 see whether memory grows. Then a new server has one session of many turns, to see how the cost of a turn grows.
 
-Usage: python benchmarks/service.py [--at-once 500] [--total 10000] [--turns 500] [--against COMMIT]
+Usage: python benchmarks/service.py [--at-once 500] [--total 10000] [--turns 500] [--answer 2000] [--against COMMIT]
 
 0 leaves a part out.
 """
@@ -31,7 +31,7 @@ from model_server import ModelServer, completion, tool_call
 CALLS, LATENCY, TOKENS_PER_CALL = 10, 0.2, 110
 CHATS_AT_ONCE = 100
 MB = 2**20
-QUESTION, ANSWER = "What should be checked after figure {}, and why?", "Check the next figure against its source. " * 10
+QUESTION, SENTENCE = "What should be checked after figure {}, and why?", "Check the next figure against its source. "
 TOKEN = secrets.token_hex(16)
 TOOL = 'async def double(number: int) -> int:\n    "Double a number."\n    return 2 * number\n'
 
@@ -57,11 +57,15 @@ class Model(ModelServer):
 
 
 class Talker(ModelServer):
-    """Answers at once, with a paragraph that differs each time."""
+    """Answers at once, with a text that differs each time."""
+
+    def __init__(self, characters):
+        super().__init__([])
+        self.answer = SENTENCE * (characters // len(SENTENCE))
 
     async def respond(self, path, raw):
         body = json.loads(raw)
-        return completion(body, f"{len(body['messages']) // 2}. {ANSWER}TERMINATE")
+        return completion(body, f"{len(body['messages']) // 2}. {self.answer}TERMINATE")
 
 
 def environment_for(source, folder):
@@ -183,9 +187,9 @@ async def many_sessions(source, folder, figures, at_once, total):
             figures["Short chat, CPU ms"], figures["Short chats, peak MB"] = found
 
 
-async def one_session(source, folder, figures, turns):
+async def one_session(source, folder, figures, turns, answer):
     """A turn is too short for the CPU clock, so its cost is the mean of the turns around it."""
-    model, early, around = Talker([]), turns // 10, max(turns // 20, 1)
+    model, early, around = Talker(answer), turns // 10, max(turns // 20, 1)
     ends = [0, max(early - around, 0), early + around, turns - around, turns + around]
     async with await model.listen(), served(source, model, folder, 1) as (server, port):
         found = [
@@ -199,13 +203,13 @@ async def one_session(source, folder, figures, turns):
     figures["Long session, peak MB"], figures["Long session, MB on disk"] = max(peak for _, peak in found), disk
 
 
-def measure(source, at_once, total, turns):
+def measure(source, at_once, total, turns, answer):
     figures = {"failed": 0}
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         if at_once or total:
             asyncio.run(many_sessions(source, Path(first), figures, at_once, total))
         if turns:
-            asyncio.run(one_session(source, Path(second), figures, max(turns, 20)))
+            asyncio.run(one_session(source, Path(second), figures, max(turns, 20), answer))
     return figures
 
 
@@ -214,6 +218,7 @@ if __name__ == "__main__":
     parser.add_argument("--at-once", type=int, default=500)
     parser.add_argument("--total", type=int, default=10_000)
     parser.add_argument("--turns", type=int, default=500)
+    parser.add_argument("--answer", type=int, default=2000, help="the characters of each answer in that session")
     parser.add_argument("--against", metavar="COMMIT", help="measure this commit too, and give the ratios")
     options = vars(parser.parse_args())
     commit = options.pop("against")

@@ -14,7 +14,7 @@ from convo.journal._prompts import Digested
 from convo.runtime import _code_report
 from convo.runtime._chat import members_of
 from convo.runtime._messages import MessageDict, copy_plain
-from convo.runtime._secrets import redact
+from convo.runtime._secrets import count_secrets, redact
 from convo.teams._conversation import Conversation, managers_in
 from convo.teams._roster import Roster, roster_of
 from convo.teams._team import Team
@@ -41,6 +41,7 @@ class SessionMemory:
         self._turns = list(earlier)
         self._saved = Conversation(histories={}, groups={})
         self._has_version = False
+        self._free_of_keys = (0, 0)  # how many keys were known, and how many characters had none of them
 
     def read(self, stored: str) -> None:
         """Take in the rest of a text that starts with the one that has been read."""
@@ -87,8 +88,15 @@ class SessionMemory:
 
     def _can_be_added_to(self) -> bool:
         """Not once the later lines outweigh the first, since each repeats the variables; nor if a key is in it."""
-        first, _, later = self.stored.partition("\n")
-        return self._has_version and len(later) < len(first) and redact(self.stored) == self.stored
+        if not self._has_version or 0 <= 2 * self.stored.find("\n") <= len(self.stored):
+            return False
+        secrets, checked = self._free_of_keys
+        known = count_secrets()
+        unchecked = self.stored[checked:] if secrets == known else self.stored
+        if redact(unchecked) != unchecked:
+            return False
+        self._free_of_keys = known, len(self.stored)
+        return True
 
 
 class RecentMemories:

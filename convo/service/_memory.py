@@ -7,6 +7,7 @@ writes in proportion to its own length, and not to the session's.
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
@@ -15,6 +16,7 @@ from convo.runtime import _code_report
 from convo.runtime._chat import members_of
 from convo.runtime._messages import MessageDict, copy_plain
 from convo.runtime._secrets import count_secrets, redact
+from convo.service._records import Records, RunRecord, is_addition
 from convo.teams._conversation import Conversation, managers_in
 from convo.teams._roster import Roster, roster_of
 from convo.teams._team import Team
@@ -99,32 +101,49 @@ class SessionMemory:
         return True
 
 
+class _Recent(NamedTuple):
+    memory: SessionMemory
+    run_id: str  # the turn that it was read for
+    saved: str  # what that turn then stored
+
+
 class RecentMemories:
-    """The memories that this process has last used. One counts only while the stored text still starts with its own."""
+    """The memories that this process has last used, which need not be read and parsed again."""
 
     def __init__(self) -> None:
-        self._memories: dict[str, SessionMemory] = {}  # by session, the longest unused first
+        self._memories: dict[str, _Recent] = {}  # by session, the longest unused first
 
-    def take(self, session: str, stored: str | None, earlier: Sequence[MessageDict]) -> SessionMemory:
-        recent = self._memories.pop(session, None) or SessionMemory()
+    async def take(self, run: RunRecord, records: Records) -> SessionMemory:
+        recent = self._memories.pop(run.session, None)
+        if recent and await _is_next(run, recent.run_id, records):
+            stored: str | None = recent.memory.stored + recent.saved if is_addition(recent.saved) else recent.saved
+        else:
+            stored = await records.memory(run.session)
         if not stored:
-            return SessionMemory(earlier)
-        memory = recent if stored.startswith(recent.stored) else SessionMemory()
-        memory.digested = recent.digested  # which is checked against each prompt
+            return SessionMemory(run.earlier)
+        known = recent.memory if recent else SessionMemory()
+        memory = known if stored.startswith(known.stored) else SessionMemory()
+        memory.digested = known.digested  # which is checked against each prompt
         memory.read(stored)
         return memory
 
-    def keep(self, session: str, memory: SessionMemory) -> None:
-        """A session's first turn is often its last, and is not kept."""
+    def keep(self, run: RunRecord, memory: SessionMemory, saved: str) -> None:
+        """For a turn that has ended and `saved` this. A session's first is often its last, and is not kept."""
         if not memory.stored:
             return
-        self._memories[session] = memory
-        size = sum(len(each.stored) for each in self._memories.values())
-        while size > _RECENT_CHARACTERS or len(self._memories) > _RECENT_SESSIONS:
-            size -= len(self._memories.pop(next(iter(self._memories))).stored)
+        self._memories[run.session] = _Recent(memory, run.id, saved)
+        sizes = [len(each.memory.stored) + len(each.saved) for each in self._memories.values()]
+        while sum(sizes) > _RECENT_CHARACTERS or len(sizes) > _RECENT_SESSIONS:
+            del self._memories[next(iter(self._memories))], sizes[0]
 
     def forget(self, session: str) -> None:
         self._memories.pop(session, None)
+
+
+async def _is_next(run: RunRecord, earlier_id: str, records: Records) -> bool:
+    """Whether no turn lies between the two. Turns run in order, and only they change a memory."""
+    before = await records.owned_by(run.owner, session=run.session, before=run.id, limit=1)
+    return [each.id for each in before] == [earlier_id]
 
 
 def _history_pairs(team: Team, roster: Roster) -> Iterator[tuple[ConversableAgent, Agent]]:

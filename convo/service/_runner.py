@@ -70,7 +70,7 @@ class Runner:
         if answer := run.state.answer:
             await run_blocking(lambda: self._record_answer(run.id, answer))
             await progress.save(Change({"answer": None}))  # before going on, so that one "retry" is one retry
-        memory = self._teams.memories.take(run.session, await self._records.memory(run.session), run.earlier)
+        memory = await self._teams.memories.take(run, self._records)
         try:
             async with progress.reporting():
                 ending = await self._chat(run, memory, progress)
@@ -83,8 +83,10 @@ class Runner:
             raise
         except (Exception, SystemExit) as error:
             ending = status_change("failed", error=_explain(run, error))
-        self._teams.memories.keep(run.session, memory)
-        return await progress.save(ending)
+        run = await progress.save(ending)
+        if ending.memory is not None:
+            self._teams.memories.keep(run, memory, ending.memory)
+        return run
 
     async def _chat(self, run: RunRecord, memory: SessionMemory, progress: Progress) -> Change:
         with IOStream.set_default(WithoutInput()):

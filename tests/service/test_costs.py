@@ -207,7 +207,7 @@ class Process:
 
 async def test_a_late_turn_hashes_parses_and_stores_no_more_than_an_early_one(records, spy):
     process, hashed, parsed = Process(records), spy(_requests, "canonical"), spy(json, "loads")
-    saves, costs = spy(_sqlite.SqliteRecords, "save"), []
+    saves, loads, costs = spy(_sqlite.SqliteRecords, "save"), spy(_sqlite.SqliteRecords, "memory"), []
     for number in range(10, 50):
         for calls in (hashed, parsed, saves):
             calls.clear()
@@ -217,6 +217,7 @@ async def test_a_late_turn_hashes_parses_and_stores_no_more_than_an_early_one(re
     # A turn that stores the whole comes each time that the stored text has doubled, and the next one reads it.
     hashes, reads, writes = zip(*costs[-20:], strict=True)
     assert max(hashes) == costs[4][0] and max(statistics.median(reads), statistics.median(writes)) < 2 * costs[0][2]
+    assert len(loads) == 2
     assert sum(stored for *_, stored in costs) < 4 * len(await records.memory(SESSION))
     assert process.helper.context_variables["turns"] == 40
 
@@ -266,7 +267,7 @@ async def test_a_session_that_was_erased_elsewhere_leaves_nothing(records, tmp_p
     assert await process.turn("Again.") == ["Anew.", "Again."]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("_RECENT_SESSIONS", 2), ("_RECENT_CHARACTERS", 8000)])
+@pytest.mark.parametrize(("limit", "value"), [("_RECENT_SESSIONS", 2), ("_RECENT_CHARACTERS", 10_000)])
 async def test_a_process_keeps_only_the_sessions_that_it_used_last(records, monkeypatch, limit, value):
     monkeypatch.setattr(f"convo.service._memory.{limit}", value)
     process = Process(records)

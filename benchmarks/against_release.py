@@ -6,15 +6,14 @@ Both use this Python and its packages. Figures are the least of N runs in which 
 """
 
 import argparse
-import compileall
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from compare import HERE, WORKLOADS, model_server
+from side_by_side import sources
 
 
 def figures_of(source, workload, port, scratch):
@@ -28,16 +27,11 @@ def main():
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_intermixed_args()
-    with tempfile.TemporaryDirectory() as release, tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", options.commit, "convo"], cwd=HERE.parent)
-        subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        sources = [Path(release), HERE.parent]
-        for source in sources:
-            compileall.compile_dir(source / "convo", quiet=1)
+    with sources(options.commit) as both, tempfile.TemporaryDirectory() as scratch:
         print(f"| Workload | {options.commit} | Now | Ratio |\n|---|---|---|---|")
         for workload in options.workloads or WORKLOADS:
             with model_server(0.2 if workload.startswith("concurrent") else 0) as port:
-                runs = [[figures_of(each, workload, port, scratch) for each in sources] for _ in range(options.runs)]
+                runs = [[figures_of(each, workload, port, scratch) for each in both] for _ in range(options.runs)]
             for figure in WORKLOADS[workload][1]:
                 then, now = (min(run[figure] for run in side) for side in zip(*runs, strict=True))
                 print(f"| {workload}, {figure} | {then:.3g} | {now:.3g} | {now / then:.2f} |", flush=True)

@@ -4,29 +4,20 @@ Handing a call to a thread costs more than a sync or a Redis command does. So th
 one thread together, and threads are used again. The busier the loop, the larger the batches.
 """
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from convo.runtime._drive import EngineThread, is_sync
+from convo.runtime._drive import is_sync
+from convo.runtime._workers import on_a_spare_thread
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
 Call = TypeVar("Call")
 Result = TypeVar("Result")
-
-_IDLE_SECONDS = 5.0
-
-_Inbox = SimpleQueue[Callable[[], None]]
-_idle_threads: list[_Inbox] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle_threads.clear)
 
 
 @dataclass
@@ -100,7 +91,7 @@ class Batches(Generic[Call, Result]):
             line.loop.call_soon(self._send, line)  # after the tasks just woken, which may have more
 
         try:
-            _on_a_spare_thread(serve)
+            on_a_spare_thread(serve)
         except RuntimeError as error:  # the system has no more threads
             finish([error] * len(calls))
 
@@ -110,26 +101,3 @@ def settle(futures: "Sequence[Future[Result]]", outcomes: Sequence[Result]) -> N
     for future, outcome in zip(futures, outcomes, strict=True):
         if not future.done():
             future.set_result(outcome)
-
-
-def _on_a_spare_thread(work: Callable[[], None]) -> None:
-    try:
-        inbox = _idle_threads.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        EngineThread(target=partial(_work_until_idle, inbox), name="convo-store", daemon=True).start()
-    inbox.put(work)
-
-
-def _work_until_idle(inbox: _Inbox) -> None:
-    while True:
-        try:
-            work = inbox.get(timeout=_IDLE_SECONDS)
-        except Empty:
-            with suppress(ValueError):  # it has just been taken, so work is on its way
-                _idle_threads.remove(inbox)
-                return
-        else:
-            work()
-            del work
-            _idle_threads.append(inbox)

@@ -29,6 +29,7 @@ _HTTPX_ERRORS: tuple[tuple[type[Exception], type[httpx2.RequestError]], ...] = (
     (OSError, httpx2.ReadError),
 )
 _AIOHTTP_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+_UNDESCRIBED = httpx2.Request("POST", "/")
 
 
 class AsyncTransport(httpx2.AsyncBaseTransport):
@@ -106,9 +107,10 @@ class Reply(httpx2.AsyncByteStream):
         return self._describe()
 
     def as_response(self) -> httpx2.Response:
-        """For a reply whose body aiohttp decodes."""
+        """For a reply whose body aiohttp decodes. Only a failure has the real request, which is slow to describe."""
+        request = _UNDESCRIBED if self.is_success else self.request
         headers = [header for header in self.raw_headers if header[0].lower() != b"content-encoding"]
-        return httpx2.Response(self.status, headers=headers, stream=self, request=self.request)
+        return httpx2.Response(self.status, headers=headers, stream=self, request=request)
 
     def aiter_bytes(self) -> Self:
         return self

@@ -264,8 +264,8 @@ class _Download:
     async def a_read(self, response: "httpx2.Response | Reply") -> dict[str, Any]:
         try:
             if _is_event_stream(response):
-                response = response if isinstance(response, httpx2.Response) else response.as_response()
-                async for event in (events := aiter(self._events_of(response))):
+                stream = response if isinstance(response, httpx2.Response) else response.as_response()
+                async for event in (events := aiter(self._events_of(stream))):
                     if self._take_event(event):
                         await _a_read_to_end(events)
                         break

@@ -1,4 +1,4 @@
-"""Threads for jobs that go on beside their starter. There is no limit on their number.
+"""Threads for work that goes on beside its starter. There is no limit on their number.
 
 A thread that is done waits a moment for more, since starting one costs as much as convo spends on a short run.
 """
@@ -7,7 +7,6 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable
-from functools import partial
 from queue import Empty, SimpleQueue
 
 from convo.runtime._drive import EngineThread, give_up_on
@@ -27,18 +26,28 @@ def start_job(function: _Work, signal: threading.Event) -> None:
     """Call `function`, which must not raise, in the current context. Setting `signal` cancels its chats."""
     context = contextvars.copy_context()
     context.run(give_up_on, signal)
+    job = as_new_job(function)
+
+    def work() -> None:
+        assign(threading.current_thread(), Job())
+        context.run(job)
+
+    on_a_spare_thread(work)
+
+
+def on_a_spare_thread(work: _Work) -> None:
+    """Call `work`, which must not raise. Raises `RuntimeError` if the system has no more threads."""
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
         EngineThread(target=_work, args=(inbox,), name="convo", daemon=True).start()
-    inbox.put(partial(context.run, as_new_job(function)))
+    inbox.put(work)
 
 
 def _work(inbox: SimpleQueue[_Work]) -> None:
     work: _Work | None = inbox.get()
     while work is not None:
-        assign(threading.current_thread(), Job())
         work()
         work = None  # so that the job's objects are freed now
         _idle.append(inbox)

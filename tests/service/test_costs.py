@@ -140,7 +140,7 @@ async def test_journals_share_threads_but_each_is_synced_and_fails_alone(spy, mo
         synced.append(descriptor)
 
     monkeypatch.setattr(_store, "sync_to_disk", sync)
-    handed_over = spy(_batches, "_on_a_spare_thread")
+    handed_over = spy(_batches, "on_a_spare_thread")
     outcomes = await asyncio.gather(*(log.sync() for log in logs), return_exceptions=True)
     assert isinstance(outcomes.pop(5), JournalError) and outcomes == [None] * 63
     assert (len(set(synced)), len(handed_over)) == (63, 4)

@@ -25,6 +25,9 @@ def doctor(config: str | None, model: str | None, deep: bool) -> None:
 
     Each configured model is sent one short request, and with --deep about ten more. The exit code is 1 if none can be
     used, or with --deep if any check fails.
+
+    `--deep` checks only hosted models, and you pay for its requests. Each executor runs one line of code. Docker's
+    image is pulled only if the default executor would pull it.
     """
     with plain_errors():
         click.secho("Models", bold=True)

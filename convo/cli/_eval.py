@@ -40,6 +40,9 @@ def eval_cases(cases: str | None, **options: Any) -> None:
     stored results of --name are reported.
 
     The exit code is 1 below --min-pass, 2 if nothing could be measured, and 3 if some cases have no score yet.
+
+    Nothing is measured if an option or a case is bad, or if every case crashes. While some cases have no score,
+    `--min-pass` is not checked. With `--alone`, the model gets a description of a case's files, and cannot read them.
     """
     if cases is None and options["name"] is None:
         raise click.UsageError("Give a file of CASES, or the --name of an earlier evaluation.")

@@ -43,5 +43,9 @@ class Script(NamedTuple):
 @click.argument("script", type=click.Path(exists=True, dir_okay=False))
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def exec_script(script: str, args: tuple[str, ...]) -> Script:
-    """Run an AutoGen 0.2 or Lagent SCRIPT on convo, unchanged. Everything after its name is passed to it."""
+    """Run an AutoGen 0.2, AG2 or Lagent SCRIPT on convo, unchanged.
+
+    Its imports of `autogen` and `lagent` lead to convo. Everything after the script's name is passed to it, and the
+    exit code is the script's.
+    """
     return Script(script, args)

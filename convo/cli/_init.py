@@ -45,7 +45,11 @@ To choose a model, add --model VENDOR/NAME, or copy OAI_CONFIG_LIST.example.json
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--team", metavar="NAME", default="assistant", show_default=True, help="The example team to start from.")
 def init(folder: Path, team: str) -> None:
-    """Write a starter project in FOLDER: a team file, some data and a config list. No file is overwritten."""
+    """Write a starter project in FOLDER: a team file, some data and a config list. No file is overwritten.
+
+    The files are team.yaml, which is a copy of an example team, a small sales.csv, OAI_CONFIG_LIST.example.json and
+    .gitignore. FOLDER is the current folder by default.
+    """
     from convo.models._choice import DEFAULT_HOSTED_MODEL
     from convo.teams._file import example_teams
 

@@ -26,7 +26,11 @@ _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--redis", metavar="URL", envvar="CONVO_REDIS_URL", show_envvar=True, help="See a cluster's runs too.")
 @click.pass_context
 def runs(context: click.Context, redis: str | None) -> None:
-    """Look at, compare, answer, fork and delete the runs under CONVO_HOME (by default .convo), also served ones."""
+    """Inspect, compare, answer, fork and delete the runs under CONVO_HOME (by default .convo).
+
+    That includes the runs of `convo serve`, or with `--redis` those of a cluster. A served run can be answered only
+    through the service, and cannot be deleted until it has ended.
+    """
     from convo.cli._all_runs import AllRuns
 
     context.obj = AllRuns(redis)
@@ -53,7 +57,13 @@ def list_runs(store: "FileStore", as_json: bool) -> None:
 @_as_json
 @click.pass_obj
 def show(store: "FileStore", name: str, step: int | None, as_json: bool) -> None:
-    """Print the conversation of the run NAME, with its numbered steps, and what each agent spent."""
+    """Print the conversation of the run NAME, with its numbered steps, and what each agent spent.
+
+    In JSON, the steps are under `timeline`, and each agent's tokens, cost and time are under `agents`. For a model
+    call, `--step` prints the messages, tools, settings, reply, tokens, cost and time. The messages are the agent's
+    request after its hooks and transforms. convo may then have adapted them to the vendor's API, or shortened them to
+    fit the model's context.
+    """
     from convo.cli._run_views import description, transcript
     from convo.cli._step_views import whole_step, whole_step_text
 
@@ -70,7 +80,7 @@ def show(store: "FileStore", name: str, step: int | None, as_json: bool) -> None
 @_as_json
 @click.pass_obj
 def diff(store: "FileStore", first: str, second: str, as_json: bool) -> None:
-    """Show the first step at which the runs A and B part, and how."""
+    """Show the first step at which the runs A and B differ. Concurrent jobs are compared job by job."""
     from convo.cli._step_views import comparison, comparison_text
 
     with plain_errors():
@@ -89,7 +99,7 @@ def _print(facts: dict[str, Any], as_text: Callable[[dict[str, Any]], str], *, a
 @click.option("--output", "-o", metavar="FILE", type=click.Path(dir_okay=False), default="-", help="[default: stdout]")
 @click.pass_obj
 def export(store: "FileStore", name: str, output: str) -> None:
-    """Write the run NAME as a page to share."""
+    """Write the run NAME as one HTML page, which has no scripts and loads nothing."""
     from convo.cli._run_page import html_page
 
     with plain_errors():
@@ -105,7 +115,12 @@ def export(store: "FileStore", name: str, output: str) -> None:
 @click.option("--edited", is_flag=True, help="Keep those steps' model replies although prompts or the model change.")
 @click.pass_obj
 def fork(store: "FileStore", name: str, new: str, step: int, edited: bool) -> None:
-    """Make the run NEW from the first steps of the run NAME."""
+    """Make the run NEW from the first steps of the run NAME.
+
+    Files are not put back as they were at that step. With `--edited`, each kept model reply goes to the same agent, at
+    the same place in the chat with the same task. If the tasks of concurrent jobs have changed too, the jobs are paired
+    in the order in which they were started, with a warning. A budget counts the kept steps as spent.
+    """
     from convo.journal import _manage
 
     with plain_errors():
@@ -117,7 +132,7 @@ def fork(store: "FileStore", name: str, new: str, step: int, edited: bool) -> No
 @click.argument("name")
 @click.pass_obj
 def delete(store: "FileStore", name: str) -> None:
-    """Delete the journal of the run NAME. The files that its code made stay."""
+    """Delete the journal of the run NAME, even a damaged one. The files that its code made stay."""
     from convo.journal import _manage
 
     with plain_errors():
@@ -133,6 +148,8 @@ def prune(store: "AllRuns", keep_days: float, dry_run: bool) -> None:
     """Delete the journals of old runs that have ended, and list them. Unfinished runs and all files stay.
 
     That includes runs that failed, and the chats of `convo chat`. Neither can go on without its journal.
+
+    It also includes served runs that were cancelled. The service's sessions stay.
     """
     from convo.journal._errors import RunBusyError
 
@@ -158,6 +175,10 @@ def answer(store: "FileStore", name: str, text: str, step: int | None, no_contin
 
     TEXT is yes to approve a tool call, or else the reason not to; where the question offers Enter, give "". For a
     step in doubt it is retry or skip. To try a step that failed again, give its --step and retry.
+
+    A run of `convo run` is resumed. For a plain script, the recorded command is run again in its folder, with your
+    present environment, so answer only journals that you trust. The exit code is that of the run or the script. For
+    anything else, such as a notebook or a fork of a script that names its own run, convo says how to go on.
     """
     from convo.cli._run_views import printable
     from convo.journal import _manage

@@ -52,6 +52,27 @@ def evaluate(
 ) -> Evaluation:
     """Have a team answer each case, and score the answers. To limit what it spends, call it inside `convo.budget`.
 
+    The fields of a case may be named in any letter case:
+
+    - `task`, or `question`, `prompt`, `problem` or `input`, is what is asked.
+    - `answer`, or `expected`, `expected_answer`, `expected_output` or `target`, is text or a number. If it has several
+      lines and the last is like `#### 72`, as in GSM8K, only that line counts. With a judge function, cases need no
+      answer.
+    - `files`, or `file`, has paths from the cases file, as a list or separated by `;`. It may also be an object with
+      the text of each file. The files keep their own names in the work folder.
+
+    The final answer is the team's typed output, or else the last message that says something. The task itself, an exit
+    code and the output of code that failed are never an answer.
+
+    A case is known by its task and its files' contents, and a repeated task is a further sample. A case that has an
+    answer keeps its first tokens, cost and time. A model's keys and addresses may change under one name. A team file's
+    own `budget` limits each case, which is then judged as it stands. Code or a tool that a crash cut short is run
+    again, unless the team's `in_doubt` or CONVO_IN_DOUBT says otherwise. A judging model's calls are durable runs too,
+    so its unclear reply stands until you delete that run.
+
+    Under CONVO_HOME, `evals/NAME/` has `setup.json`, `results.json` (as `Evaluation.to_dict` gives it) and the work
+    folders. Both files have `version` 1. Answers and verdicts are in the journals `runs/NAME.*`.
+
     Args:
         cases: A JSON Lines, JSON, CSV or workbook file; or dicts. Each case has a `task`, an `answer` and any `files`.
         name: What to store it under. With an earlier name, only cases that have no answer yet are paid for, and all are

@@ -63,6 +63,14 @@ def holds_answer(reply: str, expected: str) -> bool:
     Numbers are compared as numbers, so "$1,060.00" holds "1060", and none of "180", "18.5" and "-18" holds "18". Text
     is compared by whole words, in any letter case.
 
+    | Expected | Is held by | Is not held by |
+    |---|---|---|
+    | `1060` | `$1,060.`, `1060.0`, `1.06e3` | `10600`, `1060.5`, `-1060`, `1.060`, the range `1060-1070` |
+    | `0.5` | `1/2`, `50%`, `0,5`, `\\frac{1}{2}` | `0.51`, `half` |
+    | `25%` | `25 percent`, `25`, `0.25` | `0.25%` |
+    | `Paris` | `PARIS!`, `**Paris**` | `Parisian` |
+    | `007` | `Agent 007` | `7` |
+
     Example:
         ```python
         assert holds_answer("She pays $1,060.", "1060")

@@ -24,7 +24,8 @@ class CaseResult:
             if a budget or a question stopped it, and "unjudged" if the judge failed.
         reason: The judge's reason, or what went wrong.
         stop_reason: Why its chat ended.
-        tokens, cost, seconds: What the answer took when it was made. The cost is in dollars.
+        tokens, cost, seconds: What the answer took when it was made. The cost is in dollars, and the time includes
+            any wait for a busy model.
         run: The name of its durable run, for `convo runs show`.
     """
 
@@ -123,7 +124,11 @@ class Evaluation:
         return Comparison(self, baseline, [(before[each.id, each.expected], each) for each in shared])
 
     def to_dict(self) -> dict[str, Any]:
-        """As JSON data, which is what `convo eval --json` prints."""
+        """As JSON data, which is what `convo eval --json` prints.
+
+        It has `cases`, `scored`, `passed`, `pass_rate`, `interval`, `tokens`, `cost`, `seconds` and each case's
+        `results`.
+        """
         figures = ("cases", "scored", "passed", "pass_rate", "tokens", "cost", "seconds", "judge_tokens", "judge_cost")
         return {
             "version": VERSION,

@@ -57,7 +57,47 @@ def budget(
 
     A model call is refused if it is likely to pass a limit. With `max_tokens` set, spending passes `tokens` or `usd` by
     at most one call, except where a bill cannot be foreseen, as when a server reports no usage or runs tools of its
-    own: see "Where the bound cannot hold" in docs/budgets.md. Replies from a cache count for nothing.
+    own: see "Where the bound cannot hold" in docs/budgets.md.
+
+    Budgets nest. Each ends the outermost chat inside it, and a chat nested in that one gives no partial answer. A reply
+    from a cache costs nothing, but the check comes first, so a call that would not fit is still refused.
+
+    Threads share a budget under the same rule as they share a `durable` run. A spawned process, or one from a fork
+    server, is outside the budget. A process that is forked inside a budget with `tokens`, `usd` or `calls` raises
+    `RuntimeError` at a model call, unless it opens its own budget, which replaces those that it inherited. A pool may
+    fork as late as its first job.
+
+    **Concurrent calls.** A call starts if three things fit together: what is spent, the upper bounds of the calls in
+    progress, and a low estimate of its own size. If only the calls in progress are in the way, it waits for them.
+    Waiting calls get room in the order in which they came, but a new call that fits does not queue behind them. A sync
+    call on an event loop's thread cannot wait, and is refused only if it does not fit beside their estimates. Under
+    `tokens` or `usd` the first call goes alone, to show what the server adds. Under `usd`, so does the first call to
+    each model that is free or reports its cost only afterwards.
+
+    **A call's upper bound** is taken at the most expensive entry of the config list:
+
+    - Text, tool calls, tools and a schema count a token for each byte of UTF-8, plus the chat template and any overhead
+      that earlier replies have shown.
+    - An image counts 5,000 tokens, or 50,000 for `gpt-4o-mini`. For a model that is not in the price list it counts
+      50,000 until a reply shows the rate, and then six times that rate, within those two figures. With `detail: "low"`
+      it counts 3,000 for the `gpt-4o` models, and 5,000 for others, which may ignore the setting.
+    - Audio and files count the model's context window, or 2,000,000 tokens if that is unknown.
+    - The reply counts `max_tokens` times `n`, or the longest reply so far if that is more. Other spellings, such as
+      `max_completion_tokens` and `num_predict`, are understood, also in `extra_body`.
+    - Dollars are at the entry's price, with the prompt doubled for a write to the server's cache, or at the rate that
+      the model's replies have cost if that is more.
+
+    **A failed attempt** is charged an estimate if it timed out, got a 408, 504 or 524, lost its connection, broke off
+    in a stream, got a 200 that is no completion, or was cancelled once it had begun to connect. It costs nothing if it
+    got another error status, could not connect, or was cancelled while it waited for the budget or for
+    `api_rate_limit`. A call with charged attempts counts once towards `calls`, and a chat's `cost` leaves them out.
+
+    **The estimate** is a generous count of the prompt plus the whole reply limit, at the entry that was asked. So one
+    dropped connection can use up a budget that is smaller than `max_tokens`; a refusal says how much of the spending is
+    estimated. With no limit, the reply counts as the longest so far, or 256 tokens. The generous count is one and a
+    half times the usual count for English, and a token for each byte of other scripts. An image counts as its upper
+    bound, but a file, audio or an image for an unlisted model counts as 5,000 tokens. When a server omits its token
+    counts, or gives zero or less, the prompt is charged at the generous count and the reply at the usual one.
 
     Args:
         usd: The most that model calls may cost, in dollars.

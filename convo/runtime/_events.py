@@ -52,7 +52,15 @@ class Event:
     def to_dict(self, *, include_text: bool = True) -> dict[str, Any]:
         """The whole event as new, plain data that any JSON encoder accepts, with keys struck out.
 
-        A pydantic class becomes its schema, an image a data URL, an object its attributes, and NaN None.
+        A value that JSON cannot hold is converted:
+
+        - A pydantic class becomes its JSON schema. An agent, a function or another class becomes its name.
+        - A pydantic object, a dataclass or a plain object becomes its public attributes. One with a name such as
+          `api_key` or `password` is struck out.
+        - A Pillow image becomes a PNG data URL, and bytes become base64.
+        - NaN or an infinity becomes None, and a tuple, a set or an array becomes a list.
+        - A date or a time becomes ISO 8601 text, and an enum becomes its value.
+        - Any other object becomes its `str()`, or `<<non-serializable: TYPE>>` if it cannot be read or contains itself.
 
         Args:
             include_text: Whether to include what people or models wrote.

@@ -30,6 +30,20 @@ _UNCHANGED = "Nothing was loaded."
 def save_conversation(*agents: Agent | Team) -> str:
     """Save what some agents have said to each other, and their context variables. Known API keys are struck out.
 
+    It saves each agent's history with each of the others, with every key of each message, and each group's messages. A
+    Pillow image becomes a data URL. Settings, tools and other attributes are not saved, and nor are nested chats with
+    agents that are not given.
+
+    The text is one JSON object:
+
+    - `version` is 1.
+    - `histories` has the messages of each agent with each of its peers, so a group's messages appear twice for each
+      member.
+    - `groups` has the messages of each manager's group.
+    - `contexts` has, for each context, the `agents` that share it and its `values`.
+
+    Where several agents have one name, each goes by its path through the groups, such as `chat_manager/writers/critic`.
+
     Args:
         *agents: An agent that is `run`, both agents of a pair, a group's manager and any outsider who talks to it, or a
             `Team`. The members of groups, at any depth, come with their manager. Histories with others are left out.

@@ -95,7 +95,10 @@ class Team:
 
     @property
     def context_variables(self) -> ContextVariables:
-        """The live variables that the agents share, if the team has `context` or handoffs. They last across tasks."""
+        """The live variables that the agents share, if the team has `context` or handoffs. They last across tasks.
+
+        Set a customer's details here before the first task.
+        """
         return context_of(self._recipient)
 
     def __enter__(self) -> Self:
@@ -112,6 +115,8 @@ class Team:
 
     def run(self, task: str, *, silent: bool = False) -> TeamResult:
         """Work on one task. The agents remember earlier tasks, and the limits and the budget start afresh.
+
+        So the result's `chat_history` has the earlier tasks too, and its `cost` is for this task alone.
 
         Args:
             task: What to do.

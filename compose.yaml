@@ -1,5 +1,13 @@
 # A cluster on one host: a replica, two workers, Redis and Temporal. See docs/cluster.md.
 # Put CONVO_API_TOKENS, REDIS_PASSWORD (letters and digits) and OPENAI_API_KEY in .env, then: docker compose up --build
+# It needs Compose 2. The image runs `convo` as user 10001, with CONVO_HOME in the volume /data. You can also set:
+#
+#   TEAM       A file under configs/, which is mounted read-only. By default configs/assistant.yaml.
+#   PORT       The service's port, on loopback only. By default 8000.
+#   PACKAGES   Packages to add to the image for tools and generated code, such as "pandas matplotlib".
+#   BASE       Any Debian or Ubuntu image with Python 3.11 or later and pip. By default python:3.13-slim.
+#   OPENAI_BASE_URL, OAI_CONFIG_LIST           Passed to the workers. The image has no embedded model.
+#   REDIS_IMAGE, TEMPORAL_IMAGE, CONVO_IMAGE   Other images to use.
 
 x-convo: &convo
   image: ${CONVO_IMAGE:-convo}

@@ -116,7 +116,19 @@ def serve(
     redis: str | None,
     **team: Any,
 ) -> None:
-    """Serve a team over HTTP, with a web page. Clients need one of the tokens in CONVO_API_TOKENS."""
+    """Serve a team over HTTP, with a web page. Clients need one of the tokens in CONVO_API_TOKENS.
+
+    There is no TLS. Each session gets a folder in `--work-dir`, which replaces the team's own `work_dir`.
+
+    A token that exceeds `--max-runs`, which counts queued runs too, gets 429. So does one that exceeds
+    `--requests-per-minute`, with Retry-After. CONVO_LIMIT_REQUEST_BYTES limits a request's body (1 MB), and
+    CONVO_LIMIT_ATTACHMENT_BYTES an upload (100 MB). The rest of a larger body is not read, so a client that sends it
+    all before it listens may see a closed connection in place of 413.
+
+    `--keep-days` is applied at start-up and then at least hourly, to each session with no newer run and no newer change
+    to the top of its folder. A session with an unfinished run stays, even one that has long waited for a person.
+    `--max-kernels 0` keeps no idle kernel. On a cluster, give the kernel options to the workers.
+    """
     with plain_errors():
         from convo.service._app import MAX_RUNS, REQUESTS_PER_MINUTE
 
@@ -208,7 +220,19 @@ def _run(app: "FastAPI", listener: socket.socket) -> None:
     help="How long runs get to end when the worker is told to stop. The rest go on elsewhere.",
 )
 def worker(temporal: str | None, redis: str | None, max_runs: int, grace: float, **team: Any) -> None:
-    """Do the runs that `convo serve` accepts with the same --temporal and --redis. Start as many as you like."""
+    """Do the runs that `convo serve` accepts with the same --temporal and --redis. Start as many as you like.
+
+    Only workers build the team, and a worker refuses at start-up one whose code it cannot isolate. It checks five times
+    a second whether a run has been cancelled. Cancel runs through the API: if you end a workflow in Temporal, workers
+    start it again. Each worker applies the kernel options to its own kernels, and stops a deleted session's kernel.
+
+    The Redis URL starts with `redis://`, `rediss://` or `unix://`. Start-up warns if Redis's append-only file is off,
+    or if it can evict keys. That file holds erased text until Redis next rewrites it. If you empty the database,
+    restart every process.
+
+    Temporal's SDK reads TEMPORAL_NAMESPACE, TEMPORAL_API_KEY, TEMPORAL_TLS and the like. Clusters can share a
+    namespace, since each has its own task queue.
+    """
     if not (temporal and redis):
         raise click.UsageError("A worker needs --temporal HOST:PORT and --redis URL, the same as `convo serve` has.")
     with plain_errors(), suppress(KeyboardInterrupt):

@@ -45,6 +45,53 @@ def durable(
     Model calls, code, tools, answers from a person and `step` calls are recorded under CONVO_HOME. In a rerun, each
     gets its recorded result and is not done again.
 
+    **Failures.** On the next run, a step that failed or was cancelled is treated as follows:
+
+    - If its error ended the run, or was being handled when the error that did was raised, it is tried again. What the
+      handler did, such as telling someone, is not done twice, and need not be asked for again.
+    - If the program got another result after it, it fails again. That result may be in the same job, in a job that
+      started that one, or in a job started since.
+    - If the run, or the chat around the step, came to its end all the same, it fails again.
+    - If a budget refused it and nothing followed, it is tried again once a limit has changed.
+    - Otherwise it is tried again. A cancelled step may have taken effect, so it is then in doubt.
+
+    A replayed error has its class, its message, and those attributes that can be stored. A replayed timeout takes as
+    long as it did, because the step waits until the program gives up on it again. A timeout or a cancellation is known
+    by the step that it cut short, or by the step that came next. So a job that it stopped between steps, as in your own
+    `sleep`, may get further in a replay.
+
+    convo cannot always trace what ended a run, as when a program counts failures and raises its own error at the end.
+    Failures that only model calls followed are then tried again. The others are replayed, and the run logs which.
+    CONVO_RUN sees an uncaught exception and the last `sys.exit`, but not `raise SystemExit`, so there a failure that
+    nothing followed is always tried again.
+
+    **Concurrency.** A job is a task, a thread, or a function given to a `ThreadPoolExecutor`.
+
+    - A job that is started inside the block is in the run. So is every other thread, if the block is in the main thread
+      and outside any task, as in a script. To see jobs start, convo wraps `Thread.start`, `ThreadPoolExecutor.submit`
+      and asyncio's `create_task` when the first run or budget opens.
+    - A job is known by its function and by the order in which it was started. Its work may also move to another job, as
+      when workers share a queue.
+    - Equal requests from several jobs each go back to their own job, which is wrong if the jobs get other work next
+      time. A resumed run that cannot tell whose result is whose stops with `DriftError`.
+    - Results are replayed in the order in which they first came. A result is not held back for much longer than its
+      step took, so the order can change if your own waits between steps vary widely. A step that depends on the order
+      is then drift.
+    - A sync call inside a task cannot wait for other tasks. If its task has been given other work than before and the
+      request is new, that is drift. Use an async function there.
+    - A finished tool is not entered again, so agents that it talked to do not get that conversation back. Its cost
+      still counts.
+    - With CONVO_RUN, the run belongs to the first process that takes a step.
+
+    **Parking.** `park` replaces the `IOStream`'s input inside the block. An overridden `get_human_input` still answers
+    its own questions, and parks the run by raising `EOFError`. A thread that you start yourself keeps the global
+    `IOStream`.
+
+    **Keys and budgets.** The journal hides the API keys that convo has seen, the value of any variable that ends in
+    `API_KEY`, and the value of an option such as `--api-key`, `--token` or `--password`. An option that names a file,
+    such as `--s3-key reports/q1.csv`, is left alone. Under a budget, a call that a killed process left unfinished still
+    counts as spent, but one that a power cut did may not.
+
     Args:
         name: The run's name. A new name starts a run, and an existing one resumes it.
         in_doubt: What to do about code or a tool that a crash left unfinished: "stop" with an error, "retry" it or

@@ -1,7 +1,37 @@
 """The journal's format: its lines, and the tree of chats and steps that they describe.
 
 A journal is JSON Lines, with a version in the first line and a running checksum in each. Every later release must read
-what this one writes: see docs/durable-runs.md for the records.
+what this one writes. Each line has a `type`, a `time`, and a `crc` that continues the line before. Version 2 has these
+types, with these other fields:
+
+    run        `version`; `prompts`, the edition of convo's own prompts (1 if absent); `about`, which says how to start
+               the program again, and for a fork has `forked_from`; `edited`, the last kept step of an edited fork.
+               A later `run` line replaces it.
+    started    `id` (steps from 1 up, chats from -1 down), `kind`, `parent`, `lane` (the job), `since` (the line at
+               which each job above it was started), `agent`, `digest`, `facts`, `topic`, `request`, `idempotent`, and
+               `withheld` if a guardrail or a hook may replace what it holds
+    prompt     `digest`; `parts`, the messages and settings that are new, by their digests (one with `$like` takes its
+               start and end from another); `settings`; `messages`, each a digest or a range of those of the prompt
+               `base`
+    finished   `id`; `result`, which for a tool may have its `context` changes, its `target`, and `stops`; `began_as`,
+               for each object that the step has changed; `keys`, a fingerprint of each key that was struck out
+    failed     `id`, `error`, `message`, `attributes`, `began_as`; for a group, `members`; for a budget's refusal,
+               `limits` and `refused_by`
+    cancelled  `id`, `began`, and `after` how many seconds of the run
+    waiting, retry, skip, resumed
+               `id`; for a question, any `approval`: the answer that approves, the calls and the code; for the retry of
+               a failure that the program had built on, `taken_back`
+    message    `parent`, `from`, `to`, `message`
+    replayed   `first`, if a resumed run begins to write here; `lines`, as it came to them, if that was in another order
+    spent      `id`, when a budget admits an attempt at that call
+    ended      `error`; `causes`, the steps and chats that it came from, or `untraced`; `exit_unknown`; `began_as`, for
+               values that changed in place
+
+Under a budget, records also hold `budgets`: what each had spent, with the calls in flight. The `about` of a
+`convo chat` is described in convo/teams/_chat_log.py.
+
+A run that began in version 1 goes on in it, by that version's fingerprints. It knows a `convo.step` only by its name
+and arguments, and numbers tasks and threads as they come. Its earlier calls have only excerpts of their prompts.
 """
 
 import json

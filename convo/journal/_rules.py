@@ -1,4 +1,4 @@
-"""The rules of a durable run. docs/durable-runs.md opens with them.
+"""The rules of a durable run. docs/durable-runs.md has them under "What convo promises".
 
 1. No finished effect happens again.
 2. A recorded result goes only to the same request: the same function, receiver and arguments, by value.

@@ -27,6 +27,36 @@ def step(
 
     Use it for a side effect or a changing value of your own. Outside a durable run it is a plain call.
 
+    **Which step is the same.** A recorded result goes only to a request that matches in these parts:
+
+    - A function counts by its module and name. An inner function also counts by its defaults and the variables that it
+      has captured, except flags, lists, dicts and sets from before the run. Globals do not count.
+    - A lambda counts by the names and constants in it, and by every variable that it uses.
+    - An argument that is a value, such as a list, a date, a dataclass or a DataFrame, counts by all of its contents at
+      the time of the call.
+    - An object of your own counts by its attributes, and theirs, except dataclass fields with `compare=False`.
+    - A library's object, such as a client, counts by its class and its `name`, `id`, `path`, URL and `host`, or by its
+      `repr` if it has none of those. As an argument, it also counts by its public text and whole numbers.
+    - An API key does not count, so you can change it.
+
+    A replayed step does not change its objects as the real one did, and convo allows for that in two ways. An attribute
+    that a step has set, such as a balance, counts as it was before, so a resumed program can either make the object
+    anew or load it as the steps left it. A list, a dict or the like in an attribute or a variable counts as it was when
+    a step first used it, so a log can fill up. If its contents say what the step does, pass it as an argument. The
+    journal holds the arguments and the result as they are, but the bound object and the variables only as hashes.
+
+    **Results.** A result may be JSON; `bytes`, a `tuple`, `set`, `frozenset`, `range` or `complex`; a date, time or
+    `timedelta`, with its zone; a `Decimal`, `Fraction`, `UUID` or path; one of the containers in `collections`; or an
+    enum, named tuple, dataclass or pydantic model. A journal imports nothing, so a resumed program must have imported
+    such a class before it comes to the step. A value that can be kept only as a simpler one, such as a `struct_time` as
+    a `tuple`, is returned as that in every run, with a warning in the first.
+
+    An API key in a result is not stored. A replay puts it back if the process has that key. If not, a `step` stops the
+    run, and in the output of a tool or of code the model gets `[key hidden]`.
+
+    What a tool does to the context variables is stored in the same way, and is done again in a replay. A value there
+    that cannot be stored gets a warning, and stops the run if a tool has set it.
+
     Args:
         function: What to call, sync or async.
         *args: Its arguments. For keywords, pass a `functools.partial`.
@@ -39,8 +69,7 @@ def step(
         The function's result, to be awaited if the function's own would be.
 
     Raises:
-        TypeError: The result cannot be stored. JSON values can, and so can most of the standard library's values and
-            containers, enums, named tuples, dataclasses and pydantic models.
+        TypeError: The result cannot be stored. The function has run by then, so the step is in doubt.
 
     Example:
         ```python

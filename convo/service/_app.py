@@ -43,6 +43,27 @@ def create_app(
 
     It starts in its lifespan. If that is not run, as for a mounted app, it starts when it is first needed.
 
+    **Mounting.** Give the outer app `lifespan=service.router.lifespan_context`, or put `async with
+    service.router.lifespan_context(service):` inside a lifespan of your own. The service then starts with your app, a
+    mistake in the team stops your app from starting, and runs get five seconds to end when it stops.
+
+    Without the lifespan, the service starts at the first request that goes to `/health` or has a token. Only then do
+    unfinished runs go on and old sessions expire. A generated token is printed at the first request. A mistake in the
+    team is logged and gives 503, and the next request with a token tries again. When your app stops, runs are cut
+    short, and later resume as after a crash.
+
+    **Other sites.** An origin is a scheme, a host and any port, such as `http://localhost:5173`. A browser's preflight
+    needs no token, and cookies are not used. If your own app has CORS middleware, that answers first, so leave
+    `allow_origins` out.
+
+    **Sessions.** A run fails if it leaves a context variable that `save_conversation` cannot save. A variable that the
+    session lacks has the value that the team was built with. With handoffs, a session's next message goes to the agent
+    that had the chat. A pattern's `user_agent`, or else a user proxy that runs no code, sends each message, and asks
+    before tools run as any sender does. The run ends when the chat comes back to a user with nothing to say. A kernel's
+    executor that the factory gives to more than one session is stopped whenever a run ends or waits. If a run gives no
+    value of the output type, it still finishes and is remembered, and its `output_error` says why. Without an output
+    type, `output` and `output_error` are null.
+
     Args:
         factory: A function, sync or async, that takes a session's work folder and returns a new `Team`, a new
             `(sender, recipient)` pair, or a new pattern's `manager()`. It is called at start-up, and whenever a run

@@ -107,7 +107,11 @@ async def get_run(run_id: str, caller: Caller) -> api.RunView:
 async def follow_run(
     run_id: str, caller: Caller, last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0
 ) -> Response:
-    """Server-sent events, from the first or from after Last-Event-ID, until the run ends."""
+    """Server-sent events, from the first or from after Last-Event-ID, until the run ends.
+
+    Events are sent in batches, 50 ms apart. A server that has fallen behind waits up to half a second more, since fewer
+    batches help it to catch up. A step that is retried starts twice.
+    """
     run = await caller.find(run_id)
 
     async def frames() -> AsyncIterator[str]:
@@ -139,7 +143,11 @@ async def list_steps(run_id: str, caller: Caller) -> api.StepList:
 
 @router.get("/runs/{run_id}/steps/{step}")
 async def get_step(run_id: str, step: int, caller: Caller) -> api.StepDetail:
-    """One step, with what its model was sent."""
+    """One step, with what its model was sent.
+
+    It is read from the run's journal. `prompt` is null if the step is `withheld`, since a retry or a guardrail's own
+    model is sent the draft, or if the release that ran it stored no prompts.
+    """
     run = await caller.find(run_id)
     if found := await run_blocking(lambda: _steps.step_in_detail(caller.backend.journals, run.id, step)):
         return found
@@ -148,7 +156,11 @@ async def get_step(run_id: str, step: int, caller: Caller) -> api.StepDetail:
 
 @router.get("/runs/{run_id}/files")
 async def list_files(run_id: str, caller: Caller) -> api.FileList:
-    """The files in the session's work folder."""
+    """The files in the session's work folder.
+
+    Listings and downloads follow no links, and leave out special files, dot files and whatever is hidden from code. A
+    download is an attachment, and is sent as plain bytes unless it is a PNG, JPEG, GIF or WebP picture.
+    """
     run = await caller.find(run_id)
     return await run_blocking(lambda: _files.listing(caller.teams.folder(run.session), run.state))
 
@@ -192,7 +204,12 @@ async def delete_session(session_id: api.SessionId, caller: Caller) -> None:
 
 @router.put("/sessions/{session_id}/files/{path:path}", status_code=201, openapi_extra=_TAKES_BYTES)
 async def upload_file(session_id: api.SessionId, path: str, caller: Caller, request: Request) -> api.Upload:
-    """Save the body in the session's work folder. If other data has that path, the reply gives the one that it got."""
+    """Save the body in the session's work folder. If other data has that path, the reply gives the one that it got.
+
+    The file appears whole or not at all. A path gets 422 if it leaves the folder, passes through a link, has a name
+    that starts with a dot, or would be hidden from code. In a name, unusual spaces become plain ones, and invisible
+    marks are dropped.
+    """
     folder = caller.teams.make_folder(session_key(caller.owner, session_id))
     return await _files.upload(folder, path, request.stream())
 
@@ -212,7 +229,12 @@ async def list_models(caller: Caller) -> api.ModelList:
 async def complete(
     body: api.CompletionRequest, caller: Caller, idempotency_key: IdempotencyKey = None
 ) -> api.Completion | Response:
-    """The last message is the task, and the reply is the team's answer."""
+    """The last message is the task, and the reply is the team's answer.
+
+    The completion's `id` is its run. A user's message may have `image_url` parts, each a `data:image/...` URL or a web
+    address. They are passed on to the team's model, and count towards the limit on a request's size. A run that its
+    budget cuts short has the `finish_reason` `length`.
+    """
     *earlier, last = body.messages
     text, images = _text_of(last), _images_of(last)
     if last.role != "user" or not (text.strip() or images):

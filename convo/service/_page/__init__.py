@@ -1,4 +1,9 @@
-"""The web page: static files that hold no data, so they need no token; and what it draws of a run, which does."""
+"""The web page: static files that hold no data, so they need no token; and what it draws of a run, which does.
+
+The page is plain HTML, CSS and ES modules in `static/`, with no build step. It reads each run from `/page/runs/{id}`,
+which is no part of the API and may change in any release. The server renders Markdown and colours, as for notebooks and
+exports: HTML stays text, no image is loaded, and a link shows its address.
+"""
 
 import json
 from collections.abc import AsyncIterator

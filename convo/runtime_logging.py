@@ -51,9 +51,11 @@ def start(logger: BaseLogger | None = None, logger_type: str = "sqlite", config:
         ConfigError: If the type is unknown, or the database cannot be opened.
 
     Example:
+        ```python
         session_id = runtime_logging.start(config={"dbname": "logs.db"})
         user.initiate_chat(assistant, message="Hello")
         runtime_logging.stop()
+        ```
     """
     global _feed
     chosen = LoggerFactory.get_logger(logger_type, config) if logger is None else logger

@@ -19,8 +19,10 @@ class Cache(AbstractCache):
     replies that quote a key are not stored. A cache that is damaged or out of reach counts as a miss.
 
     Example:
+        ```python
         with Cache.disk(cache_seed=42) as cache:
             user.initiate_chat(assistant, message="Plot a sine wave.", cache=cache)
+        ```
 
     Args:
         config: Any of `cache_seed`, `cache_path_root` and `redis_url`, as `disk` and `redis` describe them. With

@@ -23,7 +23,9 @@ def default_config(model: str | None = None) -> dict[str, Any]:
     OpenAI's model is the one that OPENAI_MODEL names, or else gpt-5.4-mini.
 
     Example:
+        ```python
         assistant = AssistantAgent("assistant", llm_config=default_config("anthropic/claude-sonnet-4-5"))
+        ```
 
     Args:
         model: "vendor/name", where the vendor is an `api_type` and its usual variable holds the key. By default, the

@@ -43,8 +43,10 @@ def config_list_from_json(
     `${NAME}` takes a value from the environment. An entry whose variable is unset fails, and the next is tried.
 
     Example:
+        ```python
         config_list = config_list_from_json("OAI_CONFIG_LIST", filter_dict={"model": ["gpt-4o"]})
         assistant = AssistantAgent("assistant", llm_config={"config_list": config_list})
+        ```
 
     Args:
         env_or_file: The name of a variable that holds a path or the JSON itself. If no such variable is set, the name
@@ -87,7 +89,9 @@ def filter_config(
     """Select entries from a config list.
 
     Example:
+        ```python
         filter_config(config_list, {"model": ["gpt-4o", "gpt-4o-mini"], "tags": ["cheap"]})
+        ```
 
     Args:
         config_list: The entries to select from.

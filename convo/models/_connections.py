@@ -1,8 +1,8 @@
 """The HTTP clients for model servers, shared by every agent.
 
 Sync calls use one client for the process. Async calls use one for their event loop, which closes with it. The clients
-are `httpx2`'s, which the SDKs accept, and which choose the proxy, follow redirects and keep cookies. Their transports
-are not, since those cost more than all the rest of a call.
+are `httpx2`'s, which the SDKs accept, and which choose the proxy, follow redirects and keep cookies. Its own
+transports cost more than all the rest of a call, so `_transport` and `_async_transport` take their place.
 """
 
 import atexit

@@ -19,6 +19,7 @@ class ModelClient(Protocol):
     """The protocol for a model of your own. `register_model_client` builds it as `cls(config_entry, **kwargs)`.
 
     Example:
+        ```python
         class Echo:
             def __init__(self, config): ...
 
@@ -37,6 +38,7 @@ class ModelClient(Protocol):
 
         client = OpenAIWrapper(model="echo", model_client_cls="Echo")
         client.register_model_client(Echo)
+        ```
     """
 
     RESPONSE_USAGE_KEYS: ClassVar[tuple[str, ...]] = (

@@ -76,9 +76,11 @@ class OpenAIWrapper:
     estimated with no total to go by.
 
     Example:
+        ```python
         client = OpenAIWrapper(config_list=[{"model": "gpt-4o"}, {"model": "gpt-4o-mini"}], temperature=0)
         response = client.create(messages=[{"role": "user", "content": "What is 2 + 2?"}])
         print(client.extract_text_or_completion_object(response)[0], response.cost)
+        ```
 
     Args:
         config_list: The entries, each a dict of settings such as `model`, `api_key` and `base_url`. Without it,
@@ -140,8 +142,10 @@ class OpenAIWrapper:
         """Call the model, with caching, retries and fallback.
 
         Example:
+            ```python
             response = client.create(prompt="Name a prime.", max_tokens=10)
             print(response.choices[0].message.content)
+            ```
 
         Args:
             **config: `messages`, a list of message dicts; or `prompt`, the text of one user message. Optionally

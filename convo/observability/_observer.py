@@ -82,8 +82,10 @@ def log_json(destination: Destination = None, *, include_text: bool = False) -> 
         TypeError: If the destination is anything else.
 
     Example:
+        ```python
         with log_json("events.jsonl"):
             user.initiate_chat(assistant, message="Hello")
+        ```
     """
     return _JsonLog(destination, include_text)
 

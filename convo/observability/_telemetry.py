@@ -96,8 +96,10 @@ def instrument_opentelemetry(
         The running observer. End it with `stop()`, or use it in a `with` statement.
 
     Example:
+        ```python
         with instrument_opentelemetry():
             user.initiate_chat(assistant, message="Hello")
+        ```
     """
     require("opentelemetry.trace", extra="otel", purpose="OpenTelemetry")
     earlier, _Telemetry.latest = _Telemetry.latest, _Telemetry(tracer_provider, meter_provider, include_text)

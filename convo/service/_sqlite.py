@@ -114,7 +114,7 @@ class _Writer:
         self._task: asyncio.Task[None] | None = None
 
     async def write(self, statements: Callable[[], T]) -> T:
-        """The write is made even if this is cancelled. An exception fails every write of that transaction."""
+        """The write is made even if this is cancelled. `statements` may be rolled back and run again."""
         self._waiting.append(write := _Write(statements, asyncio.get_running_loop().create_future()))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._write_all())
@@ -140,8 +140,12 @@ class _Writer:
         return writes
 
     def _commit(self, writes: list[_Write]) -> list[Any]:
-        with self._database:
-            return [write.statements() for write in writes]
+        """The result or the exception of each write. If one fails, each is tried alone, so that it fails no other."""
+        try:
+            with self._database:
+                return [write.statements() for write in writes]
+        except Exception as error:
+            return [error] if len(writes) == 1 else [self._commit([write])[0] for write in writes]
 
     async def _wait_for_disk(self) -> None:
         needs_sync, needs_empty_log = self.needs_sync, self.needs_empty_log

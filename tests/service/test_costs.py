@@ -83,13 +83,22 @@ async def test_runs_that_change_together_share_a_commit_and_its_sync(records, sp
     assert statements.count("COMMIT") == 2
 
 
-async def test_a_commit_that_fails_keeps_nothing_and_tells_each_of_its_writers(records):
+async def test_a_write_that_fails_keeps_nothing_and_fails_no_other(records):
+    runs = [await add(records) for _ in range(3)]
+    saves = [save(records, run, Change({}, [event])) for run, event in zip(runs, ["one", None, "two"], strict=True)]
+    first, failure, last = await asyncio.gather(*saves, return_exceptions=True)
+    assert isinstance(failure, sqlite3.IntegrityError)
+    assert [await records.get(run.id) for run in runs] == [first, runs[1], last]
+    assert [await records.events(run.id, 0) for run in runs] == [[(1, "one")], [], [(1, "two")]]
+
+
+async def test_a_write_that_does_not_fit_on_the_disk_fails_no_other(records):
     runs = [await add(records) for _ in range(2)]
-    saves = [save(records, run, Change({}, [event])) for run, event in zip(runs, ["fine", None], strict=True)]
-    assert list(map(type, await asyncio.gather(*saves, return_exceptions=True))) == [sqlite3.IntegrityError] * 2
-    assert [await records.get(run.id) for run in runs] == runs and await records.events(runs[0].id, 0) == []
-    await save(records, runs[0], Change({}, ["again"]))
-    assert await records.events(runs[0].id, 0) == [(1, "again")]
+    (pages,) = records._database.execute("PRAGMA page_count").fetchone()
+    records._database.execute(f"PRAGMA max_page_count = {pages}")
+    saves = [save(records, run, Change({}, ["x" * size])) for run, size in zip(runs, [1, 10**6], strict=True)]
+    _, failure = await asyncio.gather(*saves, return_exceptions=True)
+    assert "full" in str(failure) and await records.events(runs[0].id, 0) == [(1, "x")]
 
 
 async def test_a_save_that_is_cancelled_as_the_store_closes_is_kept(tmp_path):

@@ -24,8 +24,6 @@ _HTTPX_ERRORS: tuple[tuple[type[Exception], type[httpx2.RequestError]], ...] = (
     (TimeoutError, httpx2.ReadTimeout),
     (aiohttp.ClientHttpProxyError, httpx2.ProxyError),
     (aiohttp.ClientConnectorError, httpx2.ConnectError),
-    (aiohttp.TooManyRedirects, httpx2.TooManyRedirects),
-    (aiohttp.RedirectClientError, httpx2.UnsupportedProtocol),
     (OSError, httpx2.ReadError),
 )
 _AIOHTTP_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -45,11 +43,10 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
         weakref.finalize(self, self._session.detach)  # or it would complain of a loop that the program left open
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        """The client follows any redirect, and decodes the body."""
+        """The client decodes the body."""
         headers = [(name.decode(), value.decode()) for name, value in request.headers.raw]
         timeout, content = httpx2.Timeout(**request.extensions["timeout"]), await request.aread()
-        as_it_comes = {"allow_redirects": False, "auto_decompress": False}
-        reply = await self.send(request.method, request.url, headers, content, timeout, lambda: request, **as_it_comes)
+        reply = await self.send(request.method, request.url, headers, content, timeout, lambda: request, decode=False)
         return httpx2.Response(reply.status, headers=reply.raw_headers, stream=reply)
 
     async def send(
@@ -60,9 +57,10 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
         content: bytes,
         timeout: httpx2.Timeout,
         describe: Callable[[], httpx2.Request],
-        **options: Any,
+        *,
+        decode: bool = True,
     ) -> "Reply":
-        """Send a request with aiohttp's `options`. `describe` gives the same request for an error to hold."""
+        """Send a request, and follow no redirect. `describe` gives the same request for an error to hold."""
         address = _address(url.scheme, url.raw_host, url.port, url.raw_path)
         is_secure = address.scheme == "https" or (self._proxy is not None and self._proxy.scheme == "https")
         try:
@@ -75,7 +73,8 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
                     proxy=self._proxy,
                     ssl=tls_context() if is_secure else True,
                     timeout=_connect_timeout(timeout.connect, timeout.read),
-                    **options,
+                    allow_redirects=False,
+                    auto_decompress=decode,
                 )
         except _AIOHTTP_ERRORS as error:
             raise _as_httpx_error(error, describe()) from None  # aiohttp's errors hold the request's headers
@@ -180,8 +179,6 @@ def _as_httpx_error(error: Exception, request: httpx2.Request) -> httpx2.Request
 
 def _without_address(error: Exception) -> str:
     """aiohttp's own text may quote an address, with a proxy's password or a key in its query."""
-    if isinstance(error, aiohttp.TooManyRedirects):
-        return "Exceeded maximum allowed redirects."
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"{error.status} {error.message}"
     if isinstance(error, aiohttp.ClientResponseError):

@@ -50,6 +50,12 @@ class AsyncPool(httpx2.AsyncClient):
 
     direct: "AsyncTransport | None" = None
 
+    async def follow(self, redirect: httpx2.Response) -> httpx2.Response:
+        """Follow a redirect that `direct` got. aiohttp would drop the key on a move to https, and alter the address."""
+        await redirect.aclose()
+        request = self._build_redirect_request(redirect.request, redirect)
+        return await self.send(request, stream=True, auth=httpx2.Auth())  # or a password in the address would be used
+
     def _init_transport(self, *_: Any, **__: Any) -> httpx2.AsyncBaseTransport:
         self.direct = _async_transport(None)
         return self.direct

@@ -167,9 +167,10 @@ class _DirectSender(NamedTuple):
             client: httpx2.AsyncClient = self.endpoint.http_client or pool
             return await client.send(self._build_request(client), stream=True, follow_redirects=self._may_redirect)
         describe, timeout = partial(self._build_request, pool), self._timeout(pool)
-        return await pool.direct.send(
-            "POST", url, headers.items(), self.content, timeout, describe, allow_redirects=self._may_redirect
-        )
+        reply = await pool.direct.send("POST", url, headers.items(), self.content, timeout, describe)
+        if not reply.is_success and self._may_redirect and (response := reply.as_response()).has_redirect_location:
+            return await pool.follow(response)
+        return reply
 
     @property
     def _may_redirect(self) -> bool:

@@ -109,7 +109,7 @@ def fresh_clients(monkeypatch):
 def private_tls(tmp_path):
     """A server's context, and the file of the authority that signed its certificate."""
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", "models.test").configure_cert(context)
     authority.cert_pem.write_to_path(path := tmp_path / "authority.pem")
     return context, str(path)
 
@@ -207,10 +207,23 @@ def test_a_redirect_to_another_server_withholds_the_key(ask, listen):
     assert KEY not in moved.heads[0] and f"127.0.0.1:{moved.port}" in moved.heads[0]
 
 
-@pytest.mark.parametrize("target", [b"/again", b"ftp://127.0.0.1/x"])
+def test_a_redirect_to_https_on_the_same_host_keeps_the_key_and_the_address(ask, listen, private_tls, monkeypatch):
+    context, authority = private_tls
+    target = b"https://me:word@models.test/v1/x?signed=%7E%3A"
+    plain = listen(sending(b"HTTP/1.1 308 Moved\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % target))
+    secure = listen(sending(OK), context)
+    ports, look_up = {80: plain.port, 443: secure.port}, socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, port, *a, **k: look_up("127.0.0.1", ports[port], *a, **k))
+    monkeypatch.setenv("SSL_CERT_FILE", authority)
+    assert ask("http://models.test/v1") == "ok"
+    assert KEY in secure.heads[0] and secure.heads[0].startswith("POST /v1/x?signed=%7E%3A ")
+
+
+@pytest.mark.parametrize("target", [b"/again", b"ftp://127.0.0.1/x?token=hidden"])
 def test_a_redirect_that_leads_nowhere_is_a_connection_error(ask, listen, target):
-    with pytest.raises(openai.APIConnectionError):
+    with pytest.raises(openai.APIConnectionError) as caught:
         ask(listen(sending(b"HTTP/1.1 307 Moved\r\nContent-Length: 0\r\nLocation: %s\r\n\r\n" % target)).url)
+    assert "hidden" not in str(caught.value)
 
 
 @pytest.mark.parametrize("through_sdk", [False, True])

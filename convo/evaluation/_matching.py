@@ -17,14 +17,17 @@ _SPELLINGS = [
     for pattern, plain in [
         (r"(?<=\d)(?:\{,\}|\\,|[\xa0\u2009\u202f'’])(?=\d{3}(?!\d))", ","),  # other marks between thousands
         (r"(?<=\d)(?=[¼-¾⅐-⅞])", " "),  # or 1½ would become 11/2
-        (r"[⁰¹²³⁴-⁹]+", r"^\g<0>"),  # or 10² would become 102
+        (r"⁻?[⁰¹²³⁴-⁹]+", r"^\g<0>"),  # or 10² would become 102
+        (r"\^\{(-?\d+)\}", r"^\1"),
+        (r"-\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"-\1/\2"),
         (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1/\2"),
         (r"\\(?=[$%])", ""),
     ]
 ]
 _LOOKALIKES = str.maketrans("−–‑⁄‘’“”", "---/''\"\"")
 _UNSPACED_SCRIPTS = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese have no spaces between words
-_LETTER = rf"[^\W_{_UNSPACED_SCRIPTS}]"
+_INDIC_SCRIPTS = "\u0900-\u0963\u0971-\u0dff"  # their vowel signs are parts of words, but `\w` leaves them out
+_LETTER = rf"(?:[^\W_{_UNSPACED_SCRIPTS}]|[{_INDIC_SCRIPTS}])"
 _DIGITS = r"(?:\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)"
 _TOKEN = re.compile(
     rf"""
@@ -35,10 +38,12 @@ _TOKEN = re.compile(
       | (?>(?P<digits>{_DIGITS}) (?P<exponent>e[-+]?\d{{1,3}}\b)?) (?![a-z]+\d) (?P<percent>\ ?(?:%|per\ ?cent\b))?
     )
     | {_LETTER}+(?:(?<=\d)\.\d+)* [+\#]*  # with the rest of v1.2, C++ or C#
+    | \^-?\d+  # the 2 of m^2 is no answer
     | [^\s*_`]  # Markdown's emphasis is passed over
     """,
     re.VERBOSE,
 )
+_LIST = re.compile(r"\d, +-?\d|[(\[{].*\d,-?\d")
 _FLOAT_PRECISION = Context(prec=15)
 _LONGEST_FRACTION = 1000  # in digits. `int` refuses a few thousand.
 
@@ -76,6 +81,12 @@ def holds_answer(reply: str, expected: str) -> bool:
         assert holds_answer("She pays $1,060.", "1060")
         ```
     """
+    if _LIST.search(expected) and _holds(reply.replace(",", ", "), expected.replace(",", ", ")):
+        return True  # the comma of (3,4) was no decimal mark
+    return _holds(reply, expected)
+
+
+def _holds(reply: str, expected: str) -> bool:
     wanted, said = list(_tokens(expected.strip().removesuffix("."))), list(_tokens(reply))
     if not wanted:  # it is only signs that are usually passed over, such as * or $
         return expected.strip() in reply.split()

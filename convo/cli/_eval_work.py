@@ -39,8 +39,8 @@ def evaluate_and_report(cases: str | None, options: Mapping[str, Any]) -> None:
     try:
         with plain_errors():
             baseline = load_evaluation(given["compare"]) if "compare" in given else None
-            if "html" in given and not (folder := Path(given["html"]).expanduser().parent).is_dir():
-                raise ConfigError(f"There is no folder {folder} for the report. Make it, or give another path.")
+            if "html" in given:
+                _check_report_path(Path(given["html"]).expanduser())
             with redirect_stdout(sys.stderr):  # a tool or a judge may print
                 evaluation = _stored(given) if cases is None else _evaluate(cases, given)
             _report(evaluation, baseline, given)
@@ -49,6 +49,13 @@ def evaluate_and_report(cases: str | None, options: Mapping[str, Any]) -> None:
             click.echo(line[: len(line) - len(line.lstrip())] + printable(line), err=True)
         sys.exit(_NOT_MEASURED)
     sys.exit(_exit_code(evaluation, given.get("min_pass")))
+
+
+def _check_report_path(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise ConfigError(f"There is no folder {path.parent} for the report. Make it, or give another path.")
+    if path.is_file() and path.suffix.lower() not in (".html", ".htm"):  # as in `--html cases.jsonl`
+        raise ConfigError(f"The report would replace {path}. Give --html a file of its own, such as report.html.")
 
 
 def _stored(given: Mapping[str, Any]) -> Evaluation:

@@ -40,6 +40,14 @@ def test_it_reports_and_min_pass_sets_the_exit_code(configure):
     assert "5 of 5 answered earlier" in again.stderr
 
 
+def test_a_report_does_not_replace_the_cases(configure):
+    configure(doubling)
+    before = Path("cases.csv").read_text()
+    assert evaluate("--alone").returncode == 0
+    done = command("eval", "--name", "trial", "--html", "cases.csv")
+    assert (done.returncode, Path("cases.csv").read_text()) == (2, before) and "would replace" in done.stderr
+
+
 def test_json_is_alone_on_stdout_and_serves_as_a_baseline(configure):
     configure(doubling)
     Path("judge.py").write_text("print('loading')\ndef lenient(case, answer):\n    print('judging')\n    return True")

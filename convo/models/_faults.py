@@ -225,7 +225,7 @@ def _redacted_attributes(failure: Failure) -> dict[str, Any]:
         attributes["body"] = json.loads(redact(json.dumps(attributes["body"]), failure.secrets))
     if "status_code" in attributes:
         response = attributes["response"]
-        headers = {name: value for name, value in response.headers.items() if not name.startswith("content-")}
+        headers = [header for header in response.headers.raw if not header[0].lower().startswith(b"content-")]
         text = redact(response.text, failure.secrets)
         attributes["response"] = type(response)(
             response.status_code, headers=headers, text=text, request=response.request

@@ -317,6 +317,12 @@ def test_a_broken_reply_is_a_connection_error_that_may_be_billed(ask, listen, re
     assert may_be_billed(caught.value)
 
 
+def test_an_error_with_a_header_that_is_not_ascii_keeps_its_class(ask, listen):
+    with pytest.raises(openai.AuthenticationError) as caught:
+        ask(listen(sending("HTTP/1.1 401 No\r\nContent-Length: 0\r\nX-Why: refusé\r\n\r\n".encode())).url)
+    assert caught.value.response.headers["x-why"] == "refusé"
+
+
 def test_a_server_that_never_reads_cannot_hold_a_large_request(drive):
     with socket.create_server(("127.0.0.1", 0)) as deaf, pytest.raises(openai.APITimeoutError):
         drive(client_of(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", timeout=0.2)).create(prompt="x" * 20_000_000)

@@ -24,7 +24,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc:
       permalink: true
-      toc_depth: 3
+      toc_depth: 4
 
 plugins:
   - search
@@ -36,6 +36,8 @@ plugins:
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             filters: ["!^_"]
+            heading_level: 3
+            # A subclass of a large public class turns this off, so that each method is listed, and found, once.
             inherited_members: true
             members_order: source
             merge_init_into_class: true

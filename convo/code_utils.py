@@ -61,7 +61,7 @@ _FENCED_OR_INLINE = re.compile(r"(?<!`)(`++)(.+?)(?<!`)\1(?!`)", re.DOTALL)
 
 
 def content_str(content: str | list[Any] | None) -> str:
-    """The text of a message's `content`, with "<image>" for each image. None gives "".
+    """The text of a message's `content`, with `<image>` for each image. None gives "".
 
     Raises:
         TypeError: It is not a string, a list of dictionaries or None.

@@ -71,6 +71,10 @@ CARRYOVER_HEADING = "\nContext: \n"
 class ChatResult:
     """What a finished chat leaves behind. Later chats do not change it.
 
+    At the end of a notebook's cell it is drawn as a conversation. There, HTML stays text, known API keys are hidden,
+    and an image is shown only if it is a `data:` URL. A text over `convo.limits.output_bytes` loses its middle. Past 45
+    messages the middle of the chat is folded, and past 400 it is left out.
+
     Attributes:
         chat_id: The id that it had in a list of chats, if any.
         chat_history: Its messages, from the side of the agent that began it.

@@ -113,7 +113,7 @@ CodeExecutionConfig = TypedDict(
     },
     total=False,
 )
-CodeExecutionConfig.__doc__ = """The keys of an agent's `code_execution_config`, all of them optional.
+"""The keys of an agent's `code_execution_config`, all of them optional.
 
 Either give `executor`, as an object or as a name whose arguments are under that same name. The names are
 "commandline-sandbox", "commandline-docker", "commandline-local" and "jupyter". Or describe an executor with these:
@@ -129,3 +129,5 @@ Either give `executor`, as an object or as a name whose arguments are under that
 
 `last_n_messages`, which is how many messages back to look for code, goes with both forms.
 """
+# The site reads the string above from the source. Python does not attach it.
+CodeExecutionConfig.__doc__ = "The keys of an agent's `code_execution_config`, all of them optional."

@@ -106,7 +106,7 @@ def budget(
         seconds: How long after the block began a new step may still start.
 
     Yields:
-        The budget, which shows what has been spent.
+        The budget. Its `spent` has the `usd`, `tokens`, `calls` and `seconds` so far.
 
     Example:
         ```python

@@ -41,6 +41,10 @@ def _from_environment() -> Limits:
 
 
 limits = _from_environment()
+"""The limits on input, as attributes that you can set: `convo.limits.output_bytes = 100_000`.
+
+A variable such as `CONVO_LIMIT_OUTPUT_BYTES` sets one too. The page "Extras and limits" lists them all.
+"""
 
 
 def past_limit(subject: str, name: str) -> LimitError:

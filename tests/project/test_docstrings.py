@@ -70,7 +70,7 @@ def test_all_that_is_public_is_explained():
 
 def test_all_that_is_public_is_in_the_reference():
     pages = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
-    listed = {pkgutil.resolve_name(name) for name in re.findall(r"^::: (convo\S+)", pages, re.MULTILINE)}
+    listed = [pkgutil.resolve_name(name) for name in re.findall(r"^::: (convo\S+)", pages, re.MULTILINE)]
     missing = [name for name, (value, owner) in public_objects().items() if owner is None and value not in listed]
     assert not missing, "Add `::: its.public.name` to a page in docs/reference/."
 

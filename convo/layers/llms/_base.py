@@ -40,7 +40,7 @@ INTERNLM2_META = tuple({"role": role} for role in ("system", "user", "assistant"
 class BaseModel(SharedByCopies):
     """The base class of models. For your own, override `chat(messages, **gen_params)` or `generate(prompt, ...)`.
 
-    Either may be async.
+    Either may be async. `BaseLLM` and `BaseAPILLM` are other names for this class and `BaseAPIModel`.
 
     Only the generation settings that you give are sent. A batch goes 16 at a time to a server, and one at a time to a
     `BaseModel` or an `HFTransformer`. The reply of your own back end streams as one piece, and its tokens are estimated

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from convo.knowledge._store import Embedder
@@ -10,7 +11,7 @@ from convo.runtime._chat import Usage, charge
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import run_sync
 from convo.runtime._effects import Completion, ModelCall
-from convo.runtime._errors import ConfigError, ModelError
+from convo.runtime._errors import ConfigError, MissingExtraError, ModelError
 from convo.runtime._gate import within_budget
 from convo.runtime._imports import require
 
@@ -23,6 +24,7 @@ _LOCAL_NAMES = (LOCAL_MODEL, _REPOSITORY, f"sentence-transformers/{LOCAL_MODEL}"
 _REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _MAX_TOKENS = 256  # as sentence-transformers runs this model
+_FIRST_PYTHON_WITHOUT_ONNX = (3, 15)  # as in the rag extra
 
 
 def embedder_for(choice: EmbedderChoice) -> Embedder | None:
@@ -47,7 +49,8 @@ class LocalEmbedder(SharedByCopies):
     name = LOCAL_MODEL
 
     def __init__(self) -> None:
-        for module in ("numpy", "onnxruntime", "tokenizers", "huggingface_hub"):
+        _onnx_runtime()
+        for module in ("numpy", "tokenizers", "huggingface_hub"):
             require(module, extra="rag", purpose=LOCAL_MODEL)
 
     def __call__(self, texts: list[str]) -> list[Any]:
@@ -105,11 +108,24 @@ class EndpointEmbedder:
         return vectors
 
 
+def _onnx_runtime() -> ModuleType:
+    try:
+        return require("onnxruntime", extra="rag", purpose=LOCAL_MODEL)
+    except MissingExtraError:
+        if sys.version_info < _FIRST_PYTHON_WITHOUT_ONNX:
+            raise
+    raise MissingExtraError(
+        f"{LOCAL_MODEL} needs onnxruntime, which the 'rag' extra leaves out on Python 3.15 and later, for lack of a "
+        "build. Use Python 3.14 or earlier, give a config entry or a function as the embedder, or leave out "
+        "embedding_model to search by keyword only."
+    )
+
+
 @cache
 def _local_model() -> tuple[Any, Any]:
     from tokenizers import Tokenizer, Truncation
 
-    runtime = require("onnxruntime", extra="rag", purpose=LOCAL_MODEL)
+    runtime = _onnx_runtime()
     vocabulary, weights = _local_files()
     tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.padding, tokenizer.truncation = None, Truncation(_MAX_TOKENS)

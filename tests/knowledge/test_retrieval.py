@@ -3,9 +3,10 @@ import functools
 import http.server
 import json
 import os
+import sys
 import threading
-from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -19,7 +20,7 @@ from convo.runtime._secrets import remember_secret
 from convo.testing import ScriptedModel
 from model_server import Fault, ModelServer
 from model_server import http as http_reply
-from needs import needs
+from needs import needs, needs_the_local_embedder
 from sample_documents import pdf
 
 TEAS = {f"docs/{name}.txt": f"{name} tea" for name in ("green", "black", "white")}
@@ -327,9 +328,18 @@ def test_an_endpoints_failure_holds_no_key(write, serve, reply):
     assert caught.value.__context__ is None
 
 
+@pytest.mark.parametrize(("python", "advice"), [((3, 14), r"pip install .*\[rag\]"), ((3, 15), "Use Python 3.14")])
+def test_an_install_command_for_onnxruntime_is_given_only_where_it_would_help(write, monkeypatch, python, advice):
+    write(TEAS)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setattr("convo.knowledge._embedders.sys", SimpleNamespace(version_info=python))
+    with pytest.raises(convo.MissingExtraError, match=advice):
+        cited(librarian(embedding_model="all-MiniLM-L6-v2"), "tea")
+
+
 @pytest.mark.slow
 def test_the_local_model_finds_what_keywords_miss(write):
-    needs("onnxruntime", None if find_spec("onnxruntime") else "it is not installed")
+    needs_the_local_embedder()
     from huggingface_hub import constants
 
     is_cached = Path(constants.HF_HUB_CACHE, "models--Xenova--all-MiniLM-L6-v2").exists()

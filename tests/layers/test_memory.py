@@ -1,5 +1,3 @@
-from importlib.util import find_spec
-
 import pytest
 
 import convo
@@ -7,7 +5,7 @@ from cast import assistant, fenced, proxy, runner, texts
 from convo.layers.agents import Agent, FuncCall
 from convo.layers.memory import Memory, MemoryWithHistory, NoneMemory, SummaryMemory, VectorMemory
 from convo.testing import ScriptedModel, tool_call
-from needs import needs
+from needs import needs_the_local_embedder
 
 FACTS = ["My cat is called Miso.", "我的车是蓝色的。", "Lunch was soup.", "Trains run late."]
 
@@ -74,7 +72,7 @@ def test_old_rounds_are_recalled_by_keyword_from_their_own_session(question, fac
 
 @pytest.mark.slow
 def test_old_rounds_are_recalled_by_meaning():
-    needs("the rag extra", None if find_spec("onnxruntime") else "it is not installed")
+    needs_the_local_embedder()
     memory = VectorMemory(top_k=1, max_history=0, embedding_model="all-MiniLM-L6-v2")
     assert asked_after_the_facts(memory, "Any pets?", Agent.__call__) == [FACTS[0], "Any pets?"]
 

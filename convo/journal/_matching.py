@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 
 from convo.journal import _order
 from convo.journal._format import CHAT, MAIN_LANE, Node, branch_lane, is_in_a_branch, lanes_above
-from convo.journal._requests import Key, Request
+from convo.journal._requests import Key, Request, is_file_notes
 from convo.journal._rules import causes_of, comes_after, has_results, is_binding
 from convo.journal._run import Run
 from convo.runtime._jobs import Job, current_job, current_worker
@@ -114,6 +114,19 @@ class Matcher:
             if kind == expected.kind == CHAT:  # a changed chat is entered, so that the error can name a step in it
                 return Match(self._take(lane, expected))
         raise Drift(expected)
+
+    def pass_over_file_notes(self, lane: Lane, request: Request) -> bool:
+        """In an edited fork, only one of the old and the new model may take notes on files before a kept call.
+
+        Drops such notes from what is expected. Returns whether `request` is for such notes, which need no record.
+        """
+        with self._lock:
+            expected = self._expected(lane)
+            if expected is None or not 0 < expected.id <= self._run.history.edited:
+                return False
+            if is_file_notes(expected.start) and request.fields["kind"] == "model":
+                self._take(lane, expected)
+            return expected.kind == "model" and is_file_notes(request.fields)
 
     def upcoming(self, lane: Lane) -> Node | None:
         """What this lane, or a job that it started, asked for next."""

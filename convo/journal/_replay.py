@@ -139,6 +139,8 @@ class Scope:
         request = run.fingerprints.of(effect, self._last_calls)
         if isinstance(effect, Question) and effect.optional and self._was_skipped_before(lane, request):
             return cast("R", None)
+        if run.history.edited and self._matcher.pass_over_file_notes(lane, request):
+            return await action()
         record, replaces = await self._match(lane, request)
         known_budgets = run.restore_budgets(record)
         if record is not None and (result := await self._replay(lane, record, effect, known_budgets)) is not _NO_RESULT:

@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 from convo.journal._format import CHAT, History, Node, Record
 from convo.journal._identity import Facts, Identities, Identity, attribute_of
 from convo.journal._prompts import Digested, Earlier, LastCall, PromptWriter, Settings
-from convo.runtime._effects import Effect, Step
+from convo.runtime._effects import FILE_NOTES_STEP, Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import possible_secrets, redact
 
@@ -29,6 +29,8 @@ _STORED_CHARACTERS = 300
 _SHOWN_CHARACTERS = 80
 _DEEPEST_OUTLINE = 8
 _TOPIC_DIGITS = 12
+_OTHER_MODEL = "the model or its prompt is not the same"
+_COMPACT_PROMPT = "the compact prompt for small models, such as the embedded one"
 
 Key = tuple[str, str | None, frozenset[tuple[str, str]]]
 
@@ -111,6 +113,10 @@ class Fingerprints:
 
     def difference(self, node: Node, request: Request) -> str:
         """How `request` differs from the one that `node` recorded."""
+        if is_file_notes(node.start) and request.fields["kind"] == "model":
+            return f"{_OTHER_MODEL}. It used {_COMPACT_PROMPT}, and now calls {request.whole['name']} without it"
+        if node.kind == "model" and is_file_notes(request.fields):
+            return f"{_OTHER_MODEL}. It now uses {_COMPACT_PROMPT}"
         if node.kind != request.fields["kind"]:
             return f"the program now asks for a {request.fields['kind']} ({request.whole['name']}) instead"
         if node.start["agent"] != request.fields["agent"] and not self._is_version_1:
@@ -174,6 +180,11 @@ class Fingerprints:
         return last.digest, last.settings.outline | _outline_of_messages(
             messages, numbers, {} if self._hidden else texts
         )
+
+
+def is_file_notes(fields: Record) -> bool:
+    """Whether a request's `fields`, or a `started` record, are of the step that only the compact prompt takes."""
+    return bool(fields["kind"] == "step" and fields["request"]["name"] == FILE_NOTES_STEP)
 
 
 def _settings_of(request: Mapping[str, Any]) -> Record:

@@ -19,6 +19,8 @@ from convo.runtime._messages import Chart, MessageDict
 
 R = TypeVar("R")
 
+FILE_NOTES_STEP = "notes on files"  # what the compact prompt records before each model call
+
 _SKIPPED = "This was cut short by a crash and not run again. It may or may not have taken effect."
 
 

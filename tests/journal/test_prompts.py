@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import convo
-from cast import assistant, bot, proxy
+from cast import assistant, bot, fenced, proxy, runner
 from convo.journal import DriftError, _manage
 from convo.journal._prompts import Prompts
 from convo.journal._store import FileStore
@@ -167,3 +167,31 @@ def test_a_key_deep_in_the_settings_is_not_stored():
     with convo.durable("job"):
         bot("b", llm_config=ScriptedModel(["Hi."]).config | {"extra_body": search}).generate_reply([{"content": "Hi."}])
     assert "data_sources" in (stored := Path(".convo/runs/job/journal.jsonl").read_text()) and "made-up" not in stored
+
+
+def solve_on(name, script, run="first"):
+    """A model's name says whether it is small, and so gets the compact prompt."""
+    helper = convo.AssistantAgent("helper", llm_config=ScriptedModel(script, model=name).llm_config)
+    with convo.durable(run):
+        return runner().initiate_chat(helper, message="What is 6 times 7?", silent=True).summary.strip()
+
+
+SOLUTION = [fenced("open('runs.txt', 'a').write('x')\nprint(42)"), "42. TERMINATE"]
+each_change_of_size = pytest.mark.parametrize(("old", "new"), [("tiny-1b", "large"), ("large", "tiny-1b")])
+
+
+@each_change_of_size
+def test_a_change_to_or_from_a_small_model_is_named_as_such(old, new):
+    solve_on(old, SOLUTION)
+    with pytest.raises(DriftError, match=r"the model or its prompt is not the same.* small models") as caught:
+        solve_on(new, [])
+    assert "large" in str(caught.value)
+
+
+@each_change_of_size
+def test_an_edited_fork_can_change_to_or_from_a_small_model(old, new):
+    solve_on(old, SOLUTION)
+    _manage.fork(FileStore(), "first", 3 if old == "tiny-1b" else 2, "second", edited=True)  # up to the code
+    for script in (["Forty-two. TERMINATE"], []):
+        assert solve_on(new, script, "second") == "Forty-two."
+    assert Path("work/runs.txt").read_text() == "x"

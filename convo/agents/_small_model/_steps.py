@@ -10,6 +10,7 @@ from pathlib import Path
 
 from convo.runtime._code_report import CodeReport, parse_report
 from convo.runtime._drive import run_blocking
+from convo.runtime._effects import FILE_NOTES_STEP
 from convo.runtime._gate import recorded_result
 from convo.runtime._messages import MessageDict, content_text
 
@@ -59,7 +60,7 @@ _DECIMALS_ASKED = re.compile(rf"\bto (\d|{'|'.join(_NUMBERS)}) decimal(?:s| plac
 async def noted(turn: MessageDict, add_notes: Callable[[str, Path], str], work_dir: Path) -> MessageDict:
     """Recorded, because code changes the files, and a resumed run has to ask what it asked before."""
     action = partial(run_blocking, partial(add_notes, turn["content"], work_dir))
-    return turn | {"content": await recorded_result("notes on files", action)}
+    return turn | {"content": await recorded_result(FILE_NOTES_STEP, action)}
 
 
 def request_for_step(

@@ -55,22 +55,23 @@ def require(module: str, *, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"{purpose} needs the '{extra}' extra ({error.name} is missing). Install it: {install_command(extra)}"
-        ) from None
+        # Words follow the command, since a full stop would be copied with it.
+        advice = f"Run {install_command(extra)} to install it."
+        raise MissingExtraError(f"{purpose} needs the '{extra}' extra ({error.name} is missing). {advice}") from None
 
 
 def install_command(extra: str) -> str:
     """The command that adds an extra to this very installation, which came from a clone, a wheel or a git URL."""
     import json
-    from importlib import metadata
+    from importlib import metadata, util
 
-    pip = f'"{sys.executable}" -m pip install'
+    # uv makes environments that have no pip.
+    pip = f'"{sys.executable}" -m pip install' if util.find_spec("pip") else f'uv pip install -p "{sys.executable}"'
     try:
         origin = json.loads(metadata.distribution("convo-agents").read_text("direct_url.json") or "{}")
     except metadata.PackageNotFoundError:
         origin = {}
     if origin:
-        # pip takes an installed distribution as satisfying its name, and adds only what the extra lacks.
+        # Both take an installed distribution as satisfying its name, and add only what the extra lacks.
         return f'{pip} "convo-agents[{extra}]"'
     return f'{pip} ".[{extra}]" (from a clone of convo)'

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+from convo.runtime._annotations import signature_of
 from convo.tools._hints import hint_of, resolve_annotation
 from convo.tools._parameter import Parameter
 from convo.tools._results import result_text
@@ -87,13 +88,13 @@ def get_typed_annotation(annotation: Any, globalns: dict[str, Any]) -> Any:
 
 def get_typed_signature(call: Callable[..., Any]) -> inspect.Signature:
     """The parameters of `call`, with string annotations resolved. One that cannot be resolved becomes `Any`."""
-    parameters = inspect.signature(call).parameters.values()
+    parameters = signature_of(call).parameters.values()
     return inspect.Signature([each.replace(annotation=hint_of(each.annotation, call)) for each in parameters])
 
 
 def get_typed_return_annotation(call: Callable[..., Any]) -> Any:
     """The type that `call` is annotated to return, or None if it has no such annotation."""
-    annotation = inspect.signature(call).return_annotation
+    annotation = signature_of(call).return_annotation
     return None if annotation is _EMPTY or annotation is None else hint_of(annotation, call)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from convo.agents._protocols import Agent
 from convo.exception_utils import SenderRequired
+from convo.runtime._annotations import signature_of
 from convo.runtime._drive import await_if_needed, is_sync, run_sync
 from convo.runtime._messages import MessageDict, Reply
 
@@ -235,7 +236,7 @@ def _work_out_how_to_call(function: Callable[..., Any]) -> _HowToCall:
 def _with_four_arguments(function: Callable[..., Any]) -> Callable[[Any, list[MessageDict], Agent | None, Any], Any]:
     if not callable(function):
         raise TypeError(f"reply_func must be a function, not {function!r}.")
-    signature = inspect.signature(function)
+    signature = signature_of(function)
 
     def takes(*args: None, **kwargs: None) -> bool:
         try:

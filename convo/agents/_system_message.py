@@ -1,9 +1,9 @@
 """`UpdateSystemMessage`: a system message that follows the context variables."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
+from convo.runtime._annotations import signature_of
 from convo.runtime._context import check_template, context_of, fill_template
 from convo.runtime._messages import MessageDict
 
@@ -28,7 +28,7 @@ class UpdateSystemMessage:
             check_template(content_updater)
         else:
             try:
-                inspect.signature(content_updater).bind(None, None)
+                signature_of(content_updater).bind(None, None)
             except TypeError as error:
                 raise ValueError(f"UpdateSystemMessage needs a function of (agent, messages): {error}.") from None
         self.content_updater = content_updater

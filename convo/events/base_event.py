@@ -1,6 +1,5 @@
 """The form of the events that `run` yields, which is AG2's."""
 
-import inspect
 import json
 import re
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, TypeVar
 
 from convo.io.base import IOStream
+from convo.runtime._annotations import annotations_of
 from convo.runtime._plain_data import plain_data
 
 __all__ = ["BaseEvent", "resolve_print_callable", "wrap_event"]
@@ -83,7 +83,7 @@ def wrap_event(event_cls: type[E]) -> type[E]:
     Its `type` is its name in snake case, less "Event". A tool emits one with `IOStream.get_default().send(event)`.
     """
     own_classes = [base for base in reversed(event_cls.__mro__) if base not in BaseEvent.__mro__]
-    names = [name for base in own_classes for name in inspect.get_annotations(base)]
+    names = [name for base in own_classes for name in annotations_of(base)]
     defaults = {name: vars(base)[name] for base in own_classes for name in names if name in vars(base)}
 
     def take_fields(self: E, **fields: Any) -> None:

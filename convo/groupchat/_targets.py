@@ -3,11 +3,11 @@
 A target only says where. `_routing` follows it.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from convo.runtime._annotations import signature_of
 from convo.runtime._context import ContextVariables, check_template
 from convo.runtime._effects import STORED_TARGET, ToolOutcome
 from convo.runtime._errors import HandoffError
@@ -161,7 +161,7 @@ class FunctionTarget(TransitionTarget):
     def __init__(self, incoming_fn: Callable[..., Any], extra_args: Mapping[str, Any] | None = None) -> None:
         self.fn, self.extra_args = incoming_fn, dict(extra_args or {})
         try:
-            inspect.signature(incoming_fn).bind("", None, **self.extra_args)
+            signature_of(incoming_fn).bind("", None, **self.extra_args)
         except TypeError as error:
             raise ValueError(
                 f"A FunctionTarget's function takes (last_text, context_variables) and its extra_args: {error}."

@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from types import CodeType, FrameType, SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, Optional, Union, get_args, get_origin, get_type_hints
 
+from convo.runtime._annotations import annotations_of
 from convo.runtime._context import ContextVariables
 from convo.tools.dependency_injection import ChatContext, Depends
 
@@ -116,9 +117,9 @@ class Scope:
 def keep_local_names(function: Any) -> None:
     """Leave on a nested function the local names that its annotations need, while the frames that hold them last."""
     function = annotated_function(function)
-    if not inspect.isfunction(function) or "<locals>" not in function.__qualname__ or not function.__annotations__:
+    if not inspect.isfunction(function) or "<locals>" not in function.__qualname__ or not annotations_of(function):
         return
-    mentioned = set(re.findall(r"\w+", str([*function.__annotations__.values()])))
+    mentioned = set(re.findall(r"\w+", str([*annotations_of(function).values()])))
     found: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:

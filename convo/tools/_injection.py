@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial, wraps
 from typing import Any
 
+from convo.runtime._annotations import signature_of
 from convo.runtime._drive import await_if_needed, run_async, run_blocking, run_sync
 from convo.runtime._errors import MisuseError
 from convo.tools._generators import call_and_collect
@@ -26,7 +27,7 @@ def injected_call(signature: Signature, values: dict[str, Any], agent: Any) -> C
 
 def with_dependencies(signature: Signature) -> Callable[..., Any]:
     """The function, for a program to call itself: each `Depends` that the caller does not name is filled in."""
-    whole = inspect.signature(signature.function)
+    whole = signature_of(signature.function)
     visible = whole.replace(parameters=[p for name, p in whole.parameters.items() if name not in signature.providers])
 
     @wraps(signature.function)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import docstring_parser
 
+from convo.runtime._annotations import signature_of
 from convo.runtime._context import ContextVariables
 from convo.tools._hints import EMPTY, Scope, alternatives, innermost
 from convo.tools._parameter import BadArguments, Parameter, undefined_name
@@ -30,7 +31,7 @@ class Signature:
         self.function = function
         self._scope = Scope(function)
         try:
-            declared = list(inspect.signature(function).parameters.values())
+            declared = list(signature_of(function).parameters.values())
         except ValueError:  # some built-ins have none
             declared = [inspect.Parameter("arguments", inspect.Parameter.VAR_KEYWORD)]
         self._bound = set(function.keywords if isinstance(function, partial) else ())  # not for the model to change

@@ -15,6 +15,7 @@ from convo.layers.actions._running import ActionFailed as ActionFailed  # stored
 from convo.layers.actions.parser import BaseParser, JsonParser, ParseError
 from convo.layers.schema import ActionReturn, _are_parts
 from convo.models._wire import wire_name
+from convo.runtime._annotations import signature_of
 from convo.runtime._drive import is_replaced, run_async, run_sync
 from convo.runtime._errors import MisuseError
 from convo.tools._tool import Tool, name_of
@@ -237,7 +238,7 @@ def tool_api(function: Callable[..., Any] | None = None, /, **options: Any) -> A
     """
     if function is None:
         return partial(tool_api, **options)
-    if next(iter(inspect.signature(function).parameters), None) != "self":
+    if next(iter(signature_of(function).parameters), None) != "self":
         return _FunctionAction(function, **{"name": name_of(function), **options})
     described = describe(function, _take_description_options(dict(options)))
     vars(function).update({_MARK: options, "api_description": described})

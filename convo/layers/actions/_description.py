@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin
 
+from convo.runtime._annotations import signature_of
+
 _TYPES = {
     "str": "STRING",
     "int": "NUMBER",
@@ -35,7 +37,7 @@ class DescriptionOptions:
 
 
 def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signature_of(function).parameters.values()
     return [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 

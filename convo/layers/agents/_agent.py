@@ -21,6 +21,7 @@ from convo.layers.schema import AgentMessage
 from convo.layers.utils import _built
 from convo.models._structured import describe
 from convo.models._wrapper import CUT_OFF
+from convo.runtime._annotations import signature_of
 from convo.runtime._chat import Group
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
@@ -293,7 +294,7 @@ class Agent(AgentTree, ConversableAgent):
     ) -> AgentMessage:
         if not is_replaced(self, Agent, "forward"):
             return await self._forward(incoming, session_id, options)
-        parameters = inspect.signature(self.forward).parameters
+        parameters = signature_of(self.forward).parameters
         if "session_id" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             options = {"session_id": session_id, **options}
         return self._as_reply(await call_override(partial(self.forward, *incoming, **options)))

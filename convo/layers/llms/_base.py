@@ -21,6 +21,7 @@ from convo.layers.utils import _built
 from convo.models._custom import plain_message
 from convo.models._faults import BadReply
 from convo.models._wrapper import OpenAIWrapper, ask
+from convo.runtime._annotations import signature_of
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
@@ -241,7 +242,7 @@ def _as_messages(inputs: Any) -> list[MessageDict]:
 
 def _route_through_engine(own_chat: Callable[..., Any]) -> Any:
     """Wrap a back end's `chat` so that direct calls go through the engine too, and are cached and counted."""
-    names = list(inspect.signature(own_chat).parameters)[1:]
+    names = list(signature_of(own_chat).parameters)[1:]
 
     def ask_engine(model: BaseModel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         given = dict(zip(names, args, strict=False)) | kwargs
@@ -373,6 +374,6 @@ class BackEndClient:
 
 def _required_session(chat: Callable[..., Any]) -> dict[str, Any]:
     """The session, for a `chat` that cannot be called without one, as Lagent's async agents always pass it."""
-    session, parameters = current_session.get(), inspect.signature(chat).parameters.values()
+    session, parameters = current_session.get(), signature_of(chat).parameters.values()
     required = [each.name for each in parameters if each.name in _SESSION_ARGUMENTS and each.default is each.empty]
     return dict.fromkeys(required, 0 if session is None else session.id)

@@ -146,6 +146,9 @@ def alternatives(hint: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
     elif origin in (Union, UnionType):
         for each in arguments:
             yield from alternatives(each)
+    elif type(alias := origin or hint).__name__ == "TypeAliasType":  # of a `type` statement, or of typing_extensions
+        with suppress(NameError):  # which is reported when the parameter is described
+            yield from alternatives(alias.__value__)
     else:
         yield hint, ()
 

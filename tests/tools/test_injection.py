@@ -6,9 +6,12 @@ import sqlite3
 from typing import Annotated, Any
 
 import pytest
+from typing_extensions import TypeAliasType
 
+import convo
 from cast import assistant, proxy
 from convo.runtime._context import ContextVariables
+from convo.testing import tool_call
 from convo.tools import BaseContext, ChatContext, Depends, Tool
 from convo.tools.dependency_injection import Field, on
 
@@ -199,3 +202,18 @@ def test_what_could_never_be_filled_is_refused_at_registration():
         offered(Tool(wrong))
     with pytest.raises(TypeError, match=r"not str\. Write Depends\(on"):
         Depends("a key")
+
+
+def test_an_alias_from_a_type_statement_is_injected_too():
+    owner = TypeAliasType("owner", Annotated[str, Depends(lambda: "Ann")])
+    shared = TypeAliasType("shared", ContextVariables | None)
+
+    def greet(greeting: str, name: owner, context: shared) -> str:
+        """Greet the account's owner."""
+        return f"{greeting}, {name}"
+
+    tool = Tool(func_or_tool=greet)
+    assert offered(tool) == ["greeting"]
+    helper, user = assistant([tool_call("greet", greeting="Hello"), "TERMINATE"]), proxy()
+    convo.register_function(tool, caller=helper, executor=user)
+    assert user.initiate_chat(helper, message="Go.").chat_history[2]["content"] == "Hello, Ann"

@@ -7,7 +7,6 @@ length. Only what is new since that agent's last call is hashed and kept. The re
 import hashlib
 import json
 import operator
-import os
 import shlex
 import threading
 import zlib
@@ -229,11 +228,11 @@ def _fields(kind: str, agent: Any, digest: str, outline: Record) -> Record:
 
 def _contrast(label: str, recorded: Any, now: Any) -> str:
     before, after = str(recorded), str(now)
-    start = max(len(os.path.commonprefix([before, after])) - _SHOWN_CHARACTERS // 2, 0)  # noqa: RUF071 - text, not paths
+    start = max(_common_start(after, before) - _SHOWN_CHARACTERS // 2, 0)
     return f"its {label} was {_window(before, start)}, and is now {_window(after, start)}"
 
 
-def _common_start(now: list[MessageDict], before: list[MessageDict]) -> int:
+def _common_start(now: Sequence[Any], before: Sequence[Any]) -> int:
     if now[: len(before)] == before:  # the usual case, and quicker than comparing one by one
         return len(before)
     return next(compress(count(), map(operator.ne, now, before)), len(now))

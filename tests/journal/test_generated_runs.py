@@ -22,7 +22,7 @@ FAULTS = {
         _identity,
         "receiver_of",
         lambda function: None,
-        "another request's result",
+        "another request's result|happened again",  # the step that takes it, or the one that loses it, shows first
     ),
     "an outage is replayed for ever": (_run, "causes_of", lambda error, run: [], "is back, but still ends the run"),
     "a timeout is not recorded": (_run.Run, "note_cancellation", lambda *_, **__: None, "timed out.*and its replay"),

@@ -18,6 +18,7 @@ from aiohttp.connector import Connection
 from convo.models._transport import BAD_HEADER, KEEP_ALIVE_SECONDS, check_scheme, tls_context, was_closed_by_server
 
 _MAX_HEADER_BYTES = 2**16
+_MAX_HEADERS = 1000  # a gateway may pass on all of its upstream's
 # The first that fits. A budget goes by these names to tell whether the server may have worked on the request.
 _HTTPX_ERRORS: tuple[tuple[type[Exception], type[httpx2.RequestError]], ...] = (
     (aiohttp.ConnectionTimeoutError, httpx2.ConnectTimeout),
@@ -39,6 +40,7 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
             connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # "unsafe" lets an IP address set one
             max_field_size=_MAX_HEADER_BYTES,
+            max_headers=_MAX_HEADERS,
         )
         weakref.finalize(self, self._session.detach)  # or it would complain of a loop that the program left open
 

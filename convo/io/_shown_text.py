@@ -75,6 +75,7 @@ class ModelText:
             word = word.lstrip("。！")
         rest = _STOP.sub("", word) if STOP_WORD in word else word
         if self._fence and (self._line + rest).strip(" \t`~"):
+            self._follows_stop_word = False
             return word
         self._follows_stop_word = rest != word or not rest
         if rest != word and not rest.strip("*"):

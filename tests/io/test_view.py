@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from cast import KEY, assistant, fenced, proxy, runner
@@ -139,6 +139,7 @@ def test_the_stop_word_goes_and_the_rest_stays(text, shown):
 
 
 @settings(deadline=None)
+@example(["```", "\n", "TERMINATE", "字", "。"])
 @given(st.lists(st.sampled_from(["TERMINATE", "TERM", "\n", " ", "```", "*", ".", "。", "字", "x"])))
 def test_shown_text_does_not_depend_on_the_pieces(pieces):
     text, stream = "".join(pieces), ModelText()

@@ -23,7 +23,7 @@ from convo.runtime._text import clip
 from convo.tools._tool import Tool
 
 _WITHHELD = "Error: the call ran, but its result is withheld."
-_STRING_OR_NEWLINE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|\n', re.DOTALL)
+_STRING_OR_NEWLINE = re.compile(r'"(?>(?:[^"\\]++|\\.)*)"?|\n', re.DOTALL)
 
 _lent: ContextVar[tuple[Any, str, Tool | None]] = ContextVar("convo_lent_tool", default=(None, "", None))
 

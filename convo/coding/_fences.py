@@ -19,9 +19,10 @@ _REASONING_TAG = rf"(?P<enter><{_THOUGHT}>|\[THINK\])|(?P<leave></{_THOUGHT}>|\[
 _FENCE = r"(?P<fence>`{3,}|~{3,})"
 
 # A fence inside one of these is part of the program.
-_QUOTED = r"""\\.|"(?:[^"\\\n]|\\.)*+(?:"|\Z)|'(?:[^'\\\n]|\\.)*+(?:'|\Z)"""  # a reply may be cut off in one
-_COMMENT = r"(?<!\S)#(?:[^\n`]|`(?!``+[ \t]*$)`*+)*+"  # stops short of a fence that ends the line
-_TRIPLE_QUOTED = r"""(?P<quotes>"{3}|'{3})(?s:[^"'\\]++|\\.|(?!(?P=quotes)).)*+(?P=quotes)"""
+# Groups repeat as (?>(?:...)*), since Python before 3.11.5 gets a possessive group wrong.
+_QUOTED = r"""\\.|"(?>(?:[^"\\\n]|\\.)*)(?:"|\Z)|'(?>(?:[^'\\\n]|\\.)*)(?:'|\Z)"""  # a reply may end in one
+_COMMENT = r"(?<!\S)#(?>(?:[^\n`]|`(?!``+[ \t]*$)`*+)*)"  # stops short of a fence that ends the line
+_TRIPLE_QUOTED = r"""(?P<quotes>"{3}|'{3})(?>(?s:[^"'\\]++|\\.|(?!(?P=quotes)).)*)(?P=quotes)"""
 _ARITHMETIC = r"\(\([^()\n]*+"  # where << is a shift
 _HERE_DOCUMENT = r"""(?<!<)<<-?[ \t]*+["'\\]?(?P<word>[A-Za-z_]\w{0,60})(?s:.*?)(?:^[ \t>]*+(?P=word)\b|\Z)"""
 
@@ -36,7 +37,7 @@ _PYTHON_TOKENS = _tokens(_TRIPLE_QUOTED, _QUOTED, _COMMENT)
 _SHELL_TOKENS = _tokens(_ARITHMETIC, _HERE_DOCUMENT, _QUOTED, _COMMENT)
 _TOKENS_BY_LANGUAGE = {"": _PYTHON_TOKENS, "python": _PYTHON_TOKENS, **dict.fromkeys(SHELLS, _SHELL_TOKENS)}
 
-_MARGIN = re.compile(r"(?:[ \t>\ufeff]|[-*+•][ \t]|\d{1,3}[.)][ \t])*+")
+_MARGIN = re.compile(r"(?>(?:[ \t>\ufeff]|[-*+•][ \t]|\d{1,3}[.)][ \t])*)")
 _INFO = {"`": re.compile(r"[^`\n]*+$", re.MULTILINE), "~": re.compile(r"[^~^\n]*+$", re.MULTILINE)}
 _TAG = re.compile(r"[ \t{.]*+(?:language-)?(\w[\w+#-]*+(?![=(]))?(.*)")
 _TAG_ALONE = re.compile(r"[ \t]*+\w[\w+#.:/-]*+(?:[ \t]++\w++=.*)?[ \t]*")

@@ -26,13 +26,13 @@ _PIP_INSTALL = re.compile(rf"^[ \t]*+[!%]? ?{_PIP} install(?= )", re.MULTILINE)
 # `! pip` with a space is the shell's negation, so it counts as a notebook line only before an install.
 _PIP_LINE = re.compile(rf"(?P<indent>[ \t]*+)(?:[!%]|[!%] (?=.*install)){_PIP}(?P<arguments>.*)", re.DOTALL)
 _COMMAND_MARK = re.compile(r"^([ \t]*+)!(?=[\w./])")
-_OPENS_WITH_MAGIC = re.compile(r"(?:\s*+#.*+\n)*+\s*+(?:![^\s=]|%)")
+_OPENS_WITH_MAGIC = re.compile(r"(?>(?:\s*+#.*+\n)*)\s*+(?:![^\s=]|%)")
 _MAGIC_LINE = re.compile(r"^[ \t]*+[!%].*", re.MULTILINE)
 _MOST_NOTEBOOK_LINES = 100  # of one block, since finding each takes a parse
 
 # The pieces of a shell script within which a line break starts no command.
 _SHELL_PIECE = re.compile(
-    r"""\\. | '[^']*+'? | "(?:[^"\\]++|\\.)*+"? | (?<!\S)\#[^\n]*+ | \(\((?:(?!\)\)).)*+ | <<<
+    r"""\\. | '[^']*+'? | "(?>(?:[^"\\]++|\\.)*)"? | (?<!\S)\#[^\n]*+ | \(\((?>(?:(?!\)\)).)*) | <<<
     | <<-?[ \t]*+['"\\]?(?P<document>[A-Za-z_]\w*)['"]? | (?P<end>\n|\Z)""",
     re.VERBOSE | re.DOTALL,
 )

@@ -25,7 +25,7 @@ from convo.runtime._errors import Cancelled, ConfigError
 from convo.runtime._secrets import keep_private, redact
 
 # The closing quote is optional, so that an unclosed string is scanned once and not in quadratic time.
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"?', re.DOTALL)
+_JSON_STRING = re.compile(r'"(?>(?:[^"\\\n]|\\.)*)"?', re.DOTALL)
 _XML_REFERENCE = re.compile(r"&#?\w{1,8};")
 
 _READER_VERSION = 3  # raise it when reading or splitting changes, so that every document is indexed again

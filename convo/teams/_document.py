@@ -18,7 +18,7 @@ from convo.runtime._limits import limits, past_limit
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE = "<<"
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}\n]|[^\s,:\[\]{}]+')
+_JSON_TOKEN = re.compile(r'"(?>(?:[^"\\]|\\.)*)"|[\[\]{}\n]|[^\s,:\[\]{}]+')
 _JSON_BRACKETS = {
     "{": yaml.MappingStartEvent(None, None, True),
     "[": yaml.SequenceStartEvent(None, None, True),

@@ -7,7 +7,7 @@ from pathlib import Path
 import openai
 import pytest
 
-from cast import ROOT, command, fenced
+from cast import ROOT, command, fenced, succeeds
 from convo.coding._sandbox import sandbox_problem
 from model_server import tool_call
 from needs import needs
@@ -113,18 +113,18 @@ def test_a_standing_policy_and_a_generated_token(process, team):
 
 def test_the_shipped_team_runs_isolated_code_with_no_network(process, serve):
     needs("the sandbox", sandbox_problem())
+    connects = succeeds(f"socket.create_connection(('127.0.0.1', {serve([]).port})).close()")
+    code = connects + "\n" + succeeds("os.listdir('../start-up')")  # the folder beside its own
 
     def model(body):
         last = body["messages"][-1]["content"]
-        code = "import os, socket\nprint([name for _, name in socket.if_nameindex()], os.listdir('..'))"
         return fenced(code + "\nopen('out.txt', 'w').write('made')") if last == "Go." else f"{last} TERMINATE"
 
     config = json.dumps([serve(model).config()])
     client = process("--team", ROOT / "configs/assistant.yaml", OAI_CONFIG_LIST=config, AUTOGEN_USE_DOCKER="")
     assert client.url.startswith("http://127.0.0.1:")
     reply = client.chat("Go.").json()
-    assert "['lo']" in reply["response"]
-    assert "start-up" not in reply["response"]  # the folder beside its own
+    assert reply["response"].split()[-2:] == ["False", "False"]
     assert client.get(f"/runs/{reply['run_id']}/files/out.txt").text == "made"
 
 

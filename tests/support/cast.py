@@ -45,6 +45,11 @@ def offered(request):
     return [tool["function"]["name"] for tool in request.get("tools", [])]
 
 
+def succeeds(expression):
+    """Code that prints whether `expression` raises no `OSError`. Each sandbox refuses with an error of its own."""
+    return f"import os, socket\ntry:\n    {expression}\nexcept OSError:\n    print(False)\nelse:\n    print(True)"
+
+
 def fenced(code, language="python"):
     return f"```{language}\n{code}\n```"
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import convo
-from cast import ROOT, command, fenced, texts
+from cast import ROOT, command, fenced, succeeds, texts
 from convo.coding._sandbox import sandbox_problem
 from convo.runtime._drive import run_sync
 from convo.teams import load_team
@@ -17,7 +17,7 @@ from convo.testing import ScriptedModel, tool_call
 from needs import needs
 
 PAIR = "agents:\n- {name: user, type: user_proxy}\n- {name: bot}\n"
-PEEK = fenced("import os; print(os.path.exists('../team.yaml'))")
+PEEK = fenced(succeeds("open('../team.yaml').close()"))
 
 
 @pytest.fixture(autouse=True)
@@ -116,7 +116,7 @@ def test_docker_gets_its_settings_and_is_not_started_by_building():
 def test_the_builder_decides_the_network_only_if_the_file_does_not(serve, monkeypatch, section, by_default, connects):
     needs("the sandbox", sandbox_problem())
     monkeypatch.delenv("AUTOGEN_USE_DOCKER")
-    code = fenced(f"import socket; print(socket.socket().connect_ex(('127.0.0.1', {serve([]).port})) == 0)")
+    code = fenced(succeeds(f"socket.create_connection(('127.0.0.1', {serve([]).port})).close()"))
     with built(f"{PAIR}executor: {section}", [code, "TERMINATE"], network_by_default=by_default) as team:
         assert team._code_is_isolated() and team.run("Go.").chat_history[2]["content"].split()[-1] == str(connects)
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -23,6 +24,16 @@ PEEK = fenced(succeeds("open('../team.yaml').close()"))
 @pytest.fixture(autouse=True)
 def no_docker(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+
+
+def kernels():
+    """Under Landlock they are not our own children, but those of a process that stays for the next block."""
+    found = set()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):  # it has just ended
+            if "ipykernel" in " ".join(child.cmdline()):
+                found.add(child)
+    return found
 
 
 def built(text, script=(), **overrides):
@@ -124,14 +135,14 @@ def test_the_builder_decides_the_network_only_if_the_file_does_not(serve, monkey
 @pytest.mark.parametrize(("section", "sees_outside"), [("jupyter", "False"), ("{type: jupyter, sandbox: no}", "True")])
 def test_a_kernel_lasts_from_task_to_task_and_ends_with_the_team(drive, section, sees_outside):
     needs("the sandbox", sandbox_problem())
-    before = set(psutil.Process().children())
+    before = kernels()
     team = built(f"{PAIR}executor: {section}", [fenced("x = 21"), "TERMINATE", fenced("x * 2"), PEEK, "TERMINATE"])
     drive(team).run("One.")
     said = texts(drive(team).run("Two.").chat_history)
     assert [text.split()[-1] for text in said[-4::2]] == ["42", sees_outside]
-    assert team._code_is_isolated() == (sees_outside == "False") and set(psutil.Process().children()) - before
+    assert team._code_is_isolated() == (sees_outside == "False") and kernels() - before
     drive(team).close()
-    assert not set(psutil.Process().children()) - before
+    assert not kernels() - before
 
 
 def test_the_flag_replaces_the_files_executor(run):

@@ -6,7 +6,6 @@ import signal
 import sys
 from pathlib import Path
 
-import hypothesis
 import pytest
 
 from cast import KEY
@@ -16,8 +15,11 @@ from model_server import ModelServer
 # Tests run side by side, and a model's threads spin while they wait for a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-hypothesis.settings.register_profile("seeded", derandomize=True)
-hypothesis.settings.load_profile("seeded")
+with contextlib.suppress(ImportError):  # scripts/check-image runs some tests where only pytest is installed
+    import hypothesis
+
+    hypothesis.settings.register_profile("seeded", derandomize=True)
+    hypothesis.settings.load_profile("seeded")
 
 # A shell ignores Ctrl-C in what it starts with `&`, and the programs that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

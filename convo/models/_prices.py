@@ -77,8 +77,6 @@ def _is_amount(value: Any) -> bool:
 
 def _cache_counts(usage: Any) -> tuple[int, int]:
     """The input tokens that the server read from its cache, and those that it wrote there."""
-    if not usage.get("prompt_tokens_details"):
-        return 0, 0
     details = token_details(usage)
     read, written = details["cached_tokens"], details["cache_write_tokens"]
     # If the server's counts do not add up, take no discount.

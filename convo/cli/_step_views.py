@@ -35,7 +35,7 @@ def whole_step(store: Store, name: str, number: int) -> Facts:
     if not 1 <= number <= len(history.steps):
         choose = f"Choose from 1 to {len(history.steps)}" if history.steps else "It has none"
         raise ConfigError(f"The run {name!r} has no step {number}. {choose}.")
-    return _whole(history.nodes[number], Prompts(history), is_running=store.is_open(name))
+    return _whole(history.nodes[number], Prompts(history, store), is_running=store.is_open(name))
 
 
 def whole_step_text(step: Facts) -> str:
@@ -61,7 +61,7 @@ def _answered_by(step: Facts) -> list[str]:
 def comparison(store: Store, first: str, second: str) -> Facts:
     """Steps are paired job by job, so that the order in which side-by-side jobs happened to run is no difference."""
     histories = [_manage.history_of(store, name) for name in (first, second)]
-    prompts = [Prompts(history) for history in histories]
+    prompts = [Prompts(history, store) for history in histories]
     same = 0
     facts: Facts = {"runs": [first, second], "differs_in": None, "steps": [], "diff": []}
     for pair in zip_longest(*(_steps_job_by_job(history.nodes[ROOT]) for history in histories)):

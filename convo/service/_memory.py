@@ -3,10 +3,13 @@
 It is stored as lines of JSON. The first is a whole conversation, and each later one has what a turn added. A process
 keeps the sessions that it last worked on in memory, and reads only their new lines. So a turn parses, encodes and
 writes in proportion to its own length, and not to the session's.
+
+Each later line also says which prompts that turn's journal holds, so that later journals need not repeat them. When the
+lines are replaced by one, that is forgotten. The next journal then has whole prompts, and needs none before it.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from convo.agents._conversable import ConversableAgent
@@ -33,6 +36,7 @@ class SessionMemory:
         stored: The text that has been read.
         has_run_code: Whether any text in it starts as a report on code.
         digested: What the journal of the last turn in this process worked out about its prompts.
+        prompts: Those that the journals of earlier turns hold, as `PromptsElsewhere`.
     """
 
     def __init__(self, earlier: Sequence[MessageDict] = ()) -> None:
@@ -40,6 +44,7 @@ class SessionMemory:
         self.stored = ""
         self.has_run_code = False
         self.digested = Digested()
+        self.prompts: dict[bytes, tuple[str, str]] = {}
         self._turns = list(earlier)
         self._saved = Conversation(histories={}, groups={})
         self._has_version = False
@@ -56,6 +61,8 @@ class SessionMemory:
             else:
                 self._saved, self._has_version = conversation, "version" in kept
             self._turns += kept["turns"]
+            for start, digest in kept.get("prompts", {}).items():
+                self.prompts[bytes.fromhex(start)] = kept["run"], digest
         self.has_run_code |= f'"{_code_report.START}' in rest
         self.stored = stored
 
@@ -77,15 +84,16 @@ class SessionMemory:
             if label not in saved.groups:
                 manager.groupchat.messages[:] = copy_plain(self._turns)
 
-    def after(self, team: Team, task: str, answer: str) -> str:
-        """What to store now that the team has done this task."""
+    def after(self, team: Team, run: RunRecord, answer: str, prompts: Mapping[bytes, str]) -> str:
+        """What to store now that the team has done this run. `prompts` are from its journal's `to_go_on_from`."""
         roster = roster_of(team._agents())
         for agent, peer in _history_pairs(team, roster):
             agent._mailbox.history(peer)  # so that an empty one is saved too, and not taken for a new agent's
-        turn = [{"role": "user", "content": task}, {"role": "assistant", "content": answer}]
+        turn = [{"role": "user", "content": run.message}, {"role": "assistant", "content": answer}]
         conversation = Conversation.of(roster)
         if self._can_be_added_to() and (added := conversation.since(self._saved)):
-            return f"\n{added.to_json(turns=turn)}"
+            starts = {start.hex(): digest for start, digest in prompts.items()}
+            return f"\n{added.to_json(turns=turn, run=run.id, prompts=starts)}"
         return conversation.to_json(turns=[*self._turns, *turn])
 
     def _can_be_added_to(self) -> bool:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from convo.io import IOStream
 from convo.journal import _manage
@@ -96,10 +96,9 @@ class Runner:
             ):
                 memory.restore(team)
                 store, policy = progress.following(self._journals), team._in_doubt
+                earlier: dict[str, Any] = {"digested": memory.digested, "prompts_elsewhere": memory.prompts}
                 journal = await _open_in_thread(
-                    lambda: open_run(
-                        run.id, store, in_doubt=policy, always_waits=True, about={}, digested=memory.digested
-                    )
+                    lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}, **earlier)
                 )
                 async with a_running(journal):
                     with watching(progress.on_event) if run.stream else nullcontext():
@@ -112,7 +111,7 @@ class Runner:
                 result = Result(
                     response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost, **output
                 )
-                remembered = memory.after(team, run.message, result.response)
+                remembered = memory.after(team, run, result.response, journal.fingerprints.prompts.to_go_on_from())
                 return status_change("finished", result=result)._replace(memory=remembered)
 
     def _record_answer(self, run_id: str, answer: InputRequest) -> None:

@@ -17,7 +17,7 @@ def step_in_detail(journals: Store, run_id: str, number: int) -> StepDetail | No
     if number < 1 or (step := history.nodes.get(number)) is None:
         return None
     withheld = bool(step.start.get("withheld"))
-    stored = Prompts(history).of(step.start["digest"]) if step.kind == "model" and not withheld else None
+    stored = Prompts(history, journals).of(step.start["digest"]) if step.kind == "model" and not withheld else None
     messages = stored and [each for message in stored[0] for each in message.get("tool_responses") or [message]]
     prompt = list(map(_prompt_message, messages)) if messages else None
     return StepDetail(**dict(_view(step)), prompt=prompt, withheld=withheld)

@@ -97,7 +97,7 @@ def test_every_prompt_is_kept_and_the_journal_grows_linearly(program):
         with convo.durable(f"turns{turns}"):
             program(model, turns)
         history = _manage.history_of(FileStore(), f"turns{turns}")
-        prompts = Prompts(history)
+        prompts = Prompts(history, FileStore())
         kept = [prompts.of(step.start["digest"])[0] for step in history.steps]
         assert sorted(map(contents, kept)) == sorted(contents(request["messages"]) for request in model.requests)
         return Path(f".convo/runs/turns{turns}/journal.jsonl").stat().st_size
@@ -136,7 +136,7 @@ def test_an_edited_fork_pays_only_for_later_steps(change):
         with convo.durable("edited"):
             assert working(script, paid, **change) == "Anew. " and paid == [5]
     history = _manage.history_of(FileStore(), "edited")
-    first, last = (Prompts(history).of(history.nodes[step].start["digest"]) for step in (2, 4))
+    first, last = (Prompts(history, FileStore()).of(history.nodes[step].start["digest"]) for step in (2, 4))
     assert contents(first[0]) == ["Be kind.", "Pay."]
     assert contents(last[0])[:2] == [change.get("system_message", "Be kind."), change.get("task", "Pay.")]
     with pytest.raises(DriftError, match="step 4"), convo.durable("edited"):  # later calls are matched exactly

@@ -13,7 +13,7 @@ import pytest
 
 import convo
 from cast import assistant, proxy
-from convo.journal import JournalError, _batches, _requests, _store
+from convo.journal import JournalError, _batches, _manage, _requests, _store
 from convo.journal._store import FileStore
 from convo.runtime._secrets import MASK, remember_secret
 from convo.service import _progress, _sqlite, _steps
@@ -24,7 +24,7 @@ from convo.service._runner import Runner
 from convo.service._schemas import MessageEvent
 from convo.service._service import Service
 from convo.service._teams import Teams
-from convo.testing import tool_call
+from convo.testing import ScriptedModel, tool_call
 
 pytestmark = pytest.mark.anyio
 
@@ -211,7 +211,10 @@ class Process:
 
     def call(self):
         [started] = [record for record in FileStore().read(self.run.id) if record.get("kind") == "model"]
-        return started["digest"], started["request"], _steps.step_in_detail(FileStore(), self.run.id, 1).prompt
+        return started["digest"], started["request"], self.prompt()
+
+    def prompt(self):
+        return _steps.step_in_detail(FileStore(), self.run.id, 1).prompt
 
 
 async def test_a_late_turn_hashes_parses_and_stores_no_more_than_an_early_one(records, spy):
@@ -229,6 +232,49 @@ async def test_a_late_turn_hashes_parses_and_stores_no_more_than_an_early_one(re
     assert len(loads) == 2
     assert sum(stored for *_, stored in costs) < 4 * len(await records.memory(SESSION))
     assert process.helper.context_variables["turns"] == 40
+
+
+class GroupProcess(Process):
+    """Its speakers are chosen by a model, whose prompts end with an instruction."""
+
+    def build(self, folder):
+        self.helper, idle = assistant(lambda request: "Heard."), assistant([], name="idle")
+        chooser, user = ScriptedModel(lambda request: self.helper.name), proxy()
+        group = convo.GroupChat([user, self.helper, idle], max_round=2)
+        return user, convo.GroupChatManager(group, llm_config=chooser.llm_config)
+
+    def prompt(self):
+        return _steps.step_in_detail(FileStore(), self.run.id, 2).prompt
+
+
+@pytest.mark.parametrize("kind", [Process, GroupProcess])
+async def test_the_journals_of_a_session_grow_linearly_though_each_turn_has_a_new_process(records, kind):
+    async def size(turns):
+        total = 0
+        for number in range(turns):
+            await (process := kind(records)).turn(f"{number}. {'A long task. ' * 300}", f"of {turns}")
+            total += (FileStore().home / "runs" / process.run.id / "journal.jsonl").stat().st_size
+            sent = [message["content"] for message in process.helper.model.requests[0]["messages"]]
+            assert [message.content for message in process.prompt()] == sent
+        return total
+
+    assert await size(48) < 5.5 * await size(12)
+
+
+async def test_a_prompt_says_how_much_of_it_was_in_deleted_journals(records):
+    process, run_ids = Process(records), []
+    for task in ("One, which is long. " * 500, "Two.", "Three.", "Four."):
+        await process.turn(task)
+        run_ids.append(process.run.id)
+    whole = process.prompt()
+    FileStore().delete(run_ids[0])
+    assert process.prompt() == whole and len(whole) == 8
+    FileStore().delete(run_ids[1])
+    note, *rest = process.prompt()
+    assert "not shown: 4." in note.content and rest == whole[4:]
+    _manage.fork(FileStore(), run_ids[3], 1, run_ids[1])
+    assert process.prompt() == [note, *rest]
+    assert (await process.turn("Five."))[1:] == ["Two.", "Three.", "Four.", "Five."]
 
 
 async def test_a_session_is_the_same_whichever_process_takes_a_turn(records):

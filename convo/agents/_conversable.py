@@ -8,7 +8,7 @@ A helper whose name a subclass might well choose for its own, such as `_send`, h
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial, wraps
@@ -60,7 +60,16 @@ from convo.io._transcript import LiveReply, is_silent, say, show_message
 from convo.runtime import _asking
 from convo.runtime._chat import UsageSummary, author_behind, current_chat, members_of, note_stop, noted_stop
 from convo.runtime._context import ContextVariables, as_context, context_of, shared_with
-from convo.runtime._drive import await_if_needed, call_method, is_replaced, is_sync, run_async, run_blocking, run_sync
+from convo.runtime._drive import (
+    await_if_needed,
+    call_method,
+    is_replaced,
+    is_sync,
+    run_async,
+    run_async_later,
+    run_blocking,
+    run_sync,
+)
 from convo.runtime._effects import STORED_TARGET, ToolOutcome
 from convo.runtime._errors import Halt, MisuseError, ModelError, StopRun
 from convo.runtime._events import is_withheld, withholding
@@ -529,7 +538,9 @@ class ConversableAgent(LLMAgent):
         """
         from convo.agents._event_stream import ChatEvents
 
-        chat = partial(call_method, self, "initiate_chat", recipient, **{"silent": True, **options})
+        async def chat() -> Any:
+            return await call_method(self, "initiate_chat", recipient, **{"silent": True, **options})
+
         return ChatEvents(chat, answer_questions=answer_questions)
 
     def generate_init_message(self, message: Reply, **kwargs: Any) -> Reply:
@@ -813,10 +824,13 @@ class ConversableAgent(LLMAgent):
             self._store_or_raise(message, "assistant", recipient, is_sending=True)
             note_stop(None)
             if not origin.relayed:
-                announce(self, recipient, lambda: Message(self._message_to_dict(message), self.name, origin))
+                announce(self, recipient, partial(self.__record_of, message, origin))
             await call_method(recipient, "receive", message, self, request_reply, silent)
         finally:
             current_delivery.reset(token)
+
+    def __record_of(self, message: MessageDict | str, origin: Origin) -> Message:
+        return Message(self._message_to_dict(message), self.name, origin)
 
     async def __receive(
         self, message: MessageDict | str, sender: Agent, request_reply: bool | None, silent: bool | None
@@ -1674,7 +1688,9 @@ class ConversableAgent(LLMAgent):
         self, messages: list[MessageDict] | None = None, sender: Agent | None = None, config: Any = None
     ) -> Verdict:
         """The async form of `generate_oai_reply`. If a subclass overrides that, this calls the override in a thread."""
-        return await run_async(self._listed_model_reply(self._messages_for(messages, sender), sender, config))
+        return await run_async_later(
+            partial(self._listed_model_reply, self._messages_for(messages, sender), sender, config)
+        )
 
     def register_model_client(self, model_client_cls: type[Any], **kwargs: Any) -> None:
         """Supply the class that a config entry names in `model_client_cls`.
@@ -1720,11 +1736,13 @@ class ConversableAgent(LLMAgent):
     async def _prompt_for(self, messages: list[MessageDict], sender: Agent | None) -> list[MessageDict]:
         return (_briefings.get() or {}).get(id(self), self._oai_system_message) + messages
 
-    async def _listed_model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
+    def _listed_model_reply(
+        self, messages: list[MessageDict], sender: Agent | None, config: Any
+    ) -> Coroutine[Any, Any, Verdict]:
         """As in AutoGen, an override of `generate_oai_reply` reaches an async chat, and a sync one must register it."""
         if not is_sync() and self._overrides("generate_oai_reply"):
-            return await run_blocking(partial(self.generate_oai_reply, messages=messages, sender=sender, config=config))
-        return await self._model_reply(messages, sender, config)
+            return run_blocking(partial(self.generate_oai_reply, messages=messages, sender=sender, config=config))
+        return self._model_reply(messages, sender, config)
 
     async def _model_reply(self, messages: list[MessageDict], sender: Agent | None, config: Any) -> Verdict:
         client = self.client if config is None else config

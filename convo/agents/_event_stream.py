@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, TypeVar
 
 from convo.runtime._asking import Inbox, answering
-from convo.runtime._drive import CLEAN_UP_SECONDS, run_async, run_sync, start_thread
+from convo.runtime._drive import CLEAN_UP_SECONDS, run_async_later, run_sync, start_thread
 from convo.runtime._errors import MisuseError
 from convo.runtime._events import Event, watching
 
@@ -56,7 +56,7 @@ class ChatEvents(Generic[T]):
             loop.call_soon_threadsafe(events.put_nowait, event)  # tools and local models report from threads
 
         with watching(put), self._inbox() as inbox:
-            chat = asyncio.create_task(run_async(self._chat()))
+            chat = asyncio.create_task(run_async_later(self._chat))
         chat.add_done_callback(lambda _: put(None))
         try:
             while (event := await events.get()) is not None:

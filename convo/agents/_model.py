@@ -3,7 +3,7 @@
 The model client is imported on first use, since many agents have no model.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -61,12 +61,18 @@ class ModelRequest:
 request_in_progress: ContextVar[ModelRequest | None] = ContextVar("convo_model_request", default=None)
 
 
-async def ask_model(
+def ask_model(
     request: ModelRequest, client: Any, messages: list[MessageDict], cache: Any, override: Override | None
-) -> MessageDict | None:
+) -> Awaitable[MessageDict | None]:
     """The model's message. An `override` may be a filter, so it holds in async chats too. It may return None."""
     if override is None:
-        return await request.send(client, messages, cache)
+        return request.send(client, messages, cache)
+    return _ask_through(override, request, client, messages, cache)
+
+
+async def _ask_through(
+    override: Override, request: ModelRequest, client: Any, messages: list[MessageDict], cache: Any
+) -> MessageDict | None:
     token = request_in_progress.set(request)
     try:
         reply = await run_blocking(partial(override, client, messages, cache))

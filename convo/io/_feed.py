@@ -24,7 +24,14 @@ from convo.io.base import IOStream
 from convo.runtime import _events as events
 from convo.runtime._asking import Inbox, answering, input_from_program, is_answering
 from convo.runtime._context import ContextVariables
-from convo.runtime._drive import cancelled, run_async, run_blocking, run_sync, seconds_between_looks, wait_for_signal
+from convo.runtime._drive import (
+    cancelled,
+    run_async_later,
+    run_blocking,
+    run_sync,
+    seconds_between_looks,
+    wait_for_signal,
+)
 from convo.runtime._errors import Cancelled, MisuseError
 from convo.runtime._exits import final_error
 from convo.runtime._gate import current_recorder, pace
@@ -93,7 +100,7 @@ class Feed:
     def start_task(self, *, paced: bool = False) -> None:
         import asyncio
 
-        self._task = self._context.run(self._start, paced, lambda: asyncio.create_task(_run_in_task(self._run)))
+        self._task = self._context.run(self._start, paced, lambda: asyncio.create_task(run_async_later(self._run)))
         self._task.add_done_callback(lambda _: self._end(_cancellation()))  # if it was cancelled before it began
 
     def cancel(self) -> None:
@@ -124,7 +131,7 @@ class Feed:
             self._inbox.close()
         stream = _PrintsAsEvents(self._put, IOStream.get_default())
         questions = nullcontext() if self._is_nested else answering(self._inbox)
-        with questions, events.watching(self._hear, in_detail=False), IOStream.set_default(stream):
+        with questions, events.watching(self._hear, in_detail=False, streams=False), IOStream.set_default(stream):
             return launch()
 
     def _run_in_thread(self) -> None:
@@ -286,10 +293,13 @@ class Feed:
         """Change the state, and wake only those who were waiting for that."""
         with self._lock:
             action()
-            waiters, self._waiters = self._waiters, []
-            ready = [waiter for waiter in waiters if waiter[0]()]
-            self._waiters += [waiter for waiter in waiters if waiter not in ready]
-        for _, signal in ready:
+            waiters, self._waiters, ready = self._waiters, [], []
+            for condition, signal in waiters:
+                if condition():
+                    ready.append(signal)
+                else:
+                    self._waiters.append((condition, signal))
+        for signal in ready:
             signal.set_result(None)
 
     async def _wait_until(self, condition: Callable[[], object], on_cancel: Callable[[], None] | None = None) -> None:
@@ -324,10 +334,6 @@ class _PrintsAsEvents(WithoutTranscript):
         if password:  # an answer to an event is in the next event
             return str(self._outer.input(prompt, password=True))
         return run_sync(input_from_program(None, prompt))
-
-
-async def _run_in_task(run: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    await run_async(run())
 
 
 def _closing_events(ending: Outcome | BaseException | None) -> list[BaseEvent]:

@@ -161,7 +161,9 @@ def open_run(
     else:
         raise ConfigError(f"There is no run {name!r} to replay. Record it first, or set CONVO_HOME to where it is.")
     try:
-        options = {"about": _about_program(), "hidden_options": possible_secrets(_options()), **options}
+        if "about" not in options:
+            options["about"] = _about_program()
+        options.setdefault("hidden_options", possible_secrets(_options()))
         ignored = [each.strip() for each in (*ignore, *os.environ.get("CONVO_IGNORE", "").split(","))]
         return Run(name, log, in_doubt=policy, ignore=ignored, **options)
     except BaseException:

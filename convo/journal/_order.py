@@ -5,13 +5,13 @@ all at once. The order is kept as far as it can be, but never at the price of a 
 time: no result is held back for much longer than its step took.
 """
 
+import itertools
 import threading
 import time
 from bisect import bisect
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 
 from convo.journal._format import CHAT, ROOT, History, Node, Record
 from convo.journal._rules import Verdict, has_results, verdict_on
@@ -54,7 +54,8 @@ class Order:
         self._moves_at_stall = -1
         self._has_passed_over = False
         self._lock = threading.Lock()
-        self._last_result: Future[None] | None = None
+        self._results = itertools.count()
+        self._ungiven: dict[int, Future[None] | None] = {}  # by number, with a signal if the next result waits
         self.patience = PATIENCE_SECONDS
 
     def pass_line(self, line: int) -> None:
@@ -123,15 +124,25 @@ class Order:
         if not await wait_until(condition, max(self.patience, MOMENT_SECONDS)):
             self.patience -= time.monotonic() - began
 
-    @contextmanager
-    def new_result(self) -> Iterator[Future[None] | None]:
-        """Around the writing and syncing of a result. Yields the signal that the result before it has been given."""
-        mine: Future[None] = Future()
-        earlier, self._last_result = self._last_result, mine
-        try:
-            yield earlier
-        finally:
-            mine.set_result(None)
+    def new_result(self) -> int:
+        """Number a result that is about to be written and synced. `note_given` must follow."""
+        with self._lock:
+            self._ungiven[number := next(self._results)] = None
+        return number
+
+    async def turn_to_give(self, number: int) -> None:
+        """Wait a moment for the result before this one to be given."""
+        with self._lock:
+            if number - 1 not in self._ungiven or blocks_a_loop():
+                return
+            earlier = self._ungiven[number - 1] = Future()
+        await wait_for_signal(earlier, MOMENT_SECONDS)
+
+    def note_given(self, number: int) -> None:
+        with self._lock:
+            signal = self._ungiven.pop(number)
+        if signal is not None:
+            signal.set_result(None)
 
     def _in_order(self) -> deque[int]:
         """As the latest attempt came to them; and those that it did not come to, as the one before did."""

@@ -32,7 +32,7 @@ R = TypeVar("R")
 _SAFE_TO_REPEAT = ("model", "question")  # asking again changes nothing in the world
 _NO_RESULT: Any = object()
 
-_making_a_matcher = threading.Lock()
+_making_a_part = threading.Lock()
 
 
 class Scope:
@@ -49,16 +49,24 @@ class Scope:
         self._messages = itertools.count(1)
         self._last_message = 0
         self._budgets: dict[str, int] = {}
-        self._last_calls: LastCalls = WeakKeyDictionary()
+        self._made_last_calls: LastCalls | None = None
         self._made_matcher: Matcher | None = None
 
     @property
     def _matcher(self) -> Matcher:
         """Made on first use, since most steps have nothing inside."""
         if self._made_matcher is None:
-            with _making_a_matcher:
+            with _making_a_part:
                 self._made_matcher = self._made_matcher or Matcher(self._run, self._node, self.place, self._job)
         return self._made_matcher
+
+    @property
+    def _last_calls(self) -> LastCalls:
+        if self._made_last_calls is None:
+            with _making_a_part:
+                if self._made_last_calls is None:
+                    self._made_last_calls = WeakKeyDictionary()
+        return self._made_last_calls
 
     async def perform(self, effect: Effect[R], action: Action[R]) -> R:
         try:

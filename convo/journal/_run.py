@@ -17,13 +17,13 @@ from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, ROOT, Node, Record
 from convo.journal._identity import Identities, surroundings_of_caller
-from convo.journal._order import MOMENT_SECONDS, Order, wait_until
+from convo.journal._order import Order, wait_until
 from convo.journal._prompts import Digested, PromptsElsewhere
 from convo.journal._requests import Fingerprints
 from convo.journal._rules import causes_of, judged_history
 from convo.journal._store import Log
 from convo.runtime._budget import Budget, active_budgets
-from convo.runtime._drive import blocks_a_loop, run_sync, wait_for_signal
+from convo.runtime._drive import run_sync
 from convo.runtime._effects import PROMPT_EDITION
 from convo.runtime._errors import Halt, JournalError
 
@@ -162,12 +162,14 @@ class Run:
 
     async def finish(self, node: Node, **fields: Any) -> None:
         """Make a result safe. Results are given in the order of their lines, whichever sync returns first."""
-        with self.order.new_result() as earlier:
+        number = self.order.new_result()
+        try:
             self.note("finished", node, **fields)
             self.under_way.discard(node)
             await self.sync()
-            if earlier is not None and not earlier.done() and not blocks_a_loop():
-                await wait_for_signal(earlier, MOMENT_SECONDS)
+            await self.order.turn_to_give(number)
+        finally:
+            self.order.note_given(number)
 
     def write(self, record: Record) -> None:
         with self._lock:
@@ -252,8 +254,10 @@ class Run:
             self._budget_tags[budget] = tag
 
     def _budget_totals(self) -> Record:
+        if not (budgets := active_budgets()):
+            return {}
         tags = self._budget_tags
-        totals = {tags[each]: astuple(each._at_risk()) for each in active_budgets() if each in tags}
+        totals = {tags[each]: astuple(each._at_risk()) for each in budgets if each in tags}
         return {"budgets": totals} if totals else {}
 
     def _append(self, record: Record) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from convo.journal._by_value import is_lambda
 from convo.journal._values import AWAITABLE, Unstorable, from_stored, to_stored
-from convo.runtime._drive import await_if_needed, run_async, run_sync
+from convo.runtime._drive import await_if_needed, run_async_later, run_sync
 from convo.runtime._effects import Step, StepCall
 from convo.runtime._errors import Halt
 from convo.runtime._gate import current_recorder, perform
@@ -87,7 +87,7 @@ def step(
     details = StepCall(call, key, bool(name), package)
     effect = Step(None, label, [*call.args, *call.keywords.items()], details, idempotent=idempotent)
     if inspect.iscoroutinefunction(call):
-        result: Any = run_async(_awaited_step(effect, call))
+        result: Any = run_async_later(partial(_awaited_step, effect, call))
     else:
         result = run_sync(_sync_step(effect, call))
     typed: T = result
@@ -108,7 +108,7 @@ async def _sync_step(effect: Step, call: "partial[Any]") -> Any:
     if not (isinstance(stored, dict) and stored.get("$type") == AWAITABLE):
         return result.from_stored(stored)
     waiting = replace(effect, name=f"{effect.name}, awaited", may_have_begun=stored["began"] and not made)
-    return run_async(_awaited_step(waiting, made.pop if made else call))
+    return run_async_later(partial(_awaited_step, waiting, made.pop if made else call))
 
 
 async def _awaited_step(effect: Step, call: Callable[[], Awaitable[Any]]) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -99,12 +99,15 @@ class EndpointEmbedder:
             response = {"model": model, "choices": [], "usage": {"estimated": answer.response["estimated"]}}
             return Completion(response=response, provider=vendor, entry=0, usage=usage)
 
+        async def charged() -> None:
+            await within_budget(effect, call)
+
         model, vendor = self._provider.model, self._provider.name
         messages = [{"role": "user", "content": text} for text in texts]
         request = Request(messages, None, None, has_reply=False)
-        effect = ModelCall(None, model, vendor, messages, dict, lambda: [request.attempt_at(self._route)])
+        effect = ModelCall(None, model, vendor, messages, dict, partial(request.attempts_at, [self._route]))
         # Not journalled: a durable run records the passages that were found, and so needs no vectors.
-        run_sync(within_budget(effect, call))
+        run_sync(charged())
         return vectors
 
 

@@ -94,7 +94,7 @@ class Call:
             first.name,
             request.messages,
             first.entry.request_options,
-            lambda: [request.attempt_at(route) for route in self._routes],
+            partial(request.attempts_at, self._routes),
         )
         completion = await perform(effect, partial(self._complete_with_cache, request))
         self._ledger.add(completion["usage"])
@@ -119,12 +119,16 @@ class Call:
         return completion
 
     def _schema_problems(self, completion: Completion) -> str | None:
-        schema = schema_class(self._route_of(completion).provider.entry.response_format)
+        if (schema := schema_class(self._route_of(completion).provider.entry.response_format)) is None:
+            return None
         message = _first_message(completion)
-        return schema_problems(schema, message["content"] or "") if schema and not has_calls(message) else None
+        return None if has_calls(message) else schema_problems(schema, message["content"] or "")
 
     def _route_of(self, completion: Completion) -> Route:
-        return next((route for route in self._routes if route.index == completion["entry"]), self._routes[0])
+        for route in self._routes:
+            if route.index == completion["entry"]:
+                return route
+        return self._routes[0]
 
 
 class _StreamedText:
@@ -165,8 +169,9 @@ def _refusal_in(completion: Completion) -> str | None:
 
 
 def _is_an_answer(completion: Completion) -> bool:
-    message, is_filtered = _first_message(completion), first_choice(completion).get("finish_reason") == "content_filter"
-    return bool(message["content"] or has_calls(message)) and not (is_filtered or _refusal_in(completion))
+    choice = first_choice(completion)
+    message, is_filtered = choice["message"], choice.get("finish_reason") == "content_filter"
+    return bool(message["content"] or has_calls(message)) and not (is_filtered or message.get("refusal"))
 
 
 def _warn_if_cut_short(completion: Completion, label: str) -> None:

@@ -1,7 +1,7 @@
 """Builds requests for the Chat Completions API, and reads its replies. It does no I/O."""
 
 import json
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 from convo.models import _reasoning as reasoning
@@ -34,8 +34,10 @@ def build_request(
         body.pop("tool_choice", None)
         body.pop("parallel_tool_calls", None)
     body |= body.pop("extra_body", {})
+    stand_ins = dialect.calling_message_needs or dialect.first_call_needs
     body["messages"] = [
-        _with_reasoning(each, dialect) if PROVIDER_FIELDS in each or "tool_calls" in each else each for each in messages
+        _with_reasoning(each, dialect) if PROVIDER_FIELDS in each or (stand_ins and "tool_calls" in each) else each
+        for each in messages
     ]
     stream_options = body.pop("stream_options", {})
     if sink is not None:
@@ -72,14 +74,14 @@ class _Reader:
         return body
 
     def read_event(self, event: dict[str, Any]) -> bool:
+        choices, has_news = event.pop("choices", None), False
         # Usage is a running total where it comes more than once, so the last value stands.
-        self._response.update((key, value) for key, value in event.items() if value and key != "choices")
-        has_news = False
-        for choice in event.get("choices") or ():
+        self._response.update(compress(event.items(), event.values()))
+        for choice in choices or ():
             if choice.get("error"):
                 raise error_in_reply(choice["error"])
             index, delta = choice.get("index") or 0, choice.get("delta") or {}
-            has_news |= bool(choice.get("finish_reason")) or any(value for key, value in delta.items() if key != "role")
+            has_news |= bool(choice.get("finish_reason")) or any(map(delta.get, delta.keys() - {"role"}))
             if index not in self._choices:
                 self._choices[index] = _StreamedChoice(self._sink if index == 0 else None)
             self._choices[index].add(delta, choice.get("finish_reason"))

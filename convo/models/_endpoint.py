@@ -77,6 +77,16 @@ def resolve(entry: Entry) -> Endpoint:
     Raises:
         ConfigError: If a key, an address or a `${NAME}` variable that it needs is missing.
     """
+    return _first_equal(_resolve(entry))
+
+
+@lru_cache(maxsize=256)
+def _first_equal(endpoint: Endpoint) -> Endpoint:
+    """Each call looks its endpoint up in several caches, which find the very same object soonest."""
+    return endpoint
+
+
+def _resolve(entry: Entry) -> Endpoint:
     if is_placeholder(entry.base_url or ""):
         raise ConfigError("base_url is not an address; it must start with http:// or https://")
     vendor = vendors.vendor_named(entry.api_type, has_url=entry.base_url is not None)

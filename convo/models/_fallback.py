@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -132,6 +132,9 @@ class Request:
         has_charts = self.shows_charts and place_of_charts(self.messages) is not None
         return with_charts(self.messages) if has_charts and takes_images(route.provider) else None
 
+    def attempts_at(self, routes: Sequence[Route]) -> list[Attempt]:
+        return list(map(self.attempt_at, routes))
+
     def attempt_at(self, route: Route) -> Attempt:
         """This request as a budget sees it at `route`. It is always the same object, and so is measured once."""
         entry, has_reply = route.provider.entry, self.has_reply
@@ -200,10 +203,14 @@ def _healthy_first(routes: Sequence[Route]) -> Iterator[Route]:
     yield from resting
 
 
-async def complete_with_retries(route: Route, request: Request) -> Answer | Failure:
-    """Ask one route, and again after each failure that may pass. Returns its answer, or its last failure."""
+def complete_with_retries(route: Route, request: Request) -> Awaitable[Answer | Failure]:
+    """Ask one route, and again after each failure that may pass. Gives its answer, or its last failure."""
     if (illustrated := request.with_charts_for(route)) is None:
-        return await _keep_trying(route, request, request.messages)
+        return _keep_trying(route, request, request.messages)
+    return _try_with_charts_first(route, request, illustrated)
+
+
+async def _try_with_charts_first(route: Route, request: Request, illustrated: list[MessageDict]) -> Answer | Failure:
     first = await _keep_trying(route, request, illustrated)
     if isinstance(first, Answer) or not may_be_due_to_images(first):
         return first
@@ -224,7 +231,10 @@ async def _keep_trying(route: Route, request: Request, messages: list[MessageDic
             await sleep(route.health.reserve_slot(entry.api_rate_limit))
         try:
             async with budgeted_attempt(partial(request.attempt_at, route), may_be_billed):
-                answer = await _complete_once(provider, messages, sink)
+                splitter = TagSplitter(sink) if sink and entry.split_reasoning else None
+                answer = await provider.complete(messages, splitter or sink)
+                if splitter:
+                    splitter.flush()
         except (Halt, CancelledError):
             raise
         except Exception as error:
@@ -243,15 +253,6 @@ async def _keep_trying(route: Route, request: Request, messages: list[MessageDic
         check_time_to_retry(wait)
         await sleep(wait)
         attempt += 1
-
-
-async def _complete_once(provider: Provider, messages: list[MessageDict], sink: TextSink | None) -> Answer:
-    if sink is None or not provider.entry.split_reasoning:
-        return await provider.complete(messages, sink)
-    splitter = TagSplitter(sink)
-    answer = await provider.complete(messages, splitter)
-    splitter.flush()
-    return answer
 
 
 def _backoff(attempt: int) -> float:

@@ -39,7 +39,6 @@ class HostedProvider:
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        self._endpoint: Endpoint | None = None
         self._model: str = expand_variables(entry.model)
 
     @property
@@ -94,7 +93,7 @@ class HostedProvider:
     @cached_property
     def _documented_dialect(self) -> Dialect:
         """The dialect by the vendor's rules and the entry's settings, before any lesson."""
-        endpoint, entry = self._resolved(), self.entry
+        endpoint, entry = self._endpoint, self.entry
         if not (self._model or entry.azure_deployment):
             raise ConfigError("no model is named; add 'model' to the entry")
         dialect = entry.adjusted(endpoint.vendor.dialect_for(self._model))
@@ -113,7 +112,7 @@ class HostedProvider:
 
     def _author(self, dialect: Dialect) -> tuple[str, str]:
         """How this model signs `provider_fields`, and how stored messages of the first release are signed."""
-        endpoint = self._resolved()
+        endpoint = self._endpoint
         place = endpoint.host if dialect.api == "chat" else f"{endpoint.host}/{dialect.api}"
         return f"{self.entry.azure_deployment or self._model} at {place} for {endpoint.account}", place
 
@@ -139,7 +138,7 @@ class HostedProvider:
         options["model"] = self._name_on_server(dialect)
         if options.get("n") == 1:  # newer models refuse `n`, even at its default
             del options["n"]
-        if self._resolved().vendor is vendors.OLLAMA and (limit := options.pop("num_predict", 0)) > 0:
+        if self._endpoint.vendor is vendors.OLLAMA and (limit := options.pop("num_predict", 0)) > 0:
             options.setdefault("max_tokens", limit)
         if dialect.token_limit and (limits := [options.pop(name) for name in _TOKEN_LIMITS if name in options]):
             options[dialect.token_limit] = limits[-1]
@@ -157,7 +156,7 @@ class HostedProvider:
         return options
 
     def _name_on_server(self, dialect: Dialect) -> str:
-        if self._resolved().vendor is not vendors.AZURE:
+        if self._endpoint.vendor is not vendors.AZURE:
             return self._model
         name = self._model.replace("gpt-3.5", "gpt-35")  # as Azure spells it
         return self.entry.azure_deployment or (name if dialect.dotted_names else name.replace(".", ""))
@@ -166,7 +165,7 @@ class HostedProvider:
         import_large("convo.models._http")  # only now, since a cached or replayed reply needs no HTTP client
         from convo.models._http import post
 
-        endpoint = self._resolved().unversioned() if dialect.api == "responses" else self._resolved()
+        endpoint = self._endpoint.unversioned() if dialect.api == "responses" else self._endpoint
         response = await post(endpoint, self.entry, request)
         for _ in range(_MOST_RESUMPTIONS):
             if not (request.resumption and (following := request.resumption())):
@@ -187,20 +186,19 @@ class HostedProvider:
         return Answer(response, self._listed_cost(response["model"], response["usage"], response.get("service_tier")))
 
     def _listed_cost(self, model: str, usage: dict[str, Any], service_tier: object) -> float | None:
-        endpoint = self._resolved()
+        endpoint = self._endpoint
         tier = service_tier if isinstance(service_tier, str) else None
         if not endpoint.vendor.charges_for(self._model):
             return 0
         return list_price((model, self._model), endpoint.base_url, usage, tier)
 
-    def _resolved(self) -> Endpoint:
-        if self._endpoint is None:
-            self._endpoint = resolve(self.entry)
-        return self._endpoint
+    @cached_property
+    def _endpoint(self) -> Endpoint:
+        return resolve(self.entry)
 
     def _endpoint_or_none(self) -> Endpoint | None:
         try:
-            return self._resolved()
+            return self._endpoint
         except ConfigError:
             return None
 

@@ -84,8 +84,12 @@ async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[st
     seconds = getattr(entry.timeout, "read", entry.timeout) or DEFAULT_TIMEOUT_SECONDS
     download = _Download(request.reader, seconds)
     if is_sync() or (endpoint.http_client is not None and not endpoint.has_async_client):
-        return await run_blocking(lambda: download.read(_send(sender)))
+        return await run_blocking(partial(_send_and_read, sender, download))
     return await download.a_read(await _a_send(sender, await async_pool()))
+
+
+def _send_and_read(sender: _Sender, download: "_Download") -> dict[str, Any]:
+    return download.read(_send(sender))
 
 
 def _send(sender: _Sender) -> httpx2.Response:
@@ -280,6 +284,7 @@ class _Download:
             await response.aclose()
 
     def _events_of(self, response: httpx2.Response) -> httpx2.EventSource:
+        response.encoding = "utf-8"  # as in every event stream, whatever its header says
         response.stream = WatchedBody(response.stream, lambda _: self._check_time())
         return httpx2.EventSource(response, limits.reply_bytes)
 

@@ -36,6 +36,7 @@ _REST_OF_SENTENCE = re.compile(r"""`(?!``)|["',.)\\]| [a-z]|(?<= </think>)\s*+\Z
 _START_OF_JSON = re.compile(r"""\s*+(?:<tool_call>\s*+)?(?:\[\s*+)?\{\s*+\"""")
 _NOT_BLANK = re.compile(r"\S")
 _FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_ALL_FIELDS = frozenset({*_FIELDS, "reasoning_details"})
 _PART_TYPES = ("thinking", "reasoning")
 
 
@@ -76,6 +77,8 @@ def split_parts(content: list[Any]) -> Parted:
 
 def in_fields(message: Mapping[str, Any]) -> str:
     """The reasoning in the fields of a message or of a streamed delta. A server may give it in several at once."""
+    if _ALL_FIELDS.isdisjoint(message):
+        return ""
     for name in _FIELDS:
         if (value := message.get(name)) and isinstance(value, str):
             return value

@@ -196,7 +196,7 @@ def _with_counts(
     Where no total bears the estimates out, their names are listed under `estimated`.
     """
     usage = dict(reported) if isinstance(reported, dict) else {}
-    prompt, completion, total = (as_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total"))
+    prompt, completion, total = map(as_count, map(usage.get, ("prompt_tokens", "completion_tokens", "total_tokens")))
     if not (prompt and completion) and not getattr(entry.model_client, "_counts_exactly", False):
         if not (prompt or completion or total):  # a cost of 0 beside no counts is as empty as they are
             usage = {name: value for name, value in usage.items() if value}

@@ -180,14 +180,14 @@ def _placeholder_results(waiting: list[str]) -> Iterator[MessageDict]:
 
 def _fit_call_ids(wire: list[MessageDict], pattern: str) -> None:
     """Replace, in place, each id that is taken or does not match `pattern`, by one that is the same on every turn."""
-    taken: set[str] = set()
+    fits, taken = re.compile(pattern).fullmatch, set()
     fitted: dict[str, str] = {}
     for message in wire:
         if message["role"] == "tool":
             message["tool_call_id"] = fitted[message["tool_call_id"]]
         for call in message.get("tool_calls", ()):
             call_id = str(call["id"])
-            while call_id in taken or not re.fullmatch(pattern, call_id):
+            while call_id in taken or not fits(call_id):
                 call_id = hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9]
             taken.add(call_id)
             fitted[call["id"]] = call_id

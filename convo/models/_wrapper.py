@@ -333,6 +333,12 @@ async def ask(
         if notes_cut and choice.get("finish_reason") == "length":
             reply[CUT_OFF] = True
         return reply
+    return await _ask_through_create(client, messages, agent, cache, overrides)
+
+
+async def _ask_through_create(
+    client: Any, messages: list[MessageDict], agent: Any, cache: Any, overrides: dict[str, Any]
+) -> MessageDict:
     offered = {name: overrides[name] for name in ("tools", "response_format") if overrides.get(name)}
     wire = to_wire(messages, Dialect())
     response = await run_blocking(lambda: client.create(messages=wire, cache=cache, agent=agent, **offered))

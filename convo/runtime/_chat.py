@@ -11,7 +11,6 @@ from convo.runtime._limits import limits, past_limit
 
 UsageSummary = dict[str, Any]
 
-_COLUMNS = ("cost", "prompt_tokens", "completion_tokens", "total_tokens")
 _lock = threading.Lock()
 
 
@@ -46,7 +45,12 @@ def _with_call(summary: UsageSummary | None, usage: Any) -> UsageSummary:
 
 
 def _added_rows(so_far: Mapping[str, Any], row: Mapping[str, Any]) -> dict[str, Any]:
-    return {column: so_far.get(column, 0) + row[column] for column in _COLUMNS}
+    return {
+        "cost": so_far.get("cost", 0) + row["cost"],
+        "prompt_tokens": so_far.get("prompt_tokens", 0) + row["prompt_tokens"],
+        "completion_tokens": so_far.get("completion_tokens", 0) + row["completion_tokens"],
+        "total_tokens": so_far.get("total_tokens", 0) + row["total_tokens"],
+    }
 
 
 def add_up(summaries: Iterable[Mapping[str, Any] | None]) -> UsageSummary:

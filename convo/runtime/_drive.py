@@ -4,6 +4,9 @@ Each piece of logic is one coroutine, which awaits only what this module offers.
 suspend as usual. Under `run_sync` they block and never suspend, so one `send(None)` runs the coroutine to its end: a
 sync chat needs no event loop, stays on the caller's thread, and works in a notebook.
 
+Some functions only choose a coroutine, and return it without awaiting it: each one in the chain of a waiting chat is
+one more to resume, and for the garbage collector to search. They choose when they are called, so await them at once.
+
 asyncio is imported inside functions, so that a sync program does not pay for it.
 """
 
@@ -14,6 +17,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from convo.runtime._jobs import assign, current_job, current_worker
@@ -27,10 +31,9 @@ CLEAN_UP_SECONDS = 5.0
 
 _blocking = contextvars.ContextVar("convo_blocking", default=False)
 _cancel_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("convo_cancel", default=None)
+_own_methods: dict[tuple[type, str], object] = {}
 
-
-def is_sync() -> bool:
-    return _blocking.get()
+is_sync = _blocking.get
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -51,9 +54,16 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A sync chat tried to wait for an event loop. Use the a_ form of this call instead.")
 
 
-async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
-    if not _blocking.get():
-        return await coroutine
+def run_async(coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    return _without_blocking(coroutine) if _blocking.get() else coroutine
+
+
+async def run_async_later(job: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """`run_async`, for a task to run, or for a program to await wherever it likes."""
+    return await run_async(job())
+
+
+async def _without_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     token = _blocking.set(False)
     try:
         return await coroutine
@@ -61,20 +71,29 @@ async def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
         _blocking.reset(token)
 
 
-async def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def call_method(target: object, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
     """Call the public `name` or `a_name`, whichever suits the driver, so that a subclass's override runs."""
     if _blocking.get():
-        return getattr(target, name)(*args, **kwargs)
+        return _given(getattr(target, name)(*args, **kwargs))
     result = getattr(target, f"a_{name}")(*args, **kwargs)
-    return await result if inspect.isawaitable(result) else result
+    return result if type(result) is CoroutineType else await_if_needed(result)
+
+
+async def _given(value: T) -> T:
+    return value
 
 
 def is_replaced(target: object, owner: type, name: str) -> bool:
     """Whether a subclass or a patch stands in for the method that `owner` was defined with."""
     attribute = getattr(target, name, None)
     method = getattr(attribute, "__func__", attribute)  # a static method is the function itself
+    if method is _own_methods.get((owner, name), owner):
+        return False
     code = getattr(method, "__code__", None)  # unlike the function's own name, functools.wraps does not copy this
-    return code is None or code.co_qualname != f"{owner.__qualname__}.{name}" or method.__module__ != owner.__module__
+    if code is None or code.co_qualname != f"{owner.__qualname__}.{name}" or method.__module__ != owner.__module__:
+        return True
+    _own_methods[owner, name] = method
+    return False
 
 
 async def await_if_needed(result: Awaitable[T] | T) -> T:

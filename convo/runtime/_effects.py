@@ -71,16 +71,16 @@ class TokenDetails(TypedDict):
 
 def token_details(usage: Mapping[str, Any]) -> TokenDetails:
     """The finer counts in a response's `usage`. Each is 0 if the server did not give it."""
-
-    def count(group: str, name: str) -> int:
-        value = details.get(name) if isinstance(details := usage.get(group), dict) else 0
-        return value if isinstance(value, int) and value > 0 else 0
-
+    prompt, completion = usage.get("prompt_tokens_details"), usage.get("completion_tokens_details")
     return {
-        "cached_tokens": count("prompt_tokens_details", "cached_tokens"),
-        "cache_write_tokens": count("prompt_tokens_details", "cache_write_tokens"),
-        "reasoning_tokens": count("completion_tokens_details", "reasoning_tokens"),
+        "cached_tokens": _count_in(prompt, "cached_tokens"),
+        "cache_write_tokens": _count_in(prompt, "cache_write_tokens"),
+        "reasoning_tokens": _count_in(completion, "reasoning_tokens"),
     }
+
+
+def _count_in(details: object, name: str) -> int:
+    return value if isinstance(details, dict) and isinstance(value := details.get(name), int) and value > 0 else 0
 
 
 @dataclass(slots=True)

@@ -347,6 +347,7 @@ Delta = TokenDelta | ReasoningDelta | CodeOutputDelta  # logs leave these out, s
 _listeners: list[Listener] = []
 _watchers: ContextVar[tuple[Listener, ...]] = ContextVar("convo_watchers", default=())
 _in_detail = ContextVar("convo_watched_in_detail", default=False)
+_streams = ContextVar("convo_watched_token_by_token", default=False)
 _is_withheld = ContextVar("convo_is_withheld", default=False)
 is_withheld = _is_withheld.get
 
@@ -361,18 +362,25 @@ def anyone_listening_in_detail() -> bool:
 
 
 def is_watched() -> bool:
-    """Whether someone follows this very chat in detail, and so wants its replies token by token."""
-    return _in_detail.get()
+    """Whether someone follows this very chat, and wants its replies token by token."""
+    return _streams.get()
 
 
 @contextmanager
-def watching(listener: Listener, *, in_detail: bool = True) -> Iterator[None]:
-    """Give `listener` the events of what runs inside, the replayed ones too."""
+def watching(listener: Listener, *, in_detail: bool = True, streams: bool = True) -> Iterator[None]:
+    """Give `listener` the events of what runs inside, the replayed ones too.
+
+    Args:
+        listener: Takes each event.
+        in_detail: Whether it wants the starts and ends of chats and of model calls.
+        streams: Whether it wants replies token by token.
+    """
     watchers = _watchers.set((*_watchers.get(), listener))
-    detail = _in_detail.set(in_detail or _in_detail.get())
+    detail, streaming = _in_detail.set(in_detail or _in_detail.get()), _streams.set(streams or _streams.get())
     try:
         yield
     finally:
+        _streams.reset(streaming)
         _in_detail.reset(detail)
         _watchers.reset(watchers)
 

@@ -8,7 +8,7 @@ What the journal answers goes no further, so a replayed step is neither refused 
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -104,12 +104,16 @@ def announce_speaker(manager: Any, speaker: Any) -> None:
         emit(SpeakerChosen(agent=manager, speaker=speaker.name, replayed=replayed))
 
 
-async def within_budget(effect: Effect[R], action: Action[R]) -> R:
-    budgets = active_budgets()
-    if not budgets or not isinstance(effect, ModelCall):
+def within_budget(effect: Effect[R], action: Action[R]) -> Awaitable[R]:
+    if budgets := active_budgets():
+        if isinstance(effect, ModelCall):
+            return _with_reservation(effect, action)
         if not isinstance(effect, Step):
             check_time(budgets)
-        return await _reported(effect, action)
+    return _reported(effect, action)
+
+
+async def _with_reservation(effect: ModelCall, action: Action[R]) -> R:
     journal = current_recorder()
     reservation = Reservation(active_accounts(), effect, journal.note_spending if journal else lambda: None)
     async with reservation.during_call():
@@ -124,9 +128,12 @@ def reported_step(effect: Effect[Any]) -> int | None:
     return step[1] if step and step[0] is effect else None
 
 
-async def _reported(effect: Effect[R], action: Action[R]) -> R:
-    if not (anyone_listening_in_detail() if isinstance(effect, ModelCall) else anyone_listening()):
-        return await action()
+def _reported(effect: Effect[R], action: Action[R]) -> Awaitable[R]:
+    is_wanted = anyone_listening_in_detail() if isinstance(effect, ModelCall) else anyone_listening()
+    return _between_events(effect, action) if is_wanted else action()
+
+
+async def _between_events(effect: Effect[R], action: Action[R]) -> R:
     step_id = next(_step_ids)
     common = {"agent": effect.agent, "step_id": step_id}
     _emit(effect.started(**common))

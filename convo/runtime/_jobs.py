@@ -40,15 +40,18 @@ class Job:
         self.began = time.perf_counter()
         self.has_ended = False
         self._started: dict[int, Counter[str]] = {}
-        self._children: WeakValueDictionary[tuple[int, str], Job] = WeakValueDictionary()
+        self._children: dict[int, WeakValueDictionary[str, Job]] = {}  # by place
 
     def start(self, place: int, function: str) -> "Job":
         if self._depth >= _DEEPEST and self.starter and self.place == place:
             return self.starter.start(place, function)
-        started = self._started.setdefault(place, Counter())
+        if place not in self._started:
+            self._children.setdefault(place, WeakValueDictionary())
+            self._started.setdefault(place, Counter())
+        started = self._started[place]
         child = Job(self, place, f"{function}#{started[function]}")
         started[function] += 1
-        self._children[place, child.name] = child
+        self._children[place][child.name] = child
         return child
 
     def end(self, *_: object) -> None:
@@ -61,7 +64,7 @@ class Job:
         """Whether the descendant with this path of names has ended, or can no longer be started."""
         if not names:
             return self.has_ended
-        if child := self._children.get((place, names[0])):
+        if place in self._children and (child := self._children[place].get(names[0])):
             return child.is_over(place, names[1:])
         function, _, number = names[0].rpartition("#")
         return self.has_ended or int(number) < self._started.get(place, Counter())[function]
@@ -121,7 +124,7 @@ class Ambient(Generic[T]):
         _ambients.append(self)
 
     def get(self) -> T | None:
-        block = self._block()
+        block = self._own.get() or (self._inherited.get() and self._block())  # which saves a call, nearly always
         return self._of_script if block is None else block.value
 
     @contextmanager

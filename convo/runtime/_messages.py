@@ -129,9 +129,12 @@ def copy_plain(value: T) -> T:
     """Copy nested dicts and lists, and share whatever else they hold (clients, images, functions)."""
     copied: Any = value
     if isinstance(value, dict):
-        copied = {key: item if type(item) is str else copy_plain(item) for key, item in value.items()}
+        copied = {**value}
+        for key, item in value.items():
+            if type(item) is not str:
+                copied[key] = copy_plain(item)
     elif isinstance(value, list):
-        copied = [copy_plain(item) for item in value]
+        copied = list(map(copy_plain, value))
     result: T = copied
     return result
 

@@ -42,9 +42,9 @@ def is_secret_name(name: str) -> bool:
 
 def remember_keys_in_environment() -> None:
     """A tool may show a key that no model here uses."""
-    for name, value in os.environ.items():
+    for name in os.environ:
         if name.endswith("API_KEY"):
-            remember_secret(value)
+            remember_secret(os.environ.get(name))
 
 
 def count_secrets() -> int:
@@ -53,8 +53,10 @@ def count_secrets() -> int:
 
 
 def redact(text: str, also: Iterable[str] = ()) -> str:
-    for secret in sorted((*_known, *also), key=len, reverse=True):
-        text = text.replace(secret, MASK)
+    secrets = (*_known, *also)
+    if any(map(text.__contains__, secrets)):
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, MASK)
     return text
 
 

@@ -101,7 +101,7 @@ class Runner:
                     lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}, **earlier)
                 )
                 async with a_running(journal):
-                    with watching(progress.on_event) if run.stream else nullcontext():
+                    with watching(progress.on_event, in_detail=False) if run.stream else nullcontext():
                         chat = await _give_task(team, run)
                     if journal.halt:  # the team's own code caught it
                         raise journal.halt

@@ -68,7 +68,7 @@ def main():
         lambda task: agent.run(task).messages,
     ]
     print("| Model calls in a task | `initiate_chat`, ms | `run`, ms | Ratio |\n|---|---|---|---|")
-    for calls in (1, 2, 10):
+    for calls in (1, 2, 3, 10):
         batches = [[cpu_a_call(way, calls) for way in ways] for _ in range(BATCHES)]
         chat, run = map(min, zip(*batches, strict=True))
         print(f"| {calls} | {chat:.2f} | {run:.2f} | {run / chat:.2f} |", flush=True)

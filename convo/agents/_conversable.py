@@ -538,7 +538,7 @@ class ConversableAgent(LLMAgent):
         """
         from convo.agents._event_stream import ChatEvents
 
-        async def chat() -> Any:
+        async def chat() -> Any:  # so that the driver which runs it chooses the method
             return await call_method(self, "initiate_chat", recipient, **{"silent": True, **options})
 
         return ChatEvents(chat, answer_questions=answer_questions)

@@ -19,7 +19,7 @@ from convo.cli._run_views import (
 )
 from convo.journal import _manage
 from convo.journal._format import CHAT, MAIN_LANE, ROOT, History, Node
-from convo.journal._prompts import Prompts
+from convo.journal._prompts import NOTE_ROLE, Prompts
 from convo.journal._store import Store
 from convo.runtime._errors import ConfigError
 from convo.runtime._messages import PROVIDER_FIELDS, content_text
@@ -216,7 +216,7 @@ def _fingerprint(step: Node) -> Facts:
 def _request_of(step: Node, prompts: Prompts) -> Any:
     """A model call's digest also holds the ids of earlier tool calls, which are no real difference."""
     prompt = prompts.of(step.start["digest"]) if step.kind == "model" else None
-    if prompt is None:
+    if prompt is None or any(message.get("role") == NOTE_ROLE for message in prompt[0]):
         return _fingerprint(step)
     return {"agent": step.start["agent"], "messages": list(map(_message_without_ids, prompt[0])), "settings": prompt[1]}
 

@@ -12,7 +12,7 @@ types, with these other fields:
                `withheld` if a guardrail or a hook may replace what it holds
     prompt     `digest`; `parts`, the messages and settings that are new, by their digests (one with `$like` takes its
                start and end from another); `settings`; `messages`, each a digest or a range of those of the prompt
-               `base`; or, if it has `carried`, of the prompt that this names by its run and its digest
+               `base`. With `carried`, a run's name and a prompt's digest, the ranges are of that prompt instead.
     finished   `id`; `result`, which for a tool may have its `context` changes, its `target`, and `stops`; `began_as`,
                for each object that the step has changed; `keys`, a fingerprint of each key that was struck out
     failed     `id`, `error`, `message`, `attributes`, `began_as`; for a group, `members`; for a budget's refusal,

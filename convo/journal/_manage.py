@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from convo.journal._format import CHAT, ROOT, History, Node, Record
+from convo.journal._prompts import Prompts
 from convo.journal._rules import is_in_doubt, judged_history
 from convo.journal._store import Store, check_name
 from convo.runtime._drive import run_sync
@@ -88,15 +89,16 @@ def fork(store: Store, name: str, last_step: int, new_name: str, *, edited: bool
         if log.records:
             raise ConfigError(f"There is already a run {new_name!r}. Choose another name, or delete it.")
         log.append(history.header_with(about(history) | {"forked_from": name}) | {"time": round(time.time(), 3)})
+        prompts = Prompts(history, store)
         for record in _records_up_to(records, history, last_step):
-            log.append(record)
+            log.append(prompts.without_carrying(record))
         run_sync(log.sync())
     finally:
         log.close()
 
 
 def delete(store: Store, name: str) -> None:
-    if check_name(name) not in store.names():  # not read, so that a damaged run can be deleted
+    if not store.has(name):
         raise _no_such_run(store, name)
     store.delete(name)
 

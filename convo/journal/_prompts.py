@@ -1,26 +1,32 @@
 """Stores what each model call was sent, in space that grows with the conversation and not with its square.
 
 A `prompt` record holds only the messages that the journal lacks, and lists the rest as ranges of an earlier prompt. A
-long message that is much like the one before it in that place holds only the text that differs. In a turn of a served
-session, the earlier prompt may be in the journal of an earlier turn.
+long message that is much like the one before it in that place holds only the text that differs.
+
+A turn of a served session *carries* messages from the journal of an earlier turn. It carries a prompt's *tail*, which
+is all but the first message, since the system message may change from turn to turn.
 """
 
+import hashlib
 import json
 import threading
 from bisect import bisect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from convo.journal._format import History, Record
 from convo.journal._store import Store
+from convo.runtime._errors import JournalError
 from convo.runtime._messages import MessageDict
 from convo.runtime._secrets import count_secrets, redact
 
 Piece = str | list[int]  # the digest of a message, or a range of the earlier prompt's messages
-# By the digest of some messages: the name of a run, and the digest of a prompt there that starts with them.
-PromptsElsewhere = Mapping[bytes, tuple[str, str]]
+# By the digest of a tail: the name of a run, and the digest of a prompt there whose own tail starts with it.
+Tails = dict[str, tuple[str, str]]
+
+NOTE_ROLE = "note"  # of what stands for carried messages that are lost. No real message has it.
 
 _LIKE = "$like"  # in a message: the digest of another, and how many characters to take from its start and its end
 _SHORTEST_SHARED_TEXT = 200
@@ -69,33 +75,29 @@ class Earlier(NamedTuple):
     same: int
     parts: Sequence[str] = ()
     messages: Sequence[MessageDict] = ()
-    run: str | None = None  # the one that holds it, if that is another
 
 
 class PromptWriter:
-    def __init__(self, history: History, elsewhere: PromptsElsewhere) -> None:
-        self._elsewhere = elsewhere
+    """`tails` are those of the session's earlier turns. It is None for a run that is no turn of a session."""
+
+    def __init__(self, history: History, tails: Tails | None) -> None:
+        self._earlier_tails = tails
+        self._own_tails: dict[str, list[str]] = {}  # by the digest of each prompt that no other goes on from
         self._stored = {*history.prompts, *(part for each in history.prompts.values() for part in each["parts"])}
         self._by_messages: dict[bytes, str] = {}
-        self._ends: dict[str, list[bytes]] = {}  # for `to_go_on_from`
         self._unwritten: list[Record] = []
         self._lock = threading.Lock()
 
     def add(self, call: LastCall, earlier: Earlier, settings_digest: str, settings: Callable[[], Record]) -> None:
-        if len(earlier.parts) <= 1:
-            self._ends.pop(earlier.digest, None)
-        self._ends[call.digest] = call.digests[max(len(call.parts) - 1, 1) :]
+        tails = self._note_tails(call, earlier)
         if call.digest not in self._stored:
             earlier = self._continued_by(call, earlier.same) or earlier
-            parts = {} if settings_digest in self._stored else {settings_digest: settings()}
-            parts |= self._new_messages(call, earlier)
-            self._stored.update(parts, [call.digest])
-            record: Record = {"type": "prompt", "digest": call.digest, "base": earlier.digest or None}
-            if earlier.run:
-                record |= {"base": None, "carried": [earlier.run, earlier.digest]}
-            record.update(messages=_pieces(call.parts[earlier.same :], earlier), settings=settings_digest, parts=parts)
+            record = self._carrying(call, earlier, tails) or self._building_on(call, earlier)
+            if settings_digest not in self._stored:
+                record["parts"][settings_digest] = settings()
+            self._stored.update(record["parts"], [call.digest])
             with self._lock:
-                self._unwritten.append(record)
+                self._unwritten.append({"type": "prompt", "digest": call.digest, "settings": settings_digest, **record})
         self._by_messages[call.digests[-1]] = call.digest
 
     def take_unwritten(self) -> list[Record]:
@@ -104,30 +106,61 @@ class PromptWriter:
             records, self._unwritten = self._unwritten, []
         return records
 
-    def to_go_on_from(self) -> dict[bytes, str]:
-        """The digest of each stored prompt that no other goes on from, by the digest of its messages.
-
-        It is also listed without its last message, which may be an instruction, as when a speaker is chosen.
-        """
+    def tails_to_carry(self) -> dict[str, str]:
+        """For later turns: by the digest of a tail, the digest of the stored prompt that has it."""
         unwritten = {record["digest"] for record in self._unwritten}
-        return {start: digest for digest, starts in self._ends.items() if digest not in unwritten for start in starts}
+        return {tail: digest for digest, tails in self._own_tails.items() if digest not in unwritten for tail in tails}
+
+    def _note_tails(self, call: LastCall, earlier: Earlier) -> dict[int, str]:
+        """Returns the digests of the call's tail as far as each new message, by the number of messages up to there."""
+        if self._earlier_tails is None:
+            return {}
+        tails = _tail_digests(call.parts, min(earlier.same, len(call.parts) - 2))
+        # A prompt's last message may be an instruction that no later prompt has, as when a speaker is chosen.
+        if len(earlier.parts) <= 1:
+            self._own_tails.pop(earlier.digest, None)
+        self._own_tails[call.digest] = list(tails.values())[-2:]
+        return tails
 
     def _continued_by(self, call: LastCall, same: int) -> Earlier | None:
         """A prompt that has more in common with this one than the last has, as when an agent takes turns with two."""
         for length in range(len(call.parts), same, -1):
             if digest := self._by_messages.get(call.digests[length]):
                 return Earlier(digest, length)
-            if found := self._elsewhere.get(call.digests[length]):
-                return Earlier(found[1], length, run=found[0])
         return None
 
-    def _new_messages(self, call: LastCall, earlier: Earlier) -> Iterator[tuple[str, MessageDict]]:
-        in_earlier = set(earlier.parts)
-        for index, digest in enumerate(call.parts[earlier.same :]):
+    def _carrying(self, call: LastCall, earlier: Earlier, tails: dict[int, str]) -> Record | None:
+        """None unless an earlier turn has messages that `earlier` lacks."""
+        known = self._earlier_tails or {}
+        length = next((length for length in reversed(tails) if tails[length] in known), 0)
+        if set(call.parts[max(earlier.same, 1) : length]) <= set(earlier.parts):
+            return None
+        own = {call.parts[index]: call.messages[index] for index in (0, *range(length, len(call.parts)))}
+        return {
+            "base": None,
+            "carried": list(known[tails[length]]),
+            "messages": [call.parts[0], [1, length], *call.parts[length:]],
+            "parts": {digest: _storable(message) for digest, message in own.items() if digest not in self._stored},
+        }
+
+    def _building_on(self, call: LastCall, earlier: Earlier) -> Record:
+        added, in_earlier, parts = call.parts[earlier.same :], set(earlier.parts), {}
+        for index, digest in enumerate(added):
             if digest not in self._stored and digest not in in_earlier:
                 whole = _storable(call.messages[earlier.same + index])
                 replaces_one = index < len(earlier.parts) and earlier.parts[index] in self._stored
-                yield digest, _abridged(whole, earlier, index) if replaces_one else whole
+                parts[digest] = _abridged(whole, earlier, index) if replaces_one else whole
+        return {"base": earlier.digest or None, "messages": _pieces(added, earlier), "parts": parts}
+
+
+def _tail_digests(parts: Sequence[str], after: int) -> dict[int, str]:
+    """The digest of `parts[1:length]`, for each `length` beyond `after`."""
+    after = max(after, 1)
+    so_far, digests = hashlib.blake2b("".join(parts[1:after]).encode(), digest_size=16), {}
+    for length, part in enumerate(parts[after:], after + 1):
+        so_far.update(part.encode())
+        digests[length] = so_far.hexdigest()
+    return digests
 
 
 def _pieces(added: Sequence[str], earlier: Earlier) -> list[Piece]:
@@ -180,27 +213,43 @@ class Prompts:
         self._store = store
         self._records = history.prompts
         self._parts = {digest: part for record in history.prompts.values() for digest, part in record["parts"].items()}
+        self._earlier_turns: dict[str, Prompts] = {}  # by run
 
     def of(self, digest: str) -> tuple[list[Record], Record] | None:
         """The messages and settings of the request with this digest. None if the release that ran it stored none.
 
-        One note stands for messages that are in a journal which has been deleted.
+        One message with `NOTE_ROLE` stands for those that were carried from a journal which is lost.
         """
         if (record := self._records.get(digest)) is None:
             return None
+        messages: list[Record] = []
+        for is_kept, group in groupby(self._places(record), bool):
+            alike: list[Any] = list(group)
+            messages += [holder._message(part) for holder, part in alike] if is_kept else [_note_of_loss(len(alike))]
+        return messages, self._parts[record["settings"]]
+
+    def without_carrying(self, record: Record) -> Record:
+        """A record of this run, in a form that needs no other journal, unless one that it needs is lost already."""
+        if "carried" not in record:
+            return record
+        places = self._places(record)
+        if len(kept := list(filter(None, places))) < len(places):
+            return record
+        carried = {part: holder._message(part) for holder, part in kept if holder is not self}
+        rest = {name: value for name, value in record.items() if name != "carried"}
+        return rest | {"messages": [part for _, part in kept], "parts": carried | record["parts"]}
+
+    def _places(self, record: Record) -> list[tuple["Prompts", str] | None]:
+        """For each message, the run that holds it and its digest. None for one that is lost."""
         chain = list(self._back_from(record))
-        first = chain[-1][1]
-        lost = first["messages"][0][1] if "carried" in first else 0
+        # The first record has a range only if it carries messages, and the chain has ended because they are lost.
+        lost = max((piece[1] for piece in chain[-1][1]["messages"] if not isinstance(piece, str)), default=0)
         places: list[tuple[Prompts, str] | None] = [None] * lost
         for holder, link in reversed(chain):
             earlier, places = places, []
             for piece in link["messages"]:
                 places += [(holder, piece)] if isinstance(piece, str) else earlier[piece[0] : piece[1]]
-        messages: list[Record] = []
-        for is_kept, group in groupby(places, bool):
-            alike: list[Any] = list(group)
-            messages += [holder._message(part) for holder, part in alike] if is_kept else [_note_of_loss(len(alike))]
-        return messages, self._parts[record["settings"]]
+        return places
 
     def _back_from(self, record: Record | None) -> Iterator[tuple["Prompts", Record]]:
         """The record and each that it builds on, with the run that holds it, as far as they are still stored."""
@@ -212,8 +261,17 @@ class Prompts:
                 return
             if run:
                 runs.add(run)
-                holder = Prompts(History(self._store.read(run) or []), self._store)
+                holder = self._earlier_turn(run)
             record = holder._records.get(base)
+
+    def _earlier_turn(self, run: str) -> "Prompts":
+        if run not in self._earlier_turns:
+            try:
+                records = self._store.read(run)
+            except JournalError:  # its damage must not hide this run's own steps
+                records = None
+            self._earlier_turns[run] = Prompts(History(records or []), self._store)
+        return self._earlier_turns[run]
 
     def _message(self, digest: str) -> Record:
         chain = [self._parts[digest]]
@@ -228,5 +286,5 @@ class Prompts:
 
 
 def _note_of_loss(count: int) -> Record:
-    text = f"[The journal of an earlier turn has been deleted. Messages not shown: {count}.]"
-    return {"role": "system", "content": text}
+    text = f"[The journal of an earlier turn has been deleted, or cannot be read. Messages not shown: {count}.]"
+    return {"role": NOTE_ROLE, "content": text}

@@ -257,6 +257,10 @@ class RedisStore:
         lines = self._lines(check_name(name))
         return Codec().decode(lines, self._source(name)) if lines else None
 
+    def has(self, name: str) -> bool:
+        with self._server.client() as client:
+            return bool(client.exists(_JOURNAL_PREFIX + check_name(name)))
+
     def is_open(self, name: str) -> bool:
         return self._leases.is_held(check_name(name))
 

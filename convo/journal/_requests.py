@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 from convo.journal._format import CHAT, History, Node, Record
 from convo.journal._identity import Facts, Identities, Identity, attribute_of
-from convo.journal._prompts import Digested, Earlier, LastCall, PromptsElsewhere, PromptWriter, Settings
+from convo.journal._prompts import Digested, Earlier, LastCall, PromptWriter, Settings, Tails
 from convo.runtime._effects import FILE_NOTES_STEP, Effect, Step
 from convo.runtime._messages import MessageDict, content_text, copy_plain, scalars
 from convo.runtime._secrets import possible_secrets, redact
@@ -62,7 +62,7 @@ class Fingerprints:
         identities: Of its `convo.step` calls.
         hidden_options: Command-line values that version 1 struck out before it took a fingerprint.
         before: The `digested` of a run whose conversation this one goes on with.
-        elsewhere: Prompts in other journals, which this one need not store again.
+        tails: What it can carry from the journals of earlier turns, if it is a turn of a session.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Fingerprints:
         identities: Identities,
         hidden_options: Sequence[str],
         before: Digested | None,
-        elsewhere: PromptsElsewhere,
+        tails: Tails | None,
     ) -> None:
         self._identities = identities
         self._is_version_1 = history.version == 1
@@ -80,7 +80,7 @@ class Fingerprints:
         self._last_calls: LastCalls = WeakKeyDictionary()
         self._before = before if before and not self._hidden else Digested()
         self.digested = Digested()
-        self.prompts = PromptWriter(history, elsewhere)
+        self.prompts = PromptWriter(history, tails)
 
     def key(self, fields: Record) -> Key:
         """Equal for the same request. `fields` are a request's, or a `started` record."""

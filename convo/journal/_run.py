@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 from convo.journal._format import CHAT, ROOT, Node, Record
 from convo.journal._identity import Identities, surroundings_of_caller
 from convo.journal._order import Order, wait_until
-from convo.journal._prompts import Digested, PromptsElsewhere
+from convo.journal._prompts import Digested, Tails
 from convo.journal._requests import Fingerprints
 from convo.journal._rules import causes_of, judged_history
 from convo.journal._store import Log
@@ -48,7 +48,7 @@ class Run:
         hidden_options: Values on the command line that may be secret.
         ignore: Attributes and variables that do not count in telling steps apart.
         digested: From an earlier run, whose conversation this one goes on with.
-        prompts_elsewhere: Those of that conversation's earlier runs, which this one need not store again.
+        tails: What it can carry from the journals of that conversation's earlier runs, and need not store again.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Run:
         hidden_options: Sequence[str] = (),
         ignore: Sequence[str] = (),
         digested: Digested | None = None,
-        prompts_elsewhere: PromptsElsewhere | None = None,
+        tails: Tails | None = None,
     ) -> None:
         self.name = name
         self.in_doubt = in_doubt
@@ -75,9 +75,7 @@ class Run:
         self.is_version_1 = self.history.version == 1
         # The run of a whole process opens inside its first step, whose variables are not from before the run.
         self.identities = Identities(self.history, () if is_whole_process else surroundings_of_caller(), ignore)
-        self.fingerprints = Fingerprints(
-            self.history, self.identities, hidden_options, digested, prompts_elsewhere or {}
-        )
+        self.fingerprints = Fingerprints(self.history, self.identities, hidden_options, digested, tails)
         self._is_whole_process = is_whole_process
         self.order = Order(self.history)
         self.halt: JournalError | None = None

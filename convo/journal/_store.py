@@ -48,6 +48,9 @@ class Store(Protocol):
     def read(self, name: str) -> list[Record] | None:
         """The records of a run, whether or not it has a writer. None if there is no such run."""
 
+    def has(self, name: str) -> bool:
+        """Whether there is such a run. It is not read, so it may be damaged."""
+
     def is_open(self, name: str) -> bool: ...
 
     def names(self) -> list[str]: ...
@@ -85,6 +88,10 @@ class FileStore:
         path = self._runs / check_name(name) / _JOURNAL_FILE
         with _as_journal_error(path):
             return Codec().decode(_whole_lines(path), str(path)) if path.is_file() else None
+
+    def has(self, name: str) -> bool:
+        with _as_journal_error(path := self._runs / check_name(name) / _JOURNAL_FILE):
+            return path.is_file()
 
     def is_open(self, name: str) -> bool:
         return _is_locked(self._runs / check_name(name))

@@ -99,7 +99,7 @@ class EndpointEmbedder:
             response = {"model": model, "choices": [], "usage": {"estimated": answer.response["estimated"]}}
             return Completion(response=response, provider=vendor, entry=0, usage=usage)
 
-        async def charged() -> None:
+        async def charged() -> None:  # so that `within_budget` is called under the sync driver
             await within_budget(effect, call)
 
         model, vendor = self._provider.model, self._provider.name

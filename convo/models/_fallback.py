@@ -22,7 +22,7 @@ from convo.runtime._budget import check_time_to_retry
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import sleep
 from convo.runtime._errors import ConfigError, Halt
-from convo.runtime._events import ContextShortened, ModelAttemptFailed, emit, is_watched
+from convo.runtime._events import ContextShortened, ModelAttemptFailed, anyone_wants_tokens, emit
 from convo.runtime._forecast import Attempt, CallSize
 from convo.runtime._messages import MessageDict, size_of
 from convo.runtime._reservation import budgeted_attempt
@@ -223,7 +223,7 @@ async def _try_with_charts_first(route: Route, request: Request, illustrated: li
 async def _keep_trying(route: Route, request: Request, messages: list[MessageDict]) -> Answer | Failure:
     provider, entry = route.provider, route.provider.entry
     retries = DEFAULT_RETRIES if entry.max_retries is None else entry.max_retries
-    sink = request.sink if entry.stream or (entry.stream is None and is_watched()) else None
+    sink = request.sink if entry.stream or (entry.stream is None and anyone_wants_tokens()) else None
     attempt = 0
     while True:
         check_time_to_retry(0)

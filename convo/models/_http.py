@@ -284,7 +284,6 @@ class _Download:
             await response.aclose()
 
     def _events_of(self, response: httpx2.Response) -> httpx2.EventSource:
-        response.encoding = "utf-8"  # as in every event stream, whatever its header says
         response.stream = WatchedBody(response.stream, lambda _: self._check_time())
         return httpx2.EventSource(response, limits.reply_bytes)
 

@@ -31,7 +31,7 @@ CLEAN_UP_SECONDS = 5.0
 
 _blocking = contextvars.ContextVar("convo_blocking", default=False)
 _cancel_signal: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("convo_cancel", default=None)
-_own_methods: dict[tuple[type, str], object] = {}
+_own_methods: dict[tuple[type, str], object] = {}  # those that `is_replaced` has found to be the originals
 
 is_sync = _blocking.get
 
@@ -55,6 +55,7 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def run_async(coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    """Await this at once, or at least in the caller's context. Otherwise use `run_async_later`."""
     return _without_blocking(coroutine) if _blocking.get() else coroutine
 
 
@@ -87,7 +88,7 @@ def is_replaced(target: object, owner: type, name: str) -> bool:
     """Whether a subclass or a patch stands in for the method that `owner` was defined with."""
     attribute = getattr(target, name, None)
     method = getattr(attribute, "__func__", attribute)  # a static method is the function itself
-    if method is _own_methods.get((owner, name), owner):
+    if method is not None and method is _own_methods.get((owner, name)):
         return False
     code = getattr(method, "__code__", None)  # unlike the function's own name, functools.wraps does not copy this
     if code is None or code.co_qualname != f"{owner.__qualname__}.{name}" or method.__module__ != owner.__module__:

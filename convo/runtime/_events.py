@@ -361,7 +361,7 @@ def anyone_listening_in_detail() -> bool:
     return bool(_listeners) or _in_detail.get()
 
 
-def is_watched() -> bool:
+def anyone_wants_tokens() -> bool:
     """Whether someone follows this very chat, and wants its replies token by token."""
     return _streams.get()
 

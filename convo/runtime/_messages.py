@@ -129,8 +129,8 @@ def copy_plain(value: T) -> T:
     """Copy nested dicts and lists, and share whatever else they hold (clients, images, functions)."""
     copied: Any = value
     if isinstance(value, dict):
-        copied = {**value}
-        for key, item in value.items():
+        copied = {**value} if type(value) is dict else dict(value.items())
+        for key, item in copied.items():
             if type(item) is not str:
                 copied[key] = copy_plain(item)
     elif isinstance(value, list):

@@ -4,8 +4,8 @@ It is stored as lines of JSON. The first is a whole conversation, and each later
 keeps the sessions that it last worked on in memory, and reads only their new lines. So a turn parses, encodes and
 writes in proportion to its own length, and not to the session's.
 
-Each later line also says which prompts that turn's journal holds, so that later journals need not repeat them. When the
-lines are replaced by one, that is forgotten. The next journal then has whole prompts, and needs none before it.
+Each later line also has the tails of that turn's prompts, which later journals carry and need not repeat. When the
+lines are replaced by one, those are forgotten. The next journal then has whole prompts, and needs none before it.
 """
 
 import json
@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from convo.agents._conversable import ConversableAgent
 from convo.agents._protocols import Agent
-from convo.journal._prompts import Digested
+from convo.journal._prompts import Digested, Tails
+from convo.journal._store import Store
 from convo.runtime import _code_report
 from convo.runtime._chat import members_of
 from convo.runtime._messages import MessageDict, copy_plain
@@ -36,7 +37,6 @@ class SessionMemory:
         stored: The text that has been read.
         has_run_code: Whether any text in it starts as a report on code.
         digested: What the journal of the last turn in this process worked out about its prompts.
-        prompts: Those that the journals of earlier turns hold, as `PromptsElsewhere`.
     """
 
     def __init__(self, earlier: Sequence[MessageDict] = ()) -> None:
@@ -44,7 +44,8 @@ class SessionMemory:
         self.stored = ""
         self.has_run_code = False
         self.digested = Digested()
-        self.prompts: dict[bytes, tuple[str, str]] = {}
+        self._tails: Tails = {}
+        self._has_lost_journals = False
         self._turns = list(earlier)
         self._saved = Conversation(histories={}, groups={})
         self._has_version = False
@@ -61,10 +62,16 @@ class SessionMemory:
             else:
                 self._saved, self._has_version = conversation, "version" in kept
             self._turns += kept["turns"]
-            for start, digest in kept.get("prompts", {}).items():
-                self.prompts[bytes.fromhex(start)] = kept["run"], digest
+            for tail, digest in kept.get("tails", {}).items():
+                self._tails.setdefault(tail, (kept["run"], digest))  # so that they stay in the order of their runs
         self.has_run_code |= f'"{_code_report.START}' in rest
         self.stored = stored
+
+    def tails_in(self, journals: Store) -> Tails:
+        """What this turn's journal can carry. A prune takes the oldest first, so only the two ends are looked for."""
+        runs = [run for run, _ in self._tails.values()]
+        self._has_lost_journals = not all(map(journals.has, {*runs[:1], *runs[-1:]}))
+        return {} if self._has_lost_journals else self._tails
 
     def restore(self, team: Team) -> None:
         if not self._turns:
@@ -84,16 +91,15 @@ class SessionMemory:
             if label not in saved.groups:
                 manager.groupchat.messages[:] = copy_plain(self._turns)
 
-    def after(self, team: Team, run: RunRecord, answer: str, prompts: Mapping[bytes, str]) -> str:
-        """What to store now that the team has done this run. `prompts` are from its journal's `to_go_on_from`."""
+    def after(self, team: Team, run: RunRecord, answer: str, tails: Mapping[str, str]) -> str:
+        """What to store now that the team has done this run. `tails` are its journal's `tails_to_carry`."""
         roster = roster_of(team._agents())
         for agent, peer in _history_pairs(team, roster):
             agent._mailbox.history(peer)  # so that an empty one is saved too, and not taken for a new agent's
         turn = [{"role": "user", "content": run.message}, {"role": "assistant", "content": answer}]
         conversation = Conversation.of(roster)
-        if self._can_be_added_to() and (added := conversation.since(self._saved)):
-            starts = {start.hex(): digest for start, digest in prompts.items()}
-            return f"\n{added.to_json(turns=turn, run=run.id, prompts=starts)}"
+        if not self._has_lost_journals and self._can_be_added_to() and (added := conversation.since(self._saved)):
+            return f"\n{added.to_json(turns=turn, run=run.id, tails=tails)}"
         return conversation.to_json(turns=[*self._turns, *turn])
 
     def _can_be_added_to(self) -> bool:

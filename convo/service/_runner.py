@@ -5,7 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any, Literal, cast
+from functools import partial
+from typing import Literal, cast
 
 from convo.io import IOStream
 from convo.journal import _manage
@@ -95,11 +96,7 @@ class Runner:
                 self._teams.kernels.lent(team, run, self._records, has_run_code=memory.has_run_code),
             ):
                 memory.restore(team)
-                store, policy = progress.following(self._journals), team._in_doubt
-                earlier: dict[str, Any] = {"digested": memory.digested, "prompts_elsewhere": memory.prompts}
-                journal = await _open_in_thread(
-                    lambda: open_run(run.id, store, in_doubt=policy, always_waits=True, about={}, **earlier)
-                )
+                journal = await _open_in_thread(partial(self._open_journal, run, team, memory, progress))
                 async with a_running(journal):
                     with watching(progress.on_event, in_detail=False) if run.stream else nullcontext():
                         chat = await _give_task(team, run)
@@ -111,8 +108,19 @@ class Runner:
                 result = Result(
                     response=summary.strip(), summary=summary, stop_reason=chat.stop_reason, cost=chat.cost, **output
                 )
-                remembered = memory.after(team, run, result.response, journal.fingerprints.prompts.to_go_on_from())
+                remembered = memory.after(team, run, result.response, journal.fingerprints.prompts.tails_to_carry())
                 return status_change("finished", result=result)._replace(memory=remembered)
+
+    def _open_journal(self, run: RunRecord, team: Team, memory: SessionMemory, progress: Progress) -> Run:
+        return open_run(
+            run.id,
+            progress.following(self._journals),
+            in_doubt=team._in_doubt,
+            always_waits=True,
+            about={},
+            digested=memory.digested,
+            tails=memory.tails_in(self._journals),
+        )
 
     def _record_answer(self, run_id: str, answer: InputRequest) -> None:
         with suppress(ConfigError):  # it was recorded just before a crash

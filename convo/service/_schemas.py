@@ -161,7 +161,7 @@ class StepList(BaseModel):
 
 
 class PromptMessage(BaseModel):
-    role: str
+    role: str = Field(description="`note` for what stands for messages that were in a lost journal of an earlier turn.")
     name: str | None
     content: str
 

@@ -253,6 +253,7 @@ def test_a_stand_in_for_the_async_check_is_not_followed_by_the_sync_one(keyboard
 
 
 def test_a_reply_method_that_is_patched_on_the_class_is_used(drive):
+    assert drive(assistant(["Not yet."])).generate_reply(said("Hello")) == "Not yet."
     with mock.patch.object(convo.ConversableAgent, "generate_oai_reply", return_value=(True, "canned")):
         assert drive(assistant([])).generate_reply(said("Hello")) == "canned"
 

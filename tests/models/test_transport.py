@@ -11,6 +11,7 @@ import convo
 from cast import KEY
 from convo.models import _connections, _http, _sdk
 from model_server import Fault
+from scripted_wire import Wire, delta, events_of
 
 COMPLETION = {"model": "gpt-4o", "choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}
 
@@ -144,6 +145,14 @@ def test_settings_that_only_the_sdk_knows_still_hold(drive, sent, monkeypatch, s
     drive(convo.OpenAIWrapper(**{"model": "gpt-4o", "api_key": KEY, **settings})).create(prompt="Hi.")
     [request] = sent
     assert expected in f"{request.url} {request.headers.raw} {request.extensions}"
+
+
+def test_a_stream_can_be_read_after_a_hook_has_logged_it(drive):
+    logged, wire = [], Wire(events_of(delta(content="café"), delta("stop"), "[DONE]"))
+    entry = wire.entry(stream=True)
+    entry["http_client"].event_hooks["response"] = [lambda response: logged.append(response.text)]
+    reply = drive(convo.OpenAIWrapper(**entry)).create(prompt="Hi.")
+    assert reply.choices[0].message.content == "café" and "[DONE]" in logged[0]
 
 
 def test_chats_need_no_sdk_and_a_loop_left_open_ends_quietly(serve):

@@ -13,6 +13,7 @@ import pytest
 
 import convo
 from cast import assistant, proxy
+from convo.cli._step_views import comparison
 from convo.journal import JournalError, _batches, _manage, _requests, _store
 from convo.journal._store import FileStore
 from convo.runtime._secrets import MASK, remember_secret
@@ -247,7 +248,16 @@ class GroupProcess(Process):
         return _steps.step_in_detail(FileStore(), self.run.id, 2).prompt
 
 
-@pytest.mark.parametrize("kind", [Process, GroupProcess])
+class TimedProcess(Process):
+    """Its system message is never the same twice."""
+
+    def build(self, folder):
+        user, helper = super().build(folder)
+        helper.update_system_message(f"The time is {time.time_ns()}.")
+        return user, helper
+
+
+@pytest.mark.parametrize("kind", [Process, GroupProcess, TimedProcess])
 async def test_the_journals_of_a_session_grow_linearly_though_each_turn_has_a_new_process(records, kind):
     async def size(turns):
         total = 0
@@ -261,20 +271,60 @@ async def test_the_journals_of_a_session_grow_linearly_though_each_turn_has_a_ne
     assert await size(48) < 5.5 * await size(12)
 
 
-async def test_a_prompt_says_how_much_of_it_was_in_deleted_journals(records):
-    process, run_ids = Process(records), []
-    for task in ("One, which is long. " * 500, "Two.", "Three.", "Four."):
-        await process.turn(task)
+async def four_turns(process, session="s", second="Two."):
+    """Returns their runs. The first is stored whole, the second begins the carrying, and the others carry from it."""
+    run_ids = []
+    for task in ("One, which is long. " * 500, second, "Three.", "Four."):
+        await process.turn(task, session)
         run_ids.append(process.run.id)
+    return run_ids
+
+
+def damage(run_id):
+    path = FileStore().home / "runs" / run_id / "journal.jsonl"
+    path.write_text(path.read_text().replace("Two.", "Too."))
+
+
+@pytest.mark.parametrize("lose", [lambda run_id: FileStore().delete(run_id), damage], ids=["deleted", "damaged"])
+async def test_a_prompt_says_how_much_of_it_was_in_a_lost_journal(records, lose):
+    run_ids = await four_turns(process := Process(records))
     whole = process.prompt()
     FileStore().delete(run_ids[0])
     assert process.prompt() == whole and len(whole) == 8
+    lose(run_ids[1])
+    system, note, *rest = process.prompt()
+    assert note.role == "note" and "not shown: 3." in note.content and [system, *rest] == [whole[0], *whole[4:]]
     FileStore().delete(run_ids[1])
-    note, *rest = process.prompt()
-    assert "not shown: 4." in note.content and rest == whole[4:]
     _manage.fork(FileStore(), run_ids[3], 1, run_ids[1])
-    assert process.prompt() == [note, *rest]
-    assert (await process.turn("Five."))[1:] == ["Two.", "Three.", "Four.", "Five."]
+    assert process.prompt() == [system, note, *rest]
+
+
+@pytest.mark.parametrize("deleted", [slice(None), slice(2), slice(3, 4)], ids=["all", "oldest", "newest"])
+async def test_turns_after_a_prune_show_their_whole_prompts(records, deleted):
+    run_ids = await four_turns(process := Process(records))
+    for run_id in run_ids[deleted]:
+        FileStore().delete(run_id)
+    for each in (process, process, Process(records), process):
+        await each.turn("More.")
+        sent = [message["content"] for message in each.helper.model.requests[0]["messages"]]
+        assert [message.content for message in each.prompt()] == sent
+    assert any("carried" in record for record in FileStore().read(process.run.id))
+
+
+async def test_a_fork_of_a_turn_needs_no_other_journal(records):
+    run_ids = await four_turns(process := Process(records))
+    whole = process.prompt()
+    _manage.fork(FileStore(), run_ids[3], 1, "fork")
+    for run_id in run_ids:
+        FileStore().delete(run_id)
+    assert _steps.step_in_detail(FileStore(), "fork", 1).prompt == whole
+
+
+async def test_turns_that_differ_only_in_lost_messages_still_differ(records):
+    sessions = [await four_turns(Process(records), name, f"Pay {name}.") for name in ("Alice", "Bobby")]
+    for run_ids in sessions:
+        FileStore().delete(run_ids[1])
+    assert comparison(FileStore(), *(run_ids[3] for run_ids in sessions))["differs_in"] == "request"
 
 
 async def test_a_session_is_the_same_whichever_process_takes_a_turn(records):

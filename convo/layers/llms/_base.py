@@ -25,7 +25,7 @@ from convo.runtime._annotations import signature_of
 from convo.runtime._copying import SharedByCopies
 from convo.runtime._drive import await_if_needed, is_replaced, run_async, run_blocking, run_sync
 from convo.runtime._errors import ConfigError, MisuseError
-from convo.runtime._events import TokenDelta, emit, is_watched
+from convo.runtime._events import TokenDelta, anyone_wants_tokens, emit
 from convo.runtime._gate import side_by_side
 from convo.runtime._messages import MessageDict, content_text, has_calls
 
@@ -358,7 +358,7 @@ class BackEndClient:
         ours = ("messages", "model", "model_client_cls", "stream")
         gen_params = {_LAGENT_NAMES.get(key, key): value for key, value in params.items() if key not in ours}
         gen_params = _required_session(model.chat) | gen_params
-        call = BackEndRequest(model, streams=bool(params.get("stream")) and is_watched())
+        call = BackEndRequest(model, streams=bool(params.get("stream")) and anyone_wants_tokens())
         token = current_request.set(call)
         try:
             reply = await await_if_needed(model.chat(messages, **gen_params))

@@ -7,7 +7,6 @@ import threading
 import warnings
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from convo.agents._chat import ChatOptions, ChatResult, Opening, SummaryMethod, check_chat, refuse_output
@@ -35,7 +34,6 @@ _ELSEWHERE = {
     "functions": "Pass them as tools=, or give them to the agent.",
     "response_format": "Pass the class as output_type=.",
 }
-_CHAT_OPTIONS = [name for name in ChatOptions.__match_args__ if name != "context"]
 _WITH_MORE_TO_SAY = ("default_auto_reply", "llm_config")
 
 _changing_partners = threading.Lock()
@@ -180,7 +178,7 @@ async def _talk_alone(
 
 async def _talk(sender: Any, recipient: Any, options: ChatOptions, form: "OutputForm | None") -> Outcome:
     start = 0 if options.clear_history else len(sender._history_of_chat(recipient))
-    named = dict(zip(_CHAT_OPTIONS, attrgetter(*_CHAT_OPTIONS)(options), strict=True))
+    named = {name: getattr(options, name) for name in ChatOptions.__match_args__ if name != "context"}
     chat: Awaitable[ChatResult] = call_method(sender, "initiate_chat", recipient, **named, **options.context)
     return await outcome_of(await chat, sender, recipient, form, start, options.cache)
 

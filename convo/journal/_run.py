@@ -252,10 +252,8 @@ class Run:
             self._budget_tags[budget] = tag
 
     def _budget_totals(self) -> Record:
-        if not (budgets := active_budgets()):
-            return {}
         tags = self._budget_tags
-        totals = {tags[each]: astuple(each._at_risk()) for each in budgets if each in tags}
+        totals = {tags[each]: astuple(each._at_risk()) for each in active_budgets() if each in tags}
         return {"budgets": totals} if totals else {}
 
     def _append(self, record: Record) -> None:

@@ -169,9 +169,8 @@ def _refusal_in(completion: Completion) -> str | None:
 
 
 def _is_an_answer(completion: Completion) -> bool:
-    choice = first_choice(completion)
-    message, is_filtered = choice["message"], choice.get("finish_reason") == "content_filter"
-    return bool(message["content"] or has_calls(message)) and not (is_filtered or message.get("refusal"))
+    message, is_filtered = _first_message(completion), first_choice(completion).get("finish_reason") == "content_filter"
+    return bool(message["content"] or has_calls(message)) and not (is_filtered or _refusal_in(completion))
 
 
 def _warn_if_cut_short(completion: Completion, label: str) -> None:

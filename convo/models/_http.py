@@ -89,6 +89,7 @@ async def post(endpoint: Endpoint, entry: Entry, request: ApiRequest) -> dict[st
 
 
 def _send_and_read(sender: _Sender, download: "_Download") -> dict[str, Any]:
+    """Not a closure in `post`, whose cells every waiting async call would hold for the garbage collector to search."""
     return download.read(_send(sender))
 
 

@@ -7,26 +7,25 @@ type checkers. They are then given as strings, as under `from __future__ import 
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        try:
-            return inspect.signature(function)
-        except NameError:
-            return inspect.signature(function, annotation_format=Format.STRING)
-    return inspect.signature(function)
+    return _read_with(inspect.signature, function, format_keyword="annotation_format")
 
 
 def annotations_of(owner: Any) -> dict[str, Any]:
+    return _read_with(inspect.get_annotations, owner, format_keyword="format")
+
+
+def _read_with(reader: Callable[..., T], owner: Any, *, format_keyword: str) -> T:
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
         try:
-            return inspect.get_annotations(owner)
+            return reader(owner)
         except NameError:
-            return inspect.get_annotations(owner, format=Format.STRING)
-    return inspect.get_annotations(owner)
+            return reader(owner, **{format_keyword: Format.STRING})
+    return reader(owner)

@@ -117,9 +117,11 @@ class Scope:
 def keep_local_names(function: Any) -> None:
     """Leave on a nested function the local names that its annotations need, while the frames that hold them last."""
     function = annotated_function(function)
-    if not inspect.isfunction(function) or "<locals>" not in function.__qualname__ or not annotations_of(function):
+    if not inspect.isfunction(function) or "<locals>" not in function.__qualname__:
         return
-    mentioned = set(re.findall(r"\w+", str([*annotations_of(function).values()])))
+    if not (annotations := annotations_of(function)):
+        return
+    mentioned = set(re.findall(r"\w+", str([*annotations.values()])))
     found: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:

@@ -27,8 +27,9 @@ class AllRuns(FileStore):
     def read(self, name: str) -> list[Record] | None:
         return self._served.read(name) if (own := super().read(name)) is None else own
 
-    def has(self, name: str) -> bool:
-        return super().has(name) or self._served.has(name)
+    def has(self, *names: str) -> bool:
+        has_own = super().has
+        return all(has_own(name) or self._served.has(name) for name in names)
 
     def is_open(self, name: str) -> bool:
         return self._served.is_open(name) if self._is_served(name) else super().is_open(name)

@@ -132,7 +132,10 @@ def fork(store: "FileStore", name: str, new: str, step: int, edited: bool) -> No
 @click.argument("name")
 @click.pass_obj
 def delete(store: "FileStore", name: str) -> None:
-    """Delete the journal of the run NAME, even a damaged one. The files that its code made stay."""
+    """Delete the journal of the run NAME, even a damaged one. The files that its code made stay.
+
+    If it is a turn of a served session, the prompts that `show` prints for later turns lose its messages.
+    """
     from convo.journal import _manage
 
     with plain_errors():
@@ -149,7 +152,8 @@ def prune(store: "AllRuns", keep_days: float, dry_run: bool) -> None:
 
     That includes runs that failed, and the chats of `convo chat`. Neither can go on without its journal.
 
-    It also includes served runs that were cancelled. The service's sessions stay.
+    It also includes served runs that were cancelled. The service's sessions stay, but the prompts that `show` prints
+    for their remaining turns lose the messages of the deleted ones.
     """
     from convo.journal._errors import RunBusyError
 

@@ -203,9 +203,12 @@ def _parting(what: str, nodes: tuple[Node, Node], prompts: list[Prompts], data: 
     """The lines that differ: of the text that `show` prints, or of the `data` if that text hides the difference."""
     steps = [_without_ids(_whole(node, stored)) for node, stored in zip(nodes, prompts, strict=True)]
     before, after = ("\n".join(_sections((_sent if what == "request" else _came_back)(step))) for step in steps)
+    notes: list[str] = []
     if before == after:
         before, after = map(_as_text, data)
+        notes = [each["content"] for each in steps[0].get("messages", ()) if each.get("role") == NOTE_ROLE]
     lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=_CONTEXT_LINES, lineterm=""))[2:]
+    lines += [f" {note}" for note in notes]  # the difference may lie in those messages
     return {"differs_in": what, "steps": [step_facts(node, False) for node in nodes], "diff": lines}
 
 

@@ -257,9 +257,11 @@ class RedisStore:
         lines = self._lines(check_name(name))
         return Codec().decode(lines, self._source(name)) if lines else None
 
-    def has(self, name: str) -> bool:
+    def has(self, *names: str) -> bool:
+        if not names:  # Redis refuses that
+            return True
         with self._server.client() as client:
-            return bool(client.exists(_JOURNAL_PREFIX + check_name(name)))
+            return bool(client.exists(*(_JOURNAL_PREFIX + check_name(name) for name in names)) == len(names))
 
     def is_open(self, name: str) -> bool:
         return self._leases.is_held(check_name(name))

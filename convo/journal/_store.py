@@ -48,8 +48,8 @@ class Store(Protocol):
     def read(self, name: str) -> list[Record] | None:
         """The records of a run, whether or not it has a writer. None if there is no such run."""
 
-    def has(self, name: str) -> bool:
-        """Whether there is such a run. It is not read, so it may be damaged."""
+    def has(self, *names: str) -> bool:
+        """Whether all of these runs exist. They are not read, so they may be damaged."""
 
     def is_open(self, name: str) -> bool: ...
 
@@ -89,9 +89,9 @@ class FileStore:
         with _as_journal_error(path):
             return Codec().decode(_whole_lines(path), str(path)) if path.is_file() else None
 
-    def has(self, name: str) -> bool:
-        with _as_journal_error(path := self._runs / check_name(name) / _JOURNAL_FILE):
-            return path.is_file()
+    def has(self, *names: str) -> bool:
+        # A turn of a long session asks about hundreds, and a Path costs more than the system call.
+        return all(os.access(f"{self._runs}/{check_name(name)}/{_JOURNAL_FILE}", os.F_OK) for name in names)
 
     def is_open(self, name: str) -> bool:
         return _is_locked(self._runs / check_name(name))

@@ -63,14 +63,13 @@ class SessionMemory:
                 self._saved, self._has_version = conversation, "version" in kept
             self._turns += kept["turns"]
             for tail, digest in kept.get("tails", {}).items():
-                self._tails.setdefault(tail, (kept["run"], digest))  # so that they stay in the order of their runs
+                self._tails.setdefault(tail, (kept["run"], digest))
         self.has_run_code |= f'"{_code_report.START}' in rest
         self.stored = stored
 
     def tails_in(self, journals: Store) -> Tails:
-        """What this turn's journal can carry. A prune takes the oldest first, so only the two ends are looked for."""
-        runs = [run for run, _ in self._tails.values()]
-        self._has_lost_journals = not all(map(journals.has, {*runs[:1], *runs[-1:]}))
+        """What this turn's journal can carry. Each builds on those before it, so nothing if any has been deleted."""
+        self._has_lost_journals = not journals.has(*{run for run, _ in self._tails.values()})
         return {} if self._has_lost_journals else self._tails
 
     def restore(self, team: Team) -> None:

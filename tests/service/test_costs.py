@@ -299,7 +299,7 @@ async def test_a_prompt_says_how_much_of_it_was_in_a_lost_journal(records, lose)
     assert process.prompt() == [system, note, *rest]
 
 
-@pytest.mark.parametrize("deleted", [slice(None), slice(2), slice(3, 4)], ids=["all", "oldest", "newest"])
+@pytest.mark.parametrize("deleted", [slice(None), slice(2), slice(2, 3), slice(3, 4)], ids=str)
 async def test_turns_after_a_prune_show_their_whole_prompts(records, deleted):
     run_ids = await four_turns(process := Process(records))
     for run_id in run_ids[deleted]:
@@ -324,7 +324,8 @@ async def test_turns_that_differ_only_in_lost_messages_still_differ(records):
     sessions = [await four_turns(Process(records), name, f"Pay {name}.") for name in ("Alice", "Bobby")]
     for run_ids in sessions:
         FileStore().delete(run_ids[1])
-    assert comparison(FileStore(), *(run_ids[3] for run_ids in sessions))["differs_in"] == "request"
+    facts = comparison(FileStore(), *(run_ids[3] for run_ids in sessions))
+    assert facts["differs_in"] == "request" and "journal of an earlier turn has been deleted" in facts["diff"][-1]
 
 
 async def test_a_session_is_the_same_whichever_process_takes_a_turn(records):

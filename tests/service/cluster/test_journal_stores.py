@@ -66,7 +66,7 @@ def paying(drive, pay, replies=None, **options):
 def test_records_come_back_in_order_across_writers(store):
     assert store.read("job") is None and store.names() == [] and not store.has("job")
     write(store, FIRST, note("a\nb 你好 \ud800"))
-    assert store.has("job")
+    assert store.has("job") and store.has() and not store.has("job", "other")
     write(store, note("c"))
     write(store, FIRST, name="a b.c")
     log = store.open("job")

@@ -5,15 +5,18 @@ import json
 import math
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from convo.coding._attachments import check_attachable
 from convo.documents._cells import Row, Sheet, quoted
+from convo.documents._columns import Column
+from convo.documents._numbers import is_number, read_number
 from convo.documents._plain import plain_text
 from convo.documents._refusals import UnreadableError
 from convo.documents._tables import read_sheets
@@ -34,6 +37,7 @@ _RESULT_OF_A_SOLUTION = re.compile(r"\n#### *(\S.*)\Z")  # how GSM8K and its kin
 _BETWEEN_PATHS = re.compile(r"[;,|\n]")
 _LINE_END = re.compile(r"\r\n?")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_TO_DECIMAL_POINT = str.maketrans({",": ".", ".": None})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,13 +71,20 @@ class _BadCase(ValueError):
 _Line = tuple[int, Any]
 
 
+class _Lines(NamedTuple):
+    place: str  # the word for what the numbers count
+    lines: list[_Line]
+    delimiter: str = ""  # only a CSV file has one
+
+
 def read_cases(source: CaseSource, *, limit: int | None = None, needs_answers: bool = True) -> list[Case]:
     """The first `limit` cases. Raises `ConfigError`, with a line of text for each bad case in the whole source."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        subject, folder, (place, lines) = str(path), path.absolute().parent, _lines_of_file(path)
+        subject, folder, (place, lines, delimiter) = str(path), path.absolute().parent, _lines_of_file(path)
     else:
-        subject, folder, place, lines = "The list of cases", Path.cwd(), "case", list(enumerate(source, 1))
+        subject, folder, place, delimiter = "The list of cases", Path.cwd(), "case", ""
+        lines = list(enumerate(source, 1))
     cases, problems = [], []
     for number, row in lines:
         try:
@@ -84,12 +95,39 @@ def read_cases(source: CaseSource, *, limit: int | None = None, needs_answers: b
         raise ConfigError("\n".join([f"{subject} needs mending, so nothing was run:", *problems]))
     if not cases:
         raise ConfigError(f'{subject} has no cases. Add one such as {{"task": "What is 6 times 7?", "answer": "42"}}.')
+    if delimiter:
+        cases = _with_decimal_points(cases, subject, delimiter)
     return list(_with_ids(cases[:limit]))
 
 
 def digest(*parts: Any) -> str:
     """A short name for JSON data. Stored runs are found by it, so it must not change."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _with_decimal_points(cases: list[Case], subject: str, delimiter: str) -> list[Case]:
+    """A judge sees one answer, and takes 1,250 for 1250. Only the rest of its column can show that it means 1.25."""
+    column = Column("answer", "line")
+    for case in cases:
+        if is_number(case.answer):  # or a column that is mostly words would prove nothing
+            column.add(case.answer, case.line)
+    if (reading := column.numbers()) is None:
+        return cases
+    if reading.ambiguity and delimiter == ";":  # which spreadsheets use where the comma is the decimal mark
+        warnings.warn(
+            f"In {subject}, {reading.ambiguity}. The first is assumed. Write such answers with no mark between "
+            "thousands, and not with exactly three decimals.",
+            stacklevel=1,
+        )
+    if reading.proved != ",":
+        return cases
+    misread = {cell for cell, number in reading.values.items() if read_number(cell, ".") not in (None, number)}
+    return [
+        replace(case, answer=case.answer.translate(_TO_DECIMAL_POINT))
+        if case.answer and case.answer in misread
+        else case
+        for case in cases
+    ]
 
 
 def _with_ids(cases: list[Case]) -> Iterator[Case]:
@@ -108,8 +146,7 @@ def _content_digest(source: Path | bytes) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _lines_of_file(path: Path) -> tuple[str, list[_Line]]:
-    """The word for what the numbers count, and the lines."""
+def _lines_of_file(path: Path) -> _Lines:
     try:
         data = path.read_bytes()
         if not is_workbook(data):
@@ -125,12 +162,13 @@ def _lines_of_file(path: Path) -> tuple[str, list[_Line]]:
         raise ConfigError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _json_lines(text: str) -> tuple[str, list[_Line]]:
+def _json_lines(text: str) -> _Lines:
     if re.match(r"\s*(\[\s*(\{|\]\s*\Z)|\{\s*\n\s*\")", text):
         lines = list(_spread_json(text))
-        share_lines = len(dict(lines)) < len(lines)
-        return ("case", [(place, row) for place, (_, row) in enumerate(lines, 1)]) if share_lines else ("line", lines)
-    return "line", [(number, _parsed(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+        if len(dict(lines)) < len(lines):  # some share a line
+            return _Lines("case", [(place, row) for place, (_, row) in enumerate(lines, 1)])
+        return _Lines("line", lines)
+    return _Lines("line", [(number, _parsed(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()])
 
 
 def _parsed(line: str) -> Any:
@@ -160,7 +198,7 @@ def _not_json(error: json.JSONDecodeError) -> _BadCase:
     return _BadCase(f"this is not JSON ({error.msg.removesuffix(' at')} at column {error.colno})")
 
 
-def _table_lines(sheets: list[Sheet]) -> tuple[str, list[_Line]]:
+def _table_lines(sheets: list[Sheet]) -> _Lines:
     """The header is known by its names. `find_table` would drop a task that looks like a total or a footnote."""
     headers = [(sheet, row) for sheet in sheets if not sheet.is_hidden and (row := _header_of(sheet))]
     if not headers:
@@ -173,7 +211,7 @@ def _table_lines(sheets: list[Sheet]) -> tuple[str, list[_Line]]:
     if twice := [name for name, count in names_used.items() if count > 1 and any(name in n for n in _NAMES.values())]:
         raise UnreadableError(f"{sheet.place} {header.line} has the column {twice[0]} twice. Rename or remove one")
     rows = [row for row in sheet.rows if row.line > header.line and row.cells != header.cells]
-    return sheet.place, [(row.line, _named_cells(row, header)) for row in rows]
+    return _Lines(sheet.place, [(row.line, _named_cells(row, header)) for row in rows], sheet.delimiter)
 
 
 def _header_of(sheet: Sheet) -> Row | None:

@@ -66,18 +66,27 @@ def load_evaluation(name: str | os.PathLike[str]) -> Evaluation:
         name: Its name, or the path of a file that holds what `convo eval --json` printed.
 
     Raises:
-        MissingFileError: If there is neither.
+        MissingFileError: If there is neither, or the evaluation has not finished.
         ConfigError: If the file holds something else, or is from a newer release.
     """
-    stored = {path.parent.name: path for path in sorted((convo_home() / "evals").glob(f"*/{_RESULTS_FILE}"))}
+    stored = _evaluations_with(_RESULTS_FILE)
     path = stored.get(os.fspath(name)) or Path(name).expanduser()
     if not path.is_file():
+        if os.fspath(name) in _evaluations_with(_SETUP_FILE):
+            raise MissingFileError(
+                f"The evaluation {os.fspath(name)!r} has not finished, so it has no results yet. "
+                "If it was stopped, run it again with its cases and this name, and it goes on."
+            )
         known = f"These have results: {', '.join(stored)}." if stored else "None under CONVO_HOME has results."
         raise MissingFileError(f"There is no evaluation {os.fspath(name)!r}, and no such file. {known}")
     try:
         return TypeAdapter(Evaluation).validate_python(_read(path))
     except ValidationError:
         raise _not_ours(path) from None
+
+
+def _evaluations_with(file_name: str) -> dict[str, Path]:
+    return {path.parent.name: path for path in sorted((convo_home() / "evals").glob(f"*/{file_name}"))}
 
 
 def _change(before: Facts, now: Facts) -> str | None:

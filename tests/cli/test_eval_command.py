@@ -89,6 +89,7 @@ def test_it_goes_on_after_a_stop_in_the_middle_of_code(configure, stop):
         process.send_signal(stop)
         said = process.communicate()[1]
     assert stop == signal.SIGKILL or (process.returncode == 130 and "--name trial" in said and "Traceback" not in said)
+    assert "'trial' has not finished" in evaluate("--compare", "trial").stderr
     assert "Passed: 4 of 5" in evaluate().stdout
     assert len(server.requests) == 6
 

@@ -5,6 +5,7 @@ import pytest
 
 import convo
 from cast import ROOT
+from convo.evaluation import holds_answer
 from convo.evaluation._cases import read_cases
 from sample_workbooks import workbook
 
@@ -46,10 +47,35 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
+@pytest.mark.filterwarnings("ignore:.*which is 1060 or 1.06")
 def test_a_file_gives_the_same_cases_however_it_was_saved(name):
     cases = read(SAVED[name], name)
     assert [(case.task, case.answer) for case in cases] == PAIRS
     assert [case.id for case in cases] == [case.id for case in read_cases(OBJECTS)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("separator", [";", ",", "\t"])
+@pytest.mark.parametrize(
+    ("answers", "right", "wrong"),
+    [
+        (["1.200", "1,250", "-2.500 €", "3,5"], ["1200", "1.25", "-2500", "3.5"], ["1.2", "1250", "-2.5", "35"]),
+        (["1,250", "Rome", "A, B", "1.200,50"], ["1.25", "Rome", "A, B", "1200.5"], ["1250", "Oslo", "A", "1.2"]),
+        (["1.200", "1,250", "3.5"], ["1.2", "1250", "3.5"], ["1200", "1.25", "35"]),
+    ],
+)
+def test_the_column_of_answers_shows_its_decimal_mark(separator, answers, right, wrong):
+    text = "\n".join([f"task{separator}answer", *(f'Which?{separator}"{each}"' for each in answers)])
+    cases = read(text, "cases.csv")
+    assert all(holds_answer(reply, case.answer) for reply, case in zip(right, cases, strict=True))
+    assert not any(holds_answer(reply, case.answer) for reply, case in zip(wrong, cases, strict=True))
+    assert [case.fields["answer"] for case in cases] == answers
+    assert read(text, "cases.csv", limit=1) == cases[:1]
+
+
+def test_an_answer_whose_decimal_mark_nothing_shows_is_named():
+    with pytest.warns(UserWarning, match='line 3 has "1,250", which is 1250 or 1.25. The first is assumed'):
+        assert read("task;answer\nOne?;1\nTwo?;1,250\n", "cases.csv")[1].answer == "1,250"
 
 
 def test_a_workbook_is_read_from_the_sheet_that_holds_cases():
